@@ -1,0 +1,22 @@
+"""Run every workload, or those whose names start with the arguments: `speed.py S1 S17 shape`."""
+
+import re
+import sys
+import warnings
+
+import arrays
+from harness import run
+
+WORKLOADS = [*arrays.WORKLOADS]
+
+
+def main(wanted: list[str]) -> int:
+    warnings.simplefilter("ignore")
+    pattern = re.compile("|".join(rf"{re.escape(name)}(?!\d)" for name in wanted))
+    missed = [w.name for w in WORKLOADS if pattern.match(w.name) and not run(w)]
+    print(f"\nMissed: {', '.join(missed)}" if missed else "\nEvery target was met.")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,181 @@
+"""`Accumulator`, for rows that arrive in chunks and are seen only once."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from basisfit.api.arrays import reader_for
+from basisfit.api.pipeline import checked_basis, fit_summary
+from basisfit.bases.base import Basis, Names
+from basisfit.bases.domain import Domain, checked_domain
+from basisfit.checks import flag, one_of
+from basisfit.design.model import Model, model_of
+from basisfit.errors import BasisfitError, listing
+from basisfit.numerics import Array
+from basisfit.numerics.threads import serial_blas
+from basisfit.options import Options
+from basisfit.result.fit import Fit
+from basisfit.rows import Block, Rows, Tally
+from basisfit.solve.refine import MAX_ENTRIES
+from basisfit.sources.arrays import ArrayReader, columns_of
+from basisfit.summary.summarise import check_defined, summarise
+from basisfit.summary.summary import Partial, merge
+from basisfit.summary.survey import SourceSurvey
+
+
+class Accumulator:
+    """Gives the in-memory answer for any split and order of the rows, in bounded memory.
+
+    A basis that spreads functions over a range needs `domain=(low, high)`, here or on the basis.
+    """
+
+    def __init__(
+        self, basis: Basis | None = None, *, intercept: bool = True, domain: Any = None, missing: str = "drop"
+    ) -> None:
+        one_of("missing", missing, ("drop", "raise"))
+        self._basis, self._intercept = checked_basis(basis), flag("intercept", intercept)
+        self._domain, self._missing = checked_domain(domain), missing
+        self._reader: ArrayReader | None = None
+        self._model: Model | None = None
+        # Summaries of 1, 2, 4, … parts, merged as in binary counting so that rounding stays small.
+        self._tiers: tuple[Partial | None, ...] = ()
+        # Small chunks wait here: that is quicker, and a small stream then gets its last digits.
+        self._waiting: list[Block] = []
+        self._waiting_rows = 0
+
+    @property
+    def n(self) -> int:
+        """The rows taken so far, without those that were dropped."""
+        tallies = (t if isinstance(t, Tally) else t.tally for t in self._tiers if t is not None)
+        return self._waiting_rows + sum(tally.n for tally in tallies)
+
+    def update(self, x: Any, y: Any, weights: Any = None, *, y_std: Any = None) -> "Accumulator":
+        """Take a chunk of rows. One that is refused leaves the accumulator as it was."""
+        inputs, targets = columns_of(x, "x"), columns_of(y, "y")
+        if not len(targets.pick()[0]) and not len(inputs.pick([0])[0]):
+            return self
+        reader = self._reader or reader_for(inputs, targets, self._basis, y_std is not None, self._missing)
+        if reader.labels.weights_are_std != (y_std is not None):
+            raise BasisfitError("Some chunks have y_std and others do not. Give it for all or for none.")
+        rows = reader.rows(inputs, targets, weights, y_std)
+        with np.errstate(all="ignore"):
+            survey = _NoSecondLook(self._domain, rows, inputs.flat or inputs.width > 1)
+            model = self._model or model_of(self._basis.learn(reader.scope, survey), reader.scope, self._intercept)
+            if rows.count <= _waiting_room(model, reader):
+                block = rows.clean()
+                if model.features and len(block.x):
+                    check_defined(block.x, model)
+                self._wait([block.take(slice(None))._replace(dropped=block.dropped)], model, reader)
+            else:
+                with serial_blas():
+                    self._tiers = _carried(self._tiers, summarise(rows, model))
+        self._reader, self._model = reader, model
+        return self
+
+    def merge(self, other: "Accumulator") -> "Accumulator":
+        """A new accumulator that has seen the rows of both."""
+        if not isinstance(other, Accumulator):
+            raise BasisfitError(f"merge was given {other!r}; give another Accumulator.")
+        self._check_alike(other)
+        base, added = (self, other) if self._model is not None else (other, self)
+        merged = copy.copy(base)
+        merged._waiting = list(base._waiting)
+        if added._model is not None and added._reader is not None:
+            with np.errstate(all="ignore"), serial_blas():
+                for level, tier in enumerate(added._tiers):
+                    merged._tiers = merged._tiers if tier is None else _carried(merged._tiers, tier, level)
+                merged._wait(added._waiting, added._model, added._reader)
+        return merged
+
+    def solve(self, *, penalty: Any = 0.0, penalize_intercept: bool = False) -> Fit:
+        """The fit to all rows so far. The accumulator can go on taking more."""
+        options = Options.checked(self._intercept, penalty, penalize_intercept)
+        if self._reader is None:
+            raise BasisfitError("The accumulator has no rows yet. Call update(x, y) first.")
+        read_rows = None if self._tiers else lambda: Block.join(self._waiting)
+        with np.errstate(all="ignore"), serial_blas():
+            return fit_summary(self._summary(), self._reader, options, read_rows)
+
+    def _summary(self) -> Partial:
+        total: Partial = Tally()
+        if self._waiting and self._model is not None and self._reader is not None:
+            total = _of_blocks(self._waiting, self._model, self._reader)
+        for tier in self._tiers:
+            total = total if tier is None else merge(tier, total)
+        return total
+
+    def _wait(self, blocks: list[Block], model: Model, reader: ArrayReader) -> None:
+        count = self._waiting_rows + sum(len(block.x) for block in blocks)
+        if count > _waiting_room(model, reader):
+            with serial_blas():
+                self._tiers = _carried(self._tiers, _of_blocks(self._waiting + blocks, model, reader))
+            self._waiting, self._waiting_rows = [], 0
+            return
+        self._waiting += blocks
+        self._waiting_rows = count
+        if len(self._waiting) > 256:
+            self._waiting = [Block.join(self._waiting)]
+
+    def _check_alike(self, other: "Accumulator") -> None:
+        pairs: dict[str, tuple[Any, Any]] = {"intercepts": (self._intercept, other._intercept)}
+        if self._model and other._model and self._reader and other._reader:
+            mine, theirs = self._reader.labels, other._reader.labels
+            pairs["bases"] = self._model.basis, other._model.basis
+            pairs["inputs"] = self._reader.scope, other._reader.scope
+            pairs["targets"] = mine.targets, theirs.targets
+            pairs["uses of y_std"] = mine.weights_are_std, theirs.weights_are_std
+        else:
+            pairs |= {"bases": (self._basis, other._basis), "domains": (self._domain, other._domain)}
+        for what, (first, second) in pairs.items():
+            if first != second:
+                raise BasisfitError(
+                    f"These accumulators have different {what}: {first!r} and {second!r}. "
+                    "Only those that were set up alike can merge."
+                )
+
+    def __repr__(self) -> str:
+        return f"Accumulator({self._basis!r}) with {self.n:,} rows"
+
+
+def _waiting_room(model: Model, reader: ArrayReader) -> int:
+    columns = len(model.inputs) + len(reader.labels.targets)
+    return min(max(MAX_ENTRIES // max(model.width - 1, 1), 8 * model.width), 4_000_000 // columns)
+
+
+def _of_blocks(blocks: list[Block], model: Model, reader: ArrayReader) -> Partial:
+    block = Block.join(blocks)
+    return merge(summarise(Rows.of(block, reader.labels), model), Tally(dropped=block.dropped))
+
+
+def _carried(tiers: tuple[Partial | None, ...], part: Partial, level: int = 0) -> tuple[Partial | None, ...]:
+    result = [*tiers, *[None] * (level + 1 - len(tiers)), None]
+    while (earlier := result[level]) is not None:
+        part, result[level] = merge(earlier, part), None
+        level += 1
+    result[level] = part
+    return tuple(result if result[-1] is not None else result[:-1])
+
+
+class _NoSecondLook:
+    """A stream's survey: it can only pass on the domain that it was given."""
+
+    def __init__(self, domain: Domain | None, first: Rows, flat: bool) -> None:
+        self.domain, self.first, self.flat = domain, first, flat
+
+    def range(self, name: str) -> Domain:
+        if self.domain is None:
+            raise BasisfitError(
+                f"This basis is spread over the range of {name!r}, which a stream does not tell in "
+                "advance. Give the basis domain=(low, high)."
+            )
+        return self.domain
+
+    def sample(self, names: Names) -> Array:
+        raise BasisfitError(
+            f"This basis learns from all the rows of {listing(names)}, which a stream does not give in "
+            "advance. Fit a sample first and pass its fit.basis, or give centers= or domain=."
+        )
+
+    def example(self, names: Names) -> Array:
+        return SourceSurvey(self.first).example(names)

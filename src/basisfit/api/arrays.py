@@ -1,0 +1,54 @@
+"""`fit`, for arrays and frames of numbers."""
+
+from typing import Any
+
+from basisfit.api.pipeline import checked_basis, fit_source
+from basisfit.bases.base import Basis
+from basisfit.checks import one_of
+from basisfit.design.model import inputs_used
+from basisfit.errors import BasisfitError
+from basisfit.options import Options
+from basisfit.result.fit import Fit
+from basisfit.rows import Labels
+from basisfit.sources.arrays import ArrayReader, Columns, columns_of
+
+
+def fit(
+    x: Any,
+    y: Any,
+    basis: Basis | None = None,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    y_std: Any = None,
+    penalty: Any = 0.0,
+    penalize_intercept: bool = False,
+    missing: str = "drop",
+) -> Fit:
+    """Fit y = w0 + sum_j w_j phi_j(x) + noise.
+
+    Args:
+        x: (n,) or (n, d) numbers, a series or a frame. Named columns are matched by name later.
+        y: (n,), or (n, k) for k targets, which share the basis and the rows.
+        basis: The functions phi; `Linear()` by default.
+        intercept: Whether the model has w0.
+        weights: Relative precisions: minimise sum(w * r**2). Weight 0 is an absent row.
+        y_std: Known standard deviations of y, in place of weights. Errors are then absolute.
+        penalty: Adds penalty * sum(coef**2), as scikit-learn's alpha does.
+        penalize_intercept: Whether that sum includes w0.
+        missing: "drop" rows with a missing value, with one warning, or "raise".
+    """
+    basis, options = checked_basis(basis), Options.checked(intercept, penalty, penalize_intercept)
+    inputs, targets = columns_of(x, "x"), columns_of(y, "y")
+    reader = reader_for(inputs, targets, basis, y_std is not None, missing)
+    rows = reader.rows(inputs, targets, weights, y_std)
+    if not rows.count:
+        raise BasisfitError("x and y are empty. Give at least one row.")
+    return fit_source(rows, basis, reader.scope, reader, options, inputs.flat or inputs.width > 1)
+
+
+def reader_for(x: Columns, y: Columns, basis: Basis, has_std: bool, missing: str) -> ArrayReader:
+    one_of("missing", missing, ("drop", "raise"))
+    scope = x.names_or("x")
+    labels = Labels(inputs_used(basis, scope), y.names_or("y"), has_std, missing == "raise")
+    return ArrayReader(scope, x.names is not None, labels, y.flat)

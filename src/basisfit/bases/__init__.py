@@ -1,0 +1,1 @@
+"""Basis functions: immutable values that say which columns a model has."""

@@ -1,0 +1,234 @@
+"""What every basis is, and the three ways to combine bases.
+
+Each column of a model is a product of variables. A variable is an input, or one of the values
+that a `Feature` computes from inputs.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from itertools import product
+from numbers import Integral
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from basisfit.errors import BasisfitError, listing, no_such_column
+from basisfit.numerics import Array
+
+MAX_COLUMNS = 200_000
+
+Names: TypeAlias = tuple[str, ...]
+Monomial: TypeAlias = tuple[int, ...]  # Sorted variable numbers: (0, 0, 1) is v0 * v0 * v1.
+
+
+class Term(NamedTuple):
+    """Columns that are tested and plotted together."""
+
+    name: str
+    inputs: Names
+    columns: list[Monomial]
+    column_names: list[str]
+
+
+class Survey(Protocol):
+    """What a basis may ask about the usable rows. Nothing is read until it asks."""
+
+    flat: bool  # The one input was given as a vector.
+
+    def range(self, name: str) -> tuple[float, float]: ...
+
+    def sample(self, names: Names) -> Array:
+        """Rows that stand for them all."""
+
+    def example(self, names: Names) -> Array:
+        """Any few rows."""
+
+
+class Variables:
+    """Numbers the variables of one model: its inputs first, then each feature's values."""
+
+    def __init__(self, inputs: Names) -> None:
+        self.of_input = {name: number for number, name in enumerate(inputs)}
+        self.features: dict[tuple[Feature, Names], range] = {}
+        self.count = len(inputs)
+
+    def of_feature(self, feature: Feature, inputs: Names, count: int) -> range:
+        if (feature, inputs) not in self.features:
+            self.features[feature, inputs] = range(self.count, self.count + count)
+            self.count += count
+        return self.features[feature, inputs]
+
+
+def check_width(count: int, what: str) -> None:
+    if count > MAX_COLUMNS:
+        raise BasisfitError(
+            f"{what} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Use a lower degree, fewer functions or fewer inputs."
+        )
+
+
+class Basis(ABC):
+    """`a + b` joins bases, `a * b` is their tensor product, and `a.on(column)` picks inputs."""
+
+    @abstractmethod
+    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
+        """The columns of a learned basis."""
+
+    def learn(self, inputs: Names, survey: Survey) -> Basis:
+        """This basis with all that it takes from the data filled in."""
+        return self
+
+    def uses(self, inputs: Names) -> Names:
+        return inputs
+
+    def on(self, *columns: str | int | Sequence[str | int]) -> Basis:
+        """Apply the basis to these inputs alone, given by name or by position from 0."""
+        picked: list[Any] = []
+        for column in columns:
+            picked += list(column) if isinstance(column, list | tuple | range) else [column]
+        return On(self, tuple(picked))
+
+    def __add__(self, other: Basis) -> Basis:
+        sides = (self, _checked(other, "+"))
+        return Sum(tuple(p for s in sides for p in (s.parts if isinstance(s, Sum) else (s,))))
+
+    def __mul__(self, other: Basis) -> Basis:
+        return Product(self, _checked(other, "*"))
+
+    def _settle(self, **values: Any) -> None:
+        """Store the checked form of a frozen dataclass's arguments."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        given = [(f.name, getattr(self, f.name), f.default) for f in fields(self) if f.repr]  # type: ignore[arg-type]
+        shown = ", ".join(f"{name}={value!r}" for name, value, usual in given if value != usual)
+        return f"{type(self).__name__}({shown})"
+
+
+def _checked(other: object, operator: str) -> Basis:
+    if not isinstance(other, Basis):
+        raise BasisfitError(f"{operator} combines two bases, but was given {other!r}.")
+    return other
+
+
+class Feature(Basis):
+    """A basis that computes its own values. A new one needs `label`, `size` and `values`."""
+
+    @property
+    @abstractmethod
+    def label(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def values(self, x: Array) -> Array:
+        """The (rows, size) values at the (rows, inputs) points."""
+
+    @property
+    def extrapolates_badly(self) -> bool:
+        return True
+
+    def cell_width(self) -> float | None:
+        """The width over which degree 7 matches each value to rounding error, if one is known."""
+        return None
+
+    def breakpoints(self) -> Sequence[float]:
+        """Where the values are not smooth."""
+        return ()
+
+    def value_names(self, term: str) -> list[str]:
+        return [f"{term}[{index}]" for index in range(1, self.size + 1)]
+
+    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
+        name = f"{self.label}({', '.join(inputs)})"
+        numbers = variables.of_feature(self, inputs, self.size)
+        return [Term(name, inputs, [(number,) for number in numbers], self.value_names(name))]
+
+    def _on_each(self, inputs: Names, survey: Survey) -> Basis:
+        return Sum(tuple(On(self.learn((name,), survey), (name,)) for name in inputs))
+
+
+@dataclass(frozen=True, repr=False)
+class Sum(Basis):
+    parts: tuple[Basis, ...]
+
+    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
+        return [term for part in self.parts for term in part.terms(inputs, variables)]
+
+    def learn(self, inputs: Names, survey: Survey) -> Basis:
+        return Sum(tuple(part.learn(inputs, survey) for part in self.parts))
+
+    def uses(self, inputs: Names) -> Names:
+        return tuple(name for part in self.parts for name in part.uses(inputs))
+
+    def __repr__(self) -> str:
+        return f"({' + '.join(map(repr, self.parts))})"
+
+
+@dataclass(frozen=True, repr=False)
+class Product(Basis):
+    left: Basis
+    right: Basis
+
+    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
+        left, right = self.left.terms(inputs, variables), self.right.terms(inputs, variables)
+        left_width, right_width = (sum(len(term.columns) for term in side) for side in (left, right))
+        check_width(left_width * right_width, "The tensor product")
+        return [
+            Term(
+                f"{a.name}:{b.name}",
+                tuple(dict.fromkeys(a.inputs + b.inputs)),
+                [tuple(sorted(u + v)) for u, v in product(a.columns, b.columns)],
+                [f"{u}:{v}" for u, v in product(a.column_names, b.column_names)],
+            )
+            for a, b in product(left, right)
+        ]
+
+    def learn(self, inputs: Names, survey: Survey) -> Basis:
+        return Product(self.left.learn(inputs, survey), self.right.learn(inputs, survey))
+
+    def uses(self, inputs: Names) -> Names:
+        return self.left.uses(inputs) + self.right.uses(inputs)
+
+    def __repr__(self) -> str:
+        return f"({self.left!r} * {self.right!r})"
+
+
+@dataclass(frozen=True, repr=False)
+class On(Basis):
+    basis: Basis
+    columns: tuple[str | int, ...]
+
+    def __post_init__(self) -> None:
+        if not self.columns or not all(isinstance(c, str | Integral) for c in self.columns):
+            raise BasisfitError(
+                f".on() was given {listing(self.columns) or 'nothing'}; "
+                "give column names, or positions from 0."
+            )
+
+    def _picked(self, inputs: Names) -> Names:
+        for column in self.columns:
+            if isinstance(column, str):
+                if column not in inputs:
+                    raise BasisfitError(no_such_column(column, inputs))
+            elif not -len(inputs) <= column < len(inputs):
+                raise BasisfitError(
+                    f".on({column}) is past the last input; positions are 0 to {len(inputs) - 1}."
+                )
+        return tuple(c if isinstance(c, str) else inputs[c] for c in self.columns)
+
+    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
+        return self.basis.terms(self._picked(inputs), variables)
+
+    def learn(self, inputs: Names, survey: Survey) -> Basis:
+        return On(self.basis.learn(self._picked(inputs), survey), self.columns)
+
+    def uses(self, inputs: Names) -> Names:
+        return self.basis.uses(self._picked(inputs))
+
+    def __repr__(self) -> str:
+        return f"{self.basis!r}.on({', '.join(map(repr, self.columns))})"

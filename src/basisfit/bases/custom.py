@@ -1,0 +1,68 @@
+"""A basis computed by the user's own function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from basisfit.bases.base import Basis, Feature, Names, Survey, check_width
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+
+
+@dataclass(frozen=True, repr=False)
+class Custom(Feature):
+    """Whatever `function` returns for a block of rows: a vector, or a matrix with a row for each.
+
+    It receives a vector where x is one or `.on` picks one input, and otherwise a matrix. It is
+    called on any part of the rows, from several threads, so each row must depend on itself alone.
+    """
+
+    function: Callable[[Array], Any] = field(hash=False)
+    count: int | None = field(default=None, repr=False, kw_only=True)
+    flat: bool = field(default=False, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise BasisfitError(f"Custom was given {self.function!r}; give a function of x.")
+
+    @property
+    def label(self) -> str:
+        name = getattr(self.function, "__name__", "")
+        return name if name.isidentifier() else "custom"
+
+    @property
+    def size(self) -> int:
+        return self.count or 0
+
+    @property
+    def extrapolates_badly(self) -> bool:
+        return False
+
+    def learn(self, inputs: Names, survey: Survey) -> Basis:
+        rows = survey.example(inputs)
+        shaped = replace(self, count=None, flat=len(inputs) == 1 and survey.flat)
+        values = shaped.values(rows)
+        check_width(values.shape[1], "The custom basis")
+        learned = replace(shaped, count=values.shape[1])
+        half = max(len(rows) // 2, min(len(rows), 2))
+        slack = 1e-5 * np.abs(values).max(axis=0)  # Above float32 rounding.
+        if (np.abs(learned.values(rows[:half]) - values[:half]) > slack).any():
+            raise BasisfitError(
+                "The custom function gives a row different values in different blocks. Work out "
+                "means, ranges and the like beforehand, so that each row depends on itself alone."
+            )
+        return learned
+
+    def values(self, x: Array) -> Array:
+        values = np.asarray(self.function(np.array(x[:, 0] if self.flat else x)))
+        values = values[:, None] if values.ndim == 1 else values
+        width = self.count or (values.shape[-1] if values.ndim else 0)
+        if values.dtype.kind not in "fiub" or values.shape != (len(x), width) or not width:
+            raise BasisfitError(
+                f"The custom function returned {values.dtype} values of shape {values.shape} for "
+                f"{len(x):,} rows. Return real numbers, one row per input row and the same "
+                "columns each time; np.column_stack joins columns."
+            )
+        return values.astype(np.float64, copy=False)

@@ -1,0 +1,48 @@
+"""Bases whose columns are products of the inputs themselves."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from math import comb
+
+from basisfit.bases.base import Basis, Names, Term, Variables, check_width
+from basisfit.checks import whole_number
+
+MAX_DEGREE = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Linear(Basis):
+    """The inputs as they are."""
+
+    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
+        return [Term(name, (name,), [(variables.of_input[name],)], [name]) for name in inputs]
+
+
+@dataclass(frozen=True, repr=False)
+class Polynomial(Basis):
+    """x, x², … up to `degree`; on several inputs, every monomial up to that total degree."""
+
+    degree: int
+
+    def __post_init__(self) -> None:
+        self._settle(degree=whole_number("degree", self.degree, 0, MAX_DEGREE))
+
+    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
+        if self.degree == 0:
+            return []
+        width = comb(len(inputs) + self.degree, self.degree) - 1
+        check_width(width, f"A polynomial of degree {self.degree} on {len(inputs):,} inputs")
+        products = [
+            factors
+            for degree in range(1, self.degree + 1)
+            for factors in combinations_with_replacement(inputs, degree)
+        ]
+        columns = [tuple(sorted(variables.of_input[name] for name in p)) for p in products]
+        name = f"poly({', '.join(inputs)}, {self.degree})"
+        return [Term(name, inputs, columns, [_product_name(p) for p in products])]
+
+
+def _product_name(factors: Names) -> str:
+    powers = Counter(factors).items()
+    return ":".join(name if power == 1 else f"{name}^{power}" for name, power in powers)

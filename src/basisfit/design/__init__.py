@@ -1,0 +1,1 @@
+"""A basis turned into well-conditioned working columns, and the way back to the user's columns."""

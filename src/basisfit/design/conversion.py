@@ -1,0 +1,107 @@
+"""Coefficients from one set of working columns to another, or to the user's columns."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from decimal import Context, Decimal, localcontext
+from typing import Any
+
+import numpy as np
+
+from basisfit.design.design import Design
+from basisfit.numerics import Array
+from basisfit.numerics.extended import Pair
+
+Matrix = Any  # Dense where small, else SciPy's sparse array: both take `@`, `.T` and `abs`.
+
+_DENSE_WIDTH = 128
+
+
+def to_user(design: Design) -> Matrix:
+    """T, with user coefficients = T @ working coefficients."""
+    layout = design.model.layout
+    values = np.array(_multiplied_out(design, design.shifts.tolist(), design.scales))
+    rows, columns, indices = layout.entry_arrays
+    return _matrix(layout.width, rows, columns, values[indices])
+
+
+def to_user_exactly(design: Design, coef: Pair, offset: Array) -> Array:
+    """T @ coef, with `offset` added to the intercept, rounded only once."""
+    layout = design.model.layout
+    result = np.empty(coef[0].shape)
+    with _enough_digits(design):
+        values = _decimal_values(design)
+        for target, (high, low) in enumerate(zip(coef[0].T.tolist(), coef[1].T.tolist(), strict=True)):
+            working = [Decimal(a) + Decimal(b) for a, b in zip(high, low, strict=True)]
+            user = [Decimal(offset[target])] + [Decimal(0)] * (layout.width - 1)
+            for row, column, index in layout.entries:
+                user[row] += values[index] * working[column]
+            result[:, target] = list(map(float, user))
+    return result
+
+
+def change_of_design(old: Design, new: Design) -> Matrix:
+    """M, with new columns = old columns @ M, each entry correctly rounded."""
+    layout = old.model.layout
+    degrees = layout.column_degrees
+    rows, columns, values = [], [], []
+    with _enough_digits(old):
+        basis = _decimal_columns(old)
+        for column, rest in enumerate(_decimal_columns(new)):
+            # Back substitution: a working column holds its own power and lower ones only.
+            queue = sorted((-degrees[row], row) for row in rest)
+            while queue:
+                row = heapq.heappop(queue)[1]
+                share = rest[row] / basis[row][row]
+                for lower, value in basis[row].items():
+                    if lower not in rest:
+                        heapq.heappush(queue, (-degrees[lower], lower))
+                    rest[lower] -= share * value
+                rows.append(row)
+                columns.append(column)
+                values.append(float(share))
+    return _matrix(layout.width, rows, columns, values)
+
+
+def identity(width: int) -> Matrix:
+    return _matrix(width, np.arange(width), np.arange(width), np.ones(width))
+
+
+def dense(matrix: Matrix) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def _enough_digits(design: Design) -> AbstractContextManager[Context]:
+    """Each power of a variable far from zero can cancel all of a float64's digits."""
+    return localcontext(Context(prec=40 + 18 * max(design.model.layout.column_degrees), traps=[]))
+
+
+def _multiplied_out(design: Design, shifts: Sequence[Any], scales: Sequence[Any]) -> list[Any]:
+    values = [0, 1]
+    for step, raised, same in design.model.layout.expansion:
+        values.append(scales[step] * (values[raised] - shifts[step] * values[same]))
+    return values
+
+
+def _decimal_values(design: Design) -> list[Decimal]:
+    shifts, scales = map(Decimal, design.shifts.tolist()), map(Decimal, design.scales)
+    return _multiplied_out(design, list(shifts), list(scales))
+
+
+def _decimal_columns(design: Design) -> list[defaultdict[int, Decimal]]:
+    layout, values = design.model.layout, _decimal_values(design)
+    columns: list[defaultdict[int, Decimal]] = [defaultdict(Decimal) for _ in range(layout.width)]
+    for row, column, index in layout.entries:
+        columns[column][row] += values[index]
+    return columns
+
+
+def _matrix(width: int, rows: Any, columns: Any, values: Any) -> Matrix:
+    if width > _DENSE_WIDTH:
+        from scipy.sparse import csr_array
+
+        return csr_array((values, (rows, columns)), shape=(width, width))
+    matrix = np.zeros((width, width))
+    matrix[rows, columns] = values
+    return matrix

@@ -1,0 +1,96 @@
+"""A model's working columns, placed on the data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from basisfit.design.layout import ANCHORED
+from basisfit.design.model import Model
+from basisfit.design.nodes import Nodes, exact_mean, inverse_power_of_two
+from basisfit.numerics import Array, extended
+from basisfit.rows import side_by_side, spread_out
+
+_CENTRE_ROWS = 512
+
+
+@dataclass(eq=False)
+class Design:
+    """`centres` and `nodes` are per variable. `shifts` and `scales` follow, per step of the layout."""
+
+    model: Model
+    centres: Array
+    nodes: dict[int, Nodes]
+
+    def __post_init__(self) -> None:
+        layout = self.model.layout
+        self.shifts = self.centres[layout.variables]
+        self.scales = [1.0] * len(self.shifts)
+        if len(layout.anchored):
+            self.shifts[layout.anchored] = 0.0
+        for number, step in layout.curved_steps if self.nodes else ():
+            nodes = self.nodes[step.variable]
+            if step.level == ANCHORED:
+                self.scales[number] = inverse_power_of_two(max(map(abs, nodes.points)))
+            else:
+                self.shifts[number] = nodes.points[step.level]
+                self.scales[number] = nodes.scales[step.level]
+
+    @staticmethod
+    def placed_on(model: Model, x: Array, weights: Array | None) -> "Design":
+        variables = side_by_side(model.variables(x)) if model.features else x
+        some = spread_out(len(x), _CENTRE_ROWS if weights is None else len(x))
+        centres = exact_mean(variables[some], weights)
+        if not model.layout.curved:
+            return Design(model, centres, {})
+        roots = None if weights is None else np.sqrt(weights)
+        nodes = {
+            variable: Nodes.choose(variables[:, variable], roots, centres[variable], degree)
+            for variable, degree in model.layout.curved.items()
+        }
+        return Design(model, centres, nodes)
+
+    @staticmethod
+    def raw(model: Model) -> "Design":
+        """The user's own columns."""
+        return Design(model, np.zeros(sum(model.piece_widths)), {})
+
+    def joined(self, other: "Design", others_share: float) -> "Design":
+        """A design that suits the rows of both."""
+        centres = self.centres + others_share * (other.centres - self.centres)
+        nodes = {v: mine.joined(other.nodes[v], centres[v]) for v, mine in self.nodes.items()}
+        return Design(self.model, centres, nodes)
+
+    def columns(self, x: Array, root_weights: Array | None = None) -> Array:
+        """The (rows, width) working columns, each row times its root weight."""
+        layout = self.model.layout
+        pieces = self.model.variables(x) if self.model.features else [x]
+        if x.shape[1] > 16 and layout.is_flat and x.strides[1] == 8:  # Spares a transpose.
+            table = np.empty((len(x), layout.total_width)).T
+        else:
+            table = np.empty((layout.total_width, len(x)))
+        table[layout.constant] = 1.0 if root_weights is None else root_weights
+        for steps, columns, parent, piece, variables, scaled in layout.runs:
+            part = table[columns]
+            np.subtract(pieces[piece].T[variables], self.shifts[steps, None], out=part)
+            if scaled:
+                part *= np.array(self.scales[steps])[:, None]
+            if root_weights is not None or parent != layout.constant:
+                part *= table[parent]
+        return table[: layout.width].T
+
+    def extended_columns(self, x: Array) -> extended.Pair:
+        """The working columns to about 32 digits."""
+        layout = self.model.layout
+        pieces = self.model.variables(x)
+        high, low = np.empty((2, layout.total_width, len(x)))
+        high[layout.constant], low[layout.constant] = 1.0, 0.0
+        for steps, columns, parent, piece, variables, scaled in layout.runs:
+            values = np.ascontiguousarray(pieces[piece].T[variables])
+            part = extended.two_sum(values, -self.shifts[steps, None])
+            if scaled:
+                scales = np.array(self.scales[steps])[:, None]
+                part = part[0] * scales, part[1] * scales
+            if parent != layout.constant:
+                part = extended.multiply(part, (high[parent], low[parent]))
+            high[columns], low[columns] = part
+        return high[: layout.width].T, low[: layout.width].T

@@ -1,0 +1,58 @@
+"""The columns that a learned basis gives on named inputs, before any data are seen."""
+
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from basisfit.bases.base import Basis, Names, Variables, check_width
+from basisfit.design.layout import Layout
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+
+INTERCEPT = "Intercept"
+
+
+class Model:
+    """`inputs` are those of `scope` that the basis uses: the columns of every block of rows."""
+
+    def __init__(self, basis: Basis, scope: Names, intercept: bool) -> None:
+        self.basis, self.scope, self.intercept = basis, scope, intercept
+        self.inputs = inputs_used(basis, scope)
+        variables = Variables(self.inputs)
+        self.terms = basis.terms(scope, variables)
+        edges = np.cumsum([intercept, *(len(term.columns) for term in self.terms)]).tolist()
+        self.term_columns = [slice(*ends) for ends in pairwise(edges)]
+        self.width: int = edges[-1]
+        check_width(self.width - intercept, "The basis")
+        if not self.width:
+            raise BasisfitError("The model has no columns. Keep the intercept, or add a term.")
+        self.names = (INTERCEPT,) * intercept + tuple(n for t in self.terms for n in t.column_names)
+        self.monomials = [()] * intercept + [column for t in self.terms for column in t.columns]
+        self.features = [
+            (feature, [variables.of_input[name] for name in names])
+            for feature, names in variables.features
+        ]
+        self.piece_widths = [len(self.inputs), *(feature.size for feature, _ in self.features)]
+        self.layout = Layout(self.monomials, self.piece_widths)
+        powered = {v for v in self.layout.curved if v < len(self.inputs)}
+        local = {i for feature, used in self.features if feature.extrapolates_badly for i in used}
+        self.curved_inputs = sorted(powered | local)
+
+    def variables(self, x: Array) -> list[Array]:
+        """The inputs, then each feature's values."""
+        return [x, *(feature.values(x[:, used]) for feature, used in self.features)]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return model_of, (self.basis, self.scope, self.intercept)
+
+
+model_of = lru_cache(maxsize=64)(Model)
+
+
+def inputs_used(basis: Basis, scope: Names) -> Names:
+    used = basis.uses(scope)
+    if used is scope:
+        return scope
+    wanted = set(used)
+    return tuple(name for name in scope if name in wanted)

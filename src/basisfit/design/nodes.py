@@ -1,0 +1,50 @@
+"""Where the Newton factors of each variable are centred."""
+
+from math import frexp, ldexp
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.numerics import Array
+
+
+class Nodes(NamedTuple):
+    """Leja points of one variable: each is the row at which the product so far is largest.
+
+    The products then stay near orthogonal for any spread of rows, and vanish exactly at outliers.
+    One point more than the degree is kept, so that the points can stand in for the rows in a merge.
+    """
+
+    points: list[float]
+    root_weights: list[float]
+    scales: list[float]  # Powers of two that keep each product near 1.
+
+    @staticmethod
+    def choose(values: Array, root_weights: Array | None, centre: float, degree: int) -> "Nodes":
+        values = np.ascontiguousarray(values)
+        rows = [int(np.abs(values - centre).argmin())]
+        sizes = np.ones(len(values)) if root_weights is None else root_weights / root_weights.max()
+        scales = []
+        for _ in range(degree):
+            gaps = values - values[rows[-1]]
+            sizes *= np.abs(gaps, out=gaps)
+            rows.append(int(sizes.argmax()))
+            scales.append(inverse_power_of_two(sizes[rows[-1]]))
+            sizes *= scales[-1]
+        kept = [1.0] * len(rows) if root_weights is None else root_weights[rows].tolist()
+        return Nodes(values[rows].tolist(), kept, scales)
+
+    def joined(self, other: "Nodes", centre: float) -> "Nodes":
+        points, root_weights = self.points + other.points, self.root_weights + other.root_weights
+        return Nodes.choose(np.array(points), np.array(root_weights), centre, len(self.scales))
+
+
+def inverse_power_of_two(size: float) -> float:
+    return ldexp(1.0, -max(frexp(size)[1], -1000))
+
+
+def exact_mean(values: Array, weights: Array | None) -> Array:
+    """Column means that are exact for a constant column."""
+    first = values[0]
+    shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
+    return first + shares @ (values - first)

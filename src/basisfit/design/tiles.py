@@ -1,0 +1,56 @@
+"""A design's steps, laid out for the compiled tile kernels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.design.design import Design
+from basisfit.numerics import Array
+
+_COMPILE_FROM_ENTRIES = 600_000  # Below this, NumPy is done in about a millisecond.
+_WIDEST = 192  # Beyond this, BLAS is faster.
+_MOST_TARGETS = 16
+
+
+def worth_compiling(rows: int, width: int) -> bool:
+    return rows * width >= _COMPILE_FROM_ENTRIES and rows >= 20_000
+
+
+def suits_tiles(design: Design, rows: int, targets: int) -> bool:
+    width = design.model.layout.total_width
+    return worth_compiling(rows, width) and width <= _WIDEST and targets <= _MOST_TARGETS
+
+
+def padded(count: int) -> int:
+    return -(-count // 4) * 4
+
+
+def in_fours(matrix: Array, *, rows: bool) -> Array:
+    """The matrix with zeros added up to a multiple of four columns, and rows if asked."""
+    height, width = matrix.shape
+    result = np.zeros((padded(height) if rows else height, padded(width)))
+    result[:height, :width] = matrix
+    return result
+
+
+class Tiles(NamedTuple):
+    """A tile holds the model's columns, the targets less their offsets, padding, then scratch."""
+
+    steps: Array
+    maps: Array
+    shape: tuple[int, int, int]
+
+    @staticmethod
+    def of(design: Design, offset: Array) -> "Tiles":
+        layout = design.model.layout
+        size = padded(layout.width + len(offset))
+        position = np.arange(layout.total_width)
+        position[layout.width :] += size - layout.width
+        constant, variables = int(position[layout.constant]), sum(design.model.piece_widths)
+        columns = np.column_stack([position[layout.steps[:, :2]], layout.variables])
+        targets = [(layout.width + k, constant, variables + k) for k in range(len(offset))]
+        steps = np.vstack([columns, np.array(targets, np.int64).reshape(-1, 3)])
+        maps = np.ones((len(steps), 2))
+        maps[:, 0], maps[: len(columns), 1] = np.append(design.shifts, offset), design.scales
+        shape = (size + layout.total_width - layout.width, constant, layout.width)
+        return Tiles(np.ascontiguousarray(steps, np.int64), maps, shape)

@@ -1,0 +1,48 @@
+"""The package's refusals and warnings."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class BasisfitError(ValueError):
+    """Input that cannot be used. The message gives the value, what was expected and the fix."""
+
+
+class BasisfitWarning(UserWarning):
+    """A result that stands but needs attention."""
+
+
+class ExtrapolationWarning(BasisfitWarning):
+    """A curve was evaluated far outside the data."""
+
+
+def warn(message: str, category: type[BasisfitWarning] = BasisfitWarning) -> None:
+    """Warn at the user's line, however deep in the package the cause was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Quoted items for a message, cut short where there are many."""
+    quoted = [repr(item) for item in items]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def no_such_column(name: object, known: Sequence[str]) -> str:
+    """The message for an unknown column, with the nearest known one."""
+    folded = {column.casefold(): column for column in known}
+    close = get_close_matches(str(name).casefold(), folded, n=1)
+    hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
+    return f"There is no column {name!r}.{hint} The columns are {listing(known)}."

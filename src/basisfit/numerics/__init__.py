@@ -1,0 +1,9 @@
+"""Arrays in, arrays out: factorisation, extra precision, threads and compiled kernels."""
+
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+EPSILON = 2.0**-52

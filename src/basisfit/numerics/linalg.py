@@ -1,0 +1,114 @@
+"""Thin calls into LAPACK, without the per-call checks that would dominate a small fit."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg import lapack, qr, svd
+
+from basisfit.numerics import Array
+
+_PANEL = 32
+
+
+def norms(matrix: Array, axis: int) -> Array:
+    """Euclidean lengths along an axis, safe from overflow and underflow."""
+    if matrix.size > 512:
+        squares = np.einsum("ij,ij->j" if axis == 0 else "ij,ij->i", matrix, matrix)
+        if squares.min() > 1e-280 and squares.max() < np.inf:
+            return np.sqrt(squares)
+    return np.hypot.reduce(matrix, axis=axis, initial=0.0)
+
+
+def column_squares(matrix: Array) -> Array:
+    if matrix.shape[1] == 1:
+        return (matrix.T @ matrix)[0]
+    return np.einsum("ij,ij->j", matrix, matrix)
+
+
+def nonzero(scales: Array) -> Array:
+    """Scales that are safe to divide by."""
+    return np.where(scales > 0, scales, 1.0)
+
+
+@lru_cache(maxsize=32)
+def _upper_mask(rows: int, columns: int) -> Array:
+    return np.triu(np.ones((rows, columns)))
+
+
+def triangularise(columns: Array, targets: Array) -> tuple[Array, Array, Array]:
+    """Householder QR: R, Q'targets beside it, and each target's sum of squares out of Q's reach.
+
+    Both arguments may be overwritten.
+    """
+    rows, width = columns.shape
+    kept = min(rows, width)
+    packed, tau, _, _ = lapack.dgeqrf(columns, _PANEL * width, True)
+    count = targets.shape[1]
+    work = count if count < 8 else _PANEL * count + 4160
+    rotated = lapack.dormqr("L", "T", packed[:, :kept], tau, targets, work, True)[0]
+    top = packed[:kept]
+    factor = top * _upper_mask(kept, width) if width <= 64 else np.triu(top)
+    return factor, rotated[:kept].copy(), column_squares(rotated[kept:])
+
+
+def invert_upper(factor: Array) -> Array | None:
+    """The inverse of a triangular factor, or None where it is not square or has a zero pivot."""
+    if factor.shape[0] != factor.shape[1]:
+        return None
+    inverse, info = lapack.dtrtri(factor)
+    return None if info else inverse
+
+
+def solve_upper(factor: Array, right: Array, *, transposed: bool = False) -> Array:
+    if not len(factor):
+        return np.zeros(right.shape)
+    return lapack.dtrtrs(factor, right, trans=int(transposed))[0]
+
+
+def cholesky(gram: Array) -> Array | None:
+    """The upper Cholesky factor, or None where the matrix is not positive definite."""
+    factor, info = lapack.dpotrf(gram)
+    return None if info else factor
+
+
+def scattered(count: int) -> Array:
+    """Fixed numbers in [0, 1) that follow no short period."""
+    return np.arange(1, count + 1) * 0.6180339887498949 % 1.0
+
+
+def inverse_norm(factor: Array) -> float:
+    """An estimate of 1 / (least singular value) of a triangular factor, by power iteration."""
+    if factor.shape[0] != factor.shape[1] or not factor.diagonal().all():
+        return np.inf
+    factor = np.asfortranarray(factor)
+    vector = scattered(len(factor)) - 0.4
+    for _ in range(3):
+        previous, vector = vector, lapack.dpotrs(factor, vector)[0]
+    estimate = float((vector @ vector) / (previous @ previous)) ** 0.25
+    return estimate if estimate > 0 else np.inf
+
+
+def graded_qr(matrix: Array, *, full: bool = False) -> tuple[Array, Array, Array]:
+    """Q, R and the column order. Sorting rows keeps it accurate where they differ hugely in size."""
+    rows = np.argsort(-np.abs(matrix).max(axis=1, initial=0.0), kind="stable")
+    mode = "full" if full else "economic"
+    rotation, triangle, order = qr(matrix[rows], mode=mode, pivoting=True, check_finite=False)
+    return rotation[np.argsort(rows)], triangle[: matrix.shape[1]], order
+
+
+def wide_svd(matrix: Array, *, graded: bool, full: bool) -> tuple[Array, Array, Array]:
+    """U, s and V of a matrix of full row rank. `full` adds the null space to V.
+
+    Jacobi's slower method keeps every singular value accurate in a `graded` matrix, whose rows or
+    columns differ hugely in size.
+    """
+    rows, width = matrix.shape
+    if not rows:
+        return np.eye(0), np.empty(0), np.eye(width, width if full else 0)
+    if not graded:
+        right, singular, left = svd(matrix.T, full_matrices=full, check_finite=False)
+        return left.T, singular, right
+    right, triangle, order = graded_qr(matrix.T, full=full)
+    singular, left, inner, work, _, _ = lapack.dgejsv(triangle.T, joba=2, jobr=0)
+    right[:, :rows] = right[:, :rows] @ inner
+    return left[np.argsort(order)], singular * (work[0] / work[1]), right

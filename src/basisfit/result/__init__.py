@@ -1,0 +1,1 @@
+"""A solution as users meet it: statistics, predictions and the printed table."""

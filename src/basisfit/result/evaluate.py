@@ -1,0 +1,187 @@
+"""The fitted mean and its variance at new rows, a block at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.design.cells import ORDER, Cells
+from basisfit.design.tiles import Tiles, in_fours, suits_tiles, worth_compiling
+from basisfit.errors import ExtrapolationWarning, counted, listing, warn
+from basisfit.numerics import EPSILON, Array
+from basisfit.numerics.threads import in_order, spans
+from basisfit.rows import Rows, all_positive, side_by_side, surely_finite
+from basisfit.solve.solution import Solution
+
+_BLAS_TASK_ENTRIES = 1 << 17
+_COMPILED_TASK_ROWS = 1 << 16
+
+_Moments = tuple[Array, Array | None]
+
+
+class Evaluated(NamedTuple):
+    """One block. `leverage` is the mean's variance for noise of variance 1; NaN where it is open."""
+
+    span: slice
+    mean: Array
+    leverage: Array | None
+    y: list[Array]
+    weights: Array | None
+
+
+class Cautions(NamedTuple):
+    """Rows that deserve a warning, counted over all blocks."""
+
+    far: int = 0
+    far_inputs: frozenset[str] = frozenset()
+    open: int = 0
+
+    def plus(self, other: "Cautions") -> "Cautions":
+        return Cautions(self.far + other.far, self.far_inputs | other.far_inputs, self.open + other.open)
+
+    def report(self) -> None:
+        if self.far:
+            warn(
+                f"Extrapolating a curve for {counted(self.far, 'row')}: {listing(sorted(self.far_inputs))} "
+                "lies more than a tenth of its range outside the data.",
+                ExtrapolationWarning,
+            )
+        if self.open:
+            warn(
+                f"The data do not determine the prediction for {counted(self.open, 'row')}, where "
+                "columns that were dependent in the fit differ. It is the minimum-norm value, with no interval."
+            )
+
+
+def evaluate(
+    solution: Solution, rows: Rows, consume: Callable[[Evaluated], None], *, with_leverage: bool
+) -> Cautions:
+    """Hand each block's results to `consume`, from any thread."""
+    summary, undetermined = solution.summary, solution.undetermined
+    model, count = summary.design.model, len(summary.offset)
+    coef = solution.working
+    if undetermined is not None:
+        coef = np.hstack([coef, undetermined.probes])
+    engine, length = _engine(solution, coef, rows.count, with_leverage)
+    hides_faults = not model.layout.reads_only(len(model.inputs))
+
+    def work(span: slice) -> Cautions:
+        x, y, weights = rows.unchecked(span)
+        mean, leverage = engine(x)
+        checked = [*(x if hides_faults else [mean]), *y]
+        if not (all(map(surely_finite, checked)) and all_positive(weights)):
+            inputs = side_by_side(x)
+            rows.usable(span, inputs, side_by_side(y) if y else inputs[:, :0], weights)
+            mean[np.isnan(inputs).any(axis=1)] = np.nan
+        cautions = _far_rows(solution, x)
+        if undetermined is not None:
+            is_open = (np.abs(mean[:, count:]) > 1).any(axis=1)
+            mean, cautions = mean[:, :count], cautions._replace(open=int(is_open.sum()))
+            if leverage is not None:
+                leverage[is_open] = np.nan
+        mean += summary.offset
+        consume(Evaluated(span, mean, leverage, y, weights))
+        return cautions
+
+    total = Cautions()
+    for cautions in in_order(work, spans(rows.count, length), 16 * _BLAS_TASK_ENTRIES):
+        total = total.plus(cautions)
+    return total
+
+
+def _far_rows(solution: Solution, pieces: list[Array]) -> Cautions:
+    model = solution.summary.design.model
+    if not model.curved_inputs:
+        return Cautions()
+    low, high = solution.summary.ranges()
+    low, high = low - (high - low) / 10, high + (high - low) / 10
+    columns = [column for piece in pieces for column in piece.T]
+    outside = {
+        model.inputs[i]: (columns[i] < low[i]) | (columns[i] > high[i])
+        for i in model.curved_inputs
+        if not low[i] <= columns[i].min() <= columns[i].max() <= high[i]
+    }
+    names = frozenset(name for name, rows in outside.items() if rows.any())
+    return Cautions(int(np.any(list(outside.values()), axis=0).sum()), names)
+
+
+def _engine(
+    solution: Solution, coef: Array, count: int, with_leverage: bool
+) -> tuple[Callable[[list[Array]], _Moments], int]:
+    """The fastest way for this model and this many rows, and the rows that it takes at a time."""
+    design, spread = solution.summary.design, solution.spread
+    model = design.model
+    plain = partial(_by_blas, solution, coef, with_leverage)
+    root = None
+    if with_leverage and not spread.unseen and (spread.gains is None or spread.gains.shape[1] == 1):
+        root = spread.root if spread.gains is None else spread.root * np.sqrt(spread.gains.T)
+    if with_leverage == (root is not None) and worth_compiling(count, model.width):
+        if model.curved_inputs and coef.shape[1] <= 8:
+            low, high = solution.summary.ranges()[:, 0]
+            cells = Cells.of(design, low, high, count)
+            if cells is not None:
+                return _CellEngine(cells, coef, root, plain), _COMPILED_TASK_ROWS
+        if suits_tiles(design, count, coef.shape[1]) and not model.features:
+            return _TileEngine(solution, coef, root), min(_COMPILED_TASK_ROWS, (1 << 20) // model.width)
+    return plain, max(_BLAS_TASK_ENTRIES // (model.width + coef.shape[1]), min(256, (1 << 21) // model.width))
+
+
+def _by_blas(solution: Solution, coef: Array, with_leverage: bool, x: list[Array]) -> _Moments:
+    columns = solution.summary.design.columns(side_by_side(x))
+    return columns @ coef, solution.spread.variances(columns) if with_leverage else None
+
+
+class _TileEngine:
+    def __init__(self, solution: Solution, coef: Array, root: Array | None) -> None:
+        self.tiles = Tiles.of(solution.summary.design, np.empty(0))
+        self.coef = in_fours(coef.T, rows=False)
+        self.mixing = np.zeros((0, 0)) if root is None else in_fours(root.T, rows=True)
+
+    def __call__(self, x: list[Array]) -> _Moments:
+        from basisfit.numerics import compiled, tile_kernels
+
+        count = len(x[0])
+        mean, leverage = np.empty((count, len(self.coef))), np.empty(count)
+        tile_kernels.evaluate(*compiled.locate(x), *self.tiles, self.coef, self.mixing, mean, leverage)
+        return mean, leverage[:, None] if len(self.mixing) else None
+
+
+class _CellEngine:
+    """The mean and the leverage as a polynomial in each cell. Rows outside go the plain way."""
+
+    def __init__(
+        self, cells: Cells, coef: Array, root: Array | None, plain: Callable[[list[Array]], _Moments]
+    ) -> None:
+        self.grid, self.plain = cells.grid, plain
+        self.means = np.ascontiguousarray((cells.series @ coef).transpose(2, 1, 0))
+        sizes = np.abs(coef).sum(axis=1)
+        too_coarse = cells.errors @ sizes > 40 * EPSILON * (np.abs(cells.series[0]) @ sizes)
+        self.means[:, too_coarse] = np.nan
+        self.leverage = None
+        if root is not None:
+            mixed = (cells.series @ root).transpose(1, 0, 2)
+            products = mixed @ mixed.transpose(0, 2, 1)
+            self.leverage = np.zeros((len(products), 2 * ORDER))
+            for power in range(ORDER):
+                self.leverage[:, power : power + ORDER] += products[:, power]
+
+    def __call__(self, pieces: list[Array]) -> _Moments:
+        from basisfit.numerics import cell_kernels, compiled
+
+        x = compiled.vector(pieces[0])
+        means = np.empty((len(self.means), len(x)))
+        for series, out in zip(self.means, means, strict=True):
+            cell_kernels.evaluate(x, *self.grid, series, out)
+        mean, leverage = means.T, None
+        if self.leverage is not None:
+            leverage = np.empty((len(x), 1))
+            cell_kernels.evaluate(x, *self.grid, self.leverage, leverage.reshape(-1))
+            np.maximum(leverage, 0.0, out=leverage)
+        if not surely_finite(means[0]):
+            rest = np.flatnonzero(np.isnan(means[0]))
+            for span in spans(len(rest), 4096):
+                mean[rest[span]], more = self.plain([x[rest[span], None]])
+                if leverage is not None:
+                    leverage[rest[span]] = more
+        return mean, leverage

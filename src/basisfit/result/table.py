@@ -1,0 +1,139 @@
+"""The coefficient table, as text and as HTML."""
+
+from collections.abc import Iterator
+from html import escape
+from math import floor, isfinite, log10
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from basisfit.errors import counted
+from basisfit.result.estimates import Estimates
+
+_MOST_ROWS = 60
+_MOST_TARGETS = 6
+
+
+class Section(NamedTuple):
+    """What is shown of one target."""
+
+    title: str
+    rows: list[list[str]]  # The header first.
+    facts: list[str]
+
+
+def sections(fit: Estimates) -> Iterator[Section]:
+    statistic = "t" if np.isfinite(fit._test_dof()).all() else "z"
+    header = ["term", "estimate", "std. error", statistic, "p", "95% lower", "95% upper"]
+    limits, names = fit.conf_int(), fit.names
+    shown: list[int] = list(range(len(names)))
+    if len(names) > _MOST_ROWS:
+        shown = [*shown[: _MOST_ROWS - 10], -1, *shown[-5:]]
+    for k, target in enumerate(fit.targets[:_MOST_TARGETS]):
+
+        def of(values: Any, axes: int = 0, k: int = k) -> Any:
+            return values[..., k] if np.ndim(values) > axes else values
+
+        coef, errors, t, p = (of(v, 1) for v in (fit.coef, fit.stderr, fit.tvalues, fit.pvalues))
+        rows = [
+            [f"... {len(names) - len(shown) + 1:,} more", *[""] * 6]
+            if j < 0
+            else [
+                names[j],
+                _estimate(coef[j], errors[j]),
+                _number(errors[j], 3),
+                _number(t[j], 3) if abs(t[j]) >= 1e4 else _fixed(t[j], 2),
+                "<0.001" if p[j] < 0.001 else _fixed(p[j], 3),
+                *(_estimate(limit, errors[j], 1) for limit in of(limits, 2)[j]),
+            ]
+            for j in shown
+        ]
+        yield Section(_title(fit, target), [header, *rows], _facts(fit, of))
+
+
+def _title(fit: Estimates, target: str) -> str:
+    if fit.formula is not None:
+        return fit.formula if len(fit.targets) == 1 else f"{target} in {fit.formula}"
+    terms = [term.name for term in fit._solution.summary.design.model.terms] or ["1"]
+    shown = terms if len(terms) <= 8 else [*terms[:3], "...", terms[-1]]
+    return f"{target} ~ {' + '.join(shown)}{'' if fit._options.intercept else ' - 1'}"
+
+
+def _facts(fit: Estimates, of: Any) -> list[str]:
+    dropped = f" ({fit.n_dropped:,} more dropped for missing values)" if fit.n_dropped else ""
+    dof = f"{of(fit.dof):,.1f}".removesuffix(".0")
+    kind = "R-squared" if fit._options.intercept else "Uncentred R-squared"
+    facts = [
+        f"{counted(fit.n, 'row')}{dropped}; sigma {_number(of(fit.sigma), 4)} on {dof} degrees of freedom",
+        f"{kind} {_share(of(fit.r2))} (adjusted {_share(of(fit.r2_adjusted))}); "
+        f"AIC {_fixed(of(fit.aic), 1)}; BIC {_fixed(of(fit.bic), 1)}",
+    ]
+    if fit.chi2 is not None:
+        facts.append(f"Chi-squared {_number(of(fit.chi2), 4)}; errors follow from y_std alone")
+    if of(fit.penalty):
+        facts.append(f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters")
+    if fit._solution.undetermined is not None:
+        facts.append(f"Rank {fit.rank:,} of {len(fit.names):,}: the data do not determine terms whose error is -")
+    return facts
+
+
+def _estimate(value: float, error: float, spare: int = 2) -> str:
+    """Digits down to a little below the error's first, so that none that is known is hidden."""
+    digits = 7
+    if value and error > 0 and isfinite(value) and isfinite(error):
+        digits = floor(log10(abs(value))) - floor(log10(error)) + 1 + spare
+        return _number(value, min(max(digits, 2 + spare), 15))
+    return f"{value:.{15 if error == 0 else digits}g}" if isfinite(value) else "-"
+
+
+def _number(value: float, digits: int) -> str:
+    if not isfinite(value) or not value:
+        return "-" if value else "0"
+    if 10 ** (digits - 1) <= abs(value) < 1e6:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}".removesuffix(".")
+
+
+def _fixed(value: float, decimals: int) -> str:
+    return f"{value:.{decimals}f}" if isfinite(value) else "-"
+
+
+def _share(value: float) -> str:
+    """With enough digits to tell it from 1."""
+    return _fixed(value, min(max(4, 1 - floor(log10(1 - value))), 15) if value < 1 else 4)
+
+
+def _omitted(fit: Estimates) -> list[str]:
+    rest = len(fit.targets) - _MOST_TARGETS
+    return [f"... and {counted(rest, 'more target')}"] if rest > 0 else []
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    """Lines of a table with its first column to the left, and a rule under the header."""
+    rows = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    ]
+    return [lines[0], "-" * (sum(widths) + 2 * len(widths) - 2), *lines[1:]]
+
+
+def as_text(fit: Estimates) -> str:
+    parts = ["\n".join([title, "", *aligned(rows), "", *facts]) for title, rows, facts in sections(fit)]
+    return "\n\n".join(parts + _omitted(fit))
+
+
+def as_html(fit: Estimates) -> str:
+    def line(cells: list[str], tag: str) -> str:
+        first = f'<th style="text-align:left">{escape(cells[0])}</th>'
+        rest = (f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in cells[1:])
+        return f"<tr>{first}{''.join(rest)}</tr>"
+
+    parts = [
+        f"<p><code>{escape(title)}</code></p><table><thead>{line(rows[0], 'th')}</thead>"
+        f"<tbody>{''.join(line(row, 'td') for row in rows[1:])}</tbody></table>"
+        f"<p>{'<br>'.join(map(escape, facts))}</p>"
+        for title, rows, facts in sections(fit)
+    ]
+    return "".join(parts + [f"<p>{text}</p>" for text in _omitted(fit)])

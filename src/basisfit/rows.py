@@ -1,0 +1,198 @@
+"""Rows as the user holds them, and the one rule for missing, infinite and weightless rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import scattered
+
+Part = TypeVar("Part")
+Selection = slice | Array
+
+EVERY_ROW = slice(None)
+
+
+class Tally(NamedTuple):
+    """Counts that add up over blocks."""
+
+    n: int = 0
+    dropped: int = 0
+    weight: float = 0.0
+    log_weight: float = 0.0
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
+
+    @staticmethod
+    def of(n: int, weights: Array | None, dropped: int = 0) -> "Tally":
+        if weights is None:
+            return Tally(n, dropped, float(n), 0.0)
+        return Tally(n, dropped, float(weights.sum()), float(np.log(weights).sum()))
+
+
+class Block(NamedTuple):
+    """Complete rows in float64, each with a positive weight. The arrays may be the user's own."""
+
+    x: Array
+    y: Array
+    weights: Array | None = None
+    dropped: int = 0
+
+    def take(self, selection: Selection) -> "Block":
+        """A copy of some rows."""
+        weights = None if self.weights is None else self.weights[selection].copy()
+        return Block(self.x[selection].copy(), self.y[selection].copy(), weights)
+
+    @staticmethod
+    def join(blocks: Sequence["Block"]) -> "Block":
+        weights = None
+        if any(block.weights is not None for block in blocks):
+            weights = np.concatenate(
+                [np.ones(len(b.x)) if b.weights is None else b.weights for b in blocks]
+            )
+        x, y = (np.concatenate([block[part] for block in blocks]) for part in (0, 1))  # type: ignore[misc]
+        return Block(x, y, weights, sum(block.dropped for block in blocks))
+
+
+class Labels(NamedTuple):
+    """What the columns are called, and how their values are to be taken."""
+
+    inputs: tuple[str, ...]
+    targets: tuple[str, ...] = ()
+    weights_are_std: bool = False
+    refuse_missing: bool = False
+
+
+def numbered_from_zero(row: int) -> str:
+    return f"row {row} (counting from 0)"
+
+
+@dataclass(slots=True)
+class Rows:
+    """Matrices side by side, of any numeric type, converted and checked a selection at a time."""
+
+    x: list[Array]
+    y: list[Array]
+    weights: Array | None
+    labels: Labels
+    count: int
+    place: Callable[[int], str] = numbered_from_zero
+    batch: int = 0  # Its position among the batches of a source.
+    extremes: Array | None = None  # Each block's least and greatest inputs, once surveyed.
+
+    @staticmethod
+    def of(block: Block, labels: Labels) -> "Rows":
+        labels = labels._replace(weights_are_std=False)
+        return Rows([block.x], [block.y], block.weights, labels, len(block.x))
+
+    def fold(self, work: Callable[["Rows"], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        return work(self)
+
+    def unchecked(self, selection: Selection) -> tuple[list[Array], list[Array], Array | None]:
+        """Inputs, targets and weights in float64. A weight that is not allowed is not finite or < 0."""
+        x = [_floats(piece[selection]) for piece in self.x]
+        y = [_floats(piece[selection]) for piece in self.y]
+        if self.weights is None:
+            return x, y, None
+        weights = _floats(self.weights[selection])
+        if self.labels.weights_are_std:
+            weights = np.where(weights == np.inf, -1.0, 1.0 / (weights * np.abs(weights)))
+        return x, y, weights
+
+    def clean(self, selection: Selection = EVERY_ROW) -> Block:
+        """The selected rows that count towards a fit."""
+        x_pieces, y_pieces, weights = self.unchecked(selection)
+        x = side_by_side(x_pieces)
+        y = side_by_side(y_pieces) if y_pieces else x[:, :0]
+        if surely_finite(x) and surely_finite(y) and all_positive(weights):
+            return Block(x, y, weights)
+        kept, dropped = self.usable(selection, x, y, weights)
+        return Block(x[kept], y[kept], None if weights is None else weights[kept], dropped)
+
+    def usable(
+        self, selection: Selection, x: Array, y: Array, weights: Array | None
+    ) -> tuple[Array, int]:
+        """Which rows to keep, and how many are dropped as missing. Raises for values not allowed."""
+        kept = np.isfinite(x @ np.zeros(x.shape[1]) + y @ np.zeros(y.shape[1]))
+        if weights is not None:
+            kept &= (weights > 0) & (weights < np.inf)
+        suspects = np.flatnonzero(~kept)
+        values = np.hstack([x[suspects], y[suspects]])
+        names = self.labels.inputs + self.labels.targets
+
+        def refuse(faults: Array, problem: str, shown: Array) -> None:
+            if faults.any():
+                row, column = np.argwhere(faults)[0]
+                place = self.place(int(np.arange(self.count)[selection][suspects[row]]))
+                name = names[column - len(names)] if shown is values else names[-1]
+                raise BasisfitError(f"{name!r} is {shown[row, column]} at {place}. {problem}")
+
+        refuse(np.isinf(values), "Values must be finite: correct it, or mark it missing.", values)
+        if weights is not None and self.weights is not None:
+            used = weights[suspects, None]
+            given = _floats(self.weights[selection])[suspects, None]
+            name, bound = ("y_std", "above 0") if self.labels.weights_are_std else ("weights", "0 or more")
+            names += (name,)
+            refuse((used < 0) | (used == np.inf), f"Each must be finite and {bound}.", given)
+            values = np.where(used == 0, 0.0, np.hstack([values, used]))
+        missing = np.isnan(values)
+        if self.labels.refuse_missing:
+            refuse(missing, 'Fill it in, or pass missing="drop" to leave such rows out.', values)
+        return kept, int(missing.any(axis=1).sum())
+
+
+class Source(Protocol):
+    """Rows that can be read again, a batch at a time."""
+
+    @property
+    def labels(self) -> Labels: ...
+
+    def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        """Apply `work` to each batch, and merge the results in the rows' order."""
+
+
+def merge_pairwise(parts: Iterable[Part], merge: Callable[[Part, Part], Part]) -> Part:
+    """Merge as a balanced tree, so that rounding grows with the logarithm of the parts' number."""
+    stack: list[Part] = []
+    for seen, part in enumerate(parts, start=1):
+        stack.append(part)
+        for _ in range((seen & -seen).bit_length() - 1):
+            stack[-2:] = [merge(stack[-2], stack[-1])]
+    while len(stack) > 1:
+        stack[-2:] = [merge(stack[-2], stack[-1])]
+    return stack[0]
+
+
+def spread_out(count: int, wanted: int) -> Selection:
+    """About evenly spaced rows, jittered so that periodic data are not aliased."""
+    if count <= wanted:
+        return EVERY_ROW
+    edges = np.arange(wanted + 1) * count // wanted
+    return edges[:-1] + (scattered(wanted) * np.diff(edges)).astype(np.intp)
+
+
+def side_by_side(pieces: Sequence[Array]) -> Array:
+    if len(pieces) == 1:
+        return pieces[0]
+    return np.concatenate([piece.T for piece in pieces]).T
+
+
+def surely_finite(values: Array) -> bool:
+    """A quick test. False may also mean that the squares overflow."""
+    flat = values.ravel("K")
+    return isfinite(flat.dot(flat))
+
+
+def all_positive(weights: Array | None) -> bool:
+    return weights is None or not len(weights) or bool(weights.min() > 0 and weights.max() < np.inf)
+
+
+def _floats(values: Any) -> Array:
+    if type(values) is not np.ndarray and np.ma.isMaskedArray(values):
+        return values.astype(np.float64).filled(np.nan)
+    return np.asarray(values, np.float64)

@@ -1,0 +1,1 @@
+"""From a summary to coefficients and their uncertainty, at a cost free of the number of rows."""

@@ -1,0 +1,68 @@
+"""Among coefficients that fit equally well, the shortest in the user's units, intercept free."""
+
+import numpy as np
+
+from basisfit.design.conversion import Matrix, change_of_design
+from basisfit.design.design import Design
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import graded_qr, nonzero, norms, solve_upper
+from basisfit.solve.rank import Pivoted
+from basisfit.solve.solution import Undetermined
+from basisfit.summary.summary import Summary
+
+_LISTED_DIRECTIONS = 500
+_SIGNIFICANT = 1e-9
+
+
+def shorten(
+    summary: Summary, pivoted: Pivoted, lengths: Array, to_user: Matrix, working: Array, coef: Array
+) -> tuple[Array, Array]:
+    """The working and the user's coefficients, from those that use the basic columns alone."""
+    basic, dependent, weights = pivoted
+    free = int(summary.design.model.intercept)
+    lengths = nonzero(lengths)
+    if len(dependent) <= max(len(basic), _LISTED_DIRECTIONS):
+        null = _null_vectors(pivoted, lengths, np.eye(len(dependent)))
+        user_null = _significant(to_user, null)
+        sizes = norms(user_null[free:], 0)
+        rotation, triangle, order = graded_qr(user_null[free:] / sizes)
+        shift = solve_upper(triangle, rotation.T @ coef[free:]) / sizes[order, None]
+        return working - null[:, order] @ shift, coef - user_null[:, order] @ shift
+    # Wide data: the few constraints are listed, and not the many directions that they leave.
+    constraints = np.zeros((len(basic), len(lengths)))
+    constraints[np.arange(len(basic)), basic], constraints[:, dependent] = 1.0, weights
+    to_working = change_of_design(summary.design, Design.raw(summary.design.model))
+    rotation, triangle, order = graded_qr(((constraints * lengths) @ to_working)[free:, free:].T)
+    wanted = (working * lengths[:, None])[basic][free:][order]
+    shortest = np.zeros(coef.shape)
+    shortest[free:] = rotation @ solve_upper(triangle, wanted, transposed=True)
+    moved = _null_vectors(pivoted, lengths, ((to_working @ shortest) * lengths[:, None])[dependent])
+    shortest[:free] = (coef + to_user @ moved)[:free]
+    return working + moved, shortest
+
+
+def find_undetermined(summary: Summary, pivoted: Pivoted, lengths: Array, to_user: Matrix) -> Undetermined:
+    """Two random null vectors stand for them all."""
+    amounts = np.random.default_rng(0).uniform(1, 2, (len(pivoted.dependent), 2))
+    amounts[::2, 1] *= -1
+    empty = lengths[pivoted.dependent] == 0
+    probes = np.hstack(
+        [_null_vectors(pivoted, nonzero(lengths), amounts * kind[:, None]) for kind in (~empty, empty)]
+    )
+    coefficients = _significant(to_user, probes).any(axis=1)
+    # In a column that was zero throughout, any value at all is new.
+    probes *= np.repeat([np.sqrt(summary.tally.weight) / _SIGNIFICANT, 1e150], 2)
+    return Undetermined(coefficients, probes[:, probes.any(axis=0)])
+
+
+def _null_vectors(pivoted: Pivoted, lengths: Array, amounts: Array) -> Array:
+    vectors = np.empty((len(lengths), amounts.shape[1]))
+    vectors[pivoted.dependent], vectors[pivoted.basic] = amounts, -pivoted.weights @ amounts
+    return vectors / lengths[:, None]
+
+
+def _significant(to_user: Matrix, vectors: Array) -> Array:
+    """to_user @ vectors, with zeros where the terms cancel."""
+    result = to_user @ vectors
+    result[np.abs(result) <= 1e-12 * (abs(to_user) @ np.abs(vectors))] = 0.0
+    return result

@@ -1,0 +1,37 @@
+"""What every solver returns."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from basisfit.numerics import Array
+from basisfit.solve.spread import Spread
+from basisfit.summary.summary import Summary
+
+
+class Undetermined(NamedTuple):
+    """What dependent columns leave open."""
+
+    coefficients: Array  # A mask over the user's columns.
+    probes: Array  # Working coefficients that change no fitted value. Open rows respond with over 1.
+
+
+@dataclass(eq=False, slots=True)
+class Solution:
+    """Per-target arrays have a last axis of length k, even where k is 1.
+
+    `working` and `spread` apply to the summary's working columns and leave out its offset.
+    Predictions use them, because raw powers cancel. `coef` and `coef_spread` are for reading.
+    """
+
+    summary: Summary
+    working: Array
+    spread: Spread
+    coef: Array
+    coef_spread: Spread
+    rss: Array
+    rank: int
+    edf: Any  # A number, or one for each target where each has its own penalty.
+    penalty: Any = 0.0
+    undetermined: Undetermined | None = None
+    log_evidence: Array | None = None  # None where there is no prior.
+    known_variance: Array | None = None  # Of the noise at weight 1, where it is not estimated.

@@ -1,0 +1,1 @@
+"""Rows reduced to a small summary that merges with others. The whole design never exists."""

@@ -1,0 +1,115 @@
+"""Gram-matrix speed with QR's accuracy.
+
+A Gram matrix squares the condition number, and loses the rss when R² is near 1. So a rough earlier
+summary guides the pass: it makes the columns near orthogonal, and takes a pilot fit from the
+targets. The result is trusted only if it turns out that the guidance worked.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import (
+    cholesky,
+    column_squares,
+    inverse_norm,
+    nonzero,
+    norms,
+    solve_upper,
+)
+from basisfit.summary.summary import Reduced
+
+_MIX_ABOVE = 25.0  # Of 1 / (least singular value), for unit columns.
+_TRUST_BELOW = 40.0
+_MOST_CANCELLATION = 1e4
+_FLOOR = 2e-15  # Rounding noise in a unit column; far below what counts as lost rank.
+
+
+class Products(NamedTuple):
+    """B'B, B'r and each r'r, for guided columns B and residuals r."""
+
+    gram: Array
+    cross: Array
+    squares: Array
+
+
+class Guide(NamedTuple):
+    """B = columns @ mixing, and r = targets - B @ pilot. None leaves a step out."""
+
+    mixing: Array | None = None
+    unmixing: Array | None = None
+    pilot: Array | None = None
+
+    @staticmethod
+    def from_rough(rough: Reduced) -> "Guide":
+        factor, targets, leftover = rough
+        lengths = norms(factor, 0)
+        moderate = lengths.min() > 1e-100 and lengths.max() < 1e100
+        if moderate and inverse_norm(factor / lengths) < _MIX_ABOVE:
+            needed = targets.shape[1] < 16 or (column_squares(targets) > 100 * leftover).any()
+            return Guide(pilot=solve_upper(factor, targets) if needed else None)
+        return Guide.orthogonalising(rough)
+
+    @staticmethod
+    def orthogonalising(rough: Reduced) -> "Guide":
+        """By the SVD: unlike a triangular inverse, it is backward stable for dependent columns."""
+        factor, targets, _ = rough
+        lengths = norms(factor, 0)
+        width, live = len(lengths), np.flatnonzero(lengths)
+        mixing, unmixing, pilot = np.eye(width), np.eye(width), np.zeros((width, targets.shape[1]))
+        if len(live):
+            square = np.zeros((width, len(live)))
+            square[: len(factor)] = factor[:, live] / lengths[live]
+            left, singular, right = np.linalg.svd(square, full_matrices=False)
+            singular = np.hypot(singular, _FLOOR)
+            mixing[np.ix_(live, live)] = right.T / singular / lengths[live, None]
+            unmixing[np.ix_(live, live)] = singular[:, None] * right * lengths[live]
+            # A direction at rounding level would put only noise into the pilot.
+            pilot[live] = (left[: len(factor)] * (singular > 50 * _FLOOR)).T @ targets
+        return Guide(mixing, unmixing, pilot)
+
+    def reduce(self, products: Products) -> tuple[Reduced | None, bool]:
+        """The summary that the products give, and whether it is as accurate as QR's."""
+        gram, cross, squares = products
+        if not np.isfinite(gram.trace() + squares.sum()):
+            return None, False
+        lengths = np.sqrt(gram.diagonal())
+        empty = lengths == 0
+        if self.mixing is not None and self.unmixing is not None:
+            gram = gram + _noise_floor(gram, self.mixing, self.unmixing)
+            lengths = np.sqrt(gram.diagonal())
+            empty = lengths == 0
+        elif lengths.min() < 1e-120:  # Zeros here may be underflow.
+            return None, False
+        scales = nonzero(lengths)
+        unit = gram / scales
+        unit /= scales[:, None]
+        np.fill_diagonal(unit, 1.0)
+        factor = cholesky(unit)
+        trusted = factor is not None and inverse_norm(factor) < _TRUST_BELOW
+        if not trusted:
+            np.fill_diagonal(unit, 1 + 1e-14 * len(unit))
+            factor = cholesky(unit)
+        if factor is None:
+            return None, False
+        targets = solve_upper(factor, cross / scales[:, None], transposed=True)
+        leftover = squares - column_squares(targets)
+        factor *= np.where(empty, 0.0, lengths)
+        if self.pilot is not None:
+            targets += factor @ self.pilot
+        exact = squares <= 1e-28 * column_squares(targets)
+        trusted = trusted and bool(((leftover * _MOST_CANCELLATION >= squares) | exact).all())
+        leftover = np.maximum(leftover, 0.0)
+        if self.unmixing is None:
+            return Reduced(factor, targets, leftover), trusted
+        return Reduced.of(factor @ self.unmixing, targets, leftover), trusted
+
+
+def _noise_floor(gram: Array, mixing: Array, unmixing: Array) -> Array:
+    """A ridge at the size of rounding error, which keeps dependent columns factorable."""
+    sizes = nonzero(np.abs(unmixing).max(axis=0))
+    shapes = unmixing / sizes
+    lengths = sizes * np.sqrt(np.abs(np.einsum("ij,ij->j", shapes, gram @ shapes)))
+    rows = _FLOOR * lengths[:, None] * mixing
+    return rows.T @ rows

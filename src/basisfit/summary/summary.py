@@ -1,0 +1,108 @@
+"""All that a linear model can learn from some rows."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.design.conversion import change_of_design
+from basisfit.design.design import Design
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import triangularise
+from basisfit.rows import Block, Tally, spread_out
+
+MAX_ENTRIES = 400_000_000
+
+
+class Reduced(NamedTuple):
+    """A few rows that stand for many: each target's rss is |targets - factor @ coef|² + leftover."""
+
+    factor: Array  # Upper triangular, with no more rows than the data.
+    targets: Array
+    leftover: Array
+
+    @staticmethod
+    def of(columns: Array, targets: Array, leftover: Array | float = 0.0) -> "Reduced":
+        """Both matrices may be overwritten."""
+        factor, rotated, unreached = triangularise(columns, targets)
+        return Reduced(factor, rotated, unreached + leftover)
+
+    def merge(self, other: "Reduced") -> "Reduced":
+        check_size(len(self.factor) + len(other.factor), self.factor.shape[1])
+        columns, targets = (np.vstack(pair) for pair in zip(self[:2], other[:2], strict=True))
+        return Reduced.of(columns, targets, self.leftover + other.leftover)
+
+
+@dataclass(eq=False, slots=True)
+class Summary:
+    """`reduced` is in the working columns of `design`, with `offset` taken from the targets."""
+
+    design: Design
+    reduced: Reduced
+    offset: Array
+    tally: Tally
+    sample: Block | None  # Some of the rows, for plots.
+    extent: Array | None = None  # Least and greatest inputs, where a curved term needs them.
+
+    def ranges(self) -> Array:
+        """Least and greatest inputs, (2, inputs). Without a curved term, those of the sample."""
+        if self.extent is not None:
+            return self.extent
+        assert self.sample is not None
+        return np.array([self.sample.x.min(axis=0), self.sample.x.max(axis=0)])
+
+    def without_rows(self) -> "Summary":
+        return replace(self, sample=None, extent=self.ranges())
+
+    def moved_to(self, design: Design, offset: Array) -> "Summary":
+        """The same rows in other working columns."""
+        factor, targets, leftover = self.reduced
+        targets = targets + factor[:, :1] * (self.offset - offset)
+        if design is not self.design:
+            factor = factor @ change_of_design(self.design, design)
+            if np.tril(factor, -1).any():  # A product was listed before its factors.
+                factor, targets, leftover = Reduced.of(factor, targets, leftover)
+        return replace(self, design=design, reduced=Reduced(factor, targets, leftover), offset=offset)
+
+
+Partial = Summary | Tally  # Rows of which none is usable have only their count.
+
+
+def merge(first: Partial, second: Partial) -> Partial:
+    """The summary of the rows of both. Neither is changed."""
+    if isinstance(first, Tally):
+        return first.plus(second) if isinstance(second, Tally) else merge(second, first)
+    if isinstance(second, Tally):
+        return replace(first, tally=first.tally.plus(second))
+    tally = first.tally.plus(second.tally)
+    share = second.tally.weight / tally.weight
+    shared = first.design is second.design
+    design = first.design if shared else first.design.joined(second.design, share)
+    offset = first.offset + share * (second.offset - first.offset)
+    reduced = first.moved_to(design, offset).reduced.merge(second.moved_to(design, offset).reduced)
+    extent = span_of(np.vstack([first.ranges(), second.ranges()]))
+    most = sample_size(len(design.model.inputs) + len(offset))
+    samples = [
+        part.sample.take(spread_out(len(part.sample.x), -(-most * part.tally.n // tally.n)))
+        for part in (first, second)
+        if part.sample is not None
+    ]
+    return Summary(design, reduced, offset, tally, Block.join(samples) if samples else None, extent)
+
+
+def span_of(points: Array) -> Array:
+    return np.array([points.min(axis=0), points.max(axis=0)])
+
+
+def sample_size(columns: int) -> int:
+    return max(min(2000, 200_000 // columns), 10)
+
+
+def check_size(rows: int, width: int) -> None:
+    if min(rows, width) * width > MAX_ENTRIES:
+        raise BasisfitError(
+            f"{width:,} columns on {rows:,} rows need a matrix of "
+            f"{min(rows, width) * width * 8 / 1e9:,.1f} GB, and the limit is "
+            f"{MAX_ENTRIES * 8 / 1e9:.1f} GB. Use a smaller basis."
+        )

@@ -1,0 +1,95 @@
+"""A first look at the usable rows, taken only where a basis or a curved term needs it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from basisfit.bases.base import Names
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+from basisfit.numerics.threads import in_order, spans
+from basisfit.rows import Rows, Source, spread_out
+from basisfit.summary.summary import span_of
+
+_TASK_ENTRIES = 1 << 18
+_SAMPLE_ROWS = 10_000
+
+
+def _tasks(rows: Rows) -> list[slice]:
+    return spans(rows.count, _TASK_ENTRIES // (len(rows.labels.inputs) + len(rows.labels.targets)))
+
+
+def block_extremes(rows: Rows) -> Array:
+    """The least and the greatest inputs of each block of usable rows, stacked."""
+
+    def work(span: slice) -> Array:
+        x = rows.clean(span).x
+        return span_of(np.asfortranarray(x)) if len(x) else x
+
+    if rows.extremes is None:
+        found = list(in_order(work, _tasks(rows), 8 * _TASK_ENTRIES))
+        rows.extremes = np.vstack([np.empty((0, len(rows.labels.inputs))), *found])
+    return rows.extremes
+
+
+def no_usable_rows(dropped: int = 0) -> BasisfitError:
+    cause = f"{dropped:,} have a missing value" if dropped else "none is complete with a weight above 0"
+    return BasisfitError(f"There are no rows to fit: {cause}. Give at least one complete row.")
+
+
+class SourceSurvey:
+    """Answers that do not depend on how the rows are split into batches."""
+
+    def __init__(self, source: Source, flat: bool = True) -> None:
+        self.source, self.flat = source, flat
+
+    def range(self, name: str) -> tuple[float, float]:
+        low, high = self._ranges[:, self.source.labels.inputs.index(name)].tolist()
+        return low, high
+
+    def sample(self, names: Names) -> Array:
+        return self._sample[:, [self.source.labels.inputs.index(name) for name in names]]
+
+    def example(self, names: Names) -> Array:
+        found = self.source.fold(lambda rows: rows.clean(spread_out(rows.count, 16)).x, _stacked)
+        found = found if len(found) else self._sample
+        return found[:16, [self.source.labels.inputs.index(name) for name in names]]
+
+    @cached_property
+    def _ranges(self) -> Array:
+        extremes = self.source.fold(block_extremes, _stacked)
+        if not len(extremes):
+            raise no_usable_rows()
+        return span_of(extremes)
+
+    @cached_property
+    def _sample(self) -> Array:
+        """Evenly spread among the usable rows."""
+        counts = self.source.fold(lambda rows: {rows.batch: _usable_counts(rows)}, lambda a, b: a | b)
+        total = sum(map(sum, counts.values()))
+        if not total:
+            raise no_usable_rows()
+        most = min(_SAMPLE_ROWS, max(100, 2_000_000 // len(self.source.labels.inputs)))
+        chosen = spread_out(total, most)
+        positions = np.arange(total) if isinstance(chosen, slice) else chosen
+        firsts = dict(zip(counts, np.cumsum([0, *map(sum, counts.values())]).tolist(), strict=False))
+
+        def work(rows: Rows) -> Array:
+            edges = firsts[rows.batch] + np.cumsum([0, *counts[rows.batch]])
+            cuts = np.searchsorted(positions, edges)
+            found = [np.empty((0, len(rows.labels.inputs)))]
+            for index, span in enumerate(_tasks(rows)):
+                wanted = positions[cuts[index] : cuts[index + 1]] - edges[index]
+                whole = counts[rows.batch][index] == span.stop - span.start
+                found.append(rows.clean(span.start + wanted).x if whole else rows.clean(span).x[wanted])
+            return np.vstack(found)
+
+        return self.source.fold(work, _stacked)
+
+
+def _usable_counts(rows: Rows) -> list[int]:
+    return list(in_order(lambda span: len(rows.clean(span).x), _tasks(rows), 8 * _TASK_ENTRIES))
+
+
+def _stacked(first: Array, second: Array) -> Array:
+    return np.vstack([first, second])
