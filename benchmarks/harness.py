@@ -86,8 +86,12 @@ def run(workload: Workload) -> bool:
     show("basisfit", ours)
     agreeing = {}
     for name, call in contest.peers.items():
-        peer = measure(call)
-        difference = (contest.difference or normwise)(ours.answer, peer.answer)
+        try:
+            peer = measure(call)
+            difference = (contest.difference or normwise)(ours.answer, peer.answer)
+        except Exception as error:
+            print(f"    {name:<36}gave no answer ({type(error).__name__})")
+            continue
         if difference <= contest.tolerance:
             agreeing[name] = peer.seconds
         show(name, peer, f"{'agrees' if name in agreeing else 'DIFFERS'} ({difference:.0e})")

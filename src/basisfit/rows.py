@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import isfinite
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -45,8 +46,8 @@ class Block(NamedTuple):
 
     def take(self, selection: Selection) -> "Block":
         """A copy of some rows."""
-        weights = None if self.weights is None else self.weights[selection].copy()
-        return Block(self.x[selection].copy(), self.y[selection].copy(), weights)
+        weights = None if self.weights is None else _copied(self.weights, selection)
+        return Block(_copied(self.x, selection), _copied(self.y, selection), weights)
 
     @staticmethod
     def join(blocks: Sequence["Block"]) -> "Block":
@@ -92,6 +93,9 @@ class Rows:
 
     def fold(self, work: Callable[["Rows"], Part], merge: Callable[[Part, Part], Part]) -> Part:
         return work(self)
+
+    def is_float64(self) -> bool:
+        return all(type(p) is np.ndarray and p.dtype == np.float64 for p in self.x + self.y)
 
     def unchecked(self, selection: Selection) -> tuple[list[Array], list[Array], Array | None]:
         """Inputs, targets and weights in float64. A weight that is not allowed is not finite or < 0."""
@@ -168,6 +172,7 @@ def merge_pairwise(parts: Iterable[Part], merge: Callable[[Part, Part], Part]) -
     return stack[0]
 
 
+@lru_cache(maxsize=32)
 def spread_out(count: int, wanted: int) -> Selection:
     """About evenly spaced rows, jittered so that periodic data are not aliased."""
     if count <= wanted:
@@ -190,6 +195,12 @@ def surely_finite(values: Array) -> bool:
 
 def all_positive(weights: Array | None) -> bool:
     return weights is None or not len(weights) or bool(weights.min() > 0 and weights.max() < np.inf)
+
+
+def _copied(values: Array, selection: Selection) -> Array:
+    if isinstance(selection, slice):
+        return values[selection].copy()
+    return values.take(selection, axis=0) if values.flags.c_contiguous else values[selection]
 
 
 def _floats(values: Any) -> Array:

@@ -25,7 +25,7 @@ from basisfit.summary.summary import Partial, Summary, merge
 from basisfit.summary.survey import SourceSurvey, no_usable_rows
 
 _LINEAR = Linear()
-_UNTHREADED_ENTRIES = 4096  # BLAS starts no threads on so little.
+_UNTHREADED_ENTRIES = 8000  # BLAS starts no threads on so little.
 
 
 def checked_basis(basis: Any) -> Basis:
@@ -67,7 +67,9 @@ def fit_summary(summary: Partial, reader: Reader, options: Options, read_rows: C
 
 def _check_representable(summary: Summary) -> None:
     _, targets, leftover = summary.reduced
-    for scores, rest in zip(np.abs(targets).max(axis=0).tolist(), leftover.tolist(), strict=True):
+    if 1e-270 < min(rests := leftover.tolist()) and max(rests) < 1e300 and surely_finite(targets):
+        return
+    for scores, rest in zip(np.abs(targets).max(axis=0).tolist(), rests, strict=True):
         if not (scores < 1e150 and rest < 1e300) or (0 < scores < 1e-135 and rest < 1e-270):
             raise BasisfitError(
                 "The targets' weighted sum of squares is outside 1e-270 to 1e300, which float64 "

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from decimal import Context, Decimal, localcontext
+from math import fsum
 from typing import Any
 
 import numpy as np
 
 from basisfit.design.design import Design
 from basisfit.numerics import Array
-from basisfit.numerics.extended import Pair
+from basisfit.numerics.extended import Pair, two_product
 
 Matrix = Any  # Dense where small, else SciPy's sparse array: both take `@`, `.T` and `abs`.
 
@@ -29,6 +30,13 @@ def to_user(design: Design) -> Matrix:
 def to_user_exactly(design: Design, coef: Pair, offset: Array) -> Array:
     """T @ coef, with `offset` added to the intercept, rounded only once."""
     layout = design.model.layout
+    if layout.is_flat:  # Only the intercept differs from its working coefficient.
+        result = coef[0].copy()
+        if design.model.intercept:
+            shifts = -design.shifts[:, None]
+            terms = [*two_product(shifts, coef[0][1:]), shifts * coef[1][1:], coef[0][:1], coef[1][:1], offset[None]]
+            result[0] = [fsum(column) for column in np.concatenate(terms).T.tolist()]
+        return result
     result = np.empty(coef[0].shape)
     with _enough_digits(design):
         values = _decimal_values(design)

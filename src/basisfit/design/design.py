@@ -6,11 +6,9 @@ import numpy as np
 
 from basisfit.design.layout import ANCHORED
 from basisfit.design.model import Model
-from basisfit.design.nodes import Nodes, exact_mean, inverse_power_of_two
+from basisfit.design.nodes import Nodes, centre_of, inverse_power_of_two
 from basisfit.numerics import Array, extended
-from basisfit.rows import side_by_side, spread_out
-
-_CENTRE_ROWS = 512
+from basisfit.rows import side_by_side
 
 
 @dataclass(eq=False)
@@ -38,8 +36,7 @@ class Design:
     @staticmethod
     def placed_on(model: Model, x: Array, weights: Array | None) -> "Design":
         variables = side_by_side(model.variables(x)) if model.features else x
-        some = spread_out(len(x), _CENTRE_ROWS if weights is None else len(x))
-        centres = exact_mean(variables[some], weights)
+        centres = centre_of(variables, weights)
         if not model.layout.curved:
             return Design(model, centres, {})
         roots = None if weights is None else np.sqrt(weights)

@@ -62,7 +62,7 @@ class Layout:
         self.variables = self.steps[:, 2].copy()
         self.anchored = np.flatnonzero(self.steps[:, 3] == ANCHORED)
         self.curved_steps = [(i, s) for i, s in enumerate(steps) if s.variable in self.curved]
-        self.is_flat = all(step.parent == self.constant for step in steps)
+        self.is_flat = max(self.column_degrees) <= 1
         self.runs = self._group(steps, piece_widths)
         self._expand(steps, monomials)
 

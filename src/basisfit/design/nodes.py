@@ -7,6 +7,9 @@ import numpy as np
 
 from basisfit.numerics import Array
 
+_CENTRE_ROWS = 128
+_ONES = np.ones(_CENTRE_ROWS)
+
 
 class Nodes(NamedTuple):
     """Leja points of one variable: each is the row at which the product so far is largest.
@@ -43,8 +46,12 @@ def inverse_power_of_two(size: float) -> float:
     return ldexp(1.0, -max(frexp(size)[1], -1000))
 
 
-def exact_mean(values: Array, weights: Array | None) -> Array:
-    """Column means that are exact for a constant column."""
-    first = values[0]
-    shares = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
-    return first + shares @ (values - first)
+def centre_of(values: Array, weights: Array | None) -> Array:
+    """Column means over some of the rows, exact for a constant column."""
+    first = values[0 if weights is None else weights.argmax()]
+    every = len(values) // _CENTRE_ROWS + 1
+    gaps = values[::every] - first
+    if weights is None:
+        return first + _ONES[: len(gaps)] @ gaps / len(gaps)
+    # The heaviest row counts too, so that a row that outweighs the rest is the centre.
+    return first + weights[::every] @ gaps / max(weights[::every].sum(), weights.max() / every)

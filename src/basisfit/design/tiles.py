@@ -8,28 +8,32 @@ from basisfit.design.design import Design
 from basisfit.numerics import Array
 
 _COMPILE_FROM_ENTRIES = 600_000  # Below this, NumPy is done in about a millisecond.
-_WIDEST = 192  # Beyond this, BLAS is faster.
 _MOST_TARGETS = 16
 
 
 def worth_compiling(rows: int, width: int) -> bool:
-    return rows * width >= _COMPILE_FROM_ENTRIES and rows >= 20_000
+    return rows * width >= _COMPILE_FROM_ENTRIES and rows >= 2 * width + 64
 
 
-def suits_tiles(design: Design, rows: int, targets: int) -> bool:
+def suits_tiles(design: Design, rows: int, targets: int, *, mixed: bool) -> bool:
     width = design.model.layout.total_width
-    return worth_compiling(rows, width) and width <= _WIDEST and targets <= _MOST_TARGETS
+    if not worth_compiling(rows, width) or targets > _MOST_TARGETS:
+        return False
+    from basisfit.numerics.simd import HAS_WIDE_REGISTERS
+
+    # Beyond these widths, BLAS is faster.
+    return width <= (32 if not HAS_WIDE_REGISTERS else 192 if mixed else 2048)
 
 
 def padded(count: int) -> int:
     return -(-count // 4) * 4
 
 
-def in_fours(matrix: Array, *, rows: bool) -> Array:
-    """The matrix with zeros added up to a multiple of four columns, and rows if asked."""
-    height, width = matrix.shape
-    result = np.zeros((padded(height) if rows else height, padded(width)))
-    result[:height, :width] = matrix
+def in_fours(matrix: Array | None) -> Array:
+    """The matrix with zeros added up to multiples of four. None is the empty one."""
+    height, width = (0, 0) if matrix is None else matrix.shape
+    result = np.zeros((padded(height), padded(width)))
+    result[:height, :width] = 0.0 if matrix is None else matrix
     return result
 
 
@@ -38,7 +42,7 @@ class Tiles(NamedTuple):
 
     steps: Array
     maps: Array
-    shape: tuple[int, int, int]
+    shape: tuple[int, int, int, int]
 
     @staticmethod
     def of(design: Design, offset: Array) -> "Tiles":
@@ -52,5 +56,6 @@ class Tiles(NamedTuple):
         steps = np.vstack([columns, np.array(targets, np.int64).reshape(-1, 3)])
         maps = np.ones((len(steps), 2))
         maps[:, 0], maps[: len(columns), 1] = np.append(design.shifts, offset), design.scales
-        shape = (size + layout.total_width - layout.width, constant, layout.width)
+        length = 192 if size <= 32 else 416
+        shape = (size + layout.total_width - layout.width, length, constant, layout.width)
         return Tiles(np.ascontiguousarray(steps, np.int64), maps, shape)

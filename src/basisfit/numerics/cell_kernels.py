@@ -1,11 +1,17 @@
 """Compiled passes over one input, cut into cells that each hold a polynomial of degree 7."""
 
+from typing import Any
+
 import numpy as np
 
 from basisfit.numerics import Array
 from basisfit.numerics.compiled import kernel
+from basisfit.numerics.simd import load, row_address, splat, store, total
 
 _BATCH = 512
+# Which of t^0…t^7 hold the factor t, t² and t⁴; then which do not.
+_BITS = (np.arange(8) >> np.arange(3)[:, None] & 1).astype(np.float64)
+_SELECT = np.vstack([_BITS, 1 - _BITS])
 
 
 @kernel()
@@ -30,12 +36,14 @@ def _find_cells(x: Array, edges: Array, lookup: Array, found: Array) -> None:
         found[i] = min(first + (value >= edges[np.uint64(first + 1)]), last)
 
 
-@kernel("contract")
-def _horner(series: Array, cell: int, t: float) -> float:
-    total = 0.0
-    for power in range(7, -1, -1):
-        total = total * t + series[np.uint64(cell), power]
-    return total
+@kernel()
+def _powers(t: float) -> Any:
+    """t^0…t^7 across the lanes."""
+    square = t * t
+    first = splat(t) * load(row_address(_SELECT, 0)) + load(row_address(_SELECT, 3))
+    second = splat(square) * load(row_address(_SELECT, 1)) + load(row_address(_SELECT, 4))
+    fourth = splat(square * square) * load(row_address(_SELECT, 2)) + load(row_address(_SELECT, 5))
+    return first * second * fourth
 
 
 @kernel("contract")
@@ -50,7 +58,7 @@ def add_moments(
     pilot: Array,
     moments: Array,
 ) -> None:
-    """Per cell, add w t^0…t^14, w r² and w r t^0…t^7, where r = y - offset - pilot(t).
+    """Per cell, add w t^0…t^15, w r t^0…t^7 and w r² (eight times), for r = y - offset - pilot(t).
 
     The rows are complete and inside the edges. No weights means weights of 1.
     """
@@ -61,19 +69,14 @@ def add_moments(
         for i in range(count):
             row, cell = np.uint64(start + i), np.uint64(max(found[i], 0))
             t = (x[row] - frames[cell, 0]) * frames[cell, 1]
-            r = (y[row] - offset) - _horner(pilot, cell, t)
+            powers = _powers(t)
+            r = (y[row] - offset) - total(powers * load(row_address(pilot, cell)))
             w = weights[row] if len(weights) else 1.0
-            t2 = t * t
-            t4 = t2 * t2
-            powers = (1.0, t, t2, t2 * t, t4, t4 * t, t4 * t2, t4 * t2 * t)
-            upper, weighted = w * (t4 * t4), w * r
-            for power in range(8):
-                moments[cell, power] += w * powers[power]
-            for power in range(7):
-                moments[cell, 8 + power] += upper * powers[power]
-            moments[cell, 15] += weighted * r
-            for power in range(8):
-                moments[cell, 16 + power] += weighted * powers[power]
+            at, weighted = row_address(moments, cell), splat(w * r)
+            store(at, load(at) + splat(w) * powers)
+            store(at + 64, load(at + 64) + splat(w * t**8) * powers)
+            store(at + 128, load(at + 128) + weighted * powers)
+            store(at + 192, load(at + 192) + weighted * splat(r))
 
 
 @kernel("contract")
@@ -82,14 +85,13 @@ def evaluate(
 ) -> None:
     """Each x's polynomial, or NaN outside the edges. `series` holds 8 or 16 coefficients a cell."""
     found = np.empty(_BATCH, np.int64)
-    upper = series[:, 8:]
     for start in range(0, len(x), _BATCH):
         count = min(_BATCH, len(x) - start)
         _find_cells(x[start : start + count], edges, lookup, found)
         for i in range(count):
             row, cell = np.uint64(start + i), np.uint64(max(found[i], 0))
             t = (x[row] - frames[cell, 0]) * frames[cell, 1]
-            value = _horner(series, cell, t)
+            terms = load(row_address(series, cell))
             if series.shape[1] > 8:
-                value += t**8 * _horner(upper, cell, t)
-            out[row] = value if found[i] >= 0 else np.nan
+                terms = terms + splat(t**8) * load(row_address(series, cell) + 64)
+            out[row] = total(terms * _powers(t)) if found[i] >= 0 else np.nan

@@ -25,6 +25,16 @@ def column_squares(matrix: Array) -> Array:
     return np.einsum("ij,ij->j", matrix, matrix)
 
 
+def gram_of(columns: Array) -> Array:
+    width = columns.shape[1]
+    if width > 7 or not columns.flags.f_contiguous:
+        return columns.T @ columns
+    gram = np.empty((width, width))
+    for j in range(width):  # BLAS's matrix product is slow on so few columns.
+        gram[j, j:] = gram[j:, j] = columns.T[j:] @ columns[:, j]
+    return gram
+
+
 def nonzero(scales: Array) -> Array:
     """Scales that are safe to divide by."""
     return np.where(scales > 0, scales, 1.0)
@@ -73,7 +83,8 @@ def cholesky(gram: Array) -> Array | None:
 
 def scattered(count: int) -> Array:
     """Fixed numbers in [0, 1) that follow no short period."""
-    return np.arange(1, count + 1) * 0.6180339887498949 % 1.0
+    multiples = np.arange(1, count + 1) * 0.6180339887498949
+    return multiples - np.floor(multiples)
 
 
 def inverse_norm(factor: Array) -> float:

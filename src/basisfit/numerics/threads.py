@@ -118,4 +118,6 @@ def in_order(
 def spans(count: int, most: int) -> list[slice]:
     """Cut `count` rows into slices of nearly equal length, none longer than `most`."""
     parts = -(-count // max(most, 1))
+    if parts > 2:  # So that two or four threads finish together.
+        parts = min(-(-parts // 4) * 4, count)
     return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]

@@ -5,47 +5,84 @@ Columns come from `steps`: column = parent * (variable - shift) * scale.
 """
 
 import numpy as np
-from numba import carray
 
 from basisfit.numerics import Array
-from basisfit.numerics.compiled import kernel, load, pointer, prefetch
+from basisfit.numerics.compiled import kernel
+from basisfit.numerics.simd import (
+    LANES,
+    add_square_of_dots,
+    add_triangle_of_dots,
+    load,
+    load_strided,
+    prefetch,
+    read,
+    row_address,
+    splat,
+    store,
+    write,
+)
 
-TILE_ROWS = 256
-_PITCH = TILE_ROWS + 8  # A power of two would make the columns compete for the same cache sets.
+_GROUP = 4 * LANES  # Rows that the loops take at a time.
+_CACHED_ENTRIES = 60_000
 
 
 @kernel()
-def _new_tile(columns: int) -> Array:
-    memory = np.zeros(columns * _PITCH + 8)
+def _new_tile(columns: int, rows: int) -> Array:
+    pitch = rows + LANES  # A power of two would make the columns compete for the same cache sets.
+    memory = np.zeros(columns * pitch + LANES)
     skip = (-np.int64(memory.ctypes.data) & 63) >> 3
-    return memory[skip : skip + columns * _PITCH].reshape(columns, _PITCH)
+    return memory[skip : skip + columns * pitch].reshape(columns, pitch)
 
 
 @kernel()
-def _fill(tile: Array, places: Array, start: int, count: int, steps: Array, maps: Array) -> None:
+def _plan(tile: Array, places: Array, steps: Array) -> Array:
+    """For each step: where it writes, its parent, its variable's address and stride, its prefetch."""
+    plan = np.empty((len(steps), 5), np.int64)
+    rows_ahead = max(_GROUP, min(192, 4096 // len(places)))
     for step in range(len(steps)):
-        column, parent = np.uint64(steps[step, 0]), np.uint64(steps[step, 1])
-        shift, scale = maps[step, 0], maps[step, 1]
-        stride = places[steps[step, 2], 1]
-        address = places[steps[step, 2], 0] + start * stride
-        if stride == 8:
-            values = carray(pointer(address), count)
-            for i in range(count):
-                tile[column, i] = tile[parent, i] * ((values[i] - shift) * scale)
-        else:
-            for i in range(count):
-                tile[column, i] = tile[parent, i] * ((load(address + i * stride) - shift) * scale)
+        address, stride, skew = places[steps[step, 2], 0], places[steps[step, 2], 1], places[steps[step, 2], 2]
+        plan[step, 0], plan[step, 1] = row_address(tile, steps[step, 0]), row_address(tile, steps[step, 1])
+        plan[step, 2], plan[step, 3], plan[step, 4] = address, stride, rows_ahead * stride + skew
+    return plan
 
 
-@kernel("contract")
-def _add_combination(source: Array, shares: Array, count: int, out: Array, column: int) -> None:
-    """out[column] += shares @ source"""
-    to = np.uint64(column)
-    for j in range(0, len(shares), 4):
-        a, b, c, d = shares[j], shares[j + 1], shares[j + 2], shares[j + 3]
-        for i in range(count):
-            pair = a * source[j, i] + b * source[j + 1, i]
-            out[to, i] += pair + c * source[j + 2, i] + d * source[j + 3, i]
+@kernel()
+def _fill(tile: Array, plan: Array, maps: Array, start: int, count: int) -> None:
+    """A few rows of every column at a time, which reads memory at an even pace in any order."""
+    whole = count // _GROUP * _GROUP
+    for first in range(0, whole, _GROUP):
+        for step in range(len(plan)):
+            column, parent = plan[step, 0] + 8 * first, plan[step, 1] + 8 * first
+            stride, ahead = plan[step, 3], plan[step, 4]
+            shift, scale = splat(maps[step, 0]), splat(maps[step, 1])
+            address = plan[step, 2] + (start + first) * stride
+            for at in range(0, 8 * _GROUP, 8 * LANES):
+                values = load(address) if stride == 8 else load_strided(address, stride)
+                store(column + at, load(parent + at) * ((values - shift) * scale))
+                prefetch(address + ahead)
+                address += LANES * stride
+    for i in range(whole, count):
+        for step in range(len(plan)):
+            value = read(plan[step, 2] + (start + i) * plan[step, 3]) - maps[step, 0]
+            write(plan[step, 0] + 8 * i, read(plan[step, 1] + 8 * i) * (value * maps[step, 1]))
+    for i in range(count, -(-count // _GROUP) * _GROUP):
+        for column in range(len(tile)):
+            tile[column, i] = 0.0
+
+
+@kernel()
+def _combine(source: Array, shares: Array, row: int, count: int, out: int) -> None:
+    """Write shares[row] @ source at the address `out`."""
+    for at in range(0, 8 * count, 8 * _GROUP):
+        a = b = c = d = splat(0.0)
+        for j in range(shares.shape[1]):
+            share, place = splat(shares[row, j]), row_address(source, j) + at
+            a, b = a + share * load(place), b + share * load(place + 64)
+            c, d = c + share * load(place + 128), d + share * load(place + 192)
+        store(out + at, a)
+        store(out + at + 64, b)
+        store(out + at + 128, c)
+        store(out + at + 192, d)
 
 
 @kernel()
@@ -73,30 +110,19 @@ def _mix(source: Array, mixing: Array, count: int, out: Array) -> None:
                 out[k + 3, i] = out[k + 3, i] + d[0] * s0 + d[1] * s1 + d[2] * s2 + d[3] * s3
 
 
-@kernel("contract", "reassoc")
-def _add_products(tile: Array, j: int, k: int, count: int, gram: Array) -> None:
-    """Sixteen dot products at once, which stay in registers."""
-    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
-    s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
-    for i in range(count):
-        a0, a1, a2, a3 = tile[j, i], tile[j + 1, i], tile[j + 2, i], tile[j + 3, i]
-        b0, b1, b2, b3 = tile[k, i], tile[k + 1, i], tile[k + 2, i], tile[k + 3, i]
-        s00, s01, s02, s03 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2, s03 + a0 * b3
-        s10, s11, s12, s13 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2, s13 + a1 * b3
-        s20, s21, s22, s23 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2, s23 + a2 * b3
-        s30, s31, s32, s33 = s30 + a3 * b0, s31 + a3 * b1, s32 + a3 * b2, s33 + a3 * b3
-    sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-    for index in range(16):
-        gram[np.uint64(j + index // 4), np.uint64(k + index % 4)] += sums[index]
-
-
 @kernel()
-def _fetch_ahead(streams: Array, first: int, stop: int) -> None:
-    """Start loading rows that come next, so that memory works while the arithmetic does."""
-    for stream in range(len(streams)):
-        address, stride = streams[stream, 0], streams[stream, 1]
-        for ahead in range(address + first * stride, address + stop * stride, 64):
-            prefetch(ahead)
+def _add_products(tile: Array, count: int, gram: Array) -> None:
+    """Four columns by four, against as many others as stay in cache."""
+    size, pitch, out_pitch = len(gram), tile.strides[0], gram.strides[0]
+    panel = _CACHED_ENTRIES // count // 4 * 4
+    for first in range(0, size, panel):
+        stop = min(first + panel, size)
+        for j in range(0, stop, 4):
+            left, out = row_address(tile, j), row_address(gram, j)
+            if j >= first:
+                add_triangle_of_dots(out + 8 * j, out_pitch, left, left, pitch, count)
+            for k in range(max(first, j + 4), stop, 4):
+                add_square_of_dots(out + 8 * k, out_pitch, left, row_address(tile, k), pitch, count)
 
 
 @kernel()
@@ -119,82 +145,72 @@ def _skip_unfinished(tile: Array, first: int, stop: int, count: int, start: int,
 @kernel()
 def add_gram(
     places: Array,
-    streams: Array,
     rows: int,
     weights: Array,
     steps: Array,
     maps: Array,
-    shape: tuple[int, int, int],
+    shape: tuple[int, int, int, int],
     mixing: Array,
-    pilot: Array,
+    residuals: Array,
     gram: Array,
     skipped: Array,
 ) -> int:
-    """Add the upper triangle of A'A to `gram`, for A = [B, targets + B @ pilot'], B = columns @ mixing'.
+    """Add the upper triangle of A'A to `gram`, where A is the filled tile after two changes.
 
-    `shape` is the tile's height, its constant column and its first target. An empty `mixing` is
-    the identity, and empty `weights` are all 1. Returns how many rows it listed in `skipped`.
+    It is multiplied by `mixing`, unless that is empty. Then each target's column is replaced by
+    its combination in `residuals`. `shape` is the tile's height, length, constant column and first
+    target. Empty `weights` are all 1. Returns how many rows it listed in `skipped`.
     """
-    height, constant, width = shape
-    size = len(gram)
-    filled = _new_tile(height)
-    tile = _new_tile(size) if len(mixing) else filled
-    blocks = size // 4 * (size // 4 + 1) // 2
-    skips = 0
-    for start in range(0, rows, TILE_ROWS):
-        count = min(TILE_ROWS, rows - start)
+    height, length, constant, width = shape
+    filled = _new_tile(height, length)
+    tile = _new_tile(len(gram), length) if len(mixing) else filled
+    plan, skips = _plan(filled, places, steps), 0
+    for start in range(0, rows, length):
+        count = min(length, rows - start)
+        grouped = -(-count // _GROUP) * _GROUP
         for i in range(count):
             filled[constant, i] = np.sqrt(weights[np.uint64(start + i)]) if len(weights) else 1.0
-        _fill(filled, places, start, count, steps, maps)
+        _fill(filled, plan, maps, start, count)
         if len(mixing):
-            _mix(filled, mixing, count, tile)
-        for target in range(len(pilot)):
-            _add_combination(tile, pilot[target], count, tile, width + target)
-        skips += _skip_unfinished(tile, width, width + len(pilot), count, start, skipped[skips:])
-        block, fetched = 0, start + count
-        for j in range(0, size, 4):
-            for k in range(j, size, 4):
-                block += 1
-                due = start + count + TILE_ROWS * block // blocks
-                _fetch_ahead(streams, fetched, due)
-                fetched = due
-                _add_products(tile, j, k, count, gram)
+            _mix(filled, mixing, grouped, tile)
+        for target in range(len(residuals)):
+            _combine(tile, residuals, target, count, row_address(tile, width + target))
+        skips += _skip_unfinished(tile, width, width + len(residuals), count, start, skipped[skips:])
+        _add_products(tile, grouped, gram)
     return skips
 
 
 @kernel("contract")
 def evaluate(
     places: Array,
-    streams: Array,
     steps: Array,
     maps: Array,
-    shape: tuple[int, int, int],
+    shape: tuple[int, int, int, int],
     coef: Array,
     mixing: Array,
     means: Array,
     squares: Array,
 ) -> None:
-    """means = columns @ coef', and, given a `mixing`, each row's |columns @ mixing'|²."""
-    height, constant, _ = shape
-    tile, mixed, sums = _new_tile(height), _new_tile(len(mixing)), _new_tile(1)
-    for i in range(TILE_ROWS):
+    """means = coef @ columns', and, given a `mixing`, each row's |columns @ mixing'|²."""
+    height, length, constant, _ = shape
+    tile, mixed, sums = _new_tile(height, length), _new_tile(len(mixing), length), _new_tile(1, length)
+    plan = _plan(tile, places, steps)
+    for i in range(length):
         tile[constant, i] = 1.0
-    for start in range(0, len(means), TILE_ROWS):
-        count = min(TILE_ROWS, len(means) - start)
-        _fill(tile, places, start, count, steps, maps)
-        _fetch_ahead(streams, start + count, start + 2 * count)
+    for start in range(0, means.shape[1], length):
+        count = min(length, means.shape[1] - start)
+        _fill(tile, plan, maps, start, count)
         for target in range(len(coef)):
+            _combine(tile, coef, target, count, row_address(sums, 0))
             for i in range(count):
-                sums[0, i] = 0.0
-            _add_combination(tile, coef[target], count, sums, 0)
-            for i in range(count):
-                means[np.uint64(start + i), target] = sums[0, i]
+                means[target, np.uint64(start + i)] = sums[0, i]
         if len(mixing):
             _mix(tile, mixing, count, mixed)
-            for i in range(count):
-                sums[0, i] = 0.0
-            for j in range(len(mixing)):
-                for i in range(count):
-                    sums[0, i] += mixed[j, i] * mixed[j, i]
+            for at in range(0, 8 * count, 8 * LANES):
+                square = splat(0.0)
+                for j in range(len(mixing)):
+                    part = load(row_address(mixed, j) + at)
+                    square = square + part * part
+                store(row_address(sums, 0) + at, square)
             for i in range(count):
                 squares[np.uint64(start + i)] = sums[0, i]

@@ -15,7 +15,7 @@ from basisfit.rows import Rows, all_positive, side_by_side, surely_finite
 from basisfit.solve.solution import Solution
 
 _BLAS_TASK_ENTRIES = 1 << 17
-_COMPILED_TASK_ROWS = 1 << 16
+_COMPILED_TASK_ROWS = 1 << 17
 
 _Moments = tuple[Array, Array | None]
 
@@ -122,7 +122,7 @@ def _engine(
             cells = Cells.of(design, low, high, count)
             if cells is not None:
                 return _CellEngine(cells, coef, root, plain), _COMPILED_TASK_ROWS
-        if suits_tiles(design, count, coef.shape[1]) and not model.features:
+        if suits_tiles(design, count, coef.shape[1], mixed=with_leverage) and not model.features:
             return _TileEngine(solution, coef, root), min(_COMPILED_TASK_ROWS, (1 << 20) // model.width)
     return plain, max(_BLAS_TASK_ENTRIES // (model.width + coef.shape[1]), min(256, (1 << 21) // model.width))
 
@@ -135,16 +135,16 @@ def _by_blas(solution: Solution, coef: Array, with_leverage: bool, x: list[Array
 class _TileEngine:
     def __init__(self, solution: Solution, coef: Array, root: Array | None) -> None:
         self.tiles = Tiles.of(solution.summary.design, np.empty(0))
-        self.coef = in_fours(coef.T, rows=False)
-        self.mixing = np.zeros((0, 0)) if root is None else in_fours(root.T, rows=True)
+        self.coef = np.ascontiguousarray(coef.T)
+        self.mixing = in_fours(None if root is None else root.T)
 
     def __call__(self, x: list[Array]) -> _Moments:
         from basisfit.numerics import compiled, tile_kernels
 
         count = len(x[0])
-        mean, leverage = np.empty((count, len(self.coef))), np.empty(count)
-        tile_kernels.evaluate(*compiled.locate(x), *self.tiles, self.coef, self.mixing, mean, leverage)
-        return mean, leverage[:, None] if len(self.mixing) else None
+        mean, leverage = np.empty((len(self.coef), count)), np.empty(count)
+        tile_kernels.evaluate(compiled.locate(x), *self.tiles, self.coef, self.mixing, mean, leverage)
+        return mean.T, leverage[:, None] if len(self.mixing) else None
 
 
 class _CellEngine:

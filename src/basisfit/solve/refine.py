@@ -37,10 +37,9 @@ def shortfall(rank: Rank, estimate: Estimate, sensitivity: Array) -> Array:
 
     `sensitivity` is how far each coefficient moves for a unit change in the targets.
     """
-    scaled = estimate.working * rank.lengths[:, None]
-    squares = (scaled * scaled).sum(axis=0) + estimate.rss
-    worst = np.fmax((sensitivity / np.abs(estimate.coef)).max(axis=0), 0.1 * estimate.rss**-0.5)
-    return np.sqrt(squares) * worst * (EPSILON * max(rank.inflation, 1.0) / _WANTED)
+    sizes = np.sqrt(np.square(rank.lengths) @ np.square(estimate.working) + estimate.rss)
+    worst = np.fmax(np.maximum.reduce(sensitivity / np.abs(estimate.coef)), 0.1 * estimate.rss**-0.5)
+    return sizes * worst * (2 * EPSILON * max(rank.inflation, 1.0) / _WANTED)
 
 
 def refine(

@@ -13,6 +13,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import (
     cholesky,
     column_squares,
+    gram_of,
     inverse_norm,
     nonzero,
     norms,
@@ -22,7 +23,7 @@ from basisfit.summary.summary import Reduced
 
 _MIX_ABOVE = 25.0  # Of 1 / (least singular value), for unit columns.
 _TRUST_BELOW = 40.0
-_MOST_CANCELLATION = 1e4
+_MOST_CANCELLATION = 300.0
 _FLOOR = 2e-15  # Rounding noise in a unit column; far below what counts as lost rank.
 
 
@@ -32,6 +33,18 @@ class Products(NamedTuple):
     gram: Array
     cross: Array
     squares: Array
+
+    @staticmethod
+    def of(columns: Array, residuals: Array) -> "Products":
+        return Products(gram_of(columns), columns.T @ residuals, column_squares(residuals))
+
+
+class Attempt(NamedTuple):
+    """A summary, and whether its factor and its rss are as accurate as QR's."""
+
+    reduced: Reduced
+    factor_holds: bool
+    rss_holds: bool
 
 
 class Guide(NamedTuple):
@@ -47,7 +60,7 @@ class Guide(NamedTuple):
         lengths = norms(factor, 0)
         moderate = lengths.min() > 1e-100 and lengths.max() < 1e100
         if moderate and inverse_norm(factor / lengths) < _MIX_ABOVE:
-            needed = targets.shape[1] < 16 or (column_squares(targets) > 100 * leftover).any()
+            needed = targets.shape[1] < 16 or (column_squares(targets) > 30 * leftover).any()
             return Guide(pilot=solve_upper(factor, targets) if needed else None)
         return Guide.orthogonalising(rough)
 
@@ -69,19 +82,16 @@ class Guide(NamedTuple):
             pilot[live] = (left[: len(factor)] * (singular > 50 * _FLOOR)).T @ targets
         return Guide(mixing, unmixing, pilot)
 
-    def reduce(self, products: Products) -> tuple[Reduced | None, bool]:
-        """The summary that the products give, and whether it is as accurate as QR's."""
+    def reduce(self, products: Products) -> Attempt | None:
+        """None where the products overflowed or underflowed."""
         gram, cross, squares = products
         if not np.isfinite(gram.trace() + squares.sum()):
-            return None, False
-        lengths = np.sqrt(gram.diagonal())
-        empty = lengths == 0
+            return None
         if self.mixing is not None and self.unmixing is not None:
             gram = gram + _noise_floor(gram, self.mixing, self.unmixing)
-            lengths = np.sqrt(gram.diagonal())
-            empty = lengths == 0
-        elif lengths.min() < 1e-120:  # Zeros here may be underflow.
-            return None, False
+        elif gram.diagonal().min() < 1e-240:  # Zeros here may be underflow.
+            return None
+        lengths = np.sqrt(gram.diagonal())
         scales = nonzero(lengths)
         unit = gram / scales
         unit /= scales[:, None]
@@ -92,18 +102,23 @@ class Guide(NamedTuple):
             np.fill_diagonal(unit, 1 + 1e-14 * len(unit))
             factor = cholesky(unit)
         if factor is None:
-            return None, False
+            return None
         targets = solve_upper(factor, cross / scales[:, None], transposed=True)
         leftover = squares - column_squares(targets)
-        factor *= np.where(empty, 0.0, lengths)
+        factor *= lengths
         if self.pilot is not None:
             targets += factor @ self.pilot
-        exact = squares <= 1e-28 * column_squares(targets)
-        trusted = trusted and bool(((leftover * _MOST_CANCELLATION >= squares) | exact).all())
-        leftover = np.maximum(leftover, 0.0)
-        if self.unmixing is None:
-            return Reduced(factor, targets, leftover), trusted
-        return Reduced.of(factor @ self.unmixing, targets, leftover), trusted
+        holds = survives_cancellation(leftover, squares, targets)
+        reduced = Reduced(factor, targets, np.maximum(leftover, 0.0))
+        if self.unmixing is not None:
+            reduced = Reduced.of(factor @ self.unmixing, targets, reduced.leftover)
+        return Attempt(reduced, trusted, holds)
+
+
+def survives_cancellation(leftover: Array, squares: Array, targets: Array) -> bool:
+    """Whether an rss found by subtracting from `squares` kept its digits, or the fit is exact."""
+    exact = squares <= 1e-28 * column_squares(targets)
+    return bool(((leftover * _MOST_CANCELLATION >= squares) | exact).all())
 
 
 def _noise_floor(gram: Array, mixing: Array, unmixing: Array) -> Array:

@@ -8,7 +8,7 @@ from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import column_squares, nonzero, norms
 from basisfit.numerics.threads import in_order, spans
 from basisfit.rows import Rows, Tally
-from basisfit.summary.guide import Guide
+from basisfit.summary.guide import Guide, survives_cancellation
 from basisfit.summary.summary import Reduced
 
 _TASK_ROWS = 1 << 17
@@ -32,14 +32,13 @@ def reduce_by_cells(
         return None
     lower, shift = factored
     lower *= np.sqrt(weights)[:, None, None]
-    residuals = np.linalg.solve(lower, moments[:, :, 16:].transpose(1, 2, 0)).reshape(-1, len(offset))
-    squares = moments[:, :, 15].sum(axis=1)
+    residuals = np.linalg.solve(lower, moments[:, :, 16:24].transpose(1, 2, 0)).reshape(-1, len(offset))
+    squares = moments[:, :, 24].sum(axis=1)
     upper = lower.transpose(0, 2, 1)
     columns = (upper @ series).reshape(-1, design.model.width)
     targets = residuals + (upper @ pilot).reshape(residuals.shape)
     reduced = Reduced.of(columns, targets, squares - column_squares(residuals))
-    exact = squares <= 1e-28 * column_squares(reduced.targets)
-    if not ((reduced.leftover * 1e4 >= squares) | exact).all():
+    if not survives_cancellation(reduced.leftover, squares, reduced.targets):
         return None
     roots = np.sqrt(weights)[:, None]
     lengths = nonzero(norms(reduced.factor, 0))
@@ -61,7 +60,7 @@ def _moments(rows: Rows, offset: Array, cells: Cells, pilot: Array) -> tuple[Arr
     def work(span: slice) -> tuple[Array, Tally]:
         block = rows.clean(span)
         x, weights = vector(block.x), vector(block.weights)
-        moments = np.zeros((len(offset), pilot.shape[1], 3 * ORDER))
+        moments = np.zeros((len(offset), pilot.shape[1], 4 * ORDER))
         for k, y in enumerate(block.y.T):
             add_moments(x, vector(y), offset[k], weights, *cells.grid, pilot[k], moments[k])
         return moments, Tally.of(len(x), block.weights, block.dropped)

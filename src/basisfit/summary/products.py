@@ -8,7 +8,6 @@ import numpy as np
 from basisfit.design.design import Design
 from basisfit.design.tiles import Tiles, in_fours, padded, suits_tiles
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import in_order, spans
 from basisfit.rows import Block, Rows, Tally
 from basisfit.summary.guide import Guide, Products
@@ -23,21 +22,27 @@ def guided_products(rows: Rows, design: Design, offset: Array, guide: Guide) -> 
     model = design.model
     width = model.layout.total_width + len(offset)
     work: Callable[[slice], _Part]
-    if suits_tiles(design, rows.count, len(offset)):
+    if suits_tiles(design, rows.count, len(offset), mixed=guide.mixing is not None):
         work = _TilePass(rows, design, offset, guide)
-        length = _TILE_TASK_ENTRIES // width // (4 if model.features else 1)
-        length = min(length, -(-rows.count // 4))
+        in_place = not work.clean_first and rows.is_float64()
+        length = (_TILE_TASK_ENTRIES << 2 if in_place else _TILE_TASK_ENTRIES) // width
+        length = length // 4 if model.features else length
+        length = min(max(length, min(6 * width, 6_000_000 // width)), -(-rows.count // 4))
+        scratch = 32 * length if in_place else 8 * length * width
     else:
         work = partial(_blas_products, rows, design, offset, guide)
         # Long enough that adding up the results costs little beside forming them.
         length = max(_BLAS_TASK_ENTRIES // width, min(4 * model.width, 4096), 256)
         length = max(min(length, (4 << 20) // width), model.width)
-    parts = in_order(work, spans(rows.count, length), 8 * length * width)
+        scratch = 16 * length * width
+    parts = in_order(work, spans(rows.count, length), scratch)
     total, tally = next(parts)
     for products, more in parts:
         tally = tally.plus(more)
         for running, part in zip(total, products, strict=True):
             running += part
+    if isinstance(work, _TilePass):
+        total.gram[:] += np.triu(total.gram, 1).T
     return total, tally
 
 
@@ -58,8 +63,7 @@ def _blas_products(rows: Rows, design: Design, offset: Array, guide: Guide, span
         columns = columns @ guide.mixing
     if guide.pilot is not None:
         targets -= columns @ guide.pilot
-    products = Products(columns.T @ columns, columns.T @ targets, column_squares(targets))
-    return products, Tally.of(len(targets), block.weights, block.dropped)
+    return Products.of(columns, targets), Tally.of(len(targets), block.weights, block.dropped)
 
 
 class _TilePass:
@@ -71,12 +75,12 @@ class _TilePass:
         width, targets = self.model.width, len(offset)
         self.size = width + targets
         pilot = np.zeros((width, targets)) if guide.pilot is None else guide.pilot
-        self.pilot = in_fours(-pilot.T, rows=False)
-        self.mixing = np.zeros((0, 0))
+        self.residuals = np.ascontiguousarray(np.hstack([-pilot.T, np.eye(targets)]))
+        mixing = None
         if guide.mixing is not None:
             mixing = np.eye(self.size)
             mixing[:width, :width] = guide.mixing.T
-            self.mixing = in_fours(mixing, rows=True)
+        self.mixing = in_fours(mixing)
         self.clean_first = not self.model.layout.reads_only(len(self.model.inputs))
 
     def __call__(self, span: slice) -> _Part:
@@ -89,8 +93,8 @@ class _TilePass:
             pieces = x_pieces + y_pieces
         count = len(pieces[0])
         gram, skipped = np.zeros((padded(self.size),) * 2), np.empty(count, np.int64)
-        arguments = (count, self.compiled.vector(weights), *self.tiles, self.mixing, self.pilot)
-        skips = self.add_gram(*self.compiled.locate(pieces), *arguments, gram, skipped)
+        arguments = (count, self.compiled.vector(weights), *self.tiles, self.mixing, self.residuals)
+        skips = self.add_gram(self.compiled.locate(pieces), *arguments, gram, skipped)
         if skips:
             skipped = np.sort(skipped[:skips])
             if self.clean_first or len((block := self.rows.clean(span.start + skipped)).x):
@@ -102,7 +106,6 @@ class _TilePass:
         if weights is not None and not weights.all():
             weights = weights[weights > 0]
         width, size = self.model.width, self.size
-        upper = np.triu(gram[:width, :width])
         squares = gram.diagonal()[width:size].copy()
-        products = Products(upper + np.triu(upper, 1).T, gram[:width, width:size], squares)
+        products = Products(gram[:width, :width], gram[:width, width:size], squares)
         return products, Tally.of(count - skips if weights is None else len(weights), weights, dropped)

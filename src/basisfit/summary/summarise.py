@@ -7,14 +7,14 @@ import numpy as np
 from basisfit.design.cells import Cells
 from basisfit.design.design import Design
 from basisfit.design.model import Model
-from basisfit.design.nodes import exact_mean
+from basisfit.design.nodes import centre_of
 from basisfit.design.tiles import worth_compiling
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import inverse_norm, nonzero, norms
+from basisfit.numerics.linalg import column_squares, inverse_norm, nonzero, norms, solve_upper
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import Block, Labels, Rows, Tally, merge_pairwise, spread_out, surely_finite
-from basisfit.summary.guide import Guide
+from basisfit.rows import Block, Rows, Tally, merge_pairwise, spread_out, surely_finite
+from basisfit.summary.guide import Guide, Products
 from basisfit.summary.moments import reduce_by_cells
 from basisfit.summary.products import guided_products, weighted_rows
 from basisfit.summary.summary import (
@@ -28,47 +28,61 @@ from basisfit.summary.summary import (
 )
 from basisfit.summary.survey import block_extremes
 
-_BLOCK_ENTRIES = 1 << 17
+_BLOCK_ENTRIES = 700_000  # About a millisecond's work, which threads do not shorten.
 
 
 def summarise(rows: Rows, model: Model) -> Partial:
     width = model.width + len(rows.labels.targets)
     check_size(rows.count, model.width)
-    if rows.count * width <= _BLOCK_ENTRIES or rows.count <= 4 * model.width:
-        return _of_block(rows.clean(), model, rows.labels)
+    if rows.count * width <= _BLOCK_ENTRIES or rows.count <= 3 * model.width:
+        return _of_block(rows.clean(), model)
     return _guided(rows, model) or _by_blocks(rows, model)
 
 
-def _of_block(block: Block, model: Model, labels: Labels) -> Partial:
+def _of_block(block: Block, model: Model) -> Partial:
     """For rows few enough that their columns can exist at once."""
     count = len(block.x)
     if not count:
         return Tally(dropped=block.dropped)
     design, offset = Design.placed_on(model, block.x, block.weights), _offset(block, model)
-    reduced = _reduce_block(block, design, offset, labels)
+    reduced = _reduce_block(block, design, offset)
     sample = block.take(spread_out(count, sample_size(block.x.shape[1] + len(offset))))
     extent = span_of(np.asfortranarray(block.x)) if model.curved_inputs else None
     return Summary(design, reduced, offset, Tally.of(count, block.weights, block.dropped), sample, extent)
 
 
 def _offset(block: Block, model: Model) -> Array:
-    if not model.intercept:
-        return np.zeros(block.y.shape[1])
-    some = spread_out(len(block.y), 512 if block.weights is None else len(block.y))
-    return exact_mean(block.y[some], block.weights)
+    return centre_of(block.y, block.weights) if model.intercept else np.zeros(block.y.shape[1])
 
 
-def _reduce_block(block: Block, design: Design, offset: Array, labels: Labels) -> Reduced:
-    count, width = len(block.x), design.model.width
-    if width > 12 and count > 2 * width and count * width * (width + len(offset)) > 400_000:
-        found = _by_products(Rows.of(block, labels), design, offset, Guide(), retry_mixed=False)
-        if found is not None:
-            return found[0]
-    reduced = Reduced.of(*weighted_rows(block, design, offset))
+def _reduce_block(block: Block, design: Design, offset: Array) -> Reduced:
+    columns, targets = weighted_rows(block, design, offset)
+    count, width = columns.shape
+    if count > 2 * width and count * width * (width + len(offset)) > 200_000:
+        attempt = Guide().reduce(Products.of(columns, targets))
+        if attempt is not None and attempt.factor_holds:
+            return _corrected(attempt.reduced, columns, targets)
+    if count <= max(200, width):
+        reduced = Reduced.of(columns, targets)
+    else:
+        reduced = _corrected(Reduced.of(columns.copy("F"), targets.copy("F")), columns, targets)
     if not surely_finite(reduced.factor) and not np.isfinite(reduced.factor).all():
         check_defined(block.x, design.model)
         raise BasisfitError("The basis overflows float64 on these rows. Rescale x or the weights.")
     return reduced
+
+
+def _corrected(reduced: Reduced, columns: Array, targets: Array) -> Reduced:
+    """One step from the residuals, which undoes a cancelled rss and the rounding of long sums."""
+    factor, scores, _ = reduced
+    if not factor.diagonal().all():
+        return reduced
+    targets -= columns @ solve_upper(factor, scores)
+    correction = solve_upper(factor, columns.T @ targets, transposed=True)
+    squares, change = column_squares(targets), column_squares(correction)
+    if not (change <= 1e-18 * (squares + column_squares(scores))).all():  # Nearly dependent columns.
+        return reduced
+    return Reduced(factor, scores + correction, np.maximum(squares - change, 0.0))
 
 
 def _guided(rows: Rows, model: Model) -> Summary | None:
@@ -89,12 +103,12 @@ def _guided(rows: Rows, model: Model) -> Summary | None:
             if weights is not None:
                 weights = np.append(weights, np.full(len(extremes), weights.mean()))
     design, offset = Design.placed_on(model, points, weights), _offset(pilot, model)
-    rough = _reduce_block(pilot, design, offset, rows.labels)
+    rough = _rough(Rows.of(pilot, rows.labels), design, offset)
     found = None
     if extent is not None and targets <= 8 and worth_compiling(rows.count, model.width):
         cells = Cells.of(design, extent[0, 0], extent[1, 0], rows.count)
         found = cells and reduce_by_cells(rows, design, offset, cells, rough)
-    found = found or _by_products(rows, design, offset, Guide.from_rough(rough), retry_mixed=True)
+    found = found or _by_products(rows, design, offset, rough)
     if found is None:
         return None
     sample = sample.take(spread_out(len(sample.x), kept))
@@ -102,23 +116,25 @@ def _guided(rows: Rows, model: Model) -> Summary | None:
     return None if _missed_outliers(summary) else summary
 
 
-def _by_products(
-    rows: Rows, design: Design, offset: Array, guide: Guide, *, retry_mixed: bool
-) -> tuple[Reduced, Tally] | None:
+def _rough(pilot: Rows, design: Design, offset: Array) -> Reduced:
+    attempt = Guide().reduce(guided_products(pilot, design, offset, Guide())[0])
+    if attempt is not None and attempt.factor_holds:
+        return attempt.reduced
+    return _reduce_block(pilot.clean(), design, offset)
+
+
+def _by_products(rows: Rows, design: Design, offset: Array, rough: Reduced) -> tuple[Reduced, Tally] | None:
     """A pass that is not trusted is still a far better guide for a second."""
-    for last in (False, True):
+    for _ in range(2):
+        guide = Guide.from_rough(rough)
         products, tally = guided_products(rows, design, offset, guide)
-        reduced, trusted = guide.reduce(products)
-        if reduced is not None and trusted:
-            return reduced, tally
-        if reduced is None or last or not (retry_mixed or _spread(reduced) < 25):
+        attempt = guide.reduce(products)
+        if attempt is None:
             break
-        guide = Guide.from_rough(reduced)
+        rough = attempt.reduced
+        if attempt.factor_holds and attempt.rss_holds:
+            return rough, tally
     return None
-
-
-def _spread(reduced: Reduced) -> float:
-    return inverse_norm(reduced.factor / nonzero(norms(reduced.factor, 0)))
 
 
 def _missed_outliers(summary: Summary) -> bool:
@@ -133,16 +149,19 @@ def _missed_outliers(summary: Summary) -> bool:
             bounded.add(step.column)
     powers = [column for column in bounded if column < layout.width]
     lengths = norms(summary.reduced.factor[:, powers], 0)
-    return bool((lengths > 8 * np.sqrt(summary.tally.weight)).any()) and _spread(summary.reduced) > 1e3
+    if not (lengths > 8 * np.sqrt(summary.tally.weight)).any():
+        return False
+    factor = summary.reduced.factor
+    return inverse_norm(factor / nonzero(norms(factor, 0))) > 1e3
 
 
 def _by_blocks(rows: Rows, model: Model) -> Partial:
     """The sure way: each block finds its own working columns, and their summaries merge."""
     width = model.width + len(rows.labels.targets)
-    length = max(4 * _BLOCK_ENTRIES // width, 2 * model.width)
+    length = max(_BLOCK_ENTRIES // width, 2 * model.width)
 
     def work(span: slice) -> Partial:
-        return _of_block(rows.clean(span), model, rows.labels)
+        return _of_block(rows.clean(span), model)
 
     parts: Iterator[Partial] = in_order(work, spans(rows.count, length), 24 * length * width)
     return merge_pairwise(parts, merge)

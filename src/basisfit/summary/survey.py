@@ -8,10 +8,10 @@ from basisfit.bases.base import Names
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import Rows, Source, spread_out
+from basisfit.rows import Rows, Source, all_positive, side_by_side, spread_out, surely_finite
 from basisfit.summary.summary import span_of
 
-_TASK_ENTRIES = 1 << 18
+_TASK_ENTRIES = 1 << 19
 _SAMPLE_ROWS = 10_000
 
 
@@ -23,6 +23,10 @@ def block_extremes(rows: Rows) -> Array:
     """The least and the greatest inputs of each block of usable rows, stacked."""
 
     def work(span: slice) -> Array:
+        pieces, y, weights = rows.unchecked(span)
+        ends = span_of(np.asfortranarray(side_by_side(pieces)))
+        if all(map(surely_finite, [ends, *y])) and all_positive(weights):
+            return ends
         x = rows.clean(span).x
         return span_of(np.asfortranarray(x)) if len(x) else x
 

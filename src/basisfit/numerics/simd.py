@@ -1,0 +1,185 @@
+"""Eight float64 at a time, for Numba kernels. LLVM lowers them to whatever the processor has.
+
+Memory is named by its address in bytes. Left to itself, the compiler guards each short loop with
+checks that cost as much as the loop.
+"""
+
+import operator
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+
+_FEATURES = config.CPU_FEATURES if config.CPU_NAME else binding.get_host_cpu_features().flatten()
+HAS_WIDE_REGISTERS = "+avx512f" in (_FEATURES or "")
+
+_DOUBLE, _WORD = ir.DoubleType(), ir.IntType(32)
+_VECTOR = ir.VectorType(_DOUBLE, LANES)
+_ADDRESS = types.int64
+
+
+class _Lanes(types.Type):
+    pass
+
+
+lanes = _Lanes("basisfit_lanes")
+
+
+@register_model(_Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def _emits(signature: Any, emit: Callable[..., Any]) -> Any:
+    return signature, lambda _context, builder, _signature, arguments: emit(builder, *arguments)
+
+
+def _read(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def _write(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
+
+
+def _stepped(builder: Any, address: Any, stride: Any, count: int) -> Any:
+    return builder.add(address, builder.mul(stride, stride.type(count)))
+
+
+def _packed(builder: Any, values: list[Any]) -> Any:
+    vector = _VECTOR(ir.Undefined)
+    for lane, value in enumerate(values):
+        vector = builder.insert_element(vector, value, _WORD(lane))
+    return vector
+
+
+def _total(builder: Any, vector: Any) -> Any:
+    while (half := vector.type.count // 2) >= 1:
+        masks = (ir.VectorType(_WORD, half)(list(range(at, at + half))) for at in (0, half))
+        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, mask) for mask in masks))
+    return builder.extract_element(vector, _WORD(0))
+
+
+@intrinsic
+def row_address(_context: Any, matrix: Any, row: Any) -> Any:
+    """Numba frees an array after its last use, so the caller must go on using the matrix."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, arguments[0])
+        offset = builder.mul(arguments[1], builder.extract_value(array.strides, 0))
+        return builder.add(builder.ptrtoint(array.data, offset.type), offset)
+
+    return _ADDRESS(matrix, _ADDRESS), generate
+
+
+@intrinsic
+def read(_context: Any, address: Any) -> Any:
+    """One float64."""
+    return _emits(types.float64(_ADDRESS), lambda builder, at: _read(builder, at, _DOUBLE))
+
+
+@intrinsic
+def write(_context: Any, address: Any, value: Any) -> Any:
+    return _emits(types.void(_ADDRESS, types.float64), _write)
+
+
+@intrinsic
+def load(_context: Any, address: Any) -> Any:
+    return _emits(lanes(_ADDRESS), lambda builder, at: _read(builder, at, _VECTOR))
+
+
+@intrinsic
+def load_strided(_context: Any, address: Any, stride: Any) -> Any:
+    def emit(builder: Any, at: Any, step: Any) -> Any:
+        places = [_stepped(builder, at, step, lane) for lane in range(LANES)]
+        return _packed(builder, [_read(builder, place, _DOUBLE) for place in places])
+
+    return _emits(lanes(_ADDRESS, _ADDRESS), emit)
+
+
+@intrinsic
+def store(_context: Any, address: Any, values: Any) -> Any:
+    return _emits(types.void(_ADDRESS, lanes), _write)
+
+
+@intrinsic
+def splat(_context: Any, value: Any) -> Any:
+    """The value in every lane."""
+    return _emits(lanes(types.float64), lambda builder, one: _packed(builder, [one] * LANES))
+
+
+@intrinsic
+def total(_context: Any, values: Any) -> Any:
+    return _emits(types.float64(lanes), _total)
+
+
+@intrinsic
+def prefetch(_context: Any, address: Any) -> Any:
+    """Ask for an address to be brought into cache. It never faults."""
+
+    def emit(builder: Any, at: Any) -> None:
+        byte = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, _WORD, _WORD, _WORD])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        builder.call(function, [builder.inttoptr(at, byte), _WORD(0), _WORD(3), _WORD(1)])
+
+    return _emits(types.void(_ADDRESS), emit)
+
+
+def _define(operation: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_context: Any, a: Any, b: Any) -> Any:
+        def emit(builder: Any, first: Any, second: Any) -> Any:
+            return getattr(builder, instruction)(first, second, flags=["contract"])
+
+        return _emits(lanes(lanes, lanes), emit)
+
+    def on_lanes(a, b):  # type: ignore[no-untyped-def]  # Numba wants this signature twice over.
+        return (lambda a, b: apply(a, b)) if a == b == lanes else None
+
+    overload(operation)(on_lanes)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+def _dot_products(pairs: list[tuple[int, int]]) -> Any:
+    """out[i, j] += first[i] · second[j] for these pairs of rows, with the sums held in registers."""
+    width, at_once = (8, 16) if HAS_WIDE_REGISTERS else (4, 8)
+    kind = ir.VectorType(_DOUBLE, width)
+
+    def emit(builder: Any, out: Any, out_pitch: Any, first: Any, second: Any, pitch: Any, count: Any) -> None:
+        for start in range(0, len(pairs), at_once):
+            sums = {pair: cgutils.alloca_once_value(builder, kind(None)) for pair in pairs[start : start + at_once]}
+            end = builder.mul(count, count.type(8))
+            with cgutils.for_range_slice(builder, count.type(0), end, count.type(8 * width)) as (at, _):
+                left, right = (
+                    [_read(builder, _stepped(builder, builder.add(rows, at), pitch, i), kind) for i in range(4)]
+                    for rows in (first, second)
+                )
+                for (i, j), slot in sums.items():
+                    term = builder.fmul(left[i], right[j], flags=["contract"])
+                    builder.store(builder.fadd(builder.load(slot), term, flags=["contract"]), slot)
+            for (i, j), slot in sums.items():
+                place = builder.add(_stepped(builder, out, out_pitch, i), out.type(8 * j))
+                sum_ = _total(builder, builder.load(slot))
+                _write(builder, place, builder.fadd(_read(builder, place, _DOUBLE), sum_))
+
+    @intrinsic
+    def add(_context: Any, out: Any, out_pitch: Any, first: Any, second: Any, pitch: Any, count: Any) -> Any:
+        return _emits(types.void(*[_ADDRESS] * 6), emit)
+
+    return add
+
+
+add_square_of_dots = _dot_products(list(product(range(4), repeat=2)))
+add_triangle_of_dots = _dot_products([(i, j) for i in range(4) for j in range(i, 4)])
