@@ -45,7 +45,9 @@ def coefficients(model: Any) -> Any:
 
 
 def polars_ds_fit(frame: pl.DataFrame, inputs: list[str], **options: Any) -> Any:
-    return np.roll(frame.select(pds.lin_reg(*inputs, target="y", add_bias=True, **options)).item(), 1)
+    return np.roll(
+        frame.select(pds.lin_reg(*inputs, target="y", add_bias=True, **options)).item(), 1
+    )
 
 
 def linear(n: int, p: int, log_condition: float = 0) -> Contest:
@@ -58,7 +60,9 @@ def linear(n: int, p: int, log_condition: float = 0) -> Contest:
     if log_condition:
         design = sm.add_constant(x)
         peers["NumPy lstsq"] = lambda: np.linalg.lstsq(design, y)[0]
-        peers["scikit-learn LinearRegression"] = lambda: coefficients(LinearRegression(tol=1e-16).fit(x, y))
+        peers["scikit-learn LinearRegression"] = lambda: coefficients(
+            LinearRegression(tol=1e-16).fit(x, y)
+        )
     return Contest(lambda: with_errors(x, y).coef, peers)
 
 
@@ -71,7 +75,10 @@ def with_standard_errors(n: int, p: int, form: str = "") -> Contest:
     model = sm.OLS if weights is None else partial(sm.WLS, weights=weights)
     peers: dict[str, Call] = {
         "polars-ds": lambda: np.roll(
-            frame.select(report(weights=None if weights is None else "w")).to_series().struct["std_err"], 1
+            frame.select(report(weights=None if weights is None else "w"))
+            .to_series()
+            .struct["std_err"],
+            1,
         ),
         "statsmodels": lambda: model(y, design).fit().bse,
     }
@@ -87,7 +94,9 @@ def polynomial(n: int, degree: int, *, ordered: bool = False) -> Contest:
     if ordered:
         x, y = np.sort(x), y[x.argsort()]
     peers: dict[str, Call] = {
-        "PolynomialFeatures + Ridge": lambda: coefficients(polynomial_pipeline(degree).fit(x[:, None], y)[-1]),
+        "PolynomialFeatures + Ridge": lambda: coefficients(
+            polynomial_pipeline(degree).fit(x[:, None], y)[-1]
+        ),
         "NumPy Polynomial.fit": lambda: np.polynomial.Polynomial.fit(x, y, degree).convert().coef,
     }
     return Contest(lambda: with_errors(x, y, bf.Polynomial(degree)).coef, peers)
@@ -125,7 +134,11 @@ def centred(kind: type) -> Contest:
 def prediction(model: str, *, interval: bool) -> Contest:
     design: Callable[[Any], Any]
     if model == "linear":
-        (new, y), basis, design = linear_data(2_000_000, 100), None, partial(sm.add_constant, has_constant="add")
+        (new, y), basis, design = (
+            linear_data(2_000_000, 100),
+            None,
+            partial(sm.add_constant, has_constant="add"),
+        )
     elif model == "degree 9":
         (new, y), basis = curve_data(2_000_000), bf.Polynomial(9)
         design = partial(np.polynomial.polynomial.polyvander, deg=9)
@@ -138,13 +151,21 @@ def prediction(model: str, *, interval: bool) -> Contest:
         ready = design(new) if model == "linear" else None
         return Contest(
             lambda: fit.interval(new),
-            {"statsmodels": lambda: theirs.get_prediction(design(new) if ready is None else ready).conf_int(obs=True).T},
+            {
+                "statsmodels": lambda: (
+                    theirs.get_prediction(design(new) if ready is None else ready)
+                    .conf_int(obs=True)
+                    .T
+                )
+            },
         )
     peers: dict[str, Call] = {"statsmodels": lambda: theirs.predict(design(new))}
     if model == "linear":
         peers["scikit-learn"] = partial(Ridge(0.0).fit(x, y).predict, new)
     if model == "degree 9":
-        peers["scikit-learn"] = partial(polynomial_pipeline(9).fit(x[:, None], y).predict, new[:, None])
+        peers["scikit-learn"] = partial(
+            polynomial_pipeline(9).fit(x[:, None], y).predict, new[:, None]
+        )
     return Contest(lambda: fit.predict(new), peers)
 
 
@@ -154,10 +175,14 @@ WORKLOADS = [
     Workload("S3", "Linear, 100k x 1,000", 1.4, partial(linear, 100_000, 1000)),
     Workload("S4", "Linear, 500k x 50, condition 1e8", 5, partial(linear, 500_000, 50, 8)),
     Workload("S5", "Degree 9, 10M points", 20, partial(polynomial, 10_000_000, 9)),
-    Workload("S5 sorted", "The same with sorted x", 20, partial(polynomial, 10_000_000, 9, ordered=True)),
+    Workload(
+        "S5 sorted", "The same with sorted x", 20, partial(polynomial, 10_000_000, 9, ordered=True)
+    ),
     Workload("S6 Gaussian", "50 Gaussians, 2M points", 15, partial(centred, bf.Gaussian)),
     Workload("S6 sigmoid", "50 sigmoids, 2M points", 15, partial(centred, bf.Sigmoid)),
-    Workload("S8", "Linear, 100 x 3, with standard errors", 1, partial(with_standard_errors, 100, 3)),
+    Workload(
+        "S8", "Linear, 100 x 3, with standard errors", 1, partial(with_standard_errors, 100, 3)
+    ),
     *(
         Workload(
             f"S17 {model} {call}",
@@ -169,7 +194,12 @@ WORKLOADS = [
         for call in ("predict", "interval")
     ),
     *(
-        Workload(f"shape {n:,} x {p} {form}".strip(), "with standard errors", 1, partial(with_standard_errors, n, p, form))
+        Workload(
+            f"shape {n:,} x {p} {form}".strip(),
+            "with standard errors",
+            1,
+            partial(with_standard_errors, n, p, form),
+        )
         for n in (1000, 10_000, 100_000)
         for p in (3, 30)
         for form in ("", "Fortran order", "float32", "weights")

@@ -5,9 +5,10 @@ import sys
 import warnings
 
 import arrays
+import files
 from harness import run
 
-WORKLOADS = [*arrays.WORKLOADS]
+WORKLOADS = [*arrays.WORKLOADS, *files.WORKLOADS]
 
 
 def main(wanted: list[str]) -> int:

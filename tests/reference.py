@@ -30,7 +30,8 @@ def exact_fit(x, y, degree=1, intercept=True, weights=None, penalty=0, penalize_
     """Coefficients, rss and unit-noise errors at 200 digits, for powers of x or its columns."""
     with mpmath.workdps(200):
         rows = [
-            [mpmath.mpf(1)] * intercept + [mpmath.mpf(v) ** e for e in range(1, degree + 1) for v in row]
+            [mpmath.mpf(1)] * intercept
+            + [mpmath.mpf(v) ** e for e in range(1, degree + 1) for v in row]
             for row in np.reshape(x, (len(x), -1)).tolist()
         ]
         w = [1] * len(x) if weights is None else weights.tolist()
@@ -41,7 +42,9 @@ def exact_fit(x, y, degree=1, intercept=True, weights=None, penalty=0, penalize_
             gram[j, j] += penalty
         inverse = gram**-1
         coef = inverse * mpmath.matrix([mpmath.fdot(a, y.tolist()) for a in weighted])
-        misses = [(v - mpmath.fdot(row, coef)) ** 2 for row, v in zip(rows, y.tolist(), strict=True)]
+        misses = [
+            (v - mpmath.fdot(row, coef)) ** 2 for row, v in zip(rows, y.tolist(), strict=True)
+        ]
         errors = [float(mpmath.sqrt(inverse[j, j])) for j in range(len(columns))]
         return np.array([float(c) for c in coef]), float(mpmath.fdot(w, misses)), np.array(errors)
 
@@ -98,12 +101,16 @@ def read_nist(name):
     text, data = path.read_text(), np.loadtxt(path, skiprows=60)
     coef, stderr = zip(*re.findall(r"^ +B\d+ +(\S+) +(\S+)", text, re.MULTILINE), strict=True)
     sigma = re.search(r"Residual\s+Standard Deviation +(\S+)", text)[1]
-    return Certified(data[:, 1:], data[:, 0], coef, stderr, sigma, re.search(r"R-Squared +(\S+)", text)[1])
+    return Certified(
+        data[:, 1:], data[:, 0], coef, stderr, sigma, re.search(r"R-Squared +(\S+)", text)[1]
+    )
 
 
 def digits(values, certified):
     """The correct digits of the worst value, up to 15; of its absolute error where it should be 0."""
     with mpmath.workdps(40):
-        pairs = zip(np.ravel(values).tolist(), map(mpmath.mpf, np.ravel(certified).tolist()), strict=True)
+        pairs = zip(
+            np.ravel(values).tolist(), map(mpmath.mpf, np.ravel(certified).tolist()), strict=True
+        )
         worst = max(abs(value - truth) / (abs(truth) or 1) for value, truth in pairs)
         return float(min(15, max(0, -mpmath.log10(worst)))) if np.isfinite(values).all() else 0.0

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from reference import dense_fit, scaled_error
 
 import basisfit as bf
 from basisfit.summary import summarise
-from reference import dense_fit, scaled_error
 
 SPREADS = {
     "uniform": lambda rng, n: rng.uniform(-1, 1, n),
@@ -25,7 +25,10 @@ def polished(design, y, weights=None):
     qr = dense_fit(design, y, weights)
     wide, coef = design.astype(np.longdouble), qr.coef.astype(np.longdouble)
     w = np.ones(len(y)) if weights is None else weights
-    root = np.linalg.inv(np.linalg.qr(design * np.sqrt(w)[:, None] / qr.lengths, "r")) / qr.lengths[:, None]
+    root = (
+        np.linalg.inv(np.linalg.qr(design * np.sqrt(w)[:, None] / qr.lengths, "r"))
+        / qr.lengths[:, None]
+    )
     for _ in range(3):
         coef += root @ (root.T @ (wide.T @ (w * (y - wide @ coef))).astype(float))
     return qr, coef.astype(float), float(w @ (y - wide @ coef) ** 2)
@@ -37,7 +40,9 @@ def assert_as_good_as_qr(fit, design, y, weights=None):
     assert scaled_error(fit.coef, coef, qr.lengths) < allowed
     rounding = 1e-16 * max(np.sqrt(y @ y / rss), 10 * fit.condition / len(y))
     assert_allclose(fit.rss, rss, rtol=max(1e-11, rounding, 10 * abs(qr.rss / rss - 1)))
-    assert_allclose(fit.stderr / fit.sigma, np.sqrt(qr.unit_cov.diagonal()), rtol=1e-10 + 1e-14 * fit.condition)
+    assert_allclose(
+        fit.stderr / fit.sigma, np.sqrt(qr.unit_cov.diagonal()), rtol=1e-10 + 1e-14 * fit.condition
+    )
 
 
 def with_ones(x):
@@ -55,20 +60,26 @@ def with_ones(x):
 def test_linear(seed, shape, log_condition, noise, weighted):
     rng = np.random.default_rng(seed)
     n, p = shape
-    x = (rng.normal(size=shape) * np.logspace(0, -log_condition, p)) @ np.linalg.qr(rng.normal(size=(p, p)))[0]
+    x = (rng.normal(size=shape) * np.logspace(0, -log_condition, p)) @ np.linalg.qr(
+        rng.normal(size=(p, p))
+    )[0]
     y = x @ rng.normal(size=p) + noise * rng.normal(size=n)
     weights = rng.lognormal(size=n) if weighted else None
     assert_as_good_as_qr(bf.fit(x, y, weights=weights), with_ones(x), y, weights)
 
 
 @pytest.mark.parametrize("spread", SPREADS)
-@pytest.mark.parametrize("basis", [bf.Polynomial(7), bf.Gaussian(12), bf.Sigmoid(12), bf.Gaussian(5) + bf.Linear()])
+@pytest.mark.parametrize(
+    "basis", [bf.Polynomial(7), bf.Gaussian(12), bf.Sigmoid(12), bf.Gaussian(5) + bf.Linear()]
+)
 @pytest.mark.parametrize("noise", [1.0, 1e-7])
 def test_one_input(rng, spread, basis, noise):
     x = SPREADS[spread](rng, 100_000)
     weights = rng.uniform(0.5, 2, len(x)) if noise == 1 else None
     design = bf.fit(x, x, basis).design(x)
-    y = design @ (rng.normal(size=design.shape[1]) / design.std(axis=0).clip(0.1)) + noise * rng.normal(size=len(x))
+    y = design @ (
+        rng.normal(size=design.shape[1]) / design.std(axis=0).clip(0.1)
+    ) + noise * rng.normal(size=len(x))
     assert_as_good_as_qr(bf.fit(x, y, basis, weights=weights), design, y, weights)
 
 
@@ -78,14 +89,18 @@ def test_smooth_bases_take_constant_work_per_row(rng, monkeypatch, basis, spread
     x = 1.7e9 + 1e4 * SPREADS[spread](rng, 150_000)
     y = rng.normal(size=(len(x), 2))
     real = summarise.guided_products
-    monkeypatch.setattr(summarise, "guided_products", lambda rows, *rest: rows.count < len(x) and real(rows, *rest))
+    monkeypatch.setattr(
+        summarise, "guided_products", lambda rows, *rest: rows.count < len(x) and real(rows, *rest)
+    )
     fit = bf.fit(x, y, basis)
     dense = dense_fit(fit.design(x), y)
     assert scaled_error(fit.coef, dense.coef, dense.lengths) < 1e-10
 
 
 @pytest.mark.parametrize("n", [30_000, 300_000])
-@pytest.mark.parametrize("trap", ["outlier", "rare", "nearly dependent", "wild target", "few weights"])
+@pytest.mark.parametrize(
+    "trap", ["outlier", "rare", "nearly dependent", "wild target", "few weights"]
+)
 def test_rows_that_a_sample_misses(rng, n, trap):
     x, weights = rng.normal(size=(n, 6)), None
     if trap == "outlier":
@@ -123,7 +138,9 @@ def test_dependent_columns(rng, n):
     with pytest.warns(bf.BasisfitWarning, match="rank 12 of 15"):
         fit = bf.fit(x, y)
     centred = np.column_stack([x[:, :-1] - x[:, :-1].mean(axis=0), np.zeros(n)])
-    assert_allclose(fit.coef[1:], np.linalg.lstsq(centred, y - y.mean(), rcond=1e-10)[0], atol=1e-11)
+    assert_allclose(
+        fit.coef[1:], np.linalg.lstsq(centred, y - y.mean(), rcond=1e-10)[0], atol=1e-11
+    )
     assert np.flatnonzero(np.isfinite(fit.stderr)).tolist() == [4, 5, 6, 7, 8, 9]
     assert_allclose(np.sum(fit.residuals(x, y) ** 2), fit.rss, rtol=1e-12)
 
@@ -208,4 +225,6 @@ def test_predictions_match_the_design(rng, basis, d, intercept, penalty):
     lower, upper = fit.interval(new, kind="mean")
     some = slice(0, None, 700)
     assert_allclose((lower[some], upper[some]), fit.interval(new[some], kind="mean"), atol=1e-12)
-    assert_allclose(predictive.scale**2, fit.sigma**2 + np.sum(design @ fit.cov * design, axis=1), rtol=1e-8)
+    assert_allclose(
+        predictive.scale**2, fit.sigma**2 + np.sum(design @ fit.cov * design, axis=1), rtol=1e-8
+    )

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from reference import NIST, digits, exact_fit, read_nist
 
 import basisfit as bf
-from reference import NIST, digits, exact_fit, read_nist
 
 seeds = st.integers(0, 2**32)
 
@@ -23,7 +23,9 @@ def test_nist(name):
     assert digits(fit.r2, data.r2) >= 13
 
 
-@given(seeds, st.integers(1, 10), st.sampled_from([0, 3, 2010, 1.7e9]), st.booleans(), st.booleans())
+@given(
+    seeds, st.integers(1, 10), st.sampled_from([0, 3, 2010, 1.7e9]), st.booleans(), st.booleans()
+)
 def test_polynomials_have_13_digits(seed, degree, origin, intercept, weighted):
     rng = np.random.default_rng(seed)
     t = rng.choice([rng.uniform(-1, 1, 60), rng.lognormal(0, 1, 60)])
@@ -36,7 +38,11 @@ def test_polynomials_have_13_digits(seed, degree, origin, intercept, weighted):
     assert_allclose(fit.stderr / fit.sigma, errors, rtol=1e-11)
 
 
-@given(seeds, st.sampled_from([0, 0, 1, 2, 4, 6, 8, 10, 11.7]), st.sampled_from([(12, 2), (90, 6), (700, 24)]))
+@given(
+    seeds,
+    st.sampled_from([0, 0, 1, 2, 4, 6, 8, 10, 11.7]),
+    st.sampled_from([(12, 2), (90, 6), (700, 24)]),
+)
 def test_linear_fits_have_13_digits(seed, log_condition, shape):
     rng = np.random.default_rng(seed)
     n, p = shape
@@ -82,12 +88,18 @@ def test_extreme_units(rng, size, n):
 
 @pytest.mark.parametrize("penalize_intercept", [False, True])
 @pytest.mark.parametrize("penalty", [1e-12, 1e-3, 50.0, 1e14])
-@pytest.mark.parametrize(("origin", "degree", "n"), [(0, 9, 10), (0, 12, 8), (2000, 4, 20), (1.7e9, 3, 20)])
+@pytest.mark.parametrize(
+    ("origin", "degree", "n"), [(0, 9, 10), (0, 12, 8), (2000, 4, 20), (1.7e9, 3, 20)]
+)
 def test_ridge_on_raw_powers(rng, origin, degree, n, penalty, penalize_intercept):
     x = origin + np.linspace(0, 20 if origin else 1, n)
     y = 3 + rng.normal(size=n)
-    coef, rss, errors = exact_fit(x, y, degree, penalty=penalty, penalize_intercept=penalize_intercept)
-    fit = bf.fit(x, y, bf.Polynomial(degree), penalty=penalty, penalize_intercept=penalize_intercept)
+    coef, rss, errors = exact_fit(
+        x, y, degree, penalty=penalty, penalize_intercept=penalize_intercept
+    )
+    fit = bf.fit(
+        x, y, bf.Polynomial(degree), penalty=penalty, penalize_intercept=penalize_intercept
+    )
     assert_allclose(fit.coef, coef, rtol=1e-8)
     assert_allclose([fit.rss, np.sum(fit.residuals(x, y) ** 2)], rss, rtol=1e-7)
     assert_allclose(fit.stderr / fit.sigma, errors, rtol=1e-8)

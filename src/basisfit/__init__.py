@@ -2,6 +2,7 @@
 
 from basisfit.api.accumulator import Accumulator
 from basisfit.api.arrays import fit
+from basisfit.api.tables import lm
 from basisfit.bases.base import Basis
 from basisfit.bases.centred import Gaussian, Sigmoid
 from basisfit.bases.custom import Custom
@@ -26,4 +27,5 @@ __all__ = [
     "Predictive",
     "Sigmoid",
     "fit",
+    "lm",
 ]

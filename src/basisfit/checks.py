@@ -9,7 +9,11 @@ from basisfit.errors import BasisfitError, listing
 
 
 def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         bounds = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
         raise BasisfitError(f"{name} is {value!r}; give a whole number {bounds}.")
     return int(value)

@@ -3,6 +3,7 @@
 import inspect
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -46,3 +47,9 @@ def no_such_column(name: object, known: Sequence[str]) -> str:
     close = get_close_matches(str(name).casefold(), folded, n=1)
     hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
     return f"There is no column {name!r}.{hint} The columns are {listing(known)}."
+
+
+def check_distinct(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise BasisfitError(f"More than one column is named {listing(repeated)}. Rename them.")

@@ -14,4 +14,6 @@ class Options(NamedTuple):
     def checked(intercept: Any, penalty: Any, penalize_intercept: Any) -> "Options":
         if type(penalty) is not float or penalty:
             penalty = positive_number("penalty", penalty, or_zero=True)
-        return Options(flag("intercept", intercept), penalty, flag("penalize_intercept", penalize_intercept))
+        return Options(
+            flag("intercept", intercept), penalty, flag("penalize_intercept", penalize_intercept)
+        )

@@ -140,7 +140,9 @@ class Rows:
         if weights is not None and self.weights is not None:
             used = weights[suspects, None]
             given = _floats(self.weights[selection])[suspects, None]
-            name, bound = ("y_std", "above 0") if self.labels.weights_are_std else ("weights", "0 or more")
+            name, bound = (
+                ("y_std", "above 0") if self.labels.weights_are_std else ("weights", "0 or more")
+            )
             names += (name,)
             refuse((used < 0) | (used == np.inf), f"Each must be finite and {bound}.", given)
             values = np.where(used == 0, 0.0, np.hstack([values, used]))

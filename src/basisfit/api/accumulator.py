@@ -31,7 +31,12 @@ class Accumulator:
     """
 
     def __init__(
-        self, basis: Basis | None = None, *, intercept: bool = True, domain: Any = None, missing: str = "drop"
+        self,
+        basis: Basis | None = None,
+        *,
+        intercept: bool = True,
+        domain: Any = None,
+        missing: str = "drop",
     ) -> None:
         one_of("missing", missing, ("drop", "raise"))
         self._basis, self._intercept = checked_basis(basis), flag("intercept", intercept)
@@ -55,13 +60,19 @@ class Accumulator:
         inputs, targets = columns_of(x, "x"), columns_of(y, "y")
         if not len(targets.pick()[0]) and not len(inputs.pick([0])[0]):
             return self
-        reader = self._reader or reader_for(inputs, targets, self._basis, y_std is not None, self._missing)
+        reader = self._reader or reader_for(
+            inputs, targets, self._basis, y_std is not None, self._missing
+        )
         if reader.labels.weights_are_std != (y_std is not None):
-            raise BasisfitError("Some chunks have y_std and others do not. Give it for all or for none.")
+            raise BasisfitError(
+                "Some chunks have y_std and others do not. Give it for all or for none."
+            )
         rows = reader.rows(inputs, targets, weights, y_std)
         with np.errstate(all="ignore"):
             survey = _NoSecondLook(self._domain, rows, inputs.flat or inputs.width > 1)
-            model = self._model or model_of(self._basis.learn(reader.scope, survey), reader.scope, self._intercept)
+            model = self._model or model_of(
+                self._basis.learn(reader.scope, survey), reader.scope, self._intercept
+            )
             if rows.count <= _waiting_room(model, reader):
                 block = rows.clean()
                 if model.features and len(block.x):
@@ -84,7 +95,9 @@ class Accumulator:
         if added._model is not None and added._reader is not None:
             with np.errstate(all="ignore"), serial_blas():
                 for level, tier in enumerate(added._tiers):
-                    merged._tiers = merged._tiers if tier is None else _carried(merged._tiers, tier, level)
+                    merged._tiers = (
+                        merged._tiers if tier is None else _carried(merged._tiers, tier, level)
+                    )
                 merged._wait(added._waiting, added._model, added._reader)
         return merged
 
@@ -109,7 +122,9 @@ class Accumulator:
         count = self._waiting_rows + sum(len(block.x) for block in blocks)
         if count > _waiting_room(model, reader):
             with serial_blas():
-                self._tiers = _carried(self._tiers, _of_blocks(self._waiting + blocks, model, reader))
+                self._tiers = _carried(
+                    self._tiers, _of_blocks(self._waiting + blocks, model, reader)
+                )
             self._waiting, self._waiting_rows = [], 0
             return
         self._waiting += blocks
@@ -126,7 +141,10 @@ class Accumulator:
             pairs["targets"] = mine.targets, theirs.targets
             pairs["uses of y_std"] = mine.weights_are_std, theirs.weights_are_std
         else:
-            pairs |= {"bases": (self._basis, other._basis), "domains": (self._domain, other._domain)}
+            pairs |= {
+                "bases": (self._basis, other._basis),
+                "domains": (self._domain, other._domain),
+            }
         for what, (first, second) in pairs.items():
             if first != second:
                 raise BasisfitError(
@@ -148,7 +166,9 @@ def _of_blocks(blocks: list[Block], model: Model, reader: ArrayReader) -> Partia
     return merge(summarise(Rows.of(block, reader.labels), model), Tally(dropped=block.dropped))
 
 
-def _carried(tiers: tuple[Partial | None, ...], part: Partial, level: int = 0) -> tuple[Partial | None, ...]:
+def _carried(
+    tiers: tuple[Partial | None, ...], part: Partial, level: int = 0
+) -> tuple[Partial | None, ...]:
     result = [*tiers, *[None] * (level + 1 - len(tiers)), None]
     while (earlier := result[level]) is not None:
         part, result[level] = merge(earlier, part), None

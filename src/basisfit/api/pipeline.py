@@ -36,7 +36,9 @@ def checked_basis(basis: Any) -> Basis:
     return basis
 
 
-def fit_source(source: Source, basis: Basis, scope: Names, reader: Reader, options: Options, flat: bool = True) -> Fit:
+def fit_source(
+    source: Source, basis: Basis, scope: Names, reader: Reader, options: Options, flat: bool = True
+) -> Fit:
     with np.errstate(all="ignore"):
         model = model_of(basis.learn(scope, SourceSurvey(source, flat)), scope, options.intercept)
         entries = source.count * (model.width + len(source.y)) if type(source) is Rows else np.inf
@@ -50,7 +52,9 @@ def gather(source: Source) -> Block:
     return blocks[0] if len(blocks) == 1 else Block.join(blocks)
 
 
-def fit_summary(summary: Partial, reader: Reader, options: Options, read_rows: Callable[[], Block] | None) -> Fit:
+def fit_summary(
+    summary: Partial, reader: Reader, options: Options, read_rows: Callable[[], Block] | None
+) -> Fit:
     if isinstance(summary, Tally):
         raise no_usable_rows(summary.dropped)
     _check_representable(summary)
@@ -67,7 +71,7 @@ def fit_summary(summary: Partial, reader: Reader, options: Options, read_rows: C
 
 def _check_representable(summary: Summary) -> None:
     _, targets, leftover = summary.reduced
-    if 1e-270 < min(rests := leftover.tolist()) and max(rests) < 1e300 and surely_finite(targets):
+    if min(rests := leftover.tolist()) > 1e-270 and max(rests) < 1e300 and surely_finite(targets):
         return
     for scores, rest in zip(np.abs(targets).max(axis=0).tolist(), rests, strict=True):
         if not (scores < 1e150 and rest < 1e300) or (0 < scores < 1e-135 and rest < 1e-270):

@@ -140,11 +140,14 @@ class Feature(Basis):
         """Where the values are not smooth."""
         return ()
 
+    def term_name(self, inputs: Names) -> str:
+        return f"{self.label}({', '.join(inputs)})"
+
     def value_names(self, term: str) -> list[str]:
         return [f"{term}[{index}]" for index in range(1, self.size + 1)]
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
-        name = f"{self.label}({', '.join(inputs)})"
+        name = self.term_name(inputs)
         numbers = variables.of_feature(self, inputs, self.size)
         return [Term(name, inputs, [(number,) for number in numbers], self.value_names(name))]
 
@@ -176,7 +179,9 @@ class Product(Basis):
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         left, right = self.left.terms(inputs, variables), self.right.terms(inputs, variables)
-        left_width, right_width = (sum(len(term.columns) for term in side) for side in (left, right))
+        left_width, right_width = (
+            sum(len(term.columns) for term in side) for side in (left, right)
+        )
         check_width(left_width * right_width, "The tensor product")
         return [
             Term(

@@ -36,7 +36,9 @@ class _Centred(Feature):
             rows = centers.reshape(len(centers), -1).tolist()
             frozen = tuple(row[0] if len(row) == 1 else tuple(row) for row in rows)
             self._settle(n=len(frozen), centers=frozen)
-        self._settle(n=whole_number("n", self.n, 1, MAX_COLUMNS), domain=checked_domain(self.domain))
+        self._settle(
+            n=whole_number("n", self.n, 1, MAX_COLUMNS), domain=checked_domain(self.domain)
+        )
         if isinstance(self.width, list | tuple | np.ndarray) and np.ndim(self.width):
             self._settle(width=tuple(positive_number("width", each) for each in self.width))
         elif self.width is not None:

@@ -43,6 +43,20 @@ class Polynomial(Basis):
         return [Term(name, inputs, columns, [_product_name(p) for p in products])]
 
 
+@dataclass(frozen=True, repr=False)
+class Power(Basis):
+    """One power of each input, as a formula's x^2 is."""
+
+    exponent: int
+
+    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
+        names = [_product_name((name,) * self.exponent) for name in inputs]
+        return [
+            Term(label, (name,), [(variables.of_input[name],) * self.exponent], [label])
+            for name, label in zip(inputs, names, strict=True)
+        ]
+
+
 def _product_name(factors: Names) -> str:
     powers = Counter(factors).items()
     return ":".join(name if power == 1 else f"{name}^{power}" for name, power in powers)

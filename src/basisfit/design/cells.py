@@ -31,9 +31,15 @@ class Cells(NamedTuple):
     errors: Array  # (cells, width): what each series misses
 
     @staticmethod
-    def of(design: Design, low: float, high: float, rows: int) -> "Cells | None":
+    def of(design: Design, low: float, high: float, rows: int, fineness: int = 1) -> "Cells | None":
         """None where the basis is not known to be smooth, or where cells would not save work."""
-        edges = _edges(design, low, high, min(rows // (12 * ORDER), _MAX_ENTRIES // (ORDER * design.model.width)))
+        edges = _edges(
+            design,
+            low,
+            high,
+            fineness,
+            min(rows // (12 * ORDER), _MAX_ENTRIES // (ORDER * design.model.width)),
+        )
         if edges is None:
             return None
         half = np.diff(edges) / 2
@@ -47,7 +53,7 @@ class Cells(NamedTuple):
         return Cells(Grid(edges, np.column_stack([middle, 1 / half]), lookup), series, errors)
 
 
-def _edges(design: Design, low: float, high: float, most: int) -> Array | None:
+def _edges(design: Design, low: float, high: float, fineness: int, most: int) -> Array | None:
     model = design.model
     widths = [feature.cell_width() for feature, _ in model.features if len(model.inputs) == 1]
     if not widths or None in widths or not low < high:
@@ -58,7 +64,7 @@ def _edges(design: Design, low: float, high: float, most: int) -> Array | None:
         width = min(width, (high - low) / (32 * degree**2))
     inside = {b for feature, _ in model.features for b in feature.breakpoints() if low < b < high}
     breaks = np.array([low, *sorted(inside), high])
-    counts = np.maximum(np.ceil(np.diff(breaks) / width), 1)
+    counts = np.maximum(np.ceil(np.diff(breaks) * fineness / width), 1)
     if counts.sum() > most:
         return None
     positions = np.append(0, np.cumsum(counts))

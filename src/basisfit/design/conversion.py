@@ -34,13 +34,21 @@ def to_user_exactly(design: Design, coef: Pair, offset: Array) -> Array:
         result = coef[0].copy()
         if design.model.intercept:
             shifts = -design.shifts[:, None]
-            terms = [*two_product(shifts, coef[0][1:]), shifts * coef[1][1:], coef[0][:1], coef[1][:1], offset[None]]
+            terms = [
+                *two_product(shifts, coef[0][1:]),
+                shifts * coef[1][1:],
+                coef[0][:1],
+                coef[1][:1],
+                offset[None],
+            ]
             result[0] = [fsum(column) for column in np.concatenate(terms).T.tolist()]
         return result
     result = np.empty(coef[0].shape)
     with _enough_digits(design):
         values = _decimal_values(design)
-        for target, (high, low) in enumerate(zip(coef[0].T.tolist(), coef[1].T.tolist(), strict=True)):
+        for target, (high, low) in enumerate(
+            zip(coef[0].T.tolist(), coef[1].T.tolist(), strict=True)
+        ):
             working = [Decimal(a) + Decimal(b) for a, b in zip(high, low, strict=True)]
             user = [Decimal(offset[target])] + [Decimal(0)] * (layout.width - 1)
             for row, column, index in layout.entries:

@@ -84,7 +84,8 @@ class Layout:
     def _group(self, steps: list[Step], piece_widths: Sequence[int]) -> list[Run]:
         homes = [(piece, i) for piece, width in enumerate(piece_widths) for i in range(width)]
         keys = [
-            (s.parent, homes[s.variable][0], s.column - i, s.variable - i) for i, s in enumerate(steps)
+            (s.parent, homes[s.variable][0], s.column - i, s.variable - i)
+            for i, s in enumerate(steps)
         ]
         starts = [i for i, key in enumerate(keys) if i == 0 or key != keys[i - 1]]
         runs = []

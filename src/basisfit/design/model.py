@@ -47,7 +47,9 @@ class Model:
         return model_of, (self.basis, self.scope, self.intercept)
 
 
-model_of = lru_cache(maxsize=64)(Model)
+@lru_cache(maxsize=64)
+def model_of(basis: Basis, scope: Names, intercept: bool) -> Model:
+    return Model(basis, scope, intercept)
 
 
 def inputs_used(basis: Basis, scope: Names) -> Names:

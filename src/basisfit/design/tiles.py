@@ -1,5 +1,7 @@
 """A design's steps, laid out for the compiled tile kernels."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +9,23 @@ import numpy as np
 from basisfit.design.design import Design
 from basisfit.numerics import Array
 
-_COMPILE_FROM_ENTRIES = 600_000  # Below this, NumPy is done in about a millisecond.
 _MOST_TARGETS = 16
+_compile_from = 700_000  # Entries. Below this, NumPy is done in about a millisecond.
+
+
+@contextmanager
+def one_job_only() -> Iterator[None]:
+    """A process that does one job never earns back Numba's start-up on a narrow matrix."""
+    global _compile_from
+    usual, _compile_from = _compile_from, 30_000_000
+    try:
+        yield
+    finally:
+        _compile_from = usual
 
 
 def worth_compiling(rows: int, width: int) -> bool:
-    return rows * width >= _COMPILE_FROM_ENTRIES and rows >= 2 * width + 64
+    return rows * width >= _compile_from and rows >= 2 * width + 64
 
 
 def suits_tiles(design: Design, rows: int, targets: int, *, mixed: bool) -> bool:

@@ -69,6 +69,15 @@ def invert_upper(factor: Array) -> Array | None:
     return None if info else inverse
 
 
+def inflation_of(inverse: Array, lengths: Array) -> float:
+    """An upper bound of 1 / (least singular value), once the columns' `lengths` are scaled to 1.
+
+    It is the inverse's Frobenius norm, less the other singular values' share, which is 1 each at least.
+    """
+    unit = (inverse * lengths[:, None]).ravel("K")
+    return float(abs(unit.dot(unit) - inverse.shape[1] + 1)) ** 0.5
+
+
 def solve_upper(factor: Array, right: Array, *, transposed: bool = False) -> Array:
     if not len(factor):
         return np.zeros(right.shape)

@@ -157,13 +157,24 @@ def _dot_products(pairs: list[tuple[int, int]]) -> Any:
     width, at_once = (8, 16) if HAS_WIDE_REGISTERS else (4, 8)
     kind = ir.VectorType(_DOUBLE, width)
 
-    def emit(builder: Any, out: Any, out_pitch: Any, first: Any, second: Any, pitch: Any, count: Any) -> None:
+    def emit(
+        builder: Any, out: Any, out_pitch: Any, first: Any, second: Any, pitch: Any, count: Any
+    ) -> None:
         for start in range(0, len(pairs), at_once):
-            sums = {pair: cgutils.alloca_once_value(builder, kind(None)) for pair in pairs[start : start + at_once]}
+            sums = {
+                pair: cgutils.alloca_once_value(builder, kind(None))
+                for pair in pairs[start : start + at_once]
+            }
             end = builder.mul(count, count.type(8))
-            with cgutils.for_range_slice(builder, count.type(0), end, count.type(8 * width)) as (at, _):
+            with cgutils.for_range_slice(builder, count.type(0), end, count.type(8 * width)) as (
+                at,
+                _,
+            ):
                 left, right = (
-                    [_read(builder, _stepped(builder, builder.add(rows, at), pitch, i), kind) for i in range(4)]
+                    [
+                        _read(builder, _stepped(builder, builder.add(rows, at), pitch, i), kind)
+                        for i in range(4)
+                    ]
                     for rows in (first, second)
                 )
                 for (i, j), slot in sums.items():
@@ -175,7 +186,9 @@ def _dot_products(pairs: list[tuple[int, int]]) -> Any:
                 _write(builder, place, builder.fadd(_read(builder, place, _DOUBLE), sum_))
 
     @intrinsic
-    def add(_context: Any, out: Any, out_pitch: Any, first: Any, second: Any, pitch: Any, count: Any) -> Any:
+    def add(
+        _context: Any, out: Any, out_pitch: Any, first: Any, second: Any, pitch: Any, count: Any
+    ) -> Any:
         return _emits(types.void(*[_ADDRESS] * 6), emit)
 
     return add

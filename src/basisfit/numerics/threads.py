@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS before the libraries are listed.
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -23,26 +23,33 @@ _SCRATCH_BYTES = 96 << 20
 
 
 @cache
-def _blas_libraries() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+def _blas_libraries(*, per_thread: bool) -> list[Any]:
+    """MKL and OpenMP builds have a limit for each thread; the others have one for the process."""
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [
+        library
+        for library in libraries
+        if per_thread
+        == (library.internal_api == "mkl" or library.info().get("threading_layer") == "openmp")
+    ]
 
 
-class _BlasHold:
-    """BLAS settings are process-wide: the first caller in changes them, the last out restores."""
+class _Hold:
+    """Keeps some BLAS libraries at one thread: the first caller in sets it, the last out restores."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
+    def __init__(self, *, per_thread: bool) -> None:
+        self.per_thread, self.lock, self.holders = per_thread, threading.Lock(), 0
         self.saved: list[int] = []
 
-    def acquire(self) -> None:
+    def __enter__(self) -> None:
         with self.lock:
             if not self.holders:
-                self.saved = [library.get_num_threads() for library in _blas_libraries()]
+                libraries = _blas_libraries(per_thread=self.per_thread)
+                self.saved = [library.get_num_threads() for library in libraries]
                 self._apply([1] * len(self.saved))
             self.holders += 1
 
-    def release(self) -> None:
+    def __exit__(self, *_: object) -> None:
         with self.lock:
             self.holders -= 1
             if not self.holders:
@@ -54,39 +61,42 @@ class _BlasHold:
             self._apply(self.saved)
         self.lock, self.holders = threading.Lock(), 0
 
-    @staticmethod
-    def _apply(counts: list[int]) -> None:
-        for library, count in zip(_blas_libraries(), counts, strict=True):
+    def _apply(self, counts: list[int]) -> None:
+        for library, count in zip(_blas_libraries(per_thread=self.per_thread), counts, strict=True):
             library.set_num_threads(count)
+        # Otherwise threadpoolctl would ignore every other thread's settings from now on.
+        OpenBLASController.clear_controlling_thread()
 
 
-_hold = _BlasHold()
-_local = threading.local()
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.hold, self.is_worker = _Hold(per_thread=True), False
+
+
+_shared_hold, _thread = _Hold(per_thread=False), _ThreadState()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_hold.reset_in_child)
+    os.register_at_fork(after_in_child=_shared_hold.reset_in_child)
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Run BLAS on one thread, which also makes its rounding repeatable."""
-    _hold.acquire()
-    try:
+    with _shared_hold, _thread.hold:
         yield
-    finally:
-        _hold.release()
 
 
 def _allowed_threads() -> int:
-    if getattr(_local, "is_worker", False):
+    if _thread.is_worker:
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     settings = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
     limits = [int(setting) for setting in settings if setting.isdigit()]
-    return max(1, min([cores or 1, *_hold.saved, *limits]))
+    return max(1, min([cores or 1, *_shared_hold.saved, *_thread.hold.saved, *limits]))
 
 
 def _start_worker() -> None:
-    _local.is_worker = True
+    _thread.is_worker = True
+    _thread.hold.__enter__()  # It ends with the thread.
     np.seterr(all="ignore")  # Callers check their results for NaN and overflow.
 
 

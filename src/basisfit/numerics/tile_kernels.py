@@ -40,8 +40,15 @@ def _plan(tile: Array, places: Array, steps: Array) -> Array:
     plan = np.empty((len(steps), 5), np.int64)
     rows_ahead = max(_GROUP, min(192, 4096 // len(places)))
     for step in range(len(steps)):
-        address, stride, skew = places[steps[step, 2], 0], places[steps[step, 2], 1], places[steps[step, 2], 2]
-        plan[step, 0], plan[step, 1] = row_address(tile, steps[step, 0]), row_address(tile, steps[step, 1])
+        address, stride, skew = (
+            places[steps[step, 2], 0],
+            places[steps[step, 2], 1],
+            places[steps[step, 2], 2],
+        )
+        plan[step, 0], plan[step, 1] = (
+            row_address(tile, steps[step, 0]),
+            row_address(tile, steps[step, 1]),
+        )
         plan[step, 2], plan[step, 3], plan[step, 4] = address, stride, rows_ahead * stride + skew
     return plan
 
@@ -87,7 +94,12 @@ def _combine(source: Array, shares: Array, row: int, count: int, out: int) -> No
 
 @kernel()
 def _four(matrix: Array, row: int, first: int) -> tuple[float, float, float, float]:
-    return matrix[row, first], matrix[row, first + 1], matrix[row, first + 2], matrix[row, first + 3]
+    return (
+        matrix[row, first],
+        matrix[row, first + 1],
+        matrix[row, first + 2],
+        matrix[row, first + 3],
+    )
 
 
 @kernel("contract")
@@ -126,7 +138,9 @@ def _add_products(tile: Array, count: int, gram: Array) -> None:
 
 
 @kernel()
-def _skip_unfinished(tile: Array, first: int, stop: int, count: int, start: int, skipped: Array) -> int:
+def _skip_unfinished(
+    tile: Array, first: int, stop: int, count: int, start: int, skipped: Array
+) -> int:
     """Zero the rows whose residual is not finite, and list them."""
     found = 0
     for target in range(first, stop):
@@ -175,7 +189,9 @@ def add_gram(
             _mix(filled, mixing, grouped, tile)
         for target in range(len(residuals)):
             _combine(tile, residuals, target, count, row_address(tile, width + target))
-        skips += _skip_unfinished(tile, width, width + len(residuals), count, start, skipped[skips:])
+        skips += _skip_unfinished(
+            tile, width, width + len(residuals), count, start, skipped[skips:]
+        )
         _add_products(tile, grouped, gram)
     return skips
 
@@ -193,7 +209,11 @@ def evaluate(
 ) -> None:
     """means = coef @ columns', and, given a `mixing`, each row's |columns @ mixing'|²."""
     height, length, constant, _ = shape
-    tile, mixed, sums = _new_tile(height, length), _new_tile(len(mixing), length), _new_tile(1, length)
+    tile, mixed, sums = (
+        _new_tile(height, length),
+        _new_tile(len(mixing), length),
+        _new_tile(1, length),
+    )
     plan = _plan(tile, places, steps)
     for i in range(length):
         tile[constant, i] = 1.0

@@ -30,7 +30,13 @@ class Reader(Protocol):
     def formula(self) -> str | None: ...
 
     def read(
-        self, x: Any, y: Any = None, weights: Any = None, y_std: Any = None, *, targets: bool = False
+        self,
+        x: Any,
+        y: Any = None,
+        weights: Any = None,
+        y_std: Any = None,
+        *,
+        targets: bool = False,
     ) -> Source: ...
 
 
@@ -114,7 +120,9 @@ class Estimates:
 
     def _estimated_variance(self) -> Array:
         dof = self.dof
-        return self._solution.rss / (dof if type(dof) is int and dof else np.where(dof > 0, dof, np.nan))
+        return self._solution.rss / (
+            dof if type(dof) is int and dof else np.where(dof > 0, dof, np.nan)
+        )
 
     def _noise_variance(self) -> Array:
         known = self._solution.known_variance
@@ -225,4 +233,6 @@ class Estimates:
             return solution.log_evidence.view()
         explained = np.maximum(self._total_squares() - solution.rss, 0.0)
         tally, intercept = solution.summary.tally, self._options.intercept
-        return g_prior_evidence(solution.rss, explained, self.rank, tally, intercept, solution.known_variance)
+        return g_prior_evidence(
+            solution.rss, explained, self.rank, tally, intercept, solution.known_variance
+        )

@@ -38,7 +38,9 @@ class Cautions(NamedTuple):
     open: int = 0
 
     def plus(self, other: "Cautions") -> "Cautions":
-        return Cautions(self.far + other.far, self.far_inputs | other.far_inputs, self.open + other.open)
+        return Cautions(
+            self.far + other.far, self.far_inputs | other.far_inputs, self.open + other.open
+        )
 
     def report(self) -> None:
         if self.far:
@@ -123,8 +125,12 @@ def _engine(
             if cells is not None:
                 return _CellEngine(cells, coef, root, plain), _COMPILED_TASK_ROWS
         if suits_tiles(design, count, coef.shape[1], mixed=with_leverage) and not model.features:
-            return _TileEngine(solution, coef, root), min(_COMPILED_TASK_ROWS, (1 << 20) // model.width)
-    return plain, max(_BLAS_TASK_ENTRIES // (model.width + coef.shape[1]), min(256, (1 << 21) // model.width))
+            return _TileEngine(solution, coef, root), min(
+                _COMPILED_TASK_ROWS, (1 << 20) // model.width
+            )
+    return plain, max(
+        _BLAS_TASK_ENTRIES // (model.width + coef.shape[1]), min(256, (1 << 21) // model.width)
+    )
 
 
 def _by_blas(solution: Solution, coef: Array, with_leverage: bool, x: list[Array]) -> _Moments:
@@ -143,7 +149,9 @@ class _TileEngine:
 
         count = len(x[0])
         mean, leverage = np.empty((len(self.coef), count)), np.empty(count)
-        tile_kernels.evaluate(compiled.locate(x), *self.tiles, self.coef, self.mixing, mean, leverage)
+        tile_kernels.evaluate(
+            compiled.locate(x), *self.tiles, self.coef, self.mixing, mean, leverage
+        )
         return mean.T, leverage[:, None] if len(self.mixing) else None
 
 
@@ -151,7 +159,11 @@ class _CellEngine:
     """The mean and the leverage as a polynomial in each cell. Rows outside go the plain way."""
 
     def __init__(
-        self, cells: Cells, coef: Array, root: Array | None, plain: Callable[[list[Array]], _Moments]
+        self,
+        cells: Cells,
+        coef: Array,
+        root: Array | None,
+        plain: Callable[[list[Array]], _Moments],
     ) -> None:
         self.grid, self.plain = cells.grid, plain
         self.means = np.ascontiguousarray((cells.series @ coef).transpose(2, 1, 0))

@@ -39,7 +39,13 @@ class Fit(Estimates):
         return self._per_row(self._reader.read(x, y, targets=True), fill, 1, with_leverage=False)[0]
 
     def interval(
-        self, x: Any, level: float = 0.95, kind: str = "prediction", *, weights: Any = None, y_std: Any = None
+        self,
+        x: Any,
+        level: float = 0.95,
+        kind: str = "prediction",
+        *,
+        weights: Any = None,
+        y_std: Any = None,
     ) -> tuple[Array, Array]:
         """(lower, upper) for a new observation, or with `kind="mean"` for the curve.
 
@@ -59,7 +65,9 @@ class Fit(Estimates):
         lower, upper = self._per_row(source, fill, 2, with_leverage=True)
         return lower, upper
 
-    def predictive(self, x: Any, plug_in: bool = False, *, weights: Any = None, y_std: Any = None) -> Predictive:
+    def predictive(
+        self, x: Any, plug_in: bool = False, *, weights: Any = None, y_std: Any = None
+    ) -> Predictive:
         """The distribution of a new observation at each row, as in `interval`.
 
         `plug_in=True` takes the coefficients as exact, and the noise variance as 1 / beta_ml.
@@ -94,14 +102,20 @@ class Fit(Estimates):
         noise = np.ones(len(variance)) if absolute else variance
 
         def scale(block: Evaluated) -> Array:
-            total = np.zeros(block.mean.shape) if block.leverage is None else block.leverage * variance
+            total = (
+                np.zeros(block.mean.shape) if block.leverage is None else block.leverage * variance
+            )
             if with_noise:
-                total += noise / (tally.weight / tally.n if block.weights is None else block.weights[:, None])
+                total += noise / (
+                    tally.weight / tally.n if block.weights is None else block.weights[:, None]
+                )
             return np.sqrt(total, out=total)
 
         return scale
 
-    def _per_row(self, source: Source, fill: _Fill, outputs: int, *, with_leverage: bool) -> list[Array]:
+    def _per_row(
+        self, source: Source, fill: _Fill, outputs: int, *, with_leverage: bool
+    ) -> list[Array]:
         """Results with a row for each of the source's, and at most one warning of each kind."""
         _Part = tuple[list[list[Array]], Cautions]
 
@@ -112,7 +126,9 @@ class Fit(Estimates):
                 fill(block, *(result[block.span] for result in results))
 
             with np.errstate(all="ignore"):
-                return [results], evaluate(self._solution, rows, consume, with_leverage=with_leverage)
+                return [results], evaluate(
+                    self._solution, rows, consume, with_leverage=with_leverage
+                )
 
         batches, cautions = source.fold(work, lambda a, b: (a[0] + b[0], a[1].plus(b[1])))
         cautions.report()

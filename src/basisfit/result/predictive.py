@@ -66,7 +66,9 @@ class Predictive:
         with np.errstate(all="ignore"):
             squares = np.square((values - self.mean) / self.scale)
             gaussian = -(squares + np.log(2 * np.pi)) / 2
-            student = -(dof + 1) / 2 * np.log1p(squares / dof) - betaln(dof / 2, 0.5) - np.log(dof) / 2
+            student = (
+                -(dof + 1) / 2 * np.log1p(squares / dof) - betaln(dof / 2, 0.5) - np.log(dof) / 2
+            )
             return np.where(np.isinf(dof), gaussian, student) - np.log(self.scale)
 
     def sample(self, n: int = 1, seed: Any = None) -> Array:

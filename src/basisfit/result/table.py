@@ -71,9 +71,13 @@ def _facts(fit: Estimates, of: Any) -> list[str]:
     if fit.chi2 is not None:
         facts.append(f"Chi-squared {_number(of(fit.chi2), 4)}; errors follow from y_std alone")
     if of(fit.penalty):
-        facts.append(f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters")
+        facts.append(
+            f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters"
+        )
     if fit._solution.undetermined is not None:
-        facts.append(f"Rank {fit.rank:,} of {len(fit.names):,}: the data do not determine terms whose error is -")
+        facts.append(
+            f"Rank {fit.rank:,} of {len(fit.names):,}: the data do not determine terms whose error is -"
+        )
     return facts
 
 
@@ -120,7 +124,9 @@ def aligned(rows: list[list[str]]) -> list[str]:
 
 
 def as_text(fit: Estimates) -> str:
-    parts = ["\n".join([title, "", *aligned(rows), "", *facts]) for title, rows, facts in sections(fit)]
+    parts = [
+        "\n".join([title, "", *aligned(rows), "", *facts]) for title, rows, facts in sections(fit)
+    ]
     return "\n\n".join(parts + _omitted(fit))
 
 

@@ -17,7 +17,11 @@ def least_squares(summary: Summary, read_rows: Callable[[], Block] | None = None
     """`read_rows` is called only for a small fit whose last digits are in doubt."""
     rank, conversion = find_rank(summary), to_user(summary.design)
     working = rank.root @ rank.reduced.targets
-    coef, coef_root, rss = conversion @ working, conversion @ rank.root, rank.reduced.leftover.copy()
+    coef, coef_root, rss = (
+        conversion @ working,
+        conversion @ rank.root,
+        rank.reduced.leftover.copy(),
+    )
     coef[0] += summary.offset
     if read_rows is not None and refine.is_small(summary) and rank.root.shape[1]:
         estimate, sensitivity = refine.Estimate(working, coef, rss), norms(coef_root, 1)[:, None]
@@ -30,4 +34,6 @@ def least_squares(summary: Summary, read_rows: Callable[[], Block] | None = None
         undetermined = find_undetermined(summary, rank.pivoted, rank.lengths, conversion)
     count = rank.root.shape[1]
     spreads = Spread(rank.root), Spread(coef_root)
-    return Solution(summary, working, spreads[0], coef, spreads[1], rss, count, count, 0.0, undetermined)
+    return Solution(
+        summary, working, spreads[0], coef, spreads[1], rss, count, count, 0.0, undetermined
+    )

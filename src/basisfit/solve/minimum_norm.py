@@ -41,13 +41,18 @@ def shorten(
     return working + moved, shortest
 
 
-def find_undetermined(summary: Summary, pivoted: Pivoted, lengths: Array, to_user: Matrix) -> Undetermined:
+def find_undetermined(
+    summary: Summary, pivoted: Pivoted, lengths: Array, to_user: Matrix
+) -> Undetermined:
     """Two random null vectors stand for them all."""
     amounts = np.random.default_rng(0).uniform(1, 2, (len(pivoted.dependent), 2))
     amounts[::2, 1] *= -1
     empty = lengths[pivoted.dependent] == 0
     probes = np.hstack(
-        [_null_vectors(pivoted, nonzero(lengths), amounts * kind[:, None]) for kind in (~empty, empty)]
+        [
+            _null_vectors(pivoted, nonzero(lengths), amounts * kind[:, None])
+            for kind in (~empty, empty)
+        ]
     )
     coefficients = _significant(to_user, probes).any(axis=1)
     # In a column that was zero throughout, any value at all is new.

@@ -6,7 +6,14 @@ import numpy as np
 import scipy.linalg
 
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares, invert_upper, nonzero, norms, solve_upper
+from basisfit.numerics.linalg import (
+    column_squares,
+    inflation_of,
+    invert_upper,
+    nonzero,
+    norms,
+    solve_upper,
+)
 from basisfit.summary.summary import Reduced, Summary
 
 TOLERANCE = 2e-13  # Of a unit column. Condition numbers up to 1e12 count as full rank.
@@ -34,15 +41,9 @@ def find_rank(summary: Summary) -> Rank:
     factor = summary.reduced.factor
     lengths = norms(factor, 0)
     root = invert_upper(factor)
-    if root is not None and (inflation := _inflation(root, lengths)) < 0.5 / TOLERANCE:
+    if root is not None and (inflation := inflation_of(root, lengths)) < 0.5 / TOLERANCE:
         return Rank(summary.reduced, root, lengths, inflation)
     return _by_pivoting(summary.reduced, lengths, int(summary.design.model.intercept))
-
-
-def _inflation(root: Array, lengths: Array) -> float:
-    """The Frobenius norm, less the share of all other singular values, which average 1 at least."""
-    unit = (root * lengths[:, None]).ravel("K")
-    return float(abs(unit.dot(unit) - root.shape[1] + 1)) ** 0.5
 
 
 def _by_pivoting(reduced: Reduced, lengths: Array, fixed: int) -> Rank:
@@ -67,7 +68,7 @@ def _by_pivoting(reduced: Reduced, lengths: Array, fixed: int) -> Rank:
     pivoted = None
     if rank < len(lengths):
         pivoted = Pivoted(basic, order[rank:], _without_noise(triangle, inverse, rest))
-    return Rank(reduced, root, lengths, _inflation(root, lengths), pivoted)
+    return Rank(reduced, root, lengths, inflation_of(root, lengths), pivoted)
 
 
 def _without_noise(triangle: Array, inverse: Array, rest: Array) -> Array:

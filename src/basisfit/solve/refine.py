@@ -38,12 +38,19 @@ def shortfall(rank: Rank, estimate: Estimate, sensitivity: Array) -> Array:
     `sensitivity` is how far each coefficient moves for a unit change in the targets.
     """
     sizes = np.sqrt(np.square(rank.lengths) @ np.square(estimate.working) + estimate.rss)
-    worst = np.fmax(np.maximum.reduce(sensitivity / np.abs(estimate.coef)), 0.1 * estimate.rss**-0.5)
+    worst = np.fmax(
+        np.maximum.reduce(sensitivity / np.abs(estimate.coef)), 0.1 * estimate.rss**-0.5
+    )
     return sizes * worst * (2 * EPSILON * max(rank.inflation, 1.0) / _WANTED)
 
 
 def refine(
-    summary: Summary, rank: Rank, block: Block, estimate: Estimate, sensitivity: Array, lacking: Array
+    summary: Summary,
+    rank: Rank,
+    block: Block,
+    estimate: Estimate,
+    sensitivity: Array,
+    lacking: Array,
 ) -> None:
     targets = np.flatnonzero(~(lacking <= 1))
     worst = lacking[targets].max()
@@ -54,13 +61,19 @@ def refine(
         some = targets[span]
         y = extended.two_sum(block.y[:, some], -summary.offset[some])
         allowed = EPSILON / 4 * (np.abs(estimate.coef[:, some]) / sensitivity).min(axis=0)
-        working, rss, floor = _iterate(columns, rank, y, block.weights, estimate.working[:, some], allowed)
+        working, rss, floor = _iterate(
+            columns, rank, y, block.weights, estimate.working[:, some], allowed
+        )
         coef = to_user_exactly(summary.design, working, summary.offset[some])
         exact = rss <= floor**2
         if exact.any():
             rss[exact] = 0.0
             coef[exact & (np.abs(coef) <= floor * sensitivity)] = 0.0
-        estimate.working[:, some], estimate.coef[:, some], estimate.rss[some] = working[0], coef, rss
+        estimate.working[:, some], estimate.coef[:, some], estimate.rss[some] = (
+            working[0],
+            coef,
+            rss,
+        )
 
 
 def _iterate(

@@ -12,7 +12,9 @@ class Undetermined(NamedTuple):
     """What dependent columns leave open."""
 
     coefficients: Array  # A mask over the user's columns.
-    probes: Array  # Working coefficients that change no fitted value. Open rows respond with over 1.
+    probes: (
+        Array  # Working coefficients that change no fitted value. Open rows respond with over 1.
+    )
 
 
 @dataclass(eq=False, slots=True)

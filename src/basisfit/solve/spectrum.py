@@ -27,7 +27,9 @@ class PenaltyShape(NamedTuple):
     def on_coefficients(design: Design, penalize_intercept: bool) -> "PenaltyShape":
         model = design.model
         working = change_of_design(design, Design.raw(model))
-        return PenaltyShape(working, identity(model.width), int(model.intercept and not penalize_intercept))
+        return PenaltyShape(
+            working, identity(model.width), int(model.intercept and not penalize_intercept)
+        )
 
 
 class Spectrum:
@@ -48,7 +50,9 @@ class Spectrum:
         if np.tril(seen[:, :free], -1).any():
             rotation = np.linalg.qr(seen[:, :free], mode="complete")[0]
             seen = rotation.T @ seen
-        left, singular, right = _svd(seen[free:, free:], graded=not summary.design.model.layout.is_flat)
+        left, singular, right = _svd(
+            seen[free:, free:], graded=not summary.design.model.layout.is_flat
+        )
         rotation[:, free:] = rotation[:, free:] @ left
         self.powers, self.scores = np.square(singular), rotation.T @ targets
         self.free_log_volume = float(np.log(np.abs(seen.diagonal()[:free])).sum())
@@ -71,7 +75,9 @@ class Spectrum:
 
     def shares(self, strengths: Array) -> tuple[Array, Array]:
         """Kept and lost shares, (rank, strengths). Each is accurate where it is tiny."""
-        ratios = np.vstack([np.zeros((self.shape.free, len(strengths))), strengths / self.powers[:, None]])
+        ratios = np.vstack(
+            [np.zeros((self.shape.free, len(strengths))), strengths / self.powers[:, None]]
+        )
         return 1 / (1 + ratios), 1 / (1 + 1 / ratios)
 
     def solve(self, strengths: Array) -> Solution:
@@ -82,13 +88,21 @@ class Spectrum:
         coef[0] += self.summary.offset
         gains = np.vstack([kept, np.tile(1 / strengths, (self.root.shape[1] - self.rank, 1))])
         spread, coef_spread = (
-            Spread(root, gains, None if self._unlisted is None else Unseen(prior[:, self.shape.free :], self._unlisted, 1 / strengths))
+            Spread(
+                root,
+                gains,
+                None
+                if self._unlisted is None
+                else Unseen(prior[:, self.shape.free :], self._unlisted, 1 / strengths),
+            )
             for root, prior in ((self.root, self.shape.working), (self.user_root, self.shape.user))
         )
         rss, edf = self.leftover + column_squares(lost * self.scores), kept.sum(axis=0)
         shared = len(strengths) == 1
         edf, penalty = (float(edf[0]), float(strengths[0])) if shared else (edf, strengths)
-        return Solution(self.summary, working, spread, coef, coef_spread, rss, self.rank, edf, penalty)
+        return Solution(
+            self.summary, working, spread, coef, coef_spread, rss, self.rank, edf, penalty
+        )
 
 
 def _svd(matrix: Array, *, graded: bool) -> tuple[Array, Array, Array]:

@@ -57,7 +57,9 @@ class Spread(NamedTuple):
     def covariance(self) -> Array:
         if self.gains is None:
             return (self.root @ self.root.T)[:, :, None]
-        covariance = np.stack([(self.root * gains) @ self.root.T for gains in self.gains.T], axis=-1)
+        covariance = np.stack(
+            [(self.root * gains) @ self.root.T for gains in self.gains.T], axis=-1
+        )
         if self.unseen:
             rest = dense(self.unseen.prior) - self.root @ self.unseen.seen
             covariance += (rest @ rest.T)[:, :, None] * self.unseen.gains

@@ -1,13 +1,12 @@
 """Arrays, lists, series and frames of numbers as `Rows`, without copying them."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.errors import BasisfitError, listing, no_such_column
+from basisfit.errors import BasisfitError, check_distinct, listing, no_such_column
 from basisfit.numerics import Array
 from basisfit.rows import Labels, Rows
 
@@ -23,7 +22,9 @@ class Columns(NamedTuple):
 
     def pick(self, positions: Sequence[int] | None = None) -> list[Array]:
         if self.matrix is not None:
-            return [self.matrix] if positions is None else [self.matrix[:, i, None] for i in positions]
+            return (
+                [self.matrix] if positions is None else [self.matrix[:, i, None] for i in positions]
+            )
         assert self.column is not None and self.names is not None
         chosen = range(self.width) if positions is None else positions
         return [vector(self.column(i), f"The column {self.names[i]!r}")[:, None] for i in chosen]
@@ -45,7 +46,9 @@ def columns_of(value: Any, what: str) -> Columns:
         name = getattr(value, "name", None)
     array = numbers(value, what)
     if array.ndim < 2:
-        return Columns(1, (name,) if name and isinstance(name, str) else None, True, array.reshape(-1, 1))
+        return Columns(
+            1, (name,) if name and isinstance(name, str) else None, True, array.reshape(-1, 1)
+        )
     if array.ndim > 2 or not array.shape[1]:
         raise BasisfitError(f"{what} has shape {array.shape}; give (rows,) or (rows, columns).")
     return Columns(array.shape[1], None, False, array)
@@ -59,10 +62,9 @@ def _named_columns(value: Any, what: str) -> Columns | None:
             return None
         keys, get = list(value.dtype.names), value.__getitem__
     elif hasattr(value, "columns"):
-        from basisfit.sources.frames import as_frame
+        from basisfit.sources.series import frame_columns
 
-        frame = as_frame(value)
-        keys, get = frame.columns, frame.get_column
+        keys, get = frame_columns(value)
     else:
         return None
     names = tuple(map(str, keys))
@@ -72,33 +74,34 @@ def _named_columns(value: Any, what: str) -> Columns | None:
     return Columns(len(names), names, False, column=lambda i: get(keys[i]))
 
 
-def check_distinct(names: Sequence[str]) -> None:
-    if len(set(names)) < len(names):
-        repeated = [name for name, count in Counter(names).items() if count > 1]
-        raise BasisfitError(f"More than one column is named {listing(repeated)}. Rename them.")
-
-
 def numbers(value: Any, what: str) -> Array:
     """An array of real numbers, in the type and the memory that it came in where possible."""
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return value
     if hasattr(value, "nnz"):
-        raise BasisfitError(f"{what} is sparse, and dense values are needed. Pass {what}.toarray().")
+        raise BasisfitError(
+            f"{what} is sparse, and dense values are needed. Pass {what}.toarray()."
+        )
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "fiub":
         return np.ma.MaskedArray(np.asarray(value.data), value.mask)
     if hasattr(value, "null_count") or hasattr(value, "isna"):
-        from basisfit.sources.frames import series_values
+        from basisfit.sources.series import native_numbers
 
-        value = series_values(value, what)
+        if (value := native_numbers(given := value)) is None:
+            raise not_numbers(what, f"{getattr(given, 'dtype', None) or given.type} values")
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O" and array.ndim:
             text = next((cell for cell in array.flat if isinstance(cell, str | bytes)), None)
             array = array.astype(np.float64) if text is None else np.array([text])
     except (TypeError, ValueError, OverflowError) as error:
-        raise BasisfitError(f"{what} must be real numbers in rows of equal length: {error}") from None
+        raise BasisfitError(
+            f"{what} must be real numbers in rows of equal length: {error}"
+        ) from None
     if array.dtype.kind == "c":
-        raise BasisfitError(f"{what} is complex. Fit the real and imaginary parts as separate columns.")
+        raise BasisfitError(
+            f"{what} is complex. Fit the real and imaginary parts as separate columns."
+        )
     if array.dtype.kind not in "fiub":
         raise not_numbers(what, repr(array.flat[0]) if array.size else str(array.dtype))
     return array
@@ -157,13 +160,25 @@ class ArrayReader(NamedTuple):
         _check_lengths(targets, count, "y")
         labels = self.labels
         if y is None or labels.weights_are_std != (y_std is not None):
-            labels = labels._replace(targets=labels.targets if y else (), weights_are_std=y_std is not None)
+            labels = labels._replace(
+                targets=labels.targets if y else (), weights_are_std=y_std is not None
+            )
         return Rows(inputs, targets, row_weights(weights, y_std, count), labels, count)
 
-    def read(self, x: Any, y: Any = None, weights: Any = None, y_std: Any = None, *, targets: bool = False) -> Rows:
+    def read(
+        self,
+        x: Any,
+        y: Any = None,
+        weights: Any = None,
+        y_std: Any = None,
+        *,
+        targets: bool = False,
+    ) -> Rows:
         if targets and y is None:
             raise BasisfitError("y is missing. Pass both x and y.")
-        return self.rows(columns_of(x, "x"), columns_of(y, "y") if targets else None, weights, y_std)
+        return self.rows(
+            columns_of(x, "x"), columns_of(y, "y") if targets else None, weights, y_std
+        )
 
     def _inputs(self, x: Columns) -> list[Array]:
         scope, inputs = self.scope, self.labels.inputs
@@ -183,7 +198,9 @@ class ArrayReader(NamedTuple):
         if y.names is not None and set(names) <= set(y.names):
             return y.pick(_positions(names, y.names))
         if y.width != len(names):
-            raise BasisfitError(f"y has {y.width:,} columns but the model has {len(names):,} targets.")
+            raise BasisfitError(
+                f"y has {y.width:,} columns but the model has {len(names):,} targets."
+            )
         return y.pick()
 
 

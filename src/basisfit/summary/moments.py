@@ -8,7 +8,7 @@ from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import column_squares, nonzero, norms
 from basisfit.numerics.threads import in_order, spans
 from basisfit.rows import Rows, Tally
-from basisfit.summary.guide import Guide, survives_cancellation
+from basisfit.summary.guide import Attempt, Guide, survives_cancellation
 from basisfit.summary.summary import Reduced
 
 _TASK_ROWS = 1 << 17
@@ -16,13 +16,33 @@ _HANKEL = np.add.outer(np.arange(ORDER), np.arange(ORDER))
 
 
 def reduce_by_cells(
+    rows: Rows, design: Design, offset: Array, extent: Array, rough: Reduced
+) -> tuple[Reduced, Tally | None]:
+    """A summary and its tally; or, where cells cannot give every digit, a better rough summary."""
+    low, high = extent[:, 0]
+    cells, refined = Cells.of(design, low, high, rows.count), False
+    for _ in range(3):
+        found = cells and _attempt(rows, design, offset, cells, rough)
+        if not found:
+            break
+        (rough, fine_enough, rss_holds), tally = found
+        if fine_enough and rss_holds:
+            return rough, tally
+        if not fine_enough:
+            cells, refined = None if refined else Cells.of(design, low, high, rows.count, 4), True
+    return rough, None
+
+
+def _attempt(
     rows: Rows, design: Design, offset: Array, cells: Cells, rough: Reduced
-) -> tuple[Reduced, Tally] | None:
-    """None where the error bounds show that these cells were too coarse for these rows."""
+) -> tuple[Attempt, Tally] | None:
     guide = Guide.orthogonalising(rough)
     assert guide.mixing is not None and guide.pilot is not None
     series = np.ascontiguousarray(cells.series.transpose(1, 0, 2))
     pilot = series @ (guide.mixing @ guide.pilot)
+    # Where the sample had no rows, its fit can be wild. No pilot is better there.
+    tame = np.abs(pilot).sum(axis=1) <= 10 * np.sqrt(column_squares(rough.targets) + rough.leftover)
+    pilot = np.where(tame[:, None], pilot, 0.0)
     moments, tally = _moments(rows, offset, cells, np.ascontiguousarray(pilot.transpose(2, 0, 1)))
     occupied = moments[0, :, 0] > 0
     moments, series, pilot = moments[:, occupied], series[occupied], pilot[occupied]
@@ -32,25 +52,39 @@ def reduce_by_cells(
         return None
     lower, shift = factored
     lower *= np.sqrt(weights)[:, None, None]
-    residuals = np.linalg.solve(lower, moments[:, :, 16:24].transpose(1, 2, 0)).reshape(-1, len(offset))
+    residuals = np.linalg.solve(lower, moments[:, :, 16:24].transpose(1, 2, 0)).reshape(
+        -1, len(offset)
+    )
     squares = moments[:, :, 24].sum(axis=1)
     upper = lower.transpose(0, 2, 1)
     columns = (upper @ series).reshape(-1, design.model.width)
     targets = residuals + (upper @ pilot).reshape(residuals.shape)
     reduced = Reduced.of(columns, targets, squares - column_squares(residuals))
-    if not survives_cancellation(reduced.leftover, squares, reduced.targets):
-        return None
-    roots = np.sqrt(weights)[:, None]
-    lengths = nonzero(norms(reduced.factor, 0))
-    if not (norms(roots * cells.errors[occupied], 0) <= 40 * EPSILON * lengths).all():
-        return None
+    rss_holds = survives_cancellation(reduced.leftover, squares, reduced.targets)
+    fine_enough = _fine_enough(
+        design, reduced.factor, np.sqrt(weights)[:, None], series, cells.errors[occupied], shift
+    )
+    reduced = reduced._replace(leftover=np.maximum(reduced.leftover, 0.0))
+    return Attempt(reduced, fine_enough, rss_holds), tally
+
+
+def _fine_enough(
+    design: Design, factor: Array, roots: Array, series: Array, errors: Array, shift: float
+) -> bool:
+    lengths = nonzero(norms(factor, 0))
+    sizes = lengths
+    if design.model.layout.is_flat:  # The values were rounded before they were centred.
+        sizes = np.hypot(
+            lengths, np.append([0.0] * design.model.intercept, design.shifts) * norms(roots, 0)
+        )
+    if not (norms(roots * errors, 0) <= 40 * EPSILON * sizes).all():
+        return False
     # Rounding in the moments counts for as much as a unit combination of columns varies in a cell.
-    _, singular, right = np.linalg.svd(reduced.factor / lengths, full_matrices=False)
-    unit = right.T / np.hypot(singular, 1e-13) / lengths[:, None]
+    _, singular, right = np.linalg.svd(factor / lengths, full_matrices=False)
+    singular = np.hypot(singular, 1e-13)
+    unit = right.T / singular / lengths[:, None]
     variation = (series[:, 1:] * roots[:, :, None]).reshape(-1, len(unit)) @ unit
-    if shift * column_squares(variation).max() > 1e-13:
-        return None
-    return reduced._replace(leftover=np.maximum(reduced.leftover, 0.0)), tally
+    return bool(shift * column_squares(variation).max() <= max(1e-13, EPSILON / 4 / singular[-1]))
 
 
 def _moments(rows: Rows, offset: Array, cells: Cells, pilot: Array) -> tuple[Array, Tally]:

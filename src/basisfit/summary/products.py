@@ -108,4 +108,6 @@ class _TilePass:
         width, size = self.model.width, self.size
         squares = gram.diagonal()[width:size].copy()
         products = Products(gram[:width, :width], gram[:width, width:size], squares)
-        return products, Tally.of(count - skips if weights is None else len(weights), weights, dropped)
+        return products, Tally.of(
+            count - skips if weights is None else len(weights), weights, dropped
+        )

@@ -4,14 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from basisfit.design.cells import Cells
 from basisfit.design.design import Design
 from basisfit.design.model import Model
 from basisfit.design.nodes import centre_of
 from basisfit.design.tiles import worth_compiling
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares, inverse_norm, nonzero, norms, solve_upper
+from basisfit.numerics.linalg import (
+    column_squares,
+    inflation_of,
+    inverse_norm,
+    invert_upper,
+    nonzero,
+    norms,
+)
 from basisfit.numerics.threads import in_order, spans
 from basisfit.rows import Block, Rows, Tally, merge_pairwise, spread_out, surely_finite
 from basisfit.summary.guide import Guide, Products
@@ -48,7 +54,9 @@ def _of_block(block: Block, model: Model) -> Partial:
     reduced = _reduce_block(block, design, offset)
     sample = block.take(spread_out(count, sample_size(block.x.shape[1] + len(offset))))
     extent = span_of(np.asfortranarray(block.x)) if model.curved_inputs else None
-    return Summary(design, reduced, offset, Tally.of(count, block.weights, block.dropped), sample, extent)
+    return Summary(
+        design, reduced, offset, Tally.of(count, block.weights, block.dropped), sample, extent
+    )
 
 
 def _offset(block: Block, model: Model) -> Array:
@@ -75,14 +83,13 @@ def _reduce_block(block: Block, design: Design, offset: Array) -> Reduced:
 def _corrected(reduced: Reduced, columns: Array, targets: Array) -> Reduced:
     """One step from the residuals, which undoes a cancelled rss and the rounding of long sums."""
     factor, scores, _ = reduced
-    if not factor.diagonal().all():
+    root = invert_upper(factor)
+    if root is None or not inflation_of(root, norms(factor, 0)) < 1e3:
         return reduced
-    targets -= columns @ solve_upper(factor, scores)
-    correction = solve_upper(factor, columns.T @ targets, transposed=True)
-    squares, change = column_squares(targets), column_squares(correction)
-    if not (change <= 1e-18 * (squares + column_squares(scores))).all():  # Nearly dependent columns.
-        return reduced
-    return Reduced(factor, scores + correction, np.maximum(squares - change, 0.0))
+    targets -= columns @ (root @ scores)
+    correction = root.T @ (columns.T @ targets)
+    leftover = np.maximum(column_squares(targets) - column_squares(correction), 0.0)
+    return Reduced(factor, scores + correction, leftover)
 
 
 def _guided(rows: Rows, model: Model) -> Summary | None:
@@ -104,11 +111,10 @@ def _guided(rows: Rows, model: Model) -> Summary | None:
                 weights = np.append(weights, np.full(len(extremes), weights.mean()))
     design, offset = Design.placed_on(model, points, weights), _offset(pilot, model)
     rough = _rough(Rows.of(pilot, rows.labels), design, offset)
-    found = None
+    tally = None
     if extent is not None and targets <= 8 and worth_compiling(rows.count, model.width):
-        cells = Cells.of(design, extent[0, 0], extent[1, 0], rows.count)
-        found = cells and reduce_by_cells(rows, design, offset, cells, rough)
-    found = found or _by_products(rows, design, offset, rough)
+        rough, tally = reduce_by_cells(rows, design, offset, extent, rough)
+    found = (rough, tally) if tally else _by_products(rows, design, offset, rough)
     if found is None:
         return None
     sample = sample.take(spread_out(len(sample.x), kept))
@@ -123,10 +129,12 @@ def _rough(pilot: Rows, design: Design, offset: Array) -> Reduced:
     return _reduce_block(pilot.clean(), design, offset)
 
 
-def _by_products(rows: Rows, design: Design, offset: Array, rough: Reduced) -> tuple[Reduced, Tally] | None:
-    """A pass that is not trusted is still a far better guide for a second."""
-    for _ in range(2):
-        guide = Guide.from_rough(rough)
+def _by_products(
+    rows: Rows, design: Design, offset: Array, rough: Reduced
+) -> tuple[Reduced, Tally] | None:
+    """A pass that is not trusted is still a far better guide for the next."""
+    for _ in range(3):
+        guide, size = Guide.from_rough(rough), column_squares(rough.targets) + rough.leftover
         products, tally = guided_products(rows, design, offset, guide)
         attempt = guide.reduce(products)
         if attempt is None:
@@ -134,6 +142,8 @@ def _by_products(rows: Rows, design: Design, offset: Array, rough: Reduced) -> t
         rough = attempt.reduced
         if attempt.factor_holds and attempt.rss_holds:
             return rough, tally
+        # After a wild pilot, the targets hold only its rounding error.
+        rough.targets[:, products.squares > 1e20 * size] = 0.0
     return None
 
 

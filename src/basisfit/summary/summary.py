@@ -63,7 +63,9 @@ class Summary:
             factor = factor @ change_of_design(self.design, design)
             if np.tril(factor, -1).any():  # A product was listed before its factors.
                 factor, targets, leftover = Reduced.of(factor, targets, leftover)
-        return replace(self, design=design, reduced=Reduced(factor, targets, leftover), offset=offset)
+        return replace(
+            self, design=design, reduced=Reduced(factor, targets, leftover), offset=offset
+        )
 
 
 Partial = Summary | Tally  # Rows of which none is usable have only their count.

@@ -37,7 +37,9 @@ def block_extremes(rows: Rows) -> Array:
 
 
 def no_usable_rows(dropped: int = 0) -> BasisfitError:
-    cause = f"{dropped:,} have a missing value" if dropped else "none is complete with a weight above 0"
+    cause = (
+        f"{dropped:,} have a missing value" if dropped else "none is complete with a weight above 0"
+    )
     return BasisfitError(f"There are no rows to fit: {cause}. Give at least one complete row.")
 
 
@@ -69,14 +71,18 @@ class SourceSurvey:
     @cached_property
     def _sample(self) -> Array:
         """Evenly spread among the usable rows."""
-        counts = self.source.fold(lambda rows: {rows.batch: _usable_counts(rows)}, lambda a, b: a | b)
+        counts = self.source.fold(
+            lambda rows: {rows.batch: _usable_counts(rows)}, lambda a, b: a | b
+        )
         total = sum(map(sum, counts.values()))
         if not total:
             raise no_usable_rows()
         most = min(_SAMPLE_ROWS, max(100, 2_000_000 // len(self.source.labels.inputs)))
         chosen = spread_out(total, most)
         positions = np.arange(total) if isinstance(chosen, slice) else chosen
-        firsts = dict(zip(counts, np.cumsum([0, *map(sum, counts.values())]).tolist(), strict=False))
+        firsts = dict(
+            zip(counts, np.cumsum([0, *map(sum, counts.values())]).tolist(), strict=False)
+        )
 
         def work(rows: Rows) -> Array:
             edges = firsts[rows.batch] + np.cumsum([0, *counts[rows.batch]])
@@ -85,7 +91,9 @@ class SourceSurvey:
             for index, span in enumerate(_tasks(rows)):
                 wanted = positions[cuts[index] : cuts[index + 1]] - edges[index]
                 whole = counts[rows.batch][index] == span.stop - span.start
-                found.append(rows.clean(span.start + wanted).x if whole else rows.clean(span).x[wanted])
+                found.append(
+                    rows.clean(span.start + wanted).x if whole else rows.clean(span).x[wanted]
+                )
             return np.vstack(found)
 
         return self.source.fold(work, _stacked)

@@ -1,0 +1,3 @@
+from basisfit.cli import main
+
+main()

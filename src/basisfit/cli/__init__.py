@@ -1,0 +1,37 @@
+"""The `basisfit` command. Results go to standard output, and all else to standard error."""
+
+import atexit
+import gc
+import warnings
+from typing import Any
+
+import click
+
+from basisfit import __version__
+from basisfit.cli.fit import fit
+from basisfit.design import tiles
+from basisfit.errors import BasisfitError, BasisfitWarning
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings(), tiles.one_job_only():
+            warnings.simplefilter("always", BasisfitWarning)
+            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
+            try:
+                return super().invoke(ctx)
+            except BasisfitError as error:
+                raise _Refusal(str(error)) from None
+
+
+@click.group(
+    cls=_Commands, commands=[fit], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="basisfit")
+def main() -> None:
+    """Linear basis-function regression: exact, fast and at any size."""
+    atexit.register(gc.freeze)  # Collecting SciPy's and Polars's objects at exit takes 60 ms.

@@ -1,0 +1,150 @@
+"""A formula joined to a table: the basis to fit, and the source of its rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from basisfit.bases.base import Basis, Sum
+from basisfit.bases.category import Category
+from basisfit.bases.interaction import Interaction
+from basisfit.errors import BasisfitError
+from basisfit.formula import arithmetic
+from basisfit.formula.factors import Factor, checked_input, interpret
+from basisfit.formula.levels import learn_levels
+from basisfit.formula.reader import FormulaReader, TableSource, category_of
+from basisfit.formula.syntax import Node, parse
+from basisfit.formula.terms import Coding, Factors, Terms, codings, expand
+from basisfit.rows import Labels
+from basisfit.sources.cells import Kind
+from basisfit.sources.table import Table
+
+
+class Bound(NamedTuple):
+    basis: Basis
+    intercept: bool
+    source: TableSource
+
+
+def parsed(formula: Any) -> Node:
+    if not isinstance(formula, str):
+        raise BasisfitError(
+            f'The formula is a {type(formula).__name__}; give text such as "y ~ x", then the data.'
+        )
+    return parse(formula)
+
+
+def bind(
+    formula: str,
+    table: Table,
+    *,
+    intercept: bool,
+    weights: Any,
+    y_std: Any,
+    refuse_missing: bool,
+    reserved: Sequence[str] = (),
+) -> Bound:
+    """`reserved` columns, like the targets and the weights, are no part of `.`."""
+    left, right = parsed(formula).children
+    targets = _targets(left)
+    weight_name = next((name for name in (weights, y_std) if isinstance(name, str)), None)
+    terms = _terms(table, left, right, [*reserved, *filter(None, [weight_name])])
+    terms = terms._replace(intercept=terms.intercept and intercept)
+    factors = {node: _factor(node, table) for term in terms.terms for node in term}
+    inputs = list(dict.fromkeys(node for factor in factors.values() for node in factor.inputs))
+    numeric = {
+        c.text: c
+        for node in inputs + targets
+        if not category_of(node)
+        for c in arithmetic.columns_in(node)
+    }
+    kinds = {name: _numeric_kind(node, table) for name, node in numeric.items()}
+    for node in set(targets) & set(inputs):
+        raise node.error(f"{node} is both a target and an input. Take it out of the terms.")
+    labels = Labels(_labels(inputs), _labels(targets), y_std is not None, refuse_missing)
+    texts = tuple(map(str, inputs)), tuple(map(str, targets))
+    reader = FormulaReader(
+        formula.strip(), labels, *texts, kinds, {}, None, weight_name, table.options.lasting()
+    )
+    source = TableSource(table, reader, weights, y_std, with_targets=True, fitting=True)
+    learn_levels(source)
+    source.with_reader(notes=tuple(table.notes))
+    label_of = dict(zip(inputs, labels.inputs, strict=True))
+
+    def applied(node: Node, coding: Coding) -> Basis:
+        basis, operands = factors[node]
+        if basis is None:
+            name = operands[0].children[0].text
+            basis = Category(name, source.reader.levels[name].labels, coding[node])
+        return basis.on([label_of[operand] for operand in operands])
+
+    def term_basis(term: Factors, blocks: list[Coding]) -> Basis:
+        parts = (
+            tuple(applied(n, block) for n in term if factors[n].basis or n in block)
+            for block in blocks
+        )
+        return Interaction(":".join(map(_label, term)), tuple(parts))
+
+    coded = codings(terms, lambda node: factors[node].basis is None)
+    return Bound(Sum(tuple(map(term_basis, terms.terms, coded))), terms.intercept, source)
+
+
+def _targets(left: Node) -> list[Node]:
+    if left.kind == "sum" and "-" in left.text:
+        raise left.error(f"On the left, + lists several targets. For arithmetic, write I({left}).")
+    return list(dict.fromkeys(map(checked_input, left.children if left.kind == "sum" else [left])))
+
+
+def _terms(table: Table, left: Node, right: Node, reserved: list[str]) -> Terms:
+    # `.` uses the formula's own spelling of a name, so that `. - x` removes a column headed X.
+    spelling = {_found(node, table): node for side in (left, right) for node in _columns(side)}
+    taken = {_found(node, table) for node in _columns(left)} | set(map(table.find, reserved))
+    dot = next((node for node in right.walk() if node.kind == "dot"), None)
+    names = [name for name in table.data_names if name not in taken] if dot else []
+    return expand(
+        right,
+        [
+            spelling.get(name, Node("name", name, (), right.source, dot.start if dot else 0))
+            for name in names
+        ],
+    )
+
+
+def _columns(side: Node) -> list[Node]:
+    """Names given to keywords are values, and are refused elsewhere with a better message."""
+    values = {id(child) for node in side.walk() if node.kind == "keyword" for child in node.walk()}
+    return [node for node in arithmetic.columns_in(side) if id(node) not in values]
+
+
+def _found(node: Node, table: Table) -> str:
+    try:
+        return table.find(node.text)
+    except BasisfitError as error:
+        raise node.error(str(error)) from None
+
+
+def _factor(node: Node, table: Table) -> Factor:
+    factor = interpret(node)
+    if factor.basis is None:
+        return Factor(None, (node,))
+    if node.kind == "name" and table.kind(table.find(node.text)).name == "text":
+        return Factor(None, (Node("call", "C", (node,)),))
+    return factor
+
+
+def _numeric_kind(node: Node, table: Table) -> Kind:
+    kind = table.kind(table.find(node.text), numeric=True)
+    if kind.name == "text":
+        raise node.error(
+            f"The column {node.text!r} holds text, such as {table.example(table.find(node.text))!r}, "
+            "and numbers are needed here. Text can only stand as a category among the terms."
+        )
+    return kind
+
+
+def _label(node: Node) -> str:
+    return node.text if node.kind == "name" else str(node)
+
+
+def _labels(nodes: list[Node]) -> tuple[str, ...]:
+    """Names without backticks, unless a column is named like an expression beside it."""
+    labels = tuple(map(_label, nodes))
+    return labels if len(set(labels)) == len(labels) else tuple(map(str, nodes))

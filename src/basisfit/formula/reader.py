@@ -1,0 +1,178 @@
+"""A table's columns as a formula's numeric inputs, by rules frozen at the fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from basisfit.errors import BasisfitError, listing
+from basisfit.formula import arithmetic
+from basisfit.formula.syntax import Node, parse
+from basisfit.numerics import Array
+from basisfit.rows import Labels, Part, Rows
+from basisfit.sources.arrays import row_weights
+from basisfit.sources.cells import CATEGORY, NUMBER, Coded, Kind, ReadOptions, Times, number_label
+from basisfit.sources.opening import open_table
+from basisfit.sources.table import Batch, Table
+
+
+class Levels(NamedTuple):
+    labels: tuple[str, ...]
+    numeric: bool  # Then 1, 01 and 1.0 are one level, and NA is missing.
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaReader:
+    """`inputs` and `targets` are expressions in the formula language; C(g) stands for g's codes."""
+
+    formula: str
+    labels: Labels
+    inputs: tuple[str, ...]
+    targets: tuple[str, ...]
+    kinds: dict[str, Kind]  # Of the columns that are used as numbers or dates.
+    levels: dict[str, Levels]
+    origin: str | None  # Dates are days since this one.
+    weights: str | None  # The column of weights, or of y_std.
+    options: ReadOptions
+    notes: tuple[str, ...] = ()
+
+    @property
+    def single_target(self) -> bool:
+        return len(self.targets) == 1
+
+    @cached_property
+    def input_nodes(self) -> list[Node]:
+        return [parse(text, "sum") for text in self.inputs]
+
+    @cached_property
+    def target_nodes(self) -> list[Node]:
+        return [parse(text, "sum") for text in self.targets]
+
+    def read(
+        self,
+        x: Any,
+        y: Any = None,
+        weights: Any = None,
+        y_std: Any = None,
+        *,
+        targets: bool = False,
+    ) -> "TableSource":
+        if y is not None:
+            raise BasisfitError("A formula fit takes one table that holds both inputs and targets.")
+        nodes = self.input_nodes + (self.target_nodes if targets else [])
+        wanted = [column.text for node in nodes for column in arithmetic.columns_in(node)]
+        return TableSource(
+            open_table(x, self.options, wanted), self, weights, y_std, with_targets=targets
+        )
+
+
+def category_of(node: Node) -> str | None:
+    return node.children[0].text if node.kind == "call" and node.text == "C" else None
+
+
+class TableSource:
+    """The `Source` for a table. When `fitting`, a level that no usable row has counts as missing."""
+
+    def __init__(
+        self,
+        table: Table,
+        reader: FormulaReader,
+        weights: Any,
+        y_std: Any,
+        *,
+        with_targets: bool,
+        fitting: bool = False,
+    ) -> None:
+        if weights is not None and y_std is not None:
+            row_weights(weights, y_std, 0)
+        self.table, self.reader, self.fitting = table, reader, fitting
+        self.weights = y_std if weights is None else weights
+        self.targets = reader.target_nodes if with_targets else []
+        targets = reader.labels.targets if with_targets else ()
+        refuse = fitting and reader.labels.refuse_missing
+        self.labels = Labels(reader.labels.inputs, targets, y_std is not None, refuse)
+        self.requests: dict[tuple[str, bool], tuple[str, Kind]] = {}
+        for node in reader.input_nodes + self.targets:
+            for name in (column.text for column in arithmetic.columns_in(node)):
+                found = table.find(name)
+                if category_of(node):
+                    self.requests[name, True] = found, CATEGORY
+                else:
+                    self.requests[name, False] = found, table.kind_like(found, reader.kinds[name])
+        if isinstance(self.weights, str):
+            self.requests[self.weights, False] = table.find(self.weights), NUMBER
+        elif np.ndim(self.weights) and not table.in_memory:
+            raise BasisfitError(
+                "With a file, weights and y_std name a column. Add them to the file."
+            )
+
+    def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        return self.fold_batches(lambda batch: work(self.rows(batch)), merge)
+
+    def fold_batches(
+        self, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        return self.table.fold(tuple(self.requests.values()), work, merge)
+
+    def with_reader(self, **changes: Any) -> None:
+        self.reader = replace(self.reader, **changes)
+
+    def rows(self, batch: Batch) -> Rows:
+        numbers, categories = {}, {}
+        for (name, _), column in zip(self.requests, batch.columns, strict=True):
+            if isinstance(column, Coded):
+                categories[name] = self._codes(name, column, batch)
+            else:
+                numbers[name] = self._days(name, column) if isinstance(column, Times) else column
+
+        def values(node: Node) -> Array:
+            name = category_of(node)
+            return (categories[name] if name else arithmetic.evaluate(node, numbers, batch.place))[
+                :, None
+            ]
+
+        with np.errstate(all="ignore"):
+            x, y = list(map(values, self.reader.input_nodes)), list(map(values, self.targets))
+        if isinstance(self.weights, str):
+            weights = numbers[self.weights]
+        else:
+            weights = row_weights(self.weights, None, batch.count)
+        x = x or [np.empty((batch.count, 0))]
+        return Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index)
+
+    def _days(self, name: str, times: Times) -> Array:
+        if times.zoned != self.reader.kinds[name].zoned and not np.isnat(times.values).all():
+            here, there = ("have", "had none") if times.zoned else ("have no", "had one")
+            raise BasisfitError(
+                f"The times in {name!r} {here}{' a' * times.zoned} time zone, but those in the fit {there}. "
+                "Give both a time zone, or neither."
+            )
+        return (times.values - np.datetime64(self.reader.origin or "1970-01-01")) / np.timedelta64(
+            1, "D"
+        )
+
+    def _codes(self, name: str, column: Coded, batch: Batch) -> Array:
+        levels = self.reader.levels.get(name)
+        if levels is None:  # The levels are still being looked for.
+            return np.where(column.codes < 0, np.nan, column.codes)
+        known = {label: float(code) for code, label in enumerate(levels.labels)}
+        labels = column.labels
+        if levels.numeric:
+            labels = [
+                None if label is None else number_label(label, self.reader.options)
+                for label in labels
+            ]
+        unseen = np.nan if self.fitting else -1.0
+        codes = np.array(
+            [np.nan if label is None else known.get(label, unseen) for label in labels] + [np.nan]
+        )
+        values = codes[column.codes]
+        if (codes < 0).any() and (values < 0).any():
+            row = int((values < 0).argmax())
+            raise BasisfitError(
+                f"The column {name!r} has the level {column.labels[column.codes[row]]!r} at {batch.place(row)}, "
+                f"which the fit never saw. Its levels are {listing(levels.labels, 20)}."
+            )
+        return values

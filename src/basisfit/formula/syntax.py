@@ -1,0 +1,145 @@
+"""The grammar. One tree serves both terms and arithmetic; its place decides the meaning."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Any
+
+from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
+
+from basisfit.errors import BasisfitError
+
+MAX_LENGTH = 100_000
+MAX_DEPTH = 50
+
+_GRAMMAR = r"""
+    formula: sum "~" sum
+    ?sum: product (ADD product)*
+    ?product: colon (MULTIPLY colon)*
+    ?colon: signed (COLON signed)*
+    ?signed: ADD signed | power
+    ?power: atom (POWER signed)?
+    ?atom: NUMBER | NAME | QUOTED | STRING | DOT | call | "(" sum ")"
+    call: NAME "(" (argument ("," argument)*)? ")"
+    ?argument: sum | NAME "=" sum -> keyword
+    ADD: "+" | "-"
+    MULTIPLY: /\*(?!\*)/ | "/"
+    POWER: "^" | "**"
+    COLON: ":"
+    DOT: "."
+    NUMBER.2: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
+    NAME: /[^\W\d][\w.]*/
+    QUOTED: /`([^`]|``)+`/
+    STRING: /"[^"]*"|'[^']*'/
+    %ignore /\s+/
+"""
+
+
+@dataclass(frozen=True)
+class Node:
+    """`kind` is a rule of the grammar, or number, name, string or dot.
+
+    `text` is a leaf's value, a call's or keyword's name, or an operator for each child in turn.
+    """
+
+    kind: str
+    text: str
+    children: tuple["Node", ...] = ()
+    source: str = field(default="", compare=False, repr=False)
+    start: int = field(default=0, compare=False)
+
+    def error(self, message: str) -> BasisfitError:
+        return _error_at(self.source, self.start, message)
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def __str__(self) -> str:
+        """Text that parses back to this node."""
+        if self.kind == "name":
+            return quoted(self.text)
+        if self.kind == "string":
+            return repr(self.text) if '"' in self.text else f'"{self.text}"'
+        if self.kind == "call":
+            return f"{self.text}({', '.join(map(str, self.children))})"
+        if self.kind == "keyword":
+            return f"{self.text}={self.children[0]}"
+        if not self.children:
+            return self.text
+        rank = _BINDING.index(self.kind)
+        parts = [f"({c})" if c.kind in _BINDING[: rank + 1] else str(c) for c in self.children]
+        if self.kind == "signed":
+            return self.text + parts[0]
+        gap = " " if self.kind in ("sum", "product") else ""
+        rest = zip(self.text[1:], parts[1:], strict=True)
+        return parts[0] + "".join(f"{gap}{operator}{gap}{part}" for operator, part in rest)
+
+
+_BINDING = ("sum", "product", "colon", "signed", "power")
+_LEAVES = {"NUMBER": "number", "NAME": "name", "STRING": "string", "DOT": "dot"}
+
+
+def quoted(name: str) -> str:
+    """A column's name as a formula writes it."""
+    plain = name.replace(".", "_").replace("_", "a").isalnum() and (
+        name[0].isalpha() or name[0] == "_"
+    )
+    return name if plain and name != "auto" else f"`{name.replace('`', '``')}`"
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", start=["formula", "sum"])
+
+
+@lru_cache(maxsize=256)
+def parse(text: str, start: str = "formula") -> Node:
+    if len(text) > MAX_LENGTH:
+        raise BasisfitError(
+            f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. "
+            "Write . for all other columns."
+        )
+    try:
+        return _node(_parser().parse(text, start), text, 0)
+    except UnexpectedInput as error:
+        ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+        if start == "formula" and "~" not in text:
+            message = "A formula needs a ~ between the target and the terms, as in y ~ x."
+        elif ended:
+            message = "The formula ends too soon. Add the missing term or closing bracket."
+        else:
+            message = (
+                "This was not expected here. Join terms with +, and put a name that has spaces "
+                "or symbols in `backticks`."
+            )
+        raise _error_at(text, len(text) if ended else error.pos_in_stream or 0, message) from None
+
+
+def _node(tree: Any, source: str, depth: int) -> Node:
+    if isinstance(tree, Token):
+        start, text = tree.start_pos or 0, str(tree)
+        if tree.type == "QUOTED":
+            return Node("name", text[1:-1].replace("``", "`"), (), source, start)
+        kind = "auto" if text == "auto" else _LEAVES[tree.type]
+        return Node(kind, text[1:-1] if kind == "string" else text, (), source, start)
+    assert isinstance(tree, Tree)
+    if depth > MAX_DEPTH:
+        raise BasisfitError(f"The formula is nested more than {MAX_DEPTH} deep. Simplify it.")
+    kind, parts = str(tree.data), tree.children
+    if kind in ("call", "keyword", "signed"):
+        children = tuple(_node(part, source, depth + 1) for part in parts[1:])
+        return Node(kind, str(parts[0]), children, source, parts[0].start_pos)
+    operands = parts if kind == "formula" else parts[::2]
+    children = tuple(_node(part, source, depth + 1) for part in operands)
+    operators = "" if kind == "formula" else "".join("^" if o == "**" else o for o in parts[1::2])
+    return Node(
+        kind, ("+" if kind == "sum" else "*") + operators, children, source, children[0].start
+    )
+
+
+def _error_at(source: str, position: int, message: str) -> BasisfitError:
+    first = max(position - 50, 0)
+    shown = "".join(c if c.isprintable() else " " for c in source[first : position + 40])
+    return BasisfitError(f"{message}\n    {shown}\n    {' ' * (position - first)}^")

@@ -1,0 +1,208 @@
+"""What cells of text mean: numbers, dates, categories, or nothing."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from basisfit.checks import one_of, whole_number
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+
+MARKERS = ("NA", "N/A", "NaN", "null", "?", "#N/A")
+
+Place = Callable[[int], str]
+
+_PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_NUMERAL = r"[+\-\x{2212}]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
+_GROUPS = r"[+-]?[1-9][0-9]{0,2}(?:%s[0-9]{3})+(?:%s[0-9]*)?"
+_SPACE = r"[ '\x{a0}\x{202f}]"
+NUMBER_PATTERN = (
+    "^(?:"
+    + "|".join([_NUMERAL, _GROUPS % (f"(?:[.,]|{_SPACE})", "[.,]"), "(?i)[+-]?inf(?:inity)?"])
+    + ")$"
+)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a table. None means that it is inferred."""
+
+    na: Any = ()
+    date_format: str | None = None
+    sep: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    skip: int | None = None
+    sheet: str | int | None = None
+
+    def __post_init__(self) -> None:
+        given = (
+            self.na if isinstance(self.na, Iterable) and not isinstance(self.na, str) else [self.na]
+        )
+        object.__setattr__(
+            self, "na", tuple(str(text).strip() for text in given if text is not None)
+        )
+        if self.decimal is not None:
+            one_of("decimal", self.decimal, (".", ","))
+        if self.skip is not None:
+            whole_number("skip", self.skip, 0)
+        if self.sep is not None:
+            sep = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.sep, self.sep)
+            if not isinstance(sep, str) or len(sep.encode()) != 1 or sep in '"\r\n':
+                raise BasisfitError(f'sep is {self.sep!r}; give one character, "tab" or "space".')
+            object.__setattr__(self, "sep", sep)
+
+    def lasting(self) -> "ReadOptions":
+        """The options that belong to the data, not to one file, and so hold for predictions too."""
+        return ReadOptions(self.na, self.date_format)
+
+    def markers(self) -> list[str]:
+        return ["", *(text.lower() for text in MARKERS + self.na)]
+
+
+class Kind(NamedTuple):
+    name: str  # number, date, text; or category, which is a request for any column's levels
+    date_format: str | None = None
+    zoned: bool = False
+
+
+NUMBER, TEXT, CATEGORY = Kind("number"), Kind("text"), Kind("category")
+
+
+class Coded(NamedTuple):
+    """labels[codes], where code -1 is missing. No code refers to a label of None."""
+
+    codes: Array
+    labels: list[str | None]
+    declared: bool = False
+
+
+class Times(NamedTuple):
+    values: Array  # datetime64, in UTC where `zoned`.
+    zoned: bool
+
+
+Column = Array | Coded | Times
+
+
+def present(cells: pl.Series, options: ReadOptions) -> pl.Series:
+    """Cells without their padding, and null for each marker of a missing value."""
+    cells = cells.str.strip_chars()
+    return cells.set(cells.str.to_lowercase().is_in(options.markers()).fill_null(False), None)
+
+
+def to_numbers(
+    cells: pl.Series, name: str, decimal: str, options: ReadOptions, place: Place
+) -> Array:
+    numbers = (cells.str.replace(",", ".", literal=True) if decimal == "," else cells).cast(
+        pl.Float64, strict=False
+    )
+    unread = numbers.is_null() & cells.is_not_null()
+    if decimal == ",":
+        unread |= cells.str.contains(".", literal=True).fill_null(False)
+    values = numbers.to_numpy(writable=True)
+    if unread.any():
+        rows = unread.arg_true().to_numpy()
+        rest = present(cells.gather(rows), options)
+        tidy = _tidy(rest, decimal).cast(pl.Float64, strict=False)
+        if (faults := tidy.is_null() & rest.is_not_null()).any():
+            first = faults.arg_true()[0]
+            raise _not_a_number(name, rest[first], place(int(rows[first])), decimal)
+        values[rows] = tidy.to_numpy()
+    return without_sentinels(values, options)
+
+
+def without_sentinels(values: Array, options: ReadOptions) -> Array:
+    """A number given in `na`, such as -999, is missing however it is spelled."""
+    sentinels = [float(text) for each in options.na if is_number(text := each.replace(",", "."))]
+    return np.where(np.isin(values, sentinels), np.nan, values) if sentinels else values
+
+
+def _tidy(cells: pl.Series, decimal: str) -> pl.Series:
+    """Without thousands separators, and with a decimal point. Null where the marks disagree."""
+    other = "," if decimal == "." else "."
+    thousands = f"(?:[{other}]|{_SPACE})"
+    cell = pl.first().str.replace("\u2212", "-", literal=True)
+    grouped = cell.str.contains("^" + _GROUPS % (thousands, f"[{decimal}]") + "$")
+    plain = (
+        pl.when(grouped)
+        .then(cell.str.replace_all(thousands, ""))
+        .when(~cell.str.contains(f"[{other}]"))
+        .then(cell)
+    )
+    return cells.to_frame().select(plain.str.replace(",", ".", literal=True)).to_series()
+
+
+def _not_a_number(name: str, text: str, place: str, decimal: str) -> BasisfitError:
+    fix = f"Correct it, mark it as missing with na={text[:40]!r} (--na), or use C({name}) for categories."
+    if is_number(text.replace(",", ".")):
+        fix = f"Other numbers there have {decimal!r} as their decimal mark. Correct it, or give decimal= (--decimal)."
+    return BasisfitError(
+        f"The column {name!r} holds numbers, but has {text[:80]!r} at {place}. {fix}"
+    )
+
+
+def decimal_mark(cells: pl.Series) -> tuple[str | None, str | None]:
+    """The mark that these number cells show; else None, and a cell that could be read two ways."""
+    marked = cells.filter(cells.str.contains(NUMBER_PATTERN) & cells.str.contains("[.,]"))
+    doubtful = marked.str.contains(r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
+    clear = marked.filter(~doubtful)
+    if not len(clear):
+        return None, next(iter(marked.sort()), None)
+    commas = (clear.str.contains(r",[^.]*$") & ~clear.str.contains(",.*,")) | clear.str.contains(
+        r"\..*\.[^,]*$"
+    )
+    return "," if commas.mean() > 0.5 else ".", None  # type: ignore[operator]
+
+
+def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
+    declared = cells.dtype == pl.Enum
+    distinct = (
+        cells.dtype.categories if isinstance(cells.dtype, pl.Enum) else cells.drop_nulls().unique()
+    )
+    if cells.dtype == pl.Categorical:
+        cells, distinct = cells.cast(pl.String), distinct.cast(pl.String)
+    if distinct.dtype == pl.String:
+        codes = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
+    else:
+        codes = cells.replace_strict(
+            distinct, range(len(distinct)), default=None, return_dtype=pl.Int32
+        )
+    return labelled(codes.fill_null(-1).to_numpy(), distinct.to_list(), declared, options)
+
+
+def labelled(codes: Array, values: list[Any], declared: bool, options: ReadOptions) -> Coded:
+    missing = {"", *options.na}
+    labels = [
+        None if value != value or (text := str(value).strip()) in missing else text
+        for value in values
+    ]
+    if None in labels:
+        codes = np.array(
+            [-1 if label is None else code for code, label in enumerate(labels)] + [-1]
+        )[codes]
+    return Coded(codes, labels, declared)
+
+
+def is_number(text: str) -> bool:
+    return re.fullmatch(_PLAIN, text) is not None
+
+
+def number_label(label: str, options: ReadOptions) -> str | None:
+    """One spelling for each number; None for a marker of a missing value; other text unchanged."""
+    if label.lower() in options.markers():
+        return None
+    if re.fullmatch(r"[+-]?[0-9]{1,30}", label):
+        return str(int(label))
+    if not is_number(label):
+        return label
+    return (
+        str(int(value))
+        if (value := float(label)).is_integer() and abs(value) < 1e30
+        else repr(value)
+    )

@@ -1,0 +1,82 @@
+"""Polars lazy frames and Parquet files, a batch at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import polars as pl
+
+from basisfit.errors import BasisfitError
+from basisfit.sources.cells import Kind, ReadOptions
+from basisfit.sources.frames import FrameTable
+from basisfit.sources.table import Batch, Requests, Table
+
+_BATCH_ENTRIES = 4_000_000
+_HEAD_ROWS = 2000
+
+
+class LazyTable(Table):
+    def __init__(
+        self, frame: pl.LazyFrame, options: ReadOptions, title: str = "the lazy frame"
+    ) -> None:
+        super().__init__(options)
+        self._frame, self._title = frame, title
+        with self._reading():
+            self._empty = FrameTable(frame.collect_schema().to_frame(), options)
+            self._schema = frame.collect_schema()
+        self.names, self.data_names = self._empty.names, self._empty.data_names
+        self._head = cache(self._read_head)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (pl.exceptions.PolarsError, OSError) as error:
+            cause = str(error).splitlines()[0]
+            raise BasisfitError(
+                f"Cannot read {self._title}: {cause}. Check that it is whole."
+            ) from None
+
+    def _read_head(self, name: str) -> FrameTable:
+        with self._reading():
+            head = FrameTable(
+                self._frame.select(_column(name)).drop_nulls().head(_HEAD_ROWS).collect(),
+                self.options,
+            )
+        head.notes = self.notes
+        return head
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        table = self._head(name) if self._schema[name] == pl.String else self._empty
+        return table.kind(name, numeric=numeric, usual=usual)
+
+    def example(self, name: str) -> Any:
+        return self._head(name).example(name)
+
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        names = (
+            self.names
+            if whole
+            else list(dict.fromkeys(name for name, _ in requests)) or self.names[:1]
+        )
+        selected, start, index = self._frame.select(map(_column, names)), 0, 0
+        with self._reading():
+            for frame in selected.collect_batches(
+                chunk_size=max(_BATCH_ENTRIES // len(names), 1000)
+            ):
+                yield self._batch(frame, requests, start, index)
+                start, index = start + len(frame), index + 1
+            if not index:
+                yield self._batch(selected.collect_schema().to_frame(), requests, 0, 0)
+
+    def _batch(self, frame: pl.DataFrame, requests: Requests, start: int, index: int) -> Batch:
+        table = FrameTable(
+            frame, self.options, lambda row: f"row {start + row + 1:,} of {self._title}"
+        )
+        return table.batch(requests, index)
+
+
+def _column(name: str) -> pl.Expr:
+    """pl.col would take a name such as ^a$ or * for a pattern."""
+    return pl.col(f"^{pl.escape_regex(name)}$")

@@ -1,0 +1,40 @@
+"""The columns of pandas, Polars and Arrow tables, and their numbers in place."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+
+
+def is_pandas(value: Any) -> bool:
+    return hasattr(value, "iloc") or type(value).__module__.startswith("pandas")
+
+
+def frame_columns(frame: Any) -> tuple[list[Any], Callable[[Any], Any]]:
+    """The keys of the columns, and the function that gets one."""
+    if hasattr(frame, "collect") or hasattr(frame, "compute"):
+        raise BasisfitError(
+            f"A {type(frame).__name__} is not in memory. Pass it to bf.lm, or collect it first."
+        )
+    return list(getattr(frame, "column_names", None) or frame.columns), frame.__getitem__
+
+
+def native_numbers(series: Any) -> Array | None:
+    """With NaN for nulls. None where the series is typed as something other than numbers."""
+    if is_pandas(series):
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiubc":
+            return series.to_numpy()
+        if series.dtype == object:
+            return series.to_numpy(na_value=np.nan)
+        numeric = series.dtype.kind in "fiub" or str(series.dtype).startswith("decimal")
+        return series.to_numpy(np.float64, na_value=np.nan) if numeric else None
+    import polars as pl
+
+    series = series if isinstance(series, pl.Series) else pl.Series(series)
+    if series.dtype.is_float() or (series.dtype.is_integer() and series.dtype != pl.Int128):
+        return series.to_numpy()
+    convertible = series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)
+    return series.cast(pl.Float64).to_numpy() if convertible else None

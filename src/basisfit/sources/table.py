@@ -1,0 +1,94 @@
+"""What every table offers: named columns of a known kind, a batch of rows at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from basisfit.errors import BasisfitError, no_such_column
+from basisfit.rows import Part, merge_pairwise
+from basisfit.sources.cells import NUMBER, Column, Kind, Place, ReadOptions
+
+Requests = tuple[tuple[str, Kind], ...]
+
+
+class Batch(NamedTuple):
+    columns: list[Column]  # One for each request.
+    count: int
+    place: Place
+    index: int
+    original: Callable[
+        [], list[tuple[str, pl.Series]]
+    ]  # Of a `whole` batch: the table's own columns.
+
+
+class Table(ABC):
+    """`names` are distinct. `data_names` leaves out row names and columns with nothing in them."""
+
+    names: Sequence[str]
+    data_names: Sequence[str]
+    in_memory = False
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.notes: list[str] = []  # What was inferred.
+
+    @abstractmethod
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        """At least one, even if it is empty. Only `whole` batches read every column."""
+
+    @abstractmethod
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        """`numeric` says that numbers or dates are wanted; `usual` is the date format to prefer."""
+
+    @abstractmethod
+    def example(self, name: str) -> Any:
+        """One of the column's values."""
+
+    def fold(
+        self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        return merge_pairwise(map(work, self.batches(requests)), merge)
+
+    def find(self, name: str) -> str:
+        """The column of this name; failing that, the only one that differs just in case or spacing."""
+        if name in self._exact:
+            return name
+        alike = self._loose.get(loosely(name), [])
+        if len(alike) != 1:
+            raise BasisfitError(no_such_column(name, self.names))
+        return alike[0]
+
+    @cached_property
+    def _exact(self) -> set[str]:
+        return set(self.names)
+
+    @cached_property
+    def _loose(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for name in self.names:
+            alike.setdefault(loosely(name), []).append(name)
+        return alike
+
+    def kind_like(self, name: str, fitted: Kind) -> Kind:
+        """How to read a column that had the kind `fitted` in the fit."""
+        if fitted.name == "number":
+            return NUMBER
+        kind = self.kind(name, numeric=True, usual=fitted.date_format)
+        if kind.name == "date":
+            return kind
+        if self.example(name) is None:
+            return fitted._replace(date_format=fitted.date_format or "%Y-%m-%d")
+        raise BasisfitError(
+            f"The column {name!r} held dates in the fit, but has {self.example(name)!r} here. Give dates."
+        )
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def loosely(name: str) -> str:
+    return "".join(name.casefold().replace("_", " ").split())

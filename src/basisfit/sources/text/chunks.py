@@ -1,0 +1,98 @@
+"""A text file as chunks of UTF-8 that end with a record."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from charset_normalizer import from_bytes
+
+from basisfit.errors import BasisfitError
+
+HEAD_BYTES = 1 << 19
+CHUNK_BYTES = 1 << 24
+MAX_RECORD_BYTES = 1 << 26
+
+_OPENING_QUOTE = re.compile(rb'(?:^|[\n,;\t| ])"')
+
+
+class TextFile:
+    def __init__(self, path: Path, title: str, encoding: str | None) -> None:
+        self.path, self.title = path, title
+        with self._open() as file:
+            head = file.read(HEAD_BYTES)
+        self.encoding = _checked(encoding) if encoding else _encoding_of(head, title)
+        with self._open() as file, io.TextIOWrapper(file, self.encoding, "replace", "") as stream:
+            text = stream.read(HEAD_BYTES)
+        self._as_it_is = self.encoding == "utf-8" and not re.search("\r[^\n]", text)
+        self.is_short = len(text) < HEAD_BYTES
+        lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
+        self.head = lines if self.is_short else lines[:-1]
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.path.open("rb") as file:
+                yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file  # type: ignore[misc]
+        except (OSError, EOFError, zlib.error, UnicodeError) as error:
+            raise BasisfitError(
+                f"Cannot read {self.title}: {error}. Check that it is whole and readable."
+            ) from None
+
+    def chunks(self, skip_lines: int) -> Iterator[bytes]:
+        """Each ends with a newline."""
+        with self._open() as file, io.TextIOWrapper(file, self.encoding, "replace") as text:
+            stream: IO[bytes] | IO[str] = file if self._as_it_is else text
+            for _ in range(skip_lines):
+                stream.readline()
+            first = not skip_lines
+            while piece := stream.read(CHUNK_BYTES):
+                chunk = _utf8(piece) + _utf8(stream.readline(MAX_RECORD_BYTES))
+                if first:
+                    chunk, first = chunk.removeprefix(codecs.BOM_UTF8), False
+                if b'"' in chunk and chunk.count(b'"') % 2 and _OPENING_QUOTE.search(chunk):
+                    chunk += _rest_of_quote(stream)
+                yield chunk if chunk.endswith(b"\n") else chunk + b"\n"
+
+
+def _rest_of_quote(stream: IO[bytes] | IO[str]) -> bytes:
+    """The lines up to the one that closes a quoted cell."""
+    lines, size = [], 0
+    while size < MAX_RECORD_BYTES and (line := _utf8(stream.readline(MAX_RECORD_BYTES))):
+        lines.append(line)
+        size += len(line)
+        if line.count(b'"') % 2:
+            break
+    return b"".join(lines)
+
+
+def _utf8(piece: bytes | str) -> bytes:
+    return piece.encode() if isinstance(piece, str) else piece
+
+
+def _checked(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError):
+        raise BasisfitError(
+            f'encoding is {encoding!r}; give one such as "utf-8" or "cp1252".'
+        ) from None
+    return codecs.lookup(encoding).name
+
+
+def _encoding_of(head: bytes, title: str) -> str:
+    end = len(head)
+    if end == HEAD_BYTES:  # Stop between characters.
+        end = next((at for at in range(end - 2, 0, -2) if head[at] < 0x80), end)
+    match = from_bytes(head[:end], cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    if match is None or "\0" in str(match):
+        raise BasisfitError(
+            f"{title} is not text in UTF-8, UTF-16 or Windows-1252, nor gzip, Parquet or a workbook. "
+            "Save it as one of these, or give encoding= (--encoding)."
+        )
+    return codecs.lookup(match.encoding).name

@@ -1,0 +1,214 @@
+"""Delimited text. Polars parses regular chunks; the csv module takes any with oddities."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from basisfit.errors import BasisfitError, counted
+from basisfit.sources.cells import MARKERS, ReadOptions
+from basisfit.sources.text.chunks import MAX_RECORD_BYTES, TextFile
+from basisfit.sources.text.header import Record
+from basisfit.sources.text.separator import SEPARATORS, find_separator
+from basisfit.sources.text.sheet import Cells, SheetTable
+
+
+class DelimitedTable(SheetTable):
+    def __init__(self, path: Path, title: str, wanted: Sequence[str], options: ReadOptions) -> None:
+        self.file, self.title = TextFile(path, title, options.encoding), title
+        skip = options.skip or 0
+        lines = self.file.head[skip:]
+        declared = (
+            re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
+        )  # As Excel writes it.
+        if declared:
+            lines, skip = lines[1:], skip + 1
+        self.sep = options.sep or (declared[1] if declared else find_separator(lines))
+        self.width = 0
+        self.usual_decimal = None if self.sep == ";" else "."
+        super().__init__(list(self._records(lines, skip + 1)), wanted, options, title)
+        if self.sep != "," and not options.sep and self.width > 1:
+            self.notes.insert(0, f"separated by {SEPARATORS.get(self.sep, repr(self.sep))}")
+        if self.file.encoding not in ("utf-8", options.encoding):
+            self.notes.insert(0, f"{self.file.encoding} text")
+        self._least_cells = cache(self._count_least_cells)
+
+    def _records(self, lines: Iterable[str], first: int) -> Iterator[Record]:
+        """Those that are not empty."""
+        comments: list[Record] = []
+        starts = [first]
+
+        def uncommented() -> Iterator[str]:
+            for number, line in enumerate(lines, first):
+                if self.sep == " ":
+                    line = line.replace("\t", " ").strip() + "\n"
+                if number == starts[0] and self._is_comment(line):
+                    cells = line.lstrip("# ").split(None if self.sep == " " else self.sep)
+                    comments.append(
+                        Record(number, number, [cell.strip().strip('"') for cell in cells], True)
+                    )
+                    line = "\n"
+                yield line
+
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+        reader = csv.reader(uncommented(), delimiter=self.sep, skipinitialspace=True)
+        try:
+            for cells in reader:
+                last = first + reader.line_num - 1
+                if comments:
+                    yield comments.pop()
+                elif any(map(str.strip, cells)):
+                    yield Record(starts[0], last, cells)
+                starts[0] = last + 1
+        except csv.Error as error:
+            raise BasisfitError(
+                f"Cannot read line {starts[0]:,} of {self.title}: {error}. Check its quotes."
+            ) from None
+
+    def _is_comment(self, line: str) -> bool:
+        """A row may start with #N/A or #12, and a header with #, but then they have separators."""
+        line = line.lstrip(" ")
+        if not line.startswith("#"):
+            return False
+        if line[:4].upper() == "#N/A" or (self.sep != " " and line.startswith("#" + self.sep)):
+            return False
+        if self.width:
+            return (
+                line.startswith("# ")
+                or len(line.split(None if self.sep == " " else self.sep)) != self.width
+            )
+        return not (line[1:2].isdigit() and self.sep in line)
+
+    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
+        first = self.header_lines + 1
+        for chunk in self.file.chunks(self.header_lines):
+            lines = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == 10))
+            frame = self._parse(chunk, lines, numbers, texts, decimal)
+            if frame is None:
+                yield self._read_slowly(chunk, first, [*numbers, *texts])
+            else:
+                columns = {int(series.name): series for series in frame}
+                yield Cells(columns, len(frame), partial(self._place, range(first, first + lines)))
+            first += lines
+        if first == self.header_lines + 1:
+            yield self._read_slowly(b"", first, [*numbers, *texts])
+
+    def _place(self, lines: Sequence[int], row: int) -> str:
+        return f"line {lines[row]} of {self.title}"
+
+    def _parse(
+        self, chunk: bytes, lines: int, numbers: Sequence[int], texts: Sequence[int], decimal: str
+    ) -> pl.DataFrame | None:
+        """None unless each line is one whole row."""
+        sep, used = self.sep.encode(), sorted([*numbers, *texts])
+        if sep == b" ":
+            chunk = _single_spaced(chunk)
+        if not used or (b"#" in chunk and re.search(rb"(?m)^ *#(?!N/A)", chunk)):
+            return None
+        read = partial(
+            pl.read_csv,
+            chunk,
+            has_header=False,
+            separator=self.sep,
+            encoding="utf8-lossy",
+            columns=used,
+            raise_if_empty=False,
+        )
+        typed = {str(j): pl.Float64 if j in set(numbers) else pl.String for j in range(self.width)}
+        attempts = [partial(read, schema=dict.fromkeys(typed, pl.String))]
+        if numbers and (decimal == "." or (sep != b"," and b"." not in chunk)):
+            markers = (
+                None if texts else [marker for marker in MARKERS if marker[0].encode() in chunk]
+            )
+            attempts.insert(
+                0,
+                partial(
+                    read, schema=typed, decimal_comma=decimal == ",", null_values=markers or None
+                ),
+            )
+        for attempt in attempts:
+            try:
+                frame = attempt()
+            except pl.exceptions.PolarsError:
+                continue
+            return frame if len(frame) == lines and self._is_regular(chunk, frame) else None
+        return None
+
+    def _is_regular(self, chunk: bytes, frame: pl.DataFrame) -> bool:
+        """Polars pads short rows with nulls, and notices long ones only if it reads every column."""
+        sep = self.sep.encode()
+        if b'"' in chunk and sep != b" " and re.search(re.escape(sep) + rb' +"', chunk):
+            return False
+        empty = (
+            pl.all().is_null()
+            if pl.String not in frame.dtypes
+            else pl.all().cast(pl.String).str.strip_chars().fill_null("") == ""
+        )
+        if (
+            all(series.null_count() or series.dtype == pl.String for series in frame)
+            and frame.select(pl.all_horizontal(empty).any()).item()
+        ):
+            if re.search(rb'(?m)^[ \t\r"' + re.escape(sep) + rb"]*\n", chunk):
+                return False
+        if frame.width == self.width and not frame[:, -1].null_count():
+            return True
+        outline = chunk.translate(None, bytes(set(range(256)) - set(sep + b'"\n')))
+        if b'"' in outline:
+            outline = re.sub(rb'"[^"\n]*"', b"", outline.replace(b'""', b""))
+        return outline == (sep * (self.width - 1) + b"\n") * len(frame)
+
+    def _count_least_cells(self) -> int:
+        """A row may leave out trailing notes, but a missing number could have been any of them."""
+        for name, j in reversed(self.positions.items()):
+            cells = self.sample(name).str.strip_chars().fill_null("")
+            if self.sep == " " or (cells.str.contains(r"^[+-]?[.,]?[0-9]").sum() * 2 > len(cells)):
+                return j + 1
+        return 1
+
+    def _read_slowly(self, chunk: bytes, first: int, used: Sequence[int]) -> Cells:
+        lines = io.StringIO(chunk.decode(errors="replace"), newline=None)
+        records = [record for record in self._records(lines, first) if not record.is_comment]
+        for record in records:
+            cells = record.cells
+            if record.last_line > record.line and _swallows_rows(cells, self.sep, self.width):
+                raise BasisfitError(
+                    f"A quote opens at line {record.line} of {self.title} and takes in the rows below. Close or remove it."
+                )
+            if len(cells) != self.width:
+                self._check_length(record)
+                cells += [""] * (self.width - len(cells))
+        columns = {
+            j: pl.Series([record.cells[j] for record in records], dtype=pl.String) for j in used
+        }
+        return Cells(
+            columns, len(records), partial(self._place, [record.line for record in records])
+        )
+
+    def _check_length(self, record: Record) -> None:
+        cells = record.cells
+        if len(cells) < self._least_cells() or any(map(str.strip, cells[self.width :])):
+            raise BasisfitError(
+                f"Line {record.line} of {self.title} has {counted(len(cells), 'cell')}, and the table has "
+                f"{counted(self.width, 'column')}: {self.sep.join(cells)[:80]!r}. Correct the line, start it "
+                "with # to skip it, or give sep= (--sep)."
+            )
+
+
+def _swallows_rows(cells: list[str], sep: str, width: int) -> bool:
+    """Whether the later lines of a quoted cell look like rows of the table."""
+    later = [line for cell in cells for line in cell.split("\n")[1:]]
+    return any(line.count(sep) == width - 1 and re.search(r"\d", line) for line in later)
+
+
+def _single_spaced(chunk: bytes) -> bytes:
+    """Runs of spaces as one, and none at the ends of lines. Quoted text is left to the slow way."""
+    if b'"' in chunk:
+        return chunk
+    codes = np.frombuffer(chunk.replace(b"\t", b" ").replace(b"\r", b" "), np.uint8)
+    codes = codes[(codes != 32) | (np.roll(codes, -1) > 32)]
+    return codes[(codes != 32) | (np.roll(codes, 1) != 10)].tobytes()

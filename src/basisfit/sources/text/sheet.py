@@ -1,0 +1,162 @@
+"""What delimited text and workbooks share: cells of text under a header."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from basisfit.errors import BasisfitError, counted
+from basisfit.sources.cells import Column, Kind, Place, ReadOptions, present, without_sentinels
+from basisfit.sources.inference import chosen_decimal, from_text, kind_of_text
+from basisfit.sources.table import Batch, Requests, Table
+from basisfit.sources.text.header import Record, find_header
+
+
+class Cells(NamedTuple):
+    """Some columns of some rows, by position: text, or numbers where they parsed at once."""
+
+    columns: dict[int, pl.Series]
+    count: int
+    place: Place
+
+
+class SheetTable(Table):
+    usual_decimal: str | None = "."
+
+    def __init__(
+        self, records: list[Record], wanted: Sequence[str], options: ReadOptions, title: str
+    ) -> None:
+        super().__init__(options)
+        self.title = title
+        header = find_header(records, wanted, options, title)
+        self.header_lines = header.last_line
+        body = [r for r in records if r.line > header.last_line and not r.is_comment]
+        self.headings = _over_the_data(header.names, body)
+        self.width = len(self.headings)
+        self._sample = [record.cells for record in body]
+        self._kinds: dict[tuple[str, str | None], Kind] = {}
+        self._decimal = cache(self._find_decimal)
+        self._name_columns(found=header.found)
+        if header.titles:
+            self.note(f"{counted(header.titles, 'title line')} skipped")
+        if not header.found:
+            self.note("no header, so columns c1, c2, ...")
+
+    def _name_columns(self, *, found: bool) -> None:
+        counts, taken = Counter(self.headings), set(self.headings)
+        self._repeated = {name for name, count in counts.items() if name and count > 1}
+        self.positions: dict[str, int] = {}
+        self.data_names = []
+        for j, heading in enumerate(self.headings):
+            name = heading or f"c{j + 1}"
+            while not heading and name in taken:
+                name += "_"
+            self.positions.setdefault(name, j)
+            empty = not any(j < len(cells) and cells[j].strip() for cells in self._sample)
+            if (heading or j) and not (empty and not (heading and found)):
+                self.data_names.append(name)
+        self.names = list(self.positions)
+
+    @abstractmethod
+    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
+        """Every row that is not empty. The columns at `numbers` may come back parsed."""
+
+    def find(self, name: str) -> str:
+        found = super().find(name)
+        if found in self._repeated:
+            raise BasisfitError(
+                f"More than one column of {self.title} is headed {found!r}. Rename them."
+            )
+        return found
+
+    def sample(self, name: str) -> pl.Series:
+        j = self.positions[name]
+        return pl.Series(
+            [cells[j] if j < len(cells) else None for cells in self._sample], dtype=pl.String
+        )
+
+    def _all_cells(self, name: str) -> Iterator[pl.Series]:
+        j = self.positions[name]
+        return (cells.columns[j] for cells in self.read([], [j], "."))
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        if (name, usual) not in self._kinds:
+            sample = self.sample(name)
+            if present(sample, self.options).is_null().all():
+                filled = (
+                    c
+                    for cells in self._all_cells(name)
+                    if len(c := present(cells, self.options).drop_nulls())
+                )
+                sample = next(filled, sample).head(5000)
+            self._kinds[name, usual] = kind_of_text(
+                self, name, sample, partial(self._all_cells, name), usual
+            )
+        return self._kinds[name, usual]
+
+    def example(self, name: str) -> Any:
+        return next(iter(present(self.sample(name), self.options).drop_nulls()), None)
+
+    def _find_decimal(self, names: tuple[str, ...]) -> str:
+        """From the columns in use; where they leave a doubt, from the others too."""
+        try:
+            return chosen_decimal(
+                self, {name: self.sample(name) for name in names}, usual=self.usual_decimal
+            )
+        except BasisfitError:
+            others = {name: self.sample(name) for name in self.names}
+            return chosen_decimal(self, others, usual=self.usual_decimal)
+
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        numeric = tuple(name for name, kind in requests if kind.name == "number")
+        decimal = self._decimal(numeric) if numeric else "."
+        texts = {self.positions[name] for name, kind in requests if kind.name != "number"}
+        texts |= set(range(self.width)) if whole else set()
+        numbers = {self.positions[name] for name in numeric} - texts
+        for index, cells in enumerate(self.read(sorted(numbers), sorted(texts), decimal)):
+            columns = [
+                self._converted(cells, name, kind, lambda: decimal) for name, kind in requests
+            ]
+            yield Batch(columns, cells.count, cells.place, index, partial(self._original, cells))
+
+    def _converted(self, cells: Cells, name: str, kind: Kind, decimal: Callable[[], str]) -> Column:
+        series = cells.columns[self.positions[name]]
+        if series.dtype == pl.Float64:
+            return without_sentinels(series.to_numpy(), self.options)
+        if (
+            kind.name == "category"
+            and (garbled := series.str.contains("\ufffd", literal=True)).any()
+        ):
+            row = garbled.arg_true()[0]
+            raise BasisfitError(
+                f"The column {name!r} has {series[row]!r} at {cells.place(row)}, which is not in the "
+                "encoding of the file's first lines. Give encoding= (--encoding)."
+            )
+        return from_text(series, name, kind, decimal, self.options, cells.place)
+
+    def _original(self, cells: Cells) -> list[tuple[str, pl.Series]]:
+        shown = {self.positions[name] for name in self.data_names}
+        return [
+            (name, cells.columns[j])
+            for j, name in enumerate(self.headings)
+            if name or j in shown or (not j and self.example(self.names[0]))
+        ]
+
+
+def _over_the_data(names: list[str], body: list[Record]) -> list[str]:
+    """A heading for each column of the data."""
+    if not body:
+        return names
+    width = Counter(len(record.cells) for record in body).most_common(1)[0][0]
+    if width == len(names) + 1 and names[-1]:
+        rows = [record.cells for record in body if len(record.cells) == width]
+        labels = {cells[0] for cells in rows}
+        if any(cells[-1].strip() for cells in rows) and len(labels) == len(rows):  # R's row names
+            return ["", *names]
+    unused = all(
+        not cell.strip() for r in body if len(r.cells) == width for cell in r.cells[len(names) :]
+    )
+    return names + [""] * (width - len(names)) if unused else names
