@@ -5,10 +5,11 @@ import sys
 import warnings
 
 import arrays
+import choice
 import files
 from harness import run
 
-WORKLOADS = [*arrays.WORKLOADS, *files.WORKLOADS]
+WORKLOADS = [*arrays.WORKLOADS, *choice.WORKLOADS, *files.WORKLOADS]
 
 
 def main(wanted: list[str]) -> int:

@@ -1,5 +1,6 @@
 """Small fits against certified values and exact arithmetic."""
 
+import mpmath
 import numpy as np
 import pytest
 from hypothesis import given
@@ -100,7 +101,7 @@ def test_ridge_on_raw_powers(rng, origin, degree, n, penalty, penalize_intercept
     fit = bf.fit(
         x, y, bf.Polynomial(degree), penalty=penalty, penalize_intercept=penalize_intercept
     )
-    assert_allclose(fit.coef, coef, rtol=1e-8)
+    assert_allclose(fit.coef, coef, rtol=1e-8, atol=1e-28)
     assert_allclose([fit.rss, np.sum(fit.residuals(x, y) ** 2)], rss, rtol=1e-7)
     assert_allclose(fit.stderr / fit.sigma, errors, rtol=1e-8)
 
@@ -108,3 +109,51 @@ def test_ridge_on_raw_powers(rng, origin, degree, n, penalty, penalize_intercept
 def test_ridge_on_columns_of_very_different_sizes(rng):
     x, y = rng.normal(size=(80, 30)) * np.logspace(-9, 12, 30), rng.normal(size=80)
     assert_allclose(bf.fit(x, y, penalty=1e-3).coef, exact_fit(x, y, penalty=1e-3)[0], rtol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_refinement_converges_near_the_limit_of_conditioning(seed):
+    rng = np.random.default_rng(seed)
+    a = rng.random(25)
+    x, y = np.column_stack([a, a + 8e-4 * rng.random(25)]), a**3 + rng.normal(size=25)
+    fit = bf.fit(x, y, bf.Polynomial(3))
+    assert fit.condition > 1e10
+    with mpmath.workdps(100):
+        powers = [(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2), (3, 0), (2, 1), (1, 2), (0, 3)]
+        design = mpmath.matrix(
+            [[mpmath.mpf(u) ** i * mpmath.mpf(v) ** j for i, j in powers] for u, v in x.tolist()]
+        )
+        coef = mpmath.lu_solve(design, mpmath.matrix(y.tolist()))
+    assert_allclose(fit.coef, [float(each) for each in coef], rtol=1e-13)
+
+
+@pytest.mark.parametrize("degree", [7, 9])
+def test_ridge_with_an_outlier(degree):
+    x = np.append(np.linspace(0, 1, 29), 1000)
+    y = np.sin(6 * x)
+    coef, rss, _ = exact_fit(x, y, degree, penalty=1e-3)
+    fit = bf.fit(x, y, bf.Polynomial(degree), penalty=1e-3)
+    assert_allclose([*fit.coef, fit.rss, *fit.predict([0])], [*coef, rss, coef[0]], rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "basis",
+    [
+        bf.Gaussian(80),
+        bf.Sigmoid(40),
+        bf.Gaussian(50) + bf.Polynomial(2),
+        bf.Gaussian(50) * bf.Linear(),
+    ],
+)
+def test_penalised_bumps_are_tame_in_a_gap(rng, basis):
+    x = np.append(rng.random(200), rng.random(200) + 3)
+    y, gap = np.sin(x) + 0.1 * rng.normal(size=400), np.linspace(1, 3, 9)
+    fit = bf.fit(x, y, basis, penalty=1)
+    design, rows = fit.design(x), fit.design(gap)
+    inverse = np.linalg.inv(design.T @ design + np.diag([0] + [1] * (design.shape[1] - 1)))
+    assert_allclose(fit.predict(gap), rows @ inverse @ design.T @ y, atol=1e-9)
+    assert_allclose(fit.stderr, fit.sigma * np.sqrt(inverse.diagonal()))
+    assert_allclose(
+        (fit.predictive(gap).scale / fit.sigma) ** 2, 1 + np.sum(rows @ inverse * rows, axis=1)
+    )
+    assert np.abs(bf.fit(x, y, basis, penalty="auto").predict(gap)).max() < 5

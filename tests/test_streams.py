@@ -1,5 +1,7 @@
 """Any split and order of the rows gives the in-memory answer."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -34,7 +36,7 @@ def test_any_split(seed, basis, order, intercept):
     )
     cuts = np.sort([0, 0, 1, 2, *rng.integers(0, len(t), 12), len(t)])
     streams = [bf.Accumulator(basis, intercept=intercept) for _ in range(3)]
-    for start, stop in zip(cuts[:-1], cuts[1:], strict=True):
+    for start, stop in pairwise(cuts):
         streams[rng.integers(3)].update(x[start:stop], y[start:stop], weights[start:stop])
     merged = streams[0].merge(streams[1]).merge(streams[2]).solve()
     whole = bf.fit(x, y, basis, intercept=intercept, weights=weights)

@@ -8,6 +8,7 @@ from basisfit.bases.centred import Gaussian, Sigmoid
 from basisfit.bases.custom import Custom
 from basisfit.bases.polynomial import Linear, Polynomial
 from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
+from basisfit.options import Holdout, KFold, Prior
 from basisfit.result.fit import Fit
 from basisfit.result.predictive import Predictive
 
@@ -22,9 +23,12 @@ __all__ = [
     "ExtrapolationWarning",
     "Fit",
     "Gaussian",
+    "Holdout",
+    "KFold",
     "Linear",
     "Polynomial",
     "Predictive",
+    "Prior",
     "Sigmoid",
     "fit",
     "lm",

@@ -7,6 +7,8 @@ from typing import Any
 
 from basisfit.errors import BasisfitError, listing
 
+AUTO = "auto"
+
 
 def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
     if (
@@ -19,8 +21,19 @@ def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> i
     return int(value)
 
 
+def size_or_auto(name: str, value: Any, least: int, most: int) -> Any:
+    return (
+        AUTO if isinstance(value, str) and value == AUTO else whole_number(name, value, least, most)
+    )
+
+
 def positive_number(name: str, value: Any, *, or_zero: bool = False) -> float:
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    is_real = isinstance(value, Real) and not isinstance(value, bool)
+    number = (
+        float(value)
+        if is_real and not (isinstance(value, int) and abs(value) > 1e308)
+        else math.nan
+    )
     if not (0 < number < math.inf or (or_zero and number == 0)):
         bound = "of 0 or more" if or_zero else "above 0"
         raise BasisfitError(f"{name} is {value!r}; give a finite number {bound}.")

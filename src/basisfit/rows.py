@@ -56,7 +56,7 @@ class Block(NamedTuple):
             weights = np.concatenate(
                 [np.ones(len(b.x)) if b.weights is None else b.weights for b in blocks]
             )
-        x, y = (np.concatenate([block[part] for block in blocks]) for part in (0, 1))  # type: ignore[misc]
+        x, y = (np.concatenate([block[part] for block in blocks]) for part in (0, 1))
         return Block(x, y, weights, sum(block.dropped for block in blocks))
 
 
@@ -207,5 +207,5 @@ def _copied(values: Array, selection: Selection) -> Array:
 
 def _floats(values: Any) -> Array:
     if type(values) is not np.ndarray and np.ma.isMaskedArray(values):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     return np.asarray(values, np.float64)

@@ -1,26 +1,29 @@
 """`Accumulator`, for rows that arrive in chunks and are seen only once."""
 
 import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from basisfit.api.arrays import reader_for
-from basisfit.api.pipeline import checked_basis, fit_summary
-from basisfit.bases.base import Basis, Names
+from basisfit.api.pipeline import checked_basis, fit_data, usable
+from basisfit.bases.base import Basis, Names, Survey
 from basisfit.bases.domain import Domain, checked_domain
 from basisfit.checks import flag, one_of
+from basisfit.choice.structure import candidates, open_slots, with_sizes
 from basisfit.design.model import Model, model_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
-from basisfit.options import Options
+from basisfit.options import Options, Prior
 from basisfit.result.fit import Fit
 from basisfit.rows import Block, Rows, Tally
 from basisfit.solve.refine import MAX_ENTRIES
 from basisfit.sources.arrays import ArrayReader, columns_of
 from basisfit.summary.summarise import check_defined, summarise
-from basisfit.summary.summary import Partial, merge
+from basisfit.summary.summary import Partial, Summary, merge
 from basisfit.summary.survey import SourceSurvey
 
 
@@ -43,6 +46,7 @@ class Accumulator:
         self._domain, self._missing = checked_domain(domain), missing
         self._reader: ArrayReader | None = None
         self._model: Model | None = None
+        self._learned = self._basis  # With any "auto" degree still open.
         # Summaries of 1, 2, 4, … parts, merged as in binary counting so that rounding stays small.
         self._tiers: tuple[Partial | None, ...] = ()
         # Small chunks wait here: that is quicker, and a small stream then gets its last digits.
@@ -70,9 +74,8 @@ class Accumulator:
         rows = reader.rows(inputs, targets, weights, y_std)
         with np.errstate(all="ignore"):
             survey = _NoSecondLook(self._domain, rows, inputs.flat or inputs.width > 1)
-            model = self._model or model_of(
-                self._basis.learn(reader.scope, survey), reader.scope, self._intercept
-            )
+            learned = self._learned if self._model else _learned(self._basis, reader.scope, survey)
+            model = self._model or _largest_model(learned, reader.scope, self._intercept)
             if rows.count <= _waiting_room(model, reader):
                 block = rows.clean()
                 if model.features and len(block.x):
@@ -81,7 +84,7 @@ class Accumulator:
             else:
                 with serial_blas():
                     self._tiers = _carried(self._tiers, summarise(rows, model))
-        self._reader, self._model = reader, model
+        self._reader, self._model, self._learned = reader, model, learned
         return self
 
     def merge(self, other: "Accumulator") -> "Accumulator":
@@ -101,14 +104,22 @@ class Accumulator:
                 merged._wait(added._waiting, added._model, added._reader)
         return merged
 
-    def solve(self, *, penalty: Any = 0.0, penalize_intercept: bool = False) -> Fit:
-        """The fit to all rows so far. The accumulator can go on taking more."""
-        options = Options.checked(self._intercept, penalty, penalize_intercept)
-        if self._reader is None:
+    def solve(
+        self,
+        *,
+        penalty: Any = 0.0,
+        penalize_intercept: bool = False,
+        prior: Prior | None = None,
+        criterion: Any = "evidence",
+    ) -> Fit:
+        """The fit to all rows so far, with the options of `fit`. The accumulator can take more."""
+        options = Options.checked(self._intercept, penalty, penalize_intercept, prior, criterion)
+        if self._reader is None or self._model is None:
             raise BasisfitError("The accumulator has no rows yet. Call update(x, y) first.")
         read_rows = None if self._tiers else lambda: Block.join(self._waiting)
         with np.errstate(all="ignore"), serial_blas():
-            return fit_summary(self._summary(), self._reader, options, read_rows)
+            data = _Streamed(usable(self._summary()), read_rows)
+            return fit_data(data, self._learned, self._reader.scope, self._reader, options)
 
     def _summary(self) -> Partial:
         total: Partial = Tally()
@@ -136,7 +147,7 @@ class Accumulator:
         pairs: dict[str, tuple[Any, Any]] = {"intercepts": (self._intercept, other._intercept)}
         if self._model and other._model and self._reader and other._reader:
             mine, theirs = self._reader.labels, other._reader.labels
-            pairs["bases"] = self._model.basis, other._model.basis
+            pairs["bases"] = self._learned, other._learned
             pairs["inputs"] = self._reader.scope, other._reader.scope
             pairs["targets"] = mine.targets, theirs.targets
             pairs["uses of y_std"] = mine.weights_are_std, theirs.weights_are_std
@@ -175,6 +186,40 @@ def _carried(
         level += 1
     result[level] = part
     return tuple(result if result[-1] is not None else result[:-1])
+
+
+def _learned(basis: Basis, scope: Names, survey: Survey) -> Basis:
+    if not all(leaf.is_nested for leaf, _ in open_slots(basis, scope)):
+        raise BasisfitError(
+            'n="auto" tries other functions for each count, which needs the rows again. Give the stream '
+            'a generous count, and solve it with penalty="auto".'
+        )
+    return basis.learn(scope, survey)
+
+
+def _largest_model(basis: Basis, scope: Names, intercept: bool) -> Model:
+    slots = candidates(basis, scope, intercept, None)
+    return model_of(
+        with_sizes(basis, scope, {slot: sizes[-1] for slot, sizes in slots.items()}),
+        scope,
+        intercept,
+    )
+
+
+@dataclass
+class _Streamed:
+    """The one summary that a stream has, for the search that files and arrays also use."""
+
+    summary: Summary
+    read_rows: Callable[[], Block] | None
+    survey: None = None
+
+    def model(self, basis: Basis) -> Model:
+        whole = self.summary.design.model
+        return whole if basis == whole.basis else model_of(basis, whole.scope, whole.intercept)
+
+    def summaries(self, models: Sequence[Model]) -> list[Summary]:
+        return list(map(self.summary.restricted, models))
 
 
 class _NoSecondLook:

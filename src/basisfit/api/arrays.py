@@ -7,7 +7,7 @@ from basisfit.bases.base import Basis
 from basisfit.checks import one_of
 from basisfit.design.model import inputs_used
 from basisfit.errors import BasisfitError
-from basisfit.options import Options
+from basisfit.options import Options, Prior
 from basisfit.result.fit import Fit
 from basisfit.rows import Labels
 from basisfit.sources.arrays import ArrayReader, Columns, columns_of
@@ -23,6 +23,8 @@ def fit(
     y_std: Any = None,
     penalty: Any = 0.0,
     penalize_intercept: bool = False,
+    prior: Prior | None = None,
+    criterion: Any = "evidence",
     missing: str = "drop",
 ) -> Fit:
     """Fit y = w0 + sum_j w_j phi_j(x) + noise.
@@ -34,11 +36,18 @@ def fit(
         intercept: Whether the model has w0.
         weights: Relative precisions: minimise sum(w * r**2). Weight 0 is an absent row.
         y_std: Known standard deviations of y, in place of weights. Errors are then absolute.
-        penalty: Adds penalty * sum(coef**2), as scikit-learn's alpha does.
+        penalty: Adds penalty * sum(coef**2), as scikit-learn's alpha does. A list picks one by
+            `criterion`, and "auto" searches all strengths of each term's natural penalty.
         penalize_intercept: Whether that sum includes w0.
+        prior: A `Prior`, for a Bayesian fit in place of a penalty.
+        criterion: What scores automatic choices: "evidence", "gcv", "loo", "aic", "bic",
+            a `KFold` or a `Holdout`.
         missing: "drop" rows with a missing value, with one warning, or "raise".
     """
-    basis, options = checked_basis(basis), Options.checked(intercept, penalty, penalize_intercept)
+    basis, options = (
+        checked_basis(basis),
+        Options.checked(intercept, penalty, penalize_intercept, prior, criterion),
+    )
     inputs, targets = columns_of(x, "x"), columns_of(y, "y")
     reader = reader_for(inputs, targets, basis, y_std is not None, missing)
     rows = reader.rows(inputs, targets, weights, y_std)

@@ -1,31 +1,41 @@
 """The one path: rows, summary, solution, Fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from basisfit.bases.base import Basis, Names
 from basisfit.bases.polynomial import Linear
-from basisfit.design.model import model_of
+from basisfit.choice.judge import Judge
+from basisfit.choice.strength import choose_strength
+from basisfit.choice.structure import Data, Search, open_slots
+from basisfit.design.model import Model, model_of
 from basisfit.errors import BasisfitError, counted, listing, warn
 from basisfit.numerics.threads import serial_blas
-from basisfit.options import Options
+from basisfit.options import Holdout, Options
 from basisfit.result.estimates import Reader
 from basisfit.result.fit import Fit
 from basisfit.rows import Block, Rows, Source, Tally, surely_finite
 from basisfit.solve.least_squares import least_squares
 from basisfit.solve.solution import Solution
-from basisfit.solve.spectrum import PenaltyShape, Spectrum
 from basisfit.summary.summarise import summarise
 from basisfit.summary.summary import Partial, Summary, merge
 from basisfit.summary.survey import SourceSurvey, no_usable_rows
 
 _LINEAR = Linear()
 _UNTHREADED_ENTRIES = 8000  # BLAS starts no threads on so little.
+
+
+class Fittable(Data, Protocol):
+    @property
+    def survey(self) -> SourceSurvey | None:
+        """None where the rows cannot be read again."""
+
+    @property
+    def read_rows(self) -> Callable[[], Block] | None: ...
 
 
 def checked_basis(basis: Any) -> Basis:
@@ -36,49 +46,91 @@ def checked_basis(basis: Any) -> Basis:
     return basis
 
 
+class SourceData:
+    """Rows that can be read as often as a fit needs."""
+
+    def __init__(self, source: Source, scope: Names, intercept: bool, flat: bool = True) -> None:
+        self.source, self.scope, self.intercept = source, scope, intercept
+        self.survey = SourceSurvey(source, flat)
+
+    def model(self, basis: Basis) -> Model:
+        return model_of(basis.learn(self.scope, self.survey), self.scope, self.intercept)
+
+    def summaries(self, models: Sequence[Model]) -> list[Summary]:
+        parts = self.source.fold(
+            lambda rows: [summarise(rows, model) for model in models],
+            lambda a, b: list(map(merge, a, b)),
+        )
+        return list(map(usable, parts))
+
+    def read_rows(self) -> Block:
+        blocks = self.source.fold(lambda rows: [rows.clean()], list.__add__)
+        return blocks[0] if len(blocks) == 1 else Block.join(blocks)
+
+
 def fit_source(
     source: Source, basis: Basis, scope: Names, reader: Reader, options: Options, flat: bool = True
 ) -> Fit:
-    with np.errstate(all="ignore"):
-        model = model_of(basis.learn(scope, SourceSurvey(source, flat)), scope, options.intercept)
-        entries = source.count * (model.width + len(source.y)) if type(source) is Rows else np.inf
-        with nullcontext() if entries < _UNTHREADED_ENTRIES else serial_blas():
-            summary = source.fold(partial(summarise, model=model), merge)
-            return fit_summary(summary, reader, options, lambda: gather(source))
+    data = SourceData(source, scope, options.intercept, flat)
+    tiny = (
+        basis is _LINEAR
+        and type(source) is Rows
+        and source.count * (len(scope) + 1 + len(source.labels.targets)) < _UNTHREADED_ENTRIES
+    )
+    with np.errstate(all="ignore"), nullcontext() if tiny and len(scope) < 64 else serial_blas():
+        return fit_data(data, basis, scope, reader, options)
 
 
-def gather(source: Source) -> Block:
-    blocks = source.fold(lambda rows: [rows.clean()], list.__add__)
-    return blocks[0] if len(blocks) == 1 else Block.join(blocks)
+def fit_data(data: Fittable, basis: Basis, scope: Names, reader: Reader, options: Options) -> Fit:
+    variance = np.ones(len(reader.labels.targets)) if reader.labels.weights_are_std else None
+    penalised = bool(options.penalty or options.prior)
+    selection = solution = None
+    is_open = bool(open_slots(basis, scope))
+    if penalised or is_open:
+        judge = Judge(options, data.survey, lambda: _holdout_rows(options, reader), variance)
+    if is_open:
+        assess = (
+            (lambda summary: choose_strength(summary, options, judge).verdict())
+            if penalised
+            else None
+        )
+        summary, selection = Search(basis, scope, options.intercept, data).run(judge, assess)
+    else:
+        (summary,) = data.summaries([data.model(basis)])
+    if penalised:
+        outcome = choose_strength(summary, options, judge)
+        solution = outcome.solve()
+        selection = selection.plus(outcome.selection) if selection else outcome.selection
+    if solution is None:
+        solution = least_squares(summary, data.read_rows)
+    if variance is not None:
+        solution = replace(solution, known_variance=variance)
+    if selection is not None:
+        selection = replace(selection, single_target=reader.single_target)
+    _report(solution)
+    return Fit(solution, reader, selection)
 
 
-def fit_summary(
-    summary: Partial, reader: Reader, options: Options, read_rows: Callable[[], Block] | None
-) -> Fit:
+def _holdout_rows(options: Options, reader: Reader) -> Source:
+    assert isinstance(options.criterion, Holdout)
+    return reader.read(
+        options.criterion.x, options.criterion.y, options.criterion.weights, targets=True
+    )
+
+
+def usable(summary: Partial) -> Summary:
     if isinstance(summary, Tally):
         raise no_usable_rows(summary.dropped)
-    _check_representable(summary)
-    if options.penalty:
-        shape = PenaltyShape.on_coefficients(summary.design, options.penalize_intercept)
-        solution = Spectrum(summary, shape).solve(np.array([options.penalty]))
-    else:
-        solution = least_squares(summary, read_rows)
-    if reader.labels.weights_are_std:
-        solution = replace(solution, known_variance=np.ones(len(solution.rss)))
-    _report(solution)
-    return Fit(solution, reader, options)
-
-
-def _check_representable(summary: Summary) -> None:
     _, targets, leftover = summary.reduced
     if min(rests := leftover.tolist()) > 1e-270 and max(rests) < 1e300 and surely_finite(targets):
-        return
+        return summary
     for scores, rest in zip(np.abs(targets).max(axis=0).tolist(), rests, strict=True):
         if not (scores < 1e150 and rest < 1e300) or (0 < scores < 1e-135 and rest < 1e-270):
             raise BasisfitError(
                 "The targets' weighted sum of squares is outside 1e-270 to 1e300, which float64 "
                 "needs. Rescale y or the weights."
             )
+    return summary
 
 
 def _report(solution: Solution) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from basisfit.api.pipeline import fit_source
 from basisfit.checks import one_of
-from basisfit.options import Options
+from basisfit.options import Options, Prior
 from basisfit.result.fit import Fit
 
 
@@ -17,6 +17,8 @@ def lm(
     y_std: Any = None,
     penalty: Any = 0.0,
     penalize_intercept: bool = False,
+    prior: Prior | None = None,
+    criterion: Any = "evidence",
     missing: str = "drop",
 ) -> Fit:
     """Fit a formula, such as "y ~ poly(x, 3) + z", to a file, a data frame or a dict of columns.
@@ -29,7 +31,7 @@ def lm(
     from basisfit.sources.cells import ReadOptions
     from basisfit.sources.opening import open_table
 
-    options = Options.checked(intercept, penalty, penalize_intercept)
+    options = Options.checked(intercept, penalty, penalize_intercept, prior, criterion)
     one_of("missing", missing, ("drop", "raise"))
     table = open_table(data, ReadOptions(), [column.text for column in columns_in(parsed(formula))])
     basis, intercept, source = bind(

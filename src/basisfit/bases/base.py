@@ -7,19 +7,22 @@ that a `Feature` computes from inputs.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from itertools import product
 from numbers import Integral
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
+from basisfit.checks import AUTO
 from basisfit.errors import BasisfitError, listing, no_such_column
 from basisfit.numerics import Array
 
 MAX_COLUMNS = 200_000
+AUTO_COUNTS = (*range(2, 13), 14, 17, 20, 24, 28, 33, 40, 50, 64, 80, 100)
 
 Names: TypeAlias = tuple[str, ...]
 Monomial: TypeAlias = tuple[int, ...]  # Sorted variable numbers: (0, 0, 1) is v0 * v0 * v1.
+Change: TypeAlias = Callable[["Basis", Names], "Basis"]
 
 
 class Term(NamedTuple):
@@ -29,6 +32,7 @@ class Term(NamedTuple):
     inputs: Names
     columns: list[Monomial]
     column_names: list[str]
+    is_bounded: bool = False  # Its columns are bumps of one height.
 
 
 class Survey(Protocol):
@@ -71,6 +75,9 @@ def check_width(count: int, what: str) -> None:
 class Basis(ABC):
     """`a + b` joins bases, `a * b` is their tensor product, and `a.on(column)` picks inputs."""
 
+    size_name: ClassVar[str] = "n"
+    is_nested: ClassVar[bool] = False  # Each size has all the columns of the smaller ones.
+
     @abstractmethod
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         """The columns of a learned basis."""
@@ -79,8 +86,24 @@ class Basis(ABC):
         """This basis with all that it takes from the data filled in."""
         return self
 
-    def uses(self, inputs: Names) -> Names:
-        return inputs
+    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
+        """The simple bases within this one, each with its inputs."""
+        return [(self, inputs)]
+
+    def mapped(self, inputs: Names, change: Change) -> Basis:
+        """With each of the `leaves` changed."""
+        return change(self, inputs)
+
+    def rough_width(self, inputs: Names) -> int:
+        """About how many columns there will be, before anything is learned."""
+        return len(inputs)
+
+    def auto_sizes(self, inputs: Names) -> list[int]:
+        """The sizes to try, if `size_name` is "auto"."""
+        return []
+
+    def sized(self, size: int) -> Basis:
+        return replace(self, **{self.size_name: size})  # type: ignore[type-var]
 
     def on(self, *columns: str | int | Sequence[str | int]) -> Basis:
         """Apply the basis to these inputs alone, given by name or by position from 0."""
@@ -149,31 +172,55 @@ class Feature(Basis):
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         name = self.term_name(inputs)
         numbers = variables.of_feature(self, inputs, self.size)
-        return [Term(name, inputs, [(number,) for number in numbers], self.value_names(name))]
+        return [
+            Term(
+                name,
+                inputs,
+                [(number,) for number in numbers],
+                self.value_names(name),
+                self.extrapolates_badly,
+            )
+        ]
+
+    def rough_width(self, inputs: Names) -> int:
+        return self.size * len(inputs)
+
+    def auto_sizes(self, inputs: Names) -> list[int]:
+        return list(AUTO_COUNTS) if getattr(self, "n", None) == AUTO else []
 
     def _on_each(self, inputs: Names, survey: Survey) -> Basis:
         return Sum(tuple(On(self.learn((name,), survey), (name,)) for name in inputs))
 
 
+class Composite(Basis):
+    """A basis made of others."""
+
+    def learn(self, inputs: Names, survey: Survey) -> Basis:
+        return self.mapped(inputs, lambda leaf, names: leaf.learn(names, survey))
+
+
 @dataclass(frozen=True, repr=False)
-class Sum(Basis):
+class Sum(Composite):
     parts: tuple[Basis, ...]
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         return [term for part in self.parts for term in part.terms(inputs, variables)]
 
-    def learn(self, inputs: Names, survey: Survey) -> Basis:
-        return Sum(tuple(part.learn(inputs, survey) for part in self.parts))
+    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
+        return [leaf for part in self.parts for leaf in part.leaves(inputs)]
 
-    def uses(self, inputs: Names) -> Names:
-        return tuple(name for part in self.parts for name in part.uses(inputs))
+    def mapped(self, inputs: Names, change: Change) -> Basis:
+        return Sum(tuple(part.mapped(inputs, change) for part in self.parts))
+
+    def rough_width(self, inputs: Names) -> int:
+        return sum(part.rough_width(inputs) for part in self.parts)
 
     def __repr__(self) -> str:
         return f"({' + '.join(map(repr, self.parts))})"
 
 
 @dataclass(frozen=True, repr=False)
-class Product(Basis):
+class Product(Composite):
     left: Basis
     right: Basis
 
@@ -189,22 +236,26 @@ class Product(Basis):
                 tuple(dict.fromkeys(a.inputs + b.inputs)),
                 [tuple(sorted(u + v)) for u, v in product(a.columns, b.columns)],
                 [f"{u}:{v}" for u, v in product(a.column_names, b.column_names)],
+                (a.is_bounded or len(a.columns) == 1) and (b.is_bounded or len(b.columns) == 1),
             )
             for a, b in product(left, right)
         ]
 
-    def learn(self, inputs: Names, survey: Survey) -> Basis:
-        return Product(self.left.learn(inputs, survey), self.right.learn(inputs, survey))
+    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
+        return self.left.leaves(inputs) + self.right.leaves(inputs)
 
-    def uses(self, inputs: Names) -> Names:
-        return self.left.uses(inputs) + self.right.uses(inputs)
+    def mapped(self, inputs: Names, change: Change) -> Basis:
+        return Product(self.left.mapped(inputs, change), self.right.mapped(inputs, change))
+
+    def rough_width(self, inputs: Names) -> int:
+        return self.left.rough_width(inputs) * self.right.rough_width(inputs)
 
     def __repr__(self) -> str:
         return f"({self.left!r} * {self.right!r})"
 
 
 @dataclass(frozen=True, repr=False)
-class On(Basis):
+class On(Composite):
     basis: Basis
     columns: tuple[str | int, ...]
 
@@ -229,11 +280,14 @@ class On(Basis):
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         return self.basis.terms(self._picked(inputs), variables)
 
-    def learn(self, inputs: Names, survey: Survey) -> Basis:
-        return On(self.basis.learn(self._picked(inputs), survey), self.columns)
+    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
+        return self.basis.leaves(self._picked(inputs))
 
-    def uses(self, inputs: Names) -> Names:
-        return self.basis.uses(self._picked(inputs))
+    def mapped(self, inputs: Names, change: Change) -> Basis:
+        return On(self.basis.mapped(self._picked(inputs), change), self.columns)
+
+    def rough_width(self, inputs: Names) -> int:
+        return self.basis.rough_width(self._picked(inputs))
 
     def __repr__(self) -> str:
         return f"{self.basis!r}.on({', '.join(map(repr, self.columns))})"

@@ -8,10 +8,10 @@ import numpy as np
 
 from basisfit.bases.base import MAX_COLUMNS, Basis, Feature, Names, Survey
 from basisfit.bases.domain import Domain, checked_domain, domain_of, finite_numbers
-from basisfit.checks import positive_number, whole_number
+from basisfit.checks import positive_number, size_or_auto
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import nonzero
+from basisfit.numerics.linalg import nonzero, norms
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +28,7 @@ class _Centred(Feature):
             raise BasisfitError(f"{kind} needs a count, as in {kind}(10), or centers=.")
         if self.centers is not None:
             centers = np.atleast_1d(finite_numbers("centers", self.centers))
-            if centers.ndim > 2 or self.n not in (None, len(centers)):
+            if centers.ndim > 2 or str(self.n) not in ("None", str(len(centers))):
                 raise BasisfitError(
                     f"centers has shape {centers.shape} and n is {self.n!r}; "
                     "give one number, or one row, per function, and leave n out."
@@ -37,7 +37,7 @@ class _Centred(Feature):
             frozen = tuple(row[0] if len(row) == 1 else tuple(row) for row in rows)
             self._settle(n=len(frozen), centers=frozen)
         self._settle(
-            n=whole_number("n", self.n, 1, MAX_COLUMNS), domain=checked_domain(self.domain)
+            n=size_or_auto("n", self.n, 1, MAX_COLUMNS), domain=checked_domain(self.domain)
         )
         if isinstance(self.width, list | tuple | np.ndarray) and np.ndim(self.width):
             self._settle(width=tuple(positive_number("width", each) for each in self.width))
@@ -105,6 +105,9 @@ class Gaussian(_Centred):
         squares *= -0.5
         return np.exp(squares, out=squares).T
 
+    def rough_width(self, inputs: Names) -> int:
+        return self.size
+
     def learn(self, inputs: Names, survey: Survey) -> Basis:
         if len(inputs) == 1:
             return super().learn(inputs, survey)
@@ -112,7 +115,8 @@ class Gaussian(_Centred):
         if self.centers is not None:
             return replace(self, width=self.width or _spacing(np.array(self.centers)))
         sample = survey.sample(inputs)
-        mean, std = sample.mean(axis=0), nonzero((sample - sample[0]).std(axis=0))
+        mean = sample[0] + (sample - sample[0]).mean(axis=0)
+        std = nonzero(norms(sample - mean, 0) / np.sqrt(len(sample)))
         centers = _cluster((sample - mean) / std, self.n)
         width = self.width or std * (_spacing(centers) if self.n > 1 else len(inputs) ** 0.5)
         return replace(self, centers=centers * std + mean, width=width)

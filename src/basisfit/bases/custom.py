@@ -56,6 +56,15 @@ class Custom(Feature):
         return learned
 
     def values(self, x: Array) -> Array:
+        known = np.isfinite(x).all(axis=1)
+        if len(x) and known.all():
+            return self._called(x)
+        values = np.full((len(x), self.size), np.nan)
+        if known.any():
+            values[known] = self._called(x[known])
+        return values
+
+    def _called(self, x: Array) -> Array:
         values = np.asarray(self.function(np.array(x[:, 0] if self.flat else x)))
         values = values[:, None] if values.ndim == 1 else values
         width = self.count or (values.shape[-1] if values.ndim else 0)

@@ -4,11 +4,20 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
-from basisfit.bases.base import Basis, Names, Survey, Term, Variables, check_width
+from basisfit.bases.base import (
+    Basis,
+    Change,
+    Composite,
+    Monomial,
+    Names,
+    Term,
+    Variables,
+    check_width,
+)
 
 
 @dataclass(frozen=True, repr=False)
-class Interaction(Basis):
+class Interaction(Composite):
     """Blocks of columns, each the product of its factors, the first varying fastest as in R."""
 
     name: str
@@ -18,7 +27,8 @@ class Interaction(Basis):
         parts = [[factor.terms(inputs, variables) for factor in block] for block in self.blocks]
         if len(parts) == 1 == len(parts[0]):  # A lone factor keeps its own terms and their names.
             return [term for term in parts[0][0] if term.columns]
-        columns, names = [], []
+        columns: list[Monomial] = []
+        names = []
         for block in parts:
             factors = [
                 [pair for t in terms for pair in zip(t.columns, t.column_names, strict=True)]
@@ -30,22 +40,23 @@ class Interaction(Basis):
                     tuple(sorted(variable for column, _ in chosen for variable in column))
                 )
                 names.append(":".join(name for _, name in reversed(chosen)) or self.name)
-        return (
-            [Term(self.name, tuple(dict.fromkeys(self.uses(inputs))), columns, names)]
-            if columns
-            else []
+        used = tuple(dict.fromkeys(name for _, each in self.leaves(inputs) for name in each))
+        bounded = all(
+            t.is_bounded or len(t.columns) == 1 for block in parts for terms in block for t in terms
         )
+        return [Term(self.name, used, columns, names, bounded)] if columns else []
 
-    def learn(self, inputs: Names, survey: Survey) -> Basis:
+    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
+        return [leaf for block in self.blocks for factor in block for leaf in factor.leaves(inputs)]
+
+    def mapped(self, inputs: Names, change: Change) -> Basis:
         return replace(
             self,
-            blocks=tuple(tuple(f.learn(inputs, survey) for f in block) for block in self.blocks),
+            blocks=tuple(tuple(f.mapped(inputs, change) for f in block) for block in self.blocks),
         )
 
-    def uses(self, inputs: Names) -> Names:
-        return tuple(
-            name for block in self.blocks for factor in block for name in factor.uses(inputs)
-        )
+    def rough_width(self, inputs: Names) -> int:
+        return sum(prod(factor.rough_width(inputs) for factor in block) for block in self.blocks)
 
     def __repr__(self) -> str:
         return " + ".join(" * ".join(map(repr, block)) for block in self.blocks)

@@ -4,11 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from math import comb
+from typing import Any
 
 from basisfit.bases.base import Basis, Names, Term, Variables, check_width
-from basisfit.checks import whole_number
+from basisfit.checks import AUTO, size_or_auto
 
 MAX_DEGREE = 100
+_MOST_AUTO_DEGREE = 20
+_MOST_AUTO_COLUMNS = 300
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,15 +26,25 @@ class Linear(Basis):
 class Polynomial(Basis):
     """x, x², … up to `degree`; on several inputs, every monomial up to that total degree."""
 
-    degree: int
+    degree: Any
+
+    size_name = "degree"
+    is_nested = True
 
     def __post_init__(self) -> None:
-        self._settle(degree=whole_number("degree", self.degree, 0, MAX_DEGREE))
+        self._settle(degree=size_or_auto("degree", self.degree, 0, MAX_DEGREE))
+
+    def rough_width(self, inputs: Names) -> int:
+        return comb(len(inputs) + self.degree, self.degree) - 1
+
+    def auto_sizes(self, inputs: Names) -> list[int]:
+        degrees = range(_MOST_AUTO_DEGREE + 1 if self.degree == AUTO else 0)
+        return [d for d in degrees if d <= 1 or comb(len(inputs) + d, d) <= _MOST_AUTO_COLUMNS]
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         if self.degree == 0:
             return []
-        width = comb(len(inputs) + self.degree, self.degree) - 1
+        width = self.rough_width(inputs)
         check_width(width, f"A polynomial of degree {self.degree} on {len(inputs):,} inputs")
         products = [
             factors

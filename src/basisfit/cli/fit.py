@@ -7,6 +7,8 @@ import click
 import numpy as np
 
 from basisfit.api.tables import lm
+from basisfit.checks import AUTO
+from basisfit.options import KFold
 from basisfit.result.fit import Fit
 
 _REPORTED = (
@@ -26,10 +28,34 @@ _REPORTED = (
 )
 
 
+def _penalty(text: str) -> Any:
+    if text == AUTO:
+        return text
+    numbers = list(map(float, text.split(",")))
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _criterion(text: str) -> Any:
+    return KFold(int(text)) if text.isdecimal() else text
+
+
 @click.command()
 @click.argument("data")
 @click.argument("formula")
-@click.option("--penalty", type=float, default=0.0, help="Ridge penalty on the coefficients.")
+@click.option(
+    "--penalty",
+    type=_penalty,
+    default="0",
+    metavar="X",
+    help="A ridge penalty, several with commas to choose from, or auto.",
+)
+@click.option(
+    "--criterion",
+    type=_criterion,
+    default="evidence",
+    metavar="NAME",
+    help="For auto: evidence, gcv, loo, aic, bic, or a number of folds.",
+)
 @click.option("--weights", metavar="COL", help="The column of relative weights.")
 @click.option("--y-std", metavar="COL", help="The column of known standard deviations.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, at full precision.")

@@ -22,9 +22,11 @@ _DENSE_WIDTH = 128
 def to_user(design: Design) -> Matrix:
     """T, with user coefficients = T @ working coefficients."""
     layout = design.model.layout
+    if layout.is_flat and layout.width > 8:
+        return _shifting(design, -design.shifts)
     values = np.array(_multiplied_out(design, design.shifts.tolist(), design.scales))
     rows, columns, indices = layout.entry_arrays
-    return _matrix(layout.width, rows, columns, values[indices])
+    return from_entries(layout.width, rows, columns, values[indices])
 
 
 def to_user_exactly(design: Design, coef: Pair, offset: Array) -> Array:
@@ -58,13 +60,20 @@ def to_user_exactly(design: Design, coef: Pair, offset: Array) -> Array:
 
 
 def change_of_design(old: Design, new: Design) -> Matrix:
-    """M, with new columns = old columns @ M, each entry correctly rounded."""
+    """M, with new columns = old columns @ M, each entry correctly rounded. `new` may have fewer."""
     layout = old.model.layout
+    if layout.is_flat and new.model is old.model:
+        return _shifting(old, old.shifts - new.shifts)
     degrees = layout.column_degrees
+    place = {monomial: row for row, monomial in enumerate(old.model.monomials)}
     rows, columns, values = [], [], []
     with _enough_digits(old):
         basis = _decimal_columns(old)
         for column, rest in enumerate(_decimal_columns(new)):
+            if new.model is not old.model:
+                rest = defaultdict(
+                    Decimal, {place[new.model.monomials[row]]: value for row, value in rest.items()}
+                )
             # Back substitution: a working column holds its own power and lower ones only.
             queue = sorted((-degrees[row], row) for row in rest)
             while queue:
@@ -77,11 +86,22 @@ def change_of_design(old: Design, new: Design) -> Matrix:
                 rows.append(row)
                 columns.append(column)
                 values.append(float(share))
-    return _matrix(layout.width, rows, columns, values)
+    change = from_entries(layout.width, rows, columns, values)
+    return change if new.model.width == layout.width else change[:, : new.model.width]
+
+
+def _shifting(design: Design, amounts: Array) -> Matrix:
+    """Adds a constant to each column of a flat layout. Without an intercept, they are all 0."""
+    width = design.model.width
+    diagonal = np.arange(width)
+    rows, columns = np.append(diagonal, np.zeros(width - 1, int)), np.append(diagonal, diagonal[1:])
+    return from_entries(
+        width, rows, columns, np.append(np.ones(width), amounts[len(amounts) - width + 1 :])
+    )
 
 
 def identity(width: int) -> Matrix:
-    return _matrix(width, np.arange(width), np.arange(width), np.ones(width))
+    return from_entries(width, np.arange(width), np.arange(width), np.ones(width))
 
 
 def dense(matrix: Matrix) -> Array:
@@ -113,7 +133,8 @@ def _decimal_columns(design: Design) -> list[defaultdict[int, Decimal]]:
     return columns
 
 
-def _matrix(width: int, rows: Any, columns: Any, values: Any) -> Matrix:
+def from_entries(width: int, rows: Any, columns: Any, values: Any) -> Matrix:
+    """A square matrix."""
     if width > _DENSE_WIDTH:
         from scipy.sparse import csr_array
 

@@ -57,7 +57,8 @@ class Layout:
         for each in powers:
             self.curved |= {v: e for v, e in each.items() if e > self.curved.get(v, 1)}
         present = set(monomials)
-        steps = self._plan([_newton_factors(each, present) for each in powers])
+        self.column_factors = [_newton_factors(each, present) for each in powers]
+        steps = self._plan(list(self.column_factors))
         self.steps = np.array(steps, dtype=np.int64).reshape(-1, 4)
         self.variables = self.steps[:, 2].copy()
         self.anchored = np.flatnonzero(self.steps[:, 3] == ANCHORED)

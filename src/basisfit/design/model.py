@@ -53,8 +53,8 @@ def model_of(basis: Basis, scope: Names, intercept: bool) -> Model:
 
 
 def inputs_used(basis: Basis, scope: Names) -> Names:
-    used = basis.uses(scope)
-    if used is scope:
+    leaves = basis.leaves(scope)
+    if leaves and leaves[0][1] is scope:
         return scope
-    wanted = set(used)
+    wanted = {name for _, names in leaves for name in names}
     return tuple(name for name in scope if name in wanted)

@@ -37,6 +37,11 @@ class Nodes(NamedTuple):
         kept = [1.0] * len(rows) if root_weights is None else root_weights[rows].tolist()
         return Nodes(values[rows].tolist(), kept, scales)
 
+    def up_to(self, degree: int) -> "Nodes":
+        return Nodes(
+            self.points[: degree + 1], self.root_weights[: degree + 1], self.scales[:degree]
+        )
+
     def joined(self, other: "Nodes", centre: float) -> "Nodes":
         points, root_weights = self.points + other.points, self.root_weights + other.root_weights
         return Nodes.choose(np.array(points), np.array(root_weights), centre, len(self.scales))

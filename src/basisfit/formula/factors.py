@@ -88,6 +88,8 @@ def _basis_call(node: Node) -> Factor:
                 f"{node.text}() takes {listing(positional + named)}, each at most once."
             )
         arguments[keyword.text] = keyword.children[0]
+    if positional[0] not in arguments and node.text != "fourier":
+        arguments[positional[0]] = Node("auto", "auto")
     settings = {name: _constant(value) for name, value in arguments.items()}
     try:
         basis = make(**settings)

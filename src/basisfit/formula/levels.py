@@ -38,7 +38,7 @@ def learn_levels(source: TableSource) -> None:
         name: _ordered(list(labels), name in seen.declared, options)
         for name, labels in seen.labels.items()
     }
-    origin = str(np.datetime64(seen.earliest[0], "D")) if seen.earliest else None
+    origin = str(seen.earliest[0].astype("datetime64[D]")) if seen.earliest else None
     source.with_reader(levels=levels, origin=origin)
 
 

@@ -135,10 +135,8 @@ class TableSource:
 
         with np.errstate(all="ignore"):
             x, y = list(map(values, self.reader.input_nodes)), list(map(values, self.targets))
-        if isinstance(self.weights, str):
-            weights = numbers[self.weights]
-        else:
-            weights = row_weights(self.weights, None, batch.count)
+        given = numbers[self.weights] if isinstance(self.weights, str) else self.weights
+        weights = row_weights(given, None, batch.count)
         x = x or [np.empty((batch.count, 0))]
         return Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index)
 
@@ -172,7 +170,8 @@ class TableSource:
         if (codes < 0).any() and (values < 0).any():
             row = int((values < 0).argmax())
             raise BasisfitError(
-                f"The column {name!r} has the level {column.labels[column.codes[row]]!r} at {batch.place(row)}, "
+                f"The column {name!r} has the level {column.labels[column.codes[row]]!r} at "
+                f"{batch.place(row)}, "
                 f"which the fit never saw. Its levels are {listing(levels.labels, 20)}."
             )
         return values

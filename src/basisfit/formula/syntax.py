@@ -127,7 +127,8 @@ def _node(tree: Any, source: str, depth: int) -> Node:
     assert isinstance(tree, Tree)
     if depth > MAX_DEPTH:
         raise BasisfitError(f"The formula is nested more than {MAX_DEPTH} deep. Simplify it.")
-    kind, parts = str(tree.data), tree.children
+    kind = str(tree.data)
+    parts: list[Any] = tree.children
     if kind in ("call", "keyword", "signed"):
         children = tuple(_node(part, source, depth + 1) for part in parts[1:])
         return Node(kind, str(parts[0]), children, source, parts[0].start_pos)

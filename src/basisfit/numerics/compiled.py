@@ -41,6 +41,6 @@ def locate(pieces: Sequence[Array]) -> Array:
 
 def vector(values: Array | None) -> Array:
     """One array type for all vectors, so that a kernel compiles once. None is the empty one."""
-    view = np.require(np.empty(0) if values is None else values, np.float64, "CA").reshape(-1)
+    view = np.require(np.empty(0) if values is None else values, np.float64, ["C", "A"]).reshape(-1)
     view.flags.writeable = False
     return view

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack, qr, svd
 
 from basisfit.numerics import Array
+from basisfit.numerics.threads import matmul
 
 _PANEL = 32
 
@@ -52,6 +53,11 @@ def triangularise(columns: Array, targets: Array) -> tuple[Array, Array, Array]:
     """
     rows, width = columns.shape
     kept = min(rows, width)
+    if width > 4 * rows > 128:  # LAPACK is slow to carry its reflections across wide rows.
+        rotation, triangle = qr(columns[:, :rows], check_finite=False)
+        factor = matmul(rotation.T, columns)
+        factor[:, :rows] = triangle
+        return factor, rotation.T @ targets, np.zeros(targets.shape[1])
     packed, tau, _, _ = lapack.dgeqrf(columns, _PANEL * width, True)
     count = targets.shape[1]
     work = count if count < 8 else _PANEL * count + 4160
@@ -65,8 +71,9 @@ def invert_upper(factor: Array) -> Array | None:
     """The inverse of a triangular factor, or None where it is not square or has a zero pivot."""
     if factor.shape[0] != factor.shape[1]:
         return None
-    inverse, info = lapack.dtrtri(factor)
-    return None if info else inverse
+    # By the transpose, it is factor @ inverse that comes nearest the identity, as refinement needs.
+    inverse, info = lapack.dtrtri(factor.T, lower=1)
+    return None if info else inverse.T
 
 
 def inflation_of(inverse: Array, lengths: Array) -> float:
@@ -125,6 +132,11 @@ def wide_svd(matrix: Array, *, graded: bool, full: bool) -> tuple[Array, Array, 
     rows, width = matrix.shape
     if not rows:
         return np.eye(0), np.empty(0), np.eye(width, width if full else 0)
+    if not graded and not full and width > 2 * rows:
+        squares, left = np.linalg.eigh(matrix @ matrix.T)
+        if squares[0] > 1e-3 * squares[-1]:  # Then squaring has cost nothing that matters.
+            singular = np.sqrt(squares)
+            return left, singular, matmul(matrix.T, left / singular)
     if not graded:
         right, singular, left = svd(matrix.T, full_matrices=full, check_finite=False)
         return left.T, singular, right

@@ -194,5 +194,5 @@ def _dot_products(pairs: list[tuple[int, int]]) -> Any:
     return add
 
 
-add_square_of_dots = _dot_products(list(product(range(4), repeat=2)))
+add_square_of_dots = _dot_products(list(product(range(4), range(4))))
 add_triangle_of_dots = _dot_products([(i, j) for i in range(4) for j in range(i, 4)])

@@ -16,6 +16,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS before the libraries are listed.
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
+from basisfit.numerics import Array
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -131,3 +133,20 @@ def spans(count: int, most: int) -> list[slice]:
     if parts > 2:  # So that two or four threads finish together.
         parts = min(-(-parts // 4) * 4, count)
     return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """left @ right, with the work shared among threads where there is enough of it."""
+    (rows, inner), columns = left.shape, right.shape[1]
+    if rows * inner * columns < 100_000_000:
+        return left @ right
+    result = np.empty((rows, columns))
+
+    def work(span: slice) -> None:
+        if rows > columns:
+            np.matmul(left[span], right, out=result[span])
+        else:
+            np.matmul(left, right[:, span], out=result[:, span])
+
+    deque(in_order(work, spans(max(rows, columns), -(-max(rows, columns) // 4))), maxlen=0)
+    return result

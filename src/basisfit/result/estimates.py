@@ -1,6 +1,7 @@
 """The numbers that describe a fit."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Any, Protocol, TypeVar
@@ -8,9 +9,10 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from basisfit.bases.base import Basis
+from basisfit.choice.selection import Selection
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares, nonzero, norms
-from basisfit.options import Options
+from basisfit.numerics.linalg import nonzero, norms
+from basisfit.options import Prior
 from basisfit.result.predictive import critical_value, two_sided_p
 from basisfit.rows import Labels, Source
 from basisfit.solve.evidence import g_prior_evidence, gaussian_log_density
@@ -57,7 +59,7 @@ def _statistic(compute: Callable[[_Owner], Array]) -> "cached_property[Any]":
 class Estimates:
     _solution: Solution
     _reader: Reader
-    _options: Options
+    selection: Selection | None = None
 
     def _by_target(self, values: Array) -> Any:
         if not self._reader.single_target:
@@ -68,6 +70,18 @@ class Estimates:
     def basis(self) -> Basis:
         """The basis with all that it learned from the data."""
         return self._solution.summary.design.model.basis
+
+    @property
+    def has_intercept(self) -> bool:
+        return self._solution.summary.design.model.intercept
+
+    @property
+    def prior(self) -> Prior | list[Prior] | None:
+        """The `Prior` with alpha and beta filled in, one for each target; None if there was none."""
+        if self._solution.precisions is None:
+            return None
+        priors = [Prior(*pair) for pair in self._solution.precisions.T.tolist()]
+        return priors[0] if self._reader.single_target else priors
 
     @property
     def names(self) -> list[str]:
@@ -100,15 +114,15 @@ class Estimates:
     @property
     def edf(self) -> Any:
         """The effective number of parameters, intercept included."""
-        return np.copy(edf) if np.ndim(edf := self._solution.edf) else edf
+        return self.n - self._solution.dof
 
     @property
     def dof(self) -> Any:
-        return self._solution.summary.tally.n - self._solution.edf
+        return copy(self._solution.dof)
 
     @property
     def penalty(self) -> Any:
-        return np.copy(penalty) if np.ndim(penalty := self._solution.penalty) else penalty
+        return copy(self._solution.penalty)
 
     @cached_property
     def condition(self) -> float:
@@ -119,7 +133,7 @@ class Estimates:
         return float(np.linalg.cond(factor / nonzero(norms(factor, 0))))
 
     def _estimated_variance(self) -> Array:
-        dof = self.dof
+        dof = self._solution.dof
         return self._solution.rss / (
             dof if type(dof) is int and dof else np.where(dof > 0, dof, np.nan)
         )
@@ -186,13 +200,8 @@ class Estimates:
         """The maximum-likelihood noise precision, n / rss."""
         return self.n / self._solution.rss
 
-    def _total_squares(self) -> Array:
-        summary = self._solution.summary
-        _, targets, leftover = summary.reduced
-        return leftover + column_squares(targets[int(summary.design.model.intercept) :])
-
     def _unexplained(self) -> Array:
-        total = self._total_squares()
+        total = self._solution.summary.total_squares()
         return self._solution.rss / np.where(total > 0, total, np.nan)
 
     @_statistic
@@ -203,7 +212,7 @@ class Estimates:
     @_statistic
     def r2_adjusted(self) -> Array:
         dof = np.where(self.dof > 0, self.dof, np.nan)
-        return 1 - self._unexplained() * (self.n - self._options.intercept) / dof
+        return 1 - self._unexplained() * (self.n - self.has_intercept) / dof
 
     def _log_likelihood(self) -> Array:
         solution = self._solution
@@ -211,7 +220,7 @@ class Estimates:
         return density + solution.summary.tally.log_weight / 2
 
     def _parameters(self) -> Any:
-        return self._solution.edf + (self._solution.known_variance is None)
+        return self.edf + (self._solution.known_variance is None)
 
     @_statistic
     def log_likelihood(self) -> Array:
@@ -231,8 +240,8 @@ class Estimates:
         solution = self._solution
         if solution.log_evidence is not None:
             return solution.log_evidence.view()
-        explained = np.maximum(self._total_squares() - solution.rss, 0.0)
-        tally, intercept = solution.summary.tally, self._options.intercept
+        explained = np.maximum(self._solution.summary.total_squares() - solution.rss, 0.0)
+        tally, intercept = solution.summary.tally, self.has_intercept
         return g_prior_evidence(
             solution.rss, explained, self.rank, tally, intercept, solution.known_variance
         )

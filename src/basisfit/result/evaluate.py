@@ -52,7 +52,8 @@ class Cautions(NamedTuple):
         if self.open:
             warn(
                 f"The data do not determine the prediction for {counted(self.open, 'row')}, where "
-                "columns that were dependent in the fit differ. It is the minimum-norm value, with no interval."
+                "columns that were dependent in the fit differ. "
+                "It is the minimum-norm value, with no interval."
             )
 
 

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from basisfit.checks import one_of
+from basisfit.checks import one_of, positive_number, whole_number
 from basisfit.design.design import Design
 from basisfit.numerics import Array
 from basisfit.result import table
 from basisfit.result.estimates import Estimates
 from basisfit.result.evaluate import Cautions, Evaluated, evaluate
-from basisfit.result.predictive import Predictive, critical_value
+from basisfit.result.objective import Objective
+from basisfit.result.predictive import Predictive, critical_value, generator, t_stretch
 from basisfit.rows import EVERY_ROW, Rows, Source, side_by_side
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _Fill = Callable[..., None]  # Takes a block and its part of each output.
 
@@ -88,10 +92,73 @@ class Fit(Estimates):
         def work(rows: Rows) -> list[Array]:
             inputs = side_by_side(rows.unchecked(EVERY_ROW)[0])
             rows.usable(EVERY_ROW, inputs, inputs[:, :0], None)
-            return [design.columns(inputs)]
+            columns = design.columns(inputs)
+            columns[np.isnan(inputs).any(axis=1)] = np.nan
+            return [columns]
 
         with np.errstate(all="ignore"):
             return _joined(self._reader.read(x).fold(work, list.__add__))
+
+    def sample_coef(self, n: int = 1, seed: Any = None) -> Array:
+        """n draws from the posterior of the coefficients, along a new first axis."""
+        solution, random, n = self._solution, generator(seed), whole_number("n", n, 0)
+        count = len(solution.rss)
+        with np.errstate(all="ignore"):
+            draws = np.stack(
+                [solution.coef_spread.draws(n, k, random).T for k in range(count)], axis=-1
+            )
+            draws *= np.sqrt(self._noise_variance()) * t_stretch(
+                np.asarray(self._test_dof()), (n, 1, count), random
+            )
+        if solution.undetermined is not None:
+            draws[:, solution.undetermined.coefficients] = np.nan
+        return self._by_target(solution.coef + draws)
+
+    def cost(self, coef: Any) -> Any:
+        """Half of the rss plus the penalty, at any coefficients. Leading axes index several."""
+        with np.errstate(all="ignore"):
+            objective = Objective(self._solution, coef, self._reader.single_target)
+            return self._by_target((objective.rss() + objective.penalty()) / 2)
+
+    def gradient(self, coef: Any) -> Array:
+        """Of `cost`, in the shape of `coef`."""
+        with np.errstate(all="ignore"):
+            return self._by_target(
+                Objective(self._solution, coef, self._reader.single_target).gradient()
+            )
+
+    def log_density(self, coef: Any, beta: float | None = None, of: str = "posterior") -> Any:
+        """The log "likelihood", "prior" or normalised "posterior" at any coefficients.
+
+        `beta` is the noise precision: by default the prior's, 1 under y_std, and otherwise beta_ml.
+        A penalty stands for the prior precision penalty * beta; a free coefficient's prior is flat.
+        """
+        one_of("of", of, ("likelihood", "prior", "posterior"))
+        solution = self._solution
+        with np.errstate(all="ignore"):
+            if beta is not None:
+                precision = np.full(len(solution.rss), positive_number("beta", beta))
+            elif solution.precisions is not None:
+                precision = solution.precisions[1]
+            else:
+                precision = (
+                    self.n / solution.rss
+                    if solution.known_variance is None
+                    else 1 / solution.known_variance
+                )
+            objective = Objective(solution, coef, self._reader.single_target)
+            densities = {
+                "likelihood": objective.log_likelihood,
+                "prior": objective.log_prior,
+                "posterior": objective.log_posterior,
+            }
+            return self._by_target(densities[of](precision))
+
+    def plot(self, kind: str = "fit", **options: Any) -> "Figure":
+        """A Matplotlib figure. `basisfit.plot` lists the kinds and their options."""
+        from basisfit.plot import draw
+
+        return draw(self, kind, **options)
 
     def _scale_function(
         self, absolute: bool, *, with_noise: bool = True, plug_in: bool = False
@@ -144,7 +211,7 @@ class Fit(Estimates):
 
     def __reduce__(self) -> tuple[Any, ...]:
         solution = replace(self._solution, summary=self._solution.summary.without_rows())
-        return Fit, (solution, self._reader, self._options)
+        return Fit, (solution, self._reader, self.selection)
 
 
 def _joined(parts: list[Array]) -> Array:

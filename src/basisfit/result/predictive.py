@@ -34,7 +34,8 @@ def generator(seed: Any) -> np.random.Generator:
 def t_stretch(dof: Any, shape: tuple[int, ...], random: np.random.Generator) -> Array:
     """Random factors that turn Gaussian draws into Student's t."""
     usable = np.where((dof > 0) & np.isfinite(dof), dof, 1.0)
-    stretch = np.sqrt(usable / random.chisquare(usable, shape))
+    with np.errstate(divide="ignore", over="ignore"):
+        stretch = np.sqrt(usable / random.chisquare(usable, shape))
     return np.where(np.isinf(dof), 1.0, np.where(dof > 0, stretch, np.nan))
 
 

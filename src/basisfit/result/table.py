@@ -9,6 +9,7 @@ import numpy as np
 
 from basisfit.errors import counted
 from basisfit.result.estimates import Estimates
+from basisfit.text import aligned
 
 _MOST_ROWS = 60
 _MOST_TARGETS = 6
@@ -48,7 +49,7 @@ def sections(fit: Estimates) -> Iterator[Section]:
             ]
             for j in shown
         ]
-        yield Section(_title(fit, target), [header, *rows], _facts(fit, of))
+        yield Section(_title(fit, target), [header, *rows], _facts(fit, k, of))
 
 
 def _title(fit: Estimates, target: str) -> str:
@@ -56,13 +57,13 @@ def _title(fit: Estimates, target: str) -> str:
         return fit.formula if len(fit.targets) == 1 else f"{target} in {fit.formula}"
     terms = [term.name for term in fit._solution.summary.design.model.terms] or ["1"]
     shown = terms if len(terms) <= 8 else [*terms[:3], "...", terms[-1]]
-    return f"{target} ~ {' + '.join(shown)}{'' if fit._options.intercept else ' - 1'}"
+    return f"{target} ~ {' + '.join(shown)}{'' if fit.has_intercept else ' - 1'}"
 
 
-def _facts(fit: Estimates, of: Any) -> list[str]:
+def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
     dropped = f" ({fit.n_dropped:,} more dropped for missing values)" if fit.n_dropped else ""
     dof = f"{of(fit.dof):,.1f}".removesuffix(".0")
-    kind = "R-squared" if fit._options.intercept else "Uncentred R-squared"
+    kind = "R-squared" if fit.has_intercept else "Uncentred R-squared"
     facts = [
         f"{counted(fit.n, 'row')}{dropped}; sigma {_number(of(fit.sigma), 4)} on {dof} degrees of freedom",
         f"{kind} {_share(of(fit.r2))} (adjusted {_share(of(fit.r2_adjusted))}); "
@@ -70,6 +71,20 @@ def _facts(fit: Estimates, of: Any) -> list[str]:
     ]
     if fit.chi2 is not None:
         facts.append(f"Chi-squared {_number(of(fit.chi2), 4)}; errors follow from y_std alone")
+    if (precisions := fit._solution.precisions) is not None:
+        alpha, beta = precisions[:, k]
+        facts.append(
+            f"Prior precision {alpha:.4g}; noise precision {beta:.4g}; log evidence "
+            f"{of(fit.log_evidence):.2f}"
+        )
+    if fit.selection is not None:
+        chosen = (
+            f"{t.parameter} {t.values[t.chosen[:, k]][0]}"
+            if t.values.dtype.kind == "i"
+            else t.parameter
+            for t in fit.selection.trials
+        )
+        facts.append(f"Chosen by {fit.selection.criterion}: {'; '.join(chosen)}")
     if of(fit.penalty):
         facts.append(
             f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters"
@@ -110,17 +125,6 @@ def _share(value: float) -> str:
 def _omitted(fit: Estimates) -> list[str]:
     rest = len(fit.targets) - _MOST_TARGETS
     return [f"... and {counted(rest, 'more target')}"] if rest > 0 else []
-
-
-def aligned(rows: list[list[str]]) -> list[str]:
-    """Lines of a table with its first column to the left, and a rule under the header."""
-    rows = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    ]
-    return [lines[0], "-" * (sum(widths) + 2 * len(widths) - 2), *lines[1:]]
 
 
 def as_text(fit: Estimates) -> str:

@@ -35,5 +35,14 @@ def least_squares(summary: Summary, read_rows: Callable[[], Block] | None = None
     count = rank.root.shape[1]
     spreads = Spread(rank.root), Spread(coef_root)
     return Solution(
-        summary, working, spreads[0], coef, spreads[1], rss, count, count, 0.0, undetermined
+        summary,
+        working,
+        spreads[0],
+        coef,
+        spreads[1],
+        rss,
+        count,
+        summary.tally.n - count,
+        0.0,
+        undetermined,
     )

@@ -54,7 +54,7 @@ def find_undetermined(
             for kind in (~empty, empty)
         ]
     )
-    coefficients = _significant(to_user, probes).any(axis=1)
+    coefficients = np.count_nonzero(_significant(to_user, probes), axis=1) > 0
     # In a column that was zero throughout, any value at all is new.
     probes *= np.repeat([np.sqrt(summary.tally.weight) / _SIGNIFICANT, 1e150], 2)
     return Undetermined(coefficients, probes[:, probes.any(axis=0)])

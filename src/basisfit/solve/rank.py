@@ -7,8 +7,10 @@ import scipy.linalg
 
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import (
+    cholesky,
     column_squares,
     inflation_of,
+    inverse_norm,
     invert_upper,
     nonzero,
     norms,
@@ -44,6 +46,18 @@ def find_rank(summary: Summary) -> Rank:
     if root is not None and (inflation := inflation_of(root, lengths)) < 0.5 / TOLERANCE:
         return Rank(summary.reduced, root, lengths, inflation)
     return _by_pivoting(summary.reduced, lengths, int(summary.design.model.intercept))
+
+
+def independent_rows(summary: Summary) -> tuple[Reduced, Array | None]:
+    """As `find_rank` gives them. Wide rows that are clearly independent need no pivoting, nor a root."""
+    factor = summary.reduced.factor
+    if 2 * len(factor) < factor.shape[1] and summary.design.model.layout.is_flat:
+        unit = factor / nonzero(norms(factor, 0))
+        lower = cholesky(unit @ unit.T)
+        if lower is not None and inverse_norm(lower) < 1e4:
+            return summary.reduced, None
+    rank = find_rank(summary)
+    return rank.reduced, rank.root
 
 
 def _by_pivoting(reduced: Reduced, lengths: Array, fixed: int) -> Rank:

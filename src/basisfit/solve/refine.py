@@ -14,6 +14,7 @@ from basisfit.solve.rank import Rank
 from basisfit.summary.summary import Summary
 
 MAX_ENTRIES = 100_000
+_MOST_TARGET_ENTRIES = 8_000_000  # Refinement holds a copy of the rows.
 _WANTED = 1e-13
 _MOST_BITS = 56
 _MOST_STEPS = 12
@@ -29,7 +30,11 @@ class Estimate(NamedTuple):
 
 def is_small(summary: Summary) -> bool:
     model = summary.design.model
-    return summary.tally.n * max(model.width - model.intercept, 1) <= MAX_ENTRIES
+    rows = summary.tally.n
+    return (
+        rows * max(model.width - model.intercept, 1) <= MAX_ENTRIES
+        and rows * len(summary.offset) <= _MOST_TARGET_ENTRIES
+    )
 
 
 def shortfall(rank: Rank, estimate: Estimate, sensitivity: Array) -> Array:

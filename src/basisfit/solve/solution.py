@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from basisfit.design.conversion import Matrix
 from basisfit.numerics import Array
 from basisfit.solve.spread import Spread
 from basisfit.summary.summary import Summary
@@ -15,6 +16,14 @@ class Undetermined(NamedTuple):
     probes: (
         Array  # Working coefficients that change no fitted value. Open rows respond with over 1.
     )
+
+
+class Penalty(NamedTuple):
+    """strengths * |measure @ working|²; with no measure, of the user's coefficients from `free` on."""
+
+    measure: Matrix | None
+    free: int
+    strengths: Array
 
 
 @dataclass(eq=False, slots=True)
@@ -32,8 +41,10 @@ class Solution:
     coef_spread: Spread
     rss: Array
     rank: int
-    edf: Any  # A number, or one for each target where each has its own penalty.
+    dof: Any  # A number, or one for each target where each has its own penalty.
     penalty: Any = 0.0
     undetermined: Undetermined | None = None
     log_evidence: Array | None = None  # None where there is no prior.
     known_variance: Array | None = None  # Of the noise at weight 1, where it is not estimated.
+    penalties: tuple[Penalty, ...] = ()
+    precisions: Array | None = None  # Under a `Prior`: alpha and beta, (2, k).

@@ -1,113 +1,173 @@
 """One decomposition that serves every penalty strength and every target."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from basisfit.design.conversion import Matrix, change_of_design, identity
-from basisfit.design.design import Design
+from basisfit.design.conversion import Matrix, to_user
+from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, norms, solve_upper, wide_svd
-from basisfit.solve.rank import find_rank
-from basisfit.solve.solution import Solution
+from basisfit.numerics.threads import matmul
+from basisfit.rows import surely_finite
+from basisfit.solve.evidence import gaussian_log_density
+from basisfit.solve.path import Path
+from basisfit.solve.rank import independent_rows
+from basisfit.solve.shapes import PenaltyShape
+from basisfit.solve.solution import Penalty, Solution
 from basisfit.solve.spread import Spread, Unseen
 from basisfit.summary.summary import Summary
 
 _LISTED_DIRECTIONS = 500
 
 
-class PenaltyShape(NamedTuple):
-    """coefficients = directions @ u, and the penalty is |u[free:]|² times its strength."""
-
-    working: Matrix
-    user: Matrix
-    free: int
-
-    @staticmethod
-    def on_coefficients(design: Design, penalize_intercept: bool) -> "PenaltyShape":
-        model = design.model
-        working = change_of_design(design, Design.raw(model))
-        return PenaltyShape(
-            working, identity(model.width), int(model.intercept and not penalize_intercept)
-        )
-
-
 class Spectrum:
     """Components that are orthonormal on the rows and orthogonal under the penalty.
 
-    A strength keeps the share power / (power + strength) of each component's least-squares `score`.
-    The first `free` components are always kept whole.
+    A strength keeps the share power / (power + strength) of each component's least-squares score.
+    The free components come first and are kept whole. Past `rank`, the roots list the directions
+    that only the prior knows, unless there are too many.
     """
 
     def __init__(self, summary: Summary, shape: PenaltyShape) -> None:
         if not shape.free:  # The intercept is shrunk towards 0, not towards the offset.
             summary = summary.moved_to(summary.design, np.zeros(len(summary.offset)))
-        rank = find_rank(summary)
-        factor, targets, self.leftover = rank.reduced
+        (factor, targets, self.leftover), inverse = independent_rows(summary)
         self.summary, self.shape, self.rank, free = summary, shape, len(factor), shape.free
-        seen = factor @ shape.working
-        rotation = np.eye(self.rank)
-        if np.tril(seen[:, :free], -1).any():
+        seen, rotation = factor @ shape.working, np.eye(self.rank)
+        if not surely_finite(seen) and not np.isfinite(seen).all():
+            raise BasisfitError("The penalised columns overflow float64 in these units. Rescale x.")
+        if free > 1:
             rotation = np.linalg.qr(seen[:, :free], mode="complete")[0]
             seen = rotation.T @ seen
-        left, singular, right = _svd(
-            seen[free:, free:], graded=not summary.design.model.layout.is_flat
-        )
+        # In raw powers an outlier swamps the other rows, so there the inverse is decomposed.
+        model = summary.design.model
+        inverted = None
+        if (
+            shape.measure is None
+            and shape.graded
+            and not model.features
+            and self.rank == model.width
+        ):
+            assert inverse is not None
+            inverted = to_user(summary.design) @ inverse
+            right, reciprocals, left = _svd(inverted[free:, free:], graded=True)
+            singular = 1 / reciprocals
+        else:
+            left, singular, right = _svd(seen[free:, free:], graded=shape.graded)
+        singular = np.maximum(singular, 1e-140)  # Their squares must not underflow.
         rotation[:, free:] = rotation[:, free:] @ left
-        self.powers, self.scores = np.square(singular), rotation.T @ targets
-        self.free_log_volume = float(np.log(np.abs(seen.diagonal()[:free])).sum())
-        count = len(singular)
-        right[:, :count] /= singular
+        self.powers, self.scores = np.square(singular), matmul(rotation.T, targets)
+        self._free_log_volume = float(np.log(np.abs(seen.diagonal()[:free])).sum())
+        right[:, : len(singular)] /= singular
         components = np.zeros((seen.shape[1], free + right.shape[1]))
         components[free:, free:] = right
-        top = np.hstack([np.eye(free), -seen[:free, free:] @ right])
-        components[:free] = solve_upper(seen[:free, :free], top)
-        self.user_root = shape.user @ components
-        if rank.pivoted is None:
-            self.root = rank.root @ rotation
-        else:  # The correction undoes what raw powers cancelled.
-            self.root = shape.working @ components
-            wanted = np.pad(rotation, ((0, 0), (0, self.root.shape[1] - self.rank)))
-            self.root += rank.root @ (wanted - factor @ self.root)
+        components[:free] = solve_upper(
+            seen[:free, :free], np.hstack([np.eye(free), -seen[:free, free:] @ right])
+        )
+        self.user_root = components if shape.measure is None else shape.user @ components
+        if inverted is None:
+            self.root = _working_root(
+                shape.working,
+                components,
+                factor,
+                rotation,
+                None if model.layout.is_flat else inverse,
+            )
+        else:
+            self.root, errors = np.asarray(inverse) @ rotation, norms(inverted, 1)
+            if free and 100 * errors[0] < np.abs(seen[0] / seen[0, 0]) @ errors:
+                self.user_root[0] = inverted[0] @ rotation
         self._unlisted = None
         if components.shape[1] < len(components):
-            self._unlisted = np.vstack([seen[:free, free:], left.T @ seen[free:, free:]])
+            self._unlisted = seen[:, free:]
+            self._unlisted[free:] = left.T @ self._unlisted[free:]
 
-    def shares(self, strengths: Array) -> tuple[Array, Array]:
-        """Kept and lost shares, (rank, strengths). Each is accurate where it is tiny."""
-        ratios = np.vstack(
-            [np.zeros((self.shape.free, len(strengths))), strengths / self.powers[:, None]]
+    def _shares(self, strengths: Array) -> tuple[Array, Array]:
+        free = self.shape.free
+        kept, lost = np.empty((2, self.rank, len(strengths)))
+        kept[:free], lost[:free] = 1.0, 0.0
+        ratios = np.multiply.outer(1 / self.powers, np.minimum(strengths, 1e300), out=lost[free:])
+        np.minimum(ratios, 1e300, out=ratios)
+        np.reciprocal(np.add(ratios, 1.0, out=kept[free:]), out=kept[free:])
+        ratios *= kept[free:]
+        kept[free:, np.isinf(strengths)] = 0.0
+        return kept, lost
+
+    def _evidence(self, shrunk_squares: Array, log_lost: Array, variance: Array | None) -> Array:
+        summary = self.summary
+        squares = np.maximum(self.leftover + shrunk_squares, summary.rounding_squares())
+        density = gaussian_log_density(squares, summary.tally.n - self.shape.free, variance)
+        return density + (log_lost + summary.tally.log_weight) / 2 - self._free_log_volume
+
+    def path(self, strengths: Array, variance: Array | None) -> Path:
+        """Each strength as a candidate for every target. Unknown noise has no `variance`."""
+        kept, lost = self._shares(strengths)
+        log_lost = np.log(lost[self.shape.free :]).sum(axis=0)[:, None]
+        evidence = self._evidence(lost.T @ np.square(self.scores), log_lost, variance)
+        return Path(
+            self.summary,
+            self.root[:, : self.rank],
+            self.scores,
+            self.leftover,
+            kept,
+            lost,
+            evidence,
         )
-        return 1 / (1 + ratios), 1 / (1 + 1 / ratios)
 
-    def solve(self, strengths: Array) -> Solution:
+    def solve(self, strengths: Array, variance: Array | None) -> Solution:
         """`strengths` holds one for all targets, or one for each."""
-        kept, lost = self.shares(strengths)
-        shrunk = kept * self.scores
-        working, coef = self.root[:, : self.rank] @ shrunk, self.user_root[:, : self.rank] @ shrunk
+        shape, (kept, lost) = self.shape, self._shares(strengths)
+        shrunk, removed = kept * self.scores, lost * self.scores
+        working, coef = (
+            matmul(root[:, : self.rank], shrunk) for root in (self.root, self.user_root)
+        )
         coef[0] += self.summary.offset
-        gains = np.vstack([kept, np.tile(1 / strengths, (self.root.shape[1] - self.rank, 1))])
-        spread, coef_spread = (
-            Spread(
-                root,
-                gains,
-                None
-                if self._unlisted is None
-                else Unseen(prior[:, self.shape.free :], self._unlisted, 1 / strengths),
+        gains, listed = kept, self.root.shape[1] - self.rank
+        if listed:
+            gains = np.vstack([kept, np.tile(1 / strengths, (listed, 1))])
+
+        def spread(root: Array, prior: Array) -> Spread:
+            if self._unlisted is None:
+                return Spread(root, gains)
+            return Spread(
+                root, gains, Unseen(prior[:, shape.free :], self._unlisted, 1 / strengths)
             )
-            for root, prior in ((self.root, self.shape.working), (self.user_root, self.shape.user))
-        )
-        rss, edf = self.leftover + column_squares(lost * self.scores), kept.sum(axis=0)
-        shared = len(strengths) == 1
-        edf, penalty = (float(edf[0]), float(strengths[0])) if shared else (edf, strengths)
+
+        dof, shared = self.summary.tally.n - self.rank + lost.sum(axis=0), len(strengths) == 1
+        log_lost = np.log(lost[shape.free :]).sum(axis=0)
         return Solution(
-            self.summary, working, spread, coef, coef_spread, rss, self.rank, edf, penalty
+            self.summary,
+            working,
+            spread(self.root, shape.working),
+            coef,
+            spread(self.user_root, shape.user),
+            self.leftover + column_squares(removed),
+            self.rank,
+            float(dof[0]) if shared else dof,
+            float(strengths[0]) if shared else strengths,
+            penalties=(Penalty(shape.measure, shape.free, strengths),),
+            log_evidence=self._evidence(
+                np.einsum("ij,ij->j", removed, self.scores), log_lost, variance
+            ),
         )
+
+
+def _working_root(
+    directions: Matrix, components: Array, factor: Array, rotation: Array, inverse: Array | None
+) -> Array:
+    """Raw powers cancel, and the inverse magnifies tiny columns: each entry takes the safer way."""
+    root = directions @ components
+    if inverse is None:
+        return root
+    cancelled = abs(directions) @ np.abs(components) > norms(inverse, 1)[:, None]
+    wanted = np.pad(rotation, ((0, 0), (0, root.shape[1] - len(rotation))))
+    start = root if len(inverse) > len(rotation) else np.zeros(root.shape)
+    return np.where(cancelled, start + inverse @ (wanted - factor @ start), root)
 
 
 def _svd(matrix: Array, *, graded: bool) -> tuple[Array, Array, Array]:
-    """U, s and V of a matrix of full row rank. V includes the null space where that is small."""
     rows, width = matrix.shape
     lengths = norms(matrix, 0)
-    graded = graded or (rows > 0 and lengths.max() > 1e4 * lengths[lengths > 0].min())
+    # In wide data no one column is needed, so only very long ones matter.
+    least = np.sort(lengths)[-rows] if rows else 0.0
+    graded = graded or lengths.max(initial=0.0) > 1e4 * least
     return wide_svd(matrix, graded=graded, full=width - rows <= max(_LISTED_DIRECTIONS, rows))

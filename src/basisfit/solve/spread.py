@@ -35,8 +35,11 @@ class Spread(NamedTuple):
         mixed = rows @ self.root
         if self.gains is None:
             return np.einsum("ij,ij->i", mixed, mixed)[:, None]
-        unseen = self._unseen(rows @ self.unseen.prior, mixed) if self.unseen else 0.0
-        return np.square(mixed) @ self.gains + unseen
+        variances = np.square(mixed) @ self.gains
+        if self.unseen:
+            rest = rows @ self.unseen.prior - mixed @ self.unseen.seen
+            variances += np.outer(np.einsum("ij,ij->i", rest, rest), self.unseen.gains)
+        return variances
 
     def deviations(self) -> Array:
         """Of each coefficient."""
@@ -44,15 +47,11 @@ class Spread(NamedTuple):
         if self.gains is None:
             return lengths
         if self.unseen:
-            unseen = self._unseen(self.unseen.prior, self.root)
+            prior, seen, gains = self.unseen
+            overlap = ((2 * (prior @ seen.T) - self.root @ (seen @ seen.T)) * self.root).sum(axis=1)
+            unseen = np.outer(np.maximum((prior * prior).sum(axis=1) - overlap, 0.0), gains)
             return np.sqrt(np.square(self.root) @ self.gains + unseen)
         return lengths * np.sqrt(np.square(self.root / np.where(lengths, lengths, 1)) @ self.gains)
-
-    def _unseen(self, prior: Matrix, root: Array) -> Array:
-        assert self.unseen is not None
-        _, seen, gains = self.unseen
-        overlap = ((2 * (prior @ seen.T) - root @ (seen @ seen.T)) * root).sum(axis=1)
-        return np.outer(np.maximum((prior * prior).sum(axis=1) - overlap, 0.0), gains)
 
     def covariance(self) -> Array:
         if self.gains is None:

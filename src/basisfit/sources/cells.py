@@ -141,7 +141,10 @@ def _tidy(cells: pl.Series, decimal: str) -> pl.Series:
 def _not_a_number(name: str, text: str, place: str, decimal: str) -> BasisfitError:
     fix = f"Correct it, mark it as missing with na={text[:40]!r} (--na), or use C({name}) for categories."
     if is_number(text.replace(",", ".")):
-        fix = f"Other numbers there have {decimal!r} as their decimal mark. Correct it, or give decimal= (--decimal)."
+        fix = (
+            f"Other numbers there have {decimal!r} as their decimal mark. Correct it, "
+            "or give decimal= (--decimal)."
+        )
     return BasisfitError(
         f"The column {name!r} holds numbers, but has {text[:80]!r} at {place}. {fix}"
     )

@@ -72,7 +72,8 @@ def settle(name: str, formats: list[str], batches: Iterable[pl.Series]) -> str:
         return formats[0]
     raise BasisfitError(
         f"The dates in {name!r} are ambiguous: {example[0]!r} is {example[1]} with the day first, and "
-        f'{example[2]} with the month first. Give date_format="{formats[0]}" or "{formats[1]}" (--date-format).'
+        f'{example[2]} with the month first. Give date_format="{formats[0]}" or '
+        f'"{formats[1]}" (--date-format).'
     )
 
 
@@ -83,7 +84,8 @@ def to_times(cells: pl.Series, name: str, date_format: str, place: Place) -> Tim
     if (faults := ~known & cells.is_not_null().to_numpy()).any():
         row = int(faults.argmax())
         raise BasisfitError(
-            f"The column {name!r} holds dates like {date_format}, but has {cells[row][:80]!r} at {place(row)}. "
+            f"The column {name!r} holds dates like {date_format}, "
+            f"but has {cells[row][:80]!r} at {place(row)}. "
             "Correct it, mark it as missing with na= (--na), or give date_format= (--date-format)."
         )
     if zoned.any() and (faults := known & ~zoned).any():

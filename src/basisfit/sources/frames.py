@@ -149,7 +149,8 @@ class FrameTable(Table):
                 else np.full(_length(column), np.nan)
             )
         raise BasisfitError(
-            f"The column {name!r} has {self.example(name)} at {self._place(0)}, but it should hold {kind.name}s."
+            f"The column {name!r} has {self.example(name)} at {self._place(0)}, "
+            f"but it should hold {kind.name}s."
         )
 
 
@@ -170,7 +171,7 @@ def _typed(values: Any, name: str) -> _Typed:
     with suppress(BasisfitError):
         array = vector(values, what)
         return (
-            array.astype(np.float64).filled(np.nan)
+            np.ma.filled(array.astype(np.float64), np.nan)
             if isinstance(array, np.ma.MaskedArray)
             else array
         )
@@ -188,7 +189,7 @@ def _from_pandas(series: Any, what: str) -> _Typed:
     if series.dtype.kind in "Mm":
         zoned = getattr(series.dtype, "tz", None) is not None
         if not zoned and not isinstance(series.dtype, np.dtype):
-            return _from_polars(pl.from_pandas(series), what)
+            return _from_polars(pl.Series(series), what)
         return _from_numpy_times(
             series.to_numpy("datetime64[ns]" if series.dtype.unit == "ns" else "datetime64[us]")
             if zoned

@@ -73,7 +73,8 @@ def chosen_decimal(table: Table, samples: dict[str, pl.Series], *, usual: str | 
         name = next(name for name, cells in samples.items() if doubtful in cells.str.strip_chars())
         raise BasisfitError(
             f"The numbers in {name!r} are ambiguous: {doubtful!r} could be {doubtful.replace(',', '.')} or "
-            f'{doubtful.replace(",", "").replace(".", "")}. Give the decimal mark with decimal="," or "." (--decimal).'
+            f"{doubtful.replace(',', '').replace('.', '')}. "
+            'Give the decimal mark with decimal="," or "." (--decimal).'
         )
     if mark == ",":
         table.note("decimal commas")

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
@@ -14,7 +15,8 @@ from basisfit.sources.cells import NUMBER, Column, Kind, Place, ReadOptions
 Requests = tuple[tuple[str, Kind], ...]
 
 
-class Batch(NamedTuple):
+@dataclass
+class Batch:
     columns: list[Column]  # One for each request.
     count: int
     place: Place

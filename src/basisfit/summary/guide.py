@@ -15,15 +15,17 @@ from basisfit.numerics.linalg import (
     column_squares,
     gram_of,
     inverse_norm,
+    invert_upper,
     nonzero,
     norms,
     solve_upper,
 )
+from basisfit.numerics.threads import matmul
 from basisfit.summary.summary import Reduced
 
 _MIX_ABOVE = 25.0  # Of 1 / (least singular value), for unit columns.
 _TRUST_BELOW = 40.0
-_MOST_CANCELLATION = 300.0
+_MOST_CANCELLATION = 3000.0
 _FLOOR = 2e-15  # Rounding noise in a unit column; far below what counts as lost rank.
 
 
@@ -60,7 +62,7 @@ class Guide(NamedTuple):
         lengths = norms(factor, 0)
         moderate = lengths.min() > 1e-100 and lengths.max() < 1e100
         if moderate and inverse_norm(factor / lengths) < _MIX_ABOVE:
-            needed = targets.shape[1] < 16 or (column_squares(targets) > 30 * leftover).any()
+            needed = targets.shape[1] < 16 or (column_squares(targets) > 1000 * leftover).any()
             return Guide(pilot=solve_upper(factor, targets) if needed else None)
         return Guide.orthogonalising(rough)
 
@@ -103,11 +105,15 @@ class Guide(NamedTuple):
             factor = cholesky(unit)
         if factor is None:
             return None
-        targets = solve_upper(factor, cross / scales[:, None], transposed=True)
+        inverse = invert_upper(factor) if trusted and cross.shape[1] > len(factor) else None
+        if inverse is None:
+            targets = solve_upper(factor, cross / scales[:, None], transposed=True)
+        else:
+            targets = matmul(inverse.T / scales, cross)
         leftover = squares - column_squares(targets)
         factor *= lengths
         if self.pilot is not None:
-            targets += factor @ self.pilot
+            targets += matmul(factor, self.pilot)
         holds = survives_cancellation(leftover, squares, targets)
         reduced = Reduced(factor, targets, np.maximum(leftover, 0.0))
         if self.unmixing is not None:
@@ -115,10 +121,12 @@ class Guide(NamedTuple):
         return Attempt(reduced, trusted, holds)
 
 
-def survives_cancellation(leftover: Array, squares: Array, targets: Array) -> bool:
+def survives_cancellation(
+    leftover: Array, squares: Array, targets: Array, most: float = _MOST_CANCELLATION
+) -> bool:
     """Whether an rss found by subtracting from `squares` kept its digits, or the fit is exact."""
     exact = squares <= 1e-28 * column_squares(targets)
-    return bool(((leftover * _MOST_CANCELLATION >= squares) | exact).all())
+    return bool(((leftover * most >= squares) | exact).all())
 
 
 def _noise_floor(gram: Array, mixing: Array, unmixing: Array) -> Array:

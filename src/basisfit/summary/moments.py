@@ -60,7 +60,7 @@ def _attempt(
     columns = (upper @ series).reshape(-1, design.model.width)
     targets = residuals + (upper @ pilot).reshape(residuals.shape)
     reduced = Reduced.of(columns, targets, squares - column_squares(residuals))
-    rss_holds = survives_cancellation(reduced.leftover, squares, reduced.targets)
+    rss_holds = survives_cancellation(reduced.leftover, squares, reduced.targets, 300)
     fine_enough = _fine_enough(
         design, reduced.factor, np.sqrt(weights)[:, None], series, cells.errors[occupied], shift
     )

@@ -7,9 +7,10 @@ import numpy as np
 
 from basisfit.design.conversion import change_of_design
 from basisfit.design.design import Design
+from basisfit.design.model import Model
 from basisfit.errors import BasisfitError
-from basisfit.numerics import Array
-from basisfit.numerics.linalg import triangularise
+from basisfit.numerics import EPSILON, Array
+from basisfit.numerics.linalg import column_squares, triangularise
 from basisfit.rows import Block, Tally, spread_out
 
 MAX_ENTRIES = 400_000_000
@@ -55,13 +56,31 @@ class Summary:
     def without_rows(self) -> "Summary":
         return replace(self, sample=None, extent=self.ranges())
 
+    def total_squares(self, *, centred: bool = True) -> Array:
+        """Of each target; about its mean if `centred` and the model has an intercept."""
+        factor, targets, leftover = self.reduced
+        fixed = int(self.design.model.intercept)
+        mean = 0.0 if centred or not fixed else np.square(targets[0] + factor[0, 0] * self.offset)
+        return leftover + column_squares(targets[fixed:]) + mean
+
+    def rounding_squares(self) -> Array:
+        """An rss below this is rounding error: the fit is exact."""
+        return np.maximum((16 * EPSILON) ** 2 * self.total_squares(centred=False), 1e-300)
+
+    def restricted(self, model: Model) -> "Summary":
+        """For a model that has only some of this one's columns."""
+        if model is self.design.model:
+            return self
+        nodes = {v: self.design.nodes[v].up_to(degree) for v, degree in model.layout.curved.items()}
+        return self.moved_to(Design(model, self.design.centres, nodes), self.offset)
+
     def moved_to(self, design: Design, offset: Array) -> "Summary":
         """The same rows in other working columns."""
         factor, targets, leftover = self.reduced
         targets = targets + factor[:, :1] * (self.offset - offset)
         if design is not self.design:
             factor = factor @ change_of_design(self.design, design)
-            if np.tril(factor, -1).any():  # A product was listed before its factors.
+            if len(factor) > factor.shape[1] or np.tril(factor, -1).any():
                 factor, targets, leftover = Reduced.of(factor, targets, leftover)
         return replace(
             self, design=design, reduced=Reduced(factor, targets, leftover), offset=offset

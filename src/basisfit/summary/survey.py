@@ -68,21 +68,24 @@ class SourceSurvey:
             raise no_usable_rows()
         return span_of(extremes)
 
+    def usable_firsts(self) -> tuple[dict[int, int], int]:
+        """How many usable rows come before each batch, and how many there are in all."""
+        edges = np.cumsum([0, *map(sum, self._counts.values())]).tolist()
+        return dict(zip(self._counts, edges, strict=False)), edges[-1]
+
+    @cached_property
+    def _counts(self) -> dict[int, list[int]]:
+        return self.source.fold(lambda rows: {rows.batch: _usable_counts(rows)}, lambda a, b: a | b)
+
     @cached_property
     def _sample(self) -> Array:
         """Evenly spread among the usable rows."""
-        counts = self.source.fold(
-            lambda rows: {rows.batch: _usable_counts(rows)}, lambda a, b: a | b
-        )
-        total = sum(map(sum, counts.values()))
+        counts, (firsts, total) = self._counts, self.usable_firsts()
         if not total:
             raise no_usable_rows()
         most = min(_SAMPLE_ROWS, max(100, 2_000_000 // len(self.source.labels.inputs)))
         chosen = spread_out(total, most)
         positions = np.arange(total) if isinstance(chosen, slice) else chosen
-        firsts = dict(
-            zip(counts, np.cumsum([0, *map(sum, counts.values())]).tolist(), strict=False)
-        )
 
         def work(rows: Rows) -> Array:
             edges = firsts[rows.batch] + np.cumsum([0, *counts[rows.batch]])

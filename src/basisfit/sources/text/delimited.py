@@ -149,12 +149,13 @@ class DelimitedTable(SheetTable):
             if pl.String not in frame.dtypes
             else pl.all().cast(pl.String).str.strip_chars().fill_null("") == ""
         )
+        may_be_empty = all(series.null_count() or series.dtype == pl.String for series in frame)
         if (
-            all(series.null_count() or series.dtype == pl.String for series in frame)
+            may_be_empty
             and frame.select(pl.all_horizontal(empty).any()).item()
+            and re.search(rb'(?m)^[ \t\r"' + re.escape(sep) + rb"]*\n", chunk)
         ):
-            if re.search(rb'(?m)^[ \t\r"' + re.escape(sep) + rb"]*\n", chunk):
-                return False
+            return False
         if frame.width == self.width and not frame[:, -1].null_count():
             return True
         outline = chunk.translate(None, bytes(set(range(256)) - set(sep + b'"\n')))
@@ -177,7 +178,8 @@ class DelimitedTable(SheetTable):
             cells = record.cells
             if record.last_line > record.line and _swallows_rows(cells, self.sep, self.width):
                 raise BasisfitError(
-                    f"A quote opens at line {record.line} of {self.title} and takes in the rows below. Close or remove it."
+                    f"A quote opens at line {record.line} of {self.title} and takes in the "
+                    "rows below. Close or remove it."
                 )
             if len(cells) != self.width:
                 self._check_length(record)

@@ -3,8 +3,9 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
@@ -15,7 +16,8 @@ from basisfit.sources.table import Batch, Requests, Table
 from basisfit.sources.text.header import Record, find_header
 
 
-class Cells(NamedTuple):
+@dataclass
+class Cells:
     """Some columns of some rows, by position: text, or numbers where they parsed at once."""
 
     columns: dict[int, pl.Series]

@@ -1,0 +1,1 @@
+"""Automatic choice of degrees, counts and penalties."""

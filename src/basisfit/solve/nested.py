@@ -1,0 +1,44 @@
+"""One decomposition that serves every model in a growing sequence of columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.linalg
+
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import column_squares, nonzero, norms, solve_upper
+from basisfit.solve.evidence import g_prior_evidence
+from basisfit.solve.path import Path
+from basisfit.solve.rank import TOLERANCE
+from basisfit.summary.summary import Summary
+
+
+def nested_path(summary: Summary, additions: Sequence[Array], variance: Array | None) -> Path:
+    """Candidate i is the least-squares fit on the columns of the first i + 1 additions."""
+    factor, targets, leftover = summary.reduced
+    lengths = nonzero(norms(factor, 0))
+    unit, scores = factor / lengths, targets.copy()
+    basic: list[int] = []
+    ranks = []
+    for added in additions:
+        rank = len(basic)
+        if len(added) and rank < len(unit):
+            rotation, triangle, order = scipy.linalg.qr(
+                unit[rank:, added], pivoting=True, check_finite=False
+            )
+            unit[rank:], scores[rank:] = rotation.T @ unit[rank:], rotation.T @ scores[rank:]
+            basic += added[order[: (np.abs(triangle.diagonal()) > TOLERANCE).sum()]].tolist()
+        ranks.append(len(basic))
+    rank = len(basic)
+    root = np.zeros((len(lengths), rank))
+    root[basic] = solve_upper(unit[:rank, basic], np.eye(rank)) / lengths[basic, None]
+    kept = (np.arange(rank)[:, None] < ranks).astype(np.float64)
+    path = Path(
+        summary, root, scores[:rank], leftover + column_squares(scores[rank:]), kept, 1 - kept
+    )
+    rss, counts = path.rss(), np.array(ranks)[:, None]
+    explained = np.maximum(summary.total_squares() - rss, 0.0)
+    intercept = summary.design.model.intercept
+    return path._replace(
+        evidence=g_prior_evidence(rss, explained, counts, summary.tally, intercept, variance)
+    )

@@ -1,0 +1,32 @@
+"""Many candidate fits that share their components."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.numerics import Array
+from basisfit.summary.summary import Summary
+
+
+class Path(NamedTuple):
+    """Candidate c has the working coefficients root @ (kept[:, c] * scores).
+
+    The columns of `root` are orthonormal on the rows. `lost` is 1 - `kept`, but accurate where tiny.
+    Results are (candidates, targets).
+    """
+
+    summary: Summary
+    root: Array
+    scores: Array
+    leftover: Array
+    kept: Array
+    lost: Array
+    evidence: Array | None = None
+
+    def rss(self) -> Array:
+        """Never below rounding error, so that exact fits tie."""
+        rss = self.leftover + np.square(self.lost.T) @ np.square(self.scores)
+        return np.maximum(rss, self.summary.rounding_squares())
+
+    def dof(self) -> Array:
+        return (self.summary.tally.n - len(self.lost) + self.lost.sum(axis=0))[:, None]
