@@ -7,7 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,9 @@ class Contest:
     tolerance: float = 1e-6
     difference: Callable[[Any, Any], float] | None = None
     own_process: bool = False  # The work is done elsewhere, so its memory is not measured here.
+    self_timed: dict[str, Callable[[], "Run"]] = field(
+        default_factory=dict
+    )  # Peers in other languages.
 
 
 class Workload(NamedTuple):
@@ -78,16 +81,20 @@ def run(workload: Workload) -> bool:
     contest = workload.prepare()
 
     def show(name: str, result: Run, remark: str = "") -> None:
-        memory = "" if contest.own_process else f"{result.megabytes:.0f} MB"
+        memory = (
+            ""
+            if contest.own_process or np.isnan(result.megabytes)
+            else f"{result.megabytes:.0f} MB"
+        )
         print(f"    {name:<36}{result.seconds * 1e3:>11.3f} ms{memory:>10}  {remark}", flush=True)
 
     print(f"{workload.name}  {workload.description}")
     ours = measure(contest.ours)
     show("basisfit", ours)
     agreeing = {}
-    for name, call in contest.peers.items():
+    for name, call in (contest.peers | contest.self_timed).items():
         try:
-            peer = measure(call)
+            peer = call() if name in contest.self_timed else measure(call)
             difference = (contest.difference or normwise)(ours.answer, peer.answer)
         except Exception as error:
             print(f"    {name:<36}gave no answer ({type(error).__name__})")
@@ -96,10 +103,11 @@ def run(workload: Workload) -> bool:
             agreeing[name] = peer.seconds
         show(name, peer, f"{'agrees' if name in agreeing else 'DIFFERS'} ({difference:.0e})")
     if not agreeing:
-        print("    => no peer to compare with" if not contest.peers else "    => NO PEER AGREES")
-        return not contest.peers
+        absent = not contest.peers and not contest.self_timed
+        print("    => skipped: no peer is installed" if absent else "    => NO PEER AGREES")
+        return absent
     fastest = min(agreeing, key=agreeing.__getitem__)
     ratio = agreeing[fastest] / ours.seconds
     verdict = "met" if ratio >= workload.target else "MISSED"
-    print(f"    => {ratio:.2f}x {fastest}; target {workload.target:g}x {verdict}", flush=True)
+    print(f"    => {ratio:.2f}x {fastest}; target {workload.target:.3g}x {verdict}", flush=True)
     return ratio >= workload.target

@@ -7,9 +7,10 @@ import warnings
 import arrays
 import choice
 import files
+import smooths
 from harness import run
 
-WORKLOADS = [*arrays.WORKLOADS, *choice.WORKLOADS, *files.WORKLOADS]
+WORKLOADS = [*arrays.WORKLOADS, *choice.WORKLOADS, *smooths.WORKLOADS, *files.WORKLOADS]
 
 
 def main(wanted: list[str]) -> int:

@@ -2,15 +2,19 @@
 
 from basisfit.api.accumulator import Accumulator
 from basisfit.api.arrays import fit
+from basisfit.api.loading import load
 from basisfit.api.tables import lm
 from basisfit.bases.base import Basis
 from basisfit.bases.centred import Gaussian, Sigmoid
 from basisfit.bases.custom import Custom
+from basisfit.bases.fourier import Fourier
 from basisfit.bases.polynomial import Linear, Polynomial
+from basisfit.bases.spline import Smooth, Spline
 from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
 from basisfit.options import Holdout, KFold, Prior
 from basisfit.result.fit import Fit
 from basisfit.result.predictive import Predictive
+from basisfit.sources.options import File
 
 __version__ = "0.1.0"
 
@@ -21,7 +25,9 @@ __all__ = [
     "BasisfitWarning",
     "Custom",
     "ExtrapolationWarning",
+    "File",
     "Fit",
+    "Fourier",
     "Gaussian",
     "Holdout",
     "KFold",
@@ -30,6 +36,9 @@ __all__ = [
     "Predictive",
     "Prior",
     "Sigmoid",
+    "Smooth",
+    "Spline",
     "fit",
     "lm",
+    "load",
 ]

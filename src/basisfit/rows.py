@@ -1,6 +1,6 @@
 """Rows as the user holds them, and the one rule for missing, infinite and weightless rows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import isfinite
@@ -85,6 +85,7 @@ class Rows:
     place: Callable[[int], str] = numbered_from_zero
     batch: int = 0  # Its position among the batches of a source.
     extremes: Array | None = None  # Each block's least and greatest inputs, once surveyed.
+    complete: bool = False  # The survey found every row usable.
 
     @staticmethod
     def of(block: Block, labels: Labels) -> "Rows":
@@ -113,7 +114,7 @@ class Rows:
         x_pieces, y_pieces, weights = self.unchecked(selection)
         x = side_by_side(x_pieces)
         y = side_by_side(y_pieces) if y_pieces else x[:, :0]
-        if surely_finite(x) and surely_finite(y) and all_positive(weights):
+        if self.complete or (surely_finite(x) and surely_finite(y) and all_positive(weights)):
             return Block(x, y, weights)
         kept, dropped = self.usable(selection, x, y, weights)
         return Block(x[kept], y[kept], None if weights is None else weights[kept], dropped)
@@ -160,6 +161,16 @@ class Source(Protocol):
 
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
         """Apply `work` to each batch, and merge the results in the rows' order."""
+
+
+def added_up(parts: Iterator[Any]) -> Any:
+    """Tuples of arrays that end with a tally, summed in order into the first."""
+    *totals, tally = next(parts)
+    for *arrays, more in parts:
+        tally = tally.plus(more)
+        for total, array in zip(totals, arrays, strict=True):
+            total += array
+    return *totals, tally
 
 
 def merge_pairwise(parts: Iterable[Part], merge: Callable[[Part, Part], Part]) -> Part:

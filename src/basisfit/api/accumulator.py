@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from basisfit.result.fit import Fit
 from basisfit.rows import Block, Rows, Tally
 from basisfit.solve.refine import MAX_ENTRIES
 from basisfit.sources.arrays import ArrayReader, columns_of
+from basisfit.storage import document, parts
 from basisfit.summary.summarise import check_defined, summarise
 from basisfit.summary.summary import Partial, Summary, merge
 from basisfit.summary.survey import SourceSurvey
@@ -73,8 +74,12 @@ class Accumulator:
             )
         rows = reader.rows(inputs, targets, weights, y_std)
         with np.errstate(all="ignore"):
-            survey = _NoSecondLook(self._domain, rows, inputs.flat or inputs.width > 1)
-            learned = self._learned if self._model else _learned(self._basis, reader.scope, survey)
+            survey = _NoSecondLook(rows, inputs.flat or inputs.width > 1)
+            learned = (
+                self._learned
+                if self._model
+                else _learned(self._basis, reader.scope, self._domain, survey)
+            )
             model = self._model or _largest_model(learned, reader.scope, self._intercept)
             if rows.count <= _waiting_room(model, reader):
                 block = rows.clean()
@@ -120,6 +125,44 @@ class Accumulator:
         with np.errstate(all="ignore"), serial_blas():
             data = _Streamed(usable(self._summary()), read_rows)
             return fit_data(data, self._learned, self._reader.scope, self._reader, options)
+
+    def save(self, path: Any) -> None:
+        """Write the summary, without rows. `bf.load` gives an accumulator that goes on from here."""
+        content = {
+            "basis": parts.basis_json(self._basis),
+            "intercept": self._intercept,
+            "domain": self._domain,
+            "missing": self._missing,
+        }
+        if self._reader is not None:
+            with np.errstate(all="ignore"), serial_blas():
+                total = self._summary()
+            content |= {
+                "learned": parts.basis_json(self._learned),
+                "reader": parts.reader_json(self._reader),
+            }
+            content |= (
+                {"tally": total._asdict()}
+                if isinstance(total, Tally)
+                else {"summary": parts.summary_json(usable(total))}
+            )
+        document.write(path, "accumulator", content)
+
+    @staticmethod
+    def _from_json(content: document.Json) -> "Accumulator":
+        settings = {name: content[name] for name in ("intercept", "domain", "missing")}
+        loaded = Accumulator(parts.basis_from(content["basis"]), **settings)
+        if "reader" in content:
+            reader = loaded._reader = parts.reader_from(content["reader"])
+            loaded._learned = parts.basis_from(content["learned"])
+            model = loaded._model = _largest_model(loaded._learned, reader.scope, loaded._intercept)
+            empty = "summary" not in content
+            loaded._tiers = (
+                parts.tally_from(content["tally"])
+                if empty
+                else parts.summary_from(content["summary"], model, reader.labels),
+            )
+        return loaded
 
     def _summary(self) -> Partial:
         total: Partial = Tally()
@@ -188,13 +231,17 @@ def _carried(
     return tuple(result if result[-1] is not None else result[:-1])
 
 
-def _learned(basis: Basis, scope: Names, survey: Survey) -> Basis:
+def _learned(basis: Basis, scope: Names, domain: Domain | None, survey: Survey) -> Basis:
     if not all(leaf.is_nested for leaf, _ in open_slots(basis, scope)):
         raise BasisfitError(
             'n="auto" tries other functions for each count, which needs the rows again. Give the stream '
             'a generous count, and solve it with penalty="auto".'
         )
-    return basis.learn(scope, survey)
+
+    def with_domain(leaf: Any, _: Names) -> Basis:
+        return replace(leaf, domain=domain) if getattr(leaf, "domain", True) is None else leaf
+
+    return basis.mapped(scope, with_domain).learn(scope, survey)
 
 
 def _largest_model(basis: Basis, scope: Names, intercept: bool) -> Model:
@@ -223,18 +270,16 @@ class _Streamed:
 
 
 class _NoSecondLook:
-    """A stream's survey: it can only pass on the domain that it was given."""
+    """A stream's survey: it knows only the first chunk."""
 
-    def __init__(self, domain: Domain | None, first: Rows, flat: bool) -> None:
-        self.domain, self.first, self.flat = domain, first, flat
+    def __init__(self, first: Rows, flat: bool) -> None:
+        self.first, self.flat = first, flat
 
     def range(self, name: str) -> Domain:
-        if self.domain is None:
-            raise BasisfitError(
-                f"This basis is spread over the range of {name!r}, which a stream does not tell in "
-                "advance. Give the basis domain=(low, high)."
-            )
-        return self.domain
+        raise BasisfitError(
+            f"This basis is spread over the range of {name!r}, which a stream does not tell in "
+            "advance. Give the basis domain=(low, high)."
+        )
 
     def sample(self, names: Names) -> Array:
         raise BasisfitError(

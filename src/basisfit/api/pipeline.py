@@ -1,17 +1,17 @@
 """The one path: rows, summary, solution, Fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from basisfit.bases.base import Basis, Names
 from basisfit.bases.polynomial import Linear
+from basisfit.choice.choose import choose
 from basisfit.choice.judge import Judge
-from basisfit.choice.strength import choose_strength
-from basisfit.choice.structure import Data, Search, open_slots
+from basisfit.choice.structure import Data
 from basisfit.design.model import Model, model_of
 from basisfit.errors import BasisfitError, counted, listing, warn
 from basisfit.numerics.threads import serial_blas
@@ -27,15 +27,6 @@ from basisfit.summary.survey import SourceSurvey, no_usable_rows
 
 _LINEAR = Linear()
 _UNTHREADED_ENTRIES = 8000  # BLAS starts no threads on so little.
-
-
-class Fittable(Data, Protocol):
-    @property
-    def survey(self) -> SourceSurvey | None:
-        """None where the rows cannot be read again."""
-
-    @property
-    def read_rows(self) -> Callable[[], Block] | None: ...
 
 
 def checked_basis(basis: Any) -> Basis:
@@ -81,28 +72,21 @@ def fit_source(
         return fit_data(data, basis, scope, reader, options)
 
 
-def fit_data(data: Fittable, basis: Basis, scope: Names, reader: Reader, options: Options) -> Fit:
+def fit_data(data: Data, basis: Basis, scope: Names, reader: Reader, options: Options) -> Fit:
     variance = np.ones(len(reader.labels.targets)) if reader.labels.weights_are_std else None
-    penalised = bool(options.penalty or options.prior)
-    selection = solution = None
-    is_open = bool(open_slots(basis, scope))
-    if penalised or is_open:
+    leaves = basis.leaves(scope)
+    if (
+        options.penalty
+        or options.prior
+        or any(leaf.smooths or leaf.auto_sizes(names) for leaf, names in leaves)
+    ):
         judge = Judge(options, data.survey, lambda: _holdout_rows(options, reader), variance)
-    if is_open:
-        assess = (
-            (lambda summary: choose_strength(summary, options, judge).verdict())
-            if penalised
-            else None
-        )
-        summary, selection = Search(basis, scope, options.intercept, data).run(judge, assess)
+        solution, selection = choose(data, basis, scope, options, judge)
     else:
-        (summary,) = data.summaries([data.model(basis)])
-    if penalised:
-        outcome = choose_strength(summary, options, judge)
-        solution = outcome.solve()
-        selection = selection.plus(outcome.selection) if selection else outcome.selection
-    if solution is None:
-        solution = least_squares(summary, data.read_rows)
+        solution, selection = (
+            least_squares(data.summaries([data.model(basis)])[0], data.read_rows),
+            None,
+        )
     if variance is not None:
         solution = replace(solution, known_variance=variance)
     if selection is not None:

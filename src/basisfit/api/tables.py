@@ -1,11 +1,16 @@
 """`lm`, for formulas on tables and files."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from basisfit.api.pipeline import fit_source
 from basisfit.checks import one_of
 from basisfit.options import Options, Prior
 from basisfit.result.fit import Fit
+from basisfit.sources.options import ReadOptions
+
+if TYPE_CHECKING:
+    from basisfit.sources.table import Table
 
 
 def lm(
@@ -20,20 +25,21 @@ def lm(
     prior: Prior | None = None,
     criterion: Any = "evidence",
     missing: str = "drop",
+    **reading: Any,
 ) -> Fit:
-    """Fit a formula, such as "y ~ poly(x, 3) + z", to a file, a data frame or a dict of columns.
+    """Fit a formula, such as "y ~ poly(x, 3) + s(z) + group", to a table.
 
-    The options are those of `fit`; `weights` and `y_std` name a column.
+    `data` is a path, a glob, a folder or a list of paths; a dict of columns; or a pandas, Polars,
+    Arrow or Dask table. The options are those of `fit`, where `weights` and `y_std` name a column.
+    `na`, `date_format`, `sep`, `decimal`, `encoding`, `header`, `skip` and `sheet` override what
+    is inferred about the table.
     """
     # Polars and the parser take longer to import than all that arrays need.
-    from basisfit.formula.arithmetic import columns_in
-    from basisfit.formula.binding import bind, parsed
-    from basisfit.sources.cells import ReadOptions
-    from basisfit.sources.opening import open_table
+    from basisfit.formula.binding import bind
 
     options = Options.checked(intercept, penalty, penalize_intercept, prior, criterion)
     one_of("missing", missing, ("drop", "raise"))
-    table = open_table(data, ReadOptions(), [column.text for column in columns_in(parsed(formula))])
+    table = table_for(formula, data, reading, [weights, y_std])
     basis, intercept, source = bind(
         formula,
         table,
@@ -44,4 +50,18 @@ def lm(
     )
     return fit_source(
         source, basis, source.labels.inputs, source.reader, options._replace(intercept=intercept)
+    )
+
+
+def table_for(
+    formula: str | None, data: Any, reading: dict[str, Any], also: Sequence[Any] = ()
+) -> "Table":
+    """Opens the data, knowing which columns the formula and the other options name."""
+    from basisfit.formula.arithmetic import columns_in
+    from basisfit.formula.binding import parsed
+    from basisfit.sources.opening import open_table
+
+    named = [] if formula is None else [column.text for column in columns_in(parsed(formula))]
+    return open_table(
+        data, ReadOptions.of(reading), named + [name for name in also if isinstance(name, str)]
     )

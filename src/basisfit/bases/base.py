@@ -16,6 +16,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 from basisfit.checks import AUTO
 from basisfit.errors import BasisfitError, listing, no_such_column
 from basisfit.numerics import Array
+from basisfit.numerics.bsplines import spread_out_values
 
 MAX_COLUMNS = 200_000
 AUTO_COUNTS = (*range(2, 13), 14, 17, 20, 24, 28, 33, 40, 50, 64, 80, 100)
@@ -76,6 +77,7 @@ class Basis(ABC):
     """`a + b` joins bases, `a * b` is their tensor product, and `a.on(column)` picks inputs."""
 
     size_name: ClassVar[str] = "n"
+    smooths: ClassVar[bool] = False  # It has a roughness penalty of its own.
     is_nested: ClassVar[bool] = False  # Each size has all the columns of the smaller ones.
 
     @abstractmethod
@@ -139,6 +141,8 @@ def _checked(other: object, operator: str) -> Basis:
 class Feature(Basis):
     """A basis that computes its own values. A new one needs `label`, `size` and `values`."""
 
+    extrapolates_badly: ClassVar[bool] = True
+
     @property
     @abstractmethod
     def label(self) -> str: ...
@@ -150,10 +154,6 @@ class Feature(Basis):
     @abstractmethod
     def values(self, x: Array) -> Array:
         """The (rows, size) values at the (rows, inputs) points."""
-
-    @property
-    def extrapolates_badly(self) -> bool:
-        return True
 
     def cell_width(self) -> float | None:
         """The width over which degree 7 matches each value to rounding error, if one is known."""
@@ -190,6 +190,22 @@ class Feature(Basis):
 
     def _on_each(self, inputs: Names, survey: Survey) -> Basis:
         return Sum(tuple(On(self.learn((name,), survey), (name,)) for name in inputs))
+
+
+class LocalFeature(Feature):
+    """A feature of which each row has only `reach` adjacent values that are not 0."""
+
+    @property
+    @abstractmethod
+    def reach(self) -> int: ...
+
+    @abstractmethod
+    def local_values(self, x: Array) -> tuple[Array, Array]:
+        """Each row's first such value's number, and the (reach, rows) values. Number -1 is left out."""
+
+    def values(self, x: Array) -> Array:
+        first, values = self.local_values(x)
+        return spread_out_values(first + 1, values, self.size + 1)[:, 1:]
 
 
 class Composite(Basis):

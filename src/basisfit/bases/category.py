@@ -4,17 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from basisfit.bases.base import Feature, Names
+from basisfit.bases.base import LocalFeature, Names
 from basisfit.numerics import Array
 
 
 @dataclass(frozen=True, repr=False)
-class Category(Feature):
+class Category(LocalFeature):
     """Takes level numbers from 0. The first level is the baseline, unless `all_levels` is set."""
 
     column: str
     levels: tuple[str, ...]
     all_levels: bool = False
+
+    extrapolates_badly = False
 
     @property
     def label(self) -> str:
@@ -25,12 +27,14 @@ class Category(Feature):
         return len(self.levels) - (not self.all_levels)
 
     @property
-    def extrapolates_badly(self) -> bool:
-        return False
+    def reach(self) -> int:
+        return 1
 
-    def values(self, x: Array) -> Array:
-        codes = np.arange(len(self.levels) - self.size, len(self.levels))
-        return (x[:, 0] == codes[:, None]).astype(np.float64).T
+    def local_values(self, x: Array) -> tuple[Array, Array]:
+        codes = x[:, 0]
+        known = (codes >= 0) & (codes < len(self.levels))
+        first = np.where(known, codes, 0).astype(np.intp) - (not self.all_levels)
+        return first, np.where(known, 1.0, np.nan)[None]
 
     def term_name(self, inputs: Names) -> str:
         return self.column

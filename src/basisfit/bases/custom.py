@@ -23,6 +23,8 @@ class Custom(Feature):
     count: int | None = field(default=None, repr=False, kw_only=True)
     flat: bool = field(default=False, repr=False, kw_only=True)
 
+    extrapolates_badly = False
+
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise BasisfitError(f"Custom was given {self.function!r}; give a function of x.")
@@ -35,10 +37,6 @@ class Custom(Feature):
     @property
     def size(self) -> int:
         return self.count or 0
-
-    @property
-    def extrapolates_badly(self) -> bool:
-        return False
 
     def learn(self, inputs: Names, survey: Survey) -> Basis:
         rows = survey.example(inputs)

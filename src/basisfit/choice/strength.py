@@ -9,11 +9,13 @@ import numpy as np
 from basisfit.checks import AUTO
 from basisfit.choice.judge import Judge, Verdicts, tie_margin
 from basisfit.choice.selection import Selection, Trials
+from basisfit.choice.smoothing import solve_several
 from basisfit.errors import BasisfitError, warn
 from basisfit.numerics import Array
 from basisfit.options import Options, Prior
 from basisfit.solve import shapes
 from basisfit.solve.path import Path
+from basisfit.solve.shapes import PenaltyShape
 from basisfit.solve.solution import Solution
 from basisfit.solve.spectrum import Spectrum
 from basisfit.summary.summary import Summary
@@ -32,8 +34,18 @@ class Outcome(NamedTuple):
 
 
 def choose_strength(summary: Summary, options: Options, judge: Judge) -> Outcome:
+    smooths_only = options.penalty != AUTO
+    if summary.design.model.smooths:
+        if options.prior or (smooths_only and options.penalty):
+            raise BasisfitError(
+                "A smooth chooses its own penalty. Leave out the prior or the penalty, "
+                'or give penalty="auto".'
+            )
+        options = options._replace(penalty=AUTO)
     if options.penalty == AUTO:
-        shape = shapes.natural(summary)
+        shape = shapes.natural(summary, smooths_only=smooths_only)
+        if len(shape.sizes) > 1 or (shape.smooths and judge.criterion == "evidence"):
+            return _with_several(summary, shape, judge)
     else:
         shape = shapes.on_coefficients(
             summary.design, options.penalize_intercept or options.prior is not None
@@ -83,6 +95,23 @@ def choose_strength(summary: Summary, options: Options, judge: Judge) -> Outcome
     tables = [table if table is None else table[shown] for table in verdicts[1:]]
     trials = Trials("penalty", strengths[shown], *tables, np.arange(len(shown))[:, None] == nearest)  # type: ignore[call-arg, arg-type]
     return Outcome(solve, lambda: verdicts.at(rows), Selection(judge.name, (trials,)))
+
+
+def _with_several(summary: Summary, shape: PenaltyShape, judge: Judge) -> Outcome:
+    if judge.criterion != "evidence":
+        raise BasisfitError(
+            f'Several penalties are chosen together by "evidence", not by {judge.name!r}. '
+            "Leave criterion out."
+        )
+    if summary.tally.n <= shape.free:
+        raise judge.cannot_apply(summary)
+    solution = solve_several(summary, shape, judge.variance)
+    assert solution.log_evidence is not None
+    evidence, training = (
+        solution.log_evidence[None],
+        np.sqrt(solution.rss / summary.tally.weight)[None],
+    )
+    return Outcome(lambda: solution, lambda: Verdicts(-evidence, evidence, training, None))
 
 
 def _grid(spectrum: Spectrum, step: float, *also: float) -> Array:

@@ -11,8 +11,10 @@ from basisfit.choice.judge import Judge, Verdicts, tie_margin
 from basisfit.choice.selection import Selection, Trials
 from basisfit.design.model import Model
 from basisfit.numerics import Array
+from basisfit.rows import Block
 from basisfit.solve.nested import nested_path
 from basisfit.summary.summary import Summary
+from basisfit.summary.survey import SourceSurvey
 
 _WIDEST = 600
 _MOST_SWEEPS = 5
@@ -22,6 +24,15 @@ Sizes = dict[Slot, int]
 
 
 class Data(Protocol):
+    """The rows of a fit."""
+
+    @property
+    def read_rows(self) -> Callable[[], Block] | None: ...
+
+    @property
+    def survey(self) -> SourceSurvey | None:
+        """None where the rows cannot be read again."""
+
     def model(self, basis: Basis) -> Model:
         """The model of a basis whose sizes are all given."""
 

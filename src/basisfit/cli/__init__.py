@@ -9,6 +9,7 @@ import click
 
 from basisfit import __version__
 from basisfit.cli.fit import fit
+from basisfit.cli.predict import predict
 from basisfit.design import tiles
 from basisfit.errors import BasisfitError, BasisfitWarning
 
@@ -29,7 +30,7 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[fit], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands, commands=[fit, predict], context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, prog_name="basisfit")
 def main() -> None:

@@ -13,6 +13,7 @@ from basisfit.numerics import Array
 ORDER = 8
 _MAX_ENTRIES = 4_000_000
 _LOOKUP_PER_CELL = 8
+_CELLS_PER_PIECE = 6  # So that a spline varies little within one.
 # Chebyshev points, then an end, where interpolation through them errs most.
 _POINTS = np.append(np.cos(np.pi * (np.arange(ORDER) + 0.5) / ORDER), 1.0)
 
@@ -64,7 +65,7 @@ def _edges(design: Design, low: float, high: float, fineness: int, most: int) ->
         width = min(width, (high - low) / (32 * degree**2))
     inside = {b for feature, _ in model.features for b in feature.breakpoints() if low < b < high}
     breaks = np.array([low, *sorted(inside), high])
-    counts = np.maximum(np.ceil(np.diff(breaks) * fineness / width), 1)
+    counts = np.maximum(np.ceil(np.diff(breaks) * fineness / width), _CELLS_PER_PIECE * fineness)
     if counts.sum() > most:
         return None
     positions = np.append(0, np.cumsum(counts))

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from basisfit.bases.base import LocalFeature
 from basisfit.design.layout import ANCHORED
 from basisfit.design.model import Model
 from basisfit.design.nodes import Nodes, centre_of, inverse_power_of_two
 from basisfit.numerics import Array, extended
-from basisfit.rows import side_by_side
 
 
 @dataclass(eq=False)
@@ -35,13 +35,22 @@ class Design:
 
     @staticmethod
     def placed_on(model: Model, x: Array, weights: Array | None) -> "Design":
-        variables = side_by_side(model.variables(x)) if model.features else x
-        centres = centre_of(variables, weights)
+        if not model.features:
+            pieces, centres = [x], centre_of(x, weights)
+        else:  # Local features are never shifted, so their values are not needed.
+            pieces = [x] + [
+                np.broadcast_to(0.0, (len(x), f.size))
+                if isinstance(f, LocalFeature)
+                else f.values(x[:, used])
+                for f, used in model.features
+            ]
+            centres = np.concatenate([centre_of(piece, weights) for piece in pieces])
         if not model.layout.curved:
             return Design(model, centres, {})
         roots = None if weights is None else np.sqrt(weights)
+        variables = [column for piece in pieces for column in piece.T]
         nodes = {
-            variable: Nodes.choose(variables[:, variable], roots, centres[variable], degree)
+            variable: Nodes.choose(variables[variable], roots, centres[variable], degree)
             for variable, degree in model.layout.curved.items()
         }
         return Design(model, centres, nodes)

@@ -42,10 +42,15 @@ class Run(NamedTuple):
 
 
 class Layout:
-    """Columns past `width` are scratch: parents that the model itself does not have."""
+    """Columns past `width` are scratch: parents that the model itself does not have.
 
-    def __init__(self, monomials: Sequence[Monomial], piece_widths: Sequence[int]) -> None:
-        self.width = len(monomials)
+    `fixed` variables are mostly 0, and are never shifted so that they stay so.
+    """
+
+    def __init__(
+        self, monomials: Sequence[Monomial], piece_widths: Sequence[int], fixed: set[int]
+    ) -> None:
+        self.width, self.fixed = len(monomials), fixed
         self.column_degrees = [len(monomial) for monomial in monomials]
         powers = [Counter(monomial) for monomial in monomials]
         if sum(prod(e + 1 for e in each.values()) for each in powers) > _MAX_EXPANSION:
@@ -55,9 +60,11 @@ class Layout:
             )
         self.curved: dict[int, int] = {}  # The highest power of each variable that has one above 1.
         for each in powers:
-            self.curved |= {v: e for v, e in each.items() if e > self.curved.get(v, 1)}
+            self.curved |= {
+                v: e for v, e in each.items() if e > self.curved.get(v, 1) and v not in fixed
+            }
         present = set(monomials)
-        self.column_factors = [_newton_factors(each, present) for each in powers]
+        self.column_factors = [_newton_factors(each, present, fixed) for each in powers]
         steps = self._plan(list(self.column_factors))
         self.steps = np.array(steps, dtype=np.int64).reshape(-1, 4)
         self.variables = self.steps[:, 2].copy()
@@ -124,11 +131,11 @@ class Layout:
         self.entry_arrays = tuple(np.array(self.entries).T.copy())
 
 
-def _newton_factors(powers: Counter[int], present: set[Monomial]) -> _Factors:
+def _newton_factors(powers: Counter[int], present: set[Monomial], fixed: set[int]) -> _Factors:
     """Shift each factor whose multiplying out gives only columns that the model has."""
     floors = dict(powers)
     for variable in powers:
-        while floors[variable]:
+        while floors[variable] and variable not in fixed:
             choices = [
                 [(v,) * (floors[v] - 1)]
                 if v == variable

@@ -2,10 +2,11 @@
 
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from basisfit.bases.base import Basis, Names, Variables, check_width
+from basisfit.bases.base import Basis, LocalFeature, Names, Term, Variables, check_width
 from basisfit.design.layout import Layout
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
@@ -34,10 +35,24 @@ class Model:
             for feature, names in variables.features
         ]
         self.piece_widths = [len(self.inputs), *(feature.size for feature, _ in self.features)]
-        self.layout = Layout(self.monomials, self.piece_widths)
+        fixed = {
+            v
+            for (f, _), numbers in variables.features.items()
+            if isinstance(f, LocalFeature)
+            for v in numbers
+        }
+        self.layout = Layout(self.monomials, self.piece_widths, fixed)
+        self.sparse_groups: Any = None  # Worked out when a large pass first needs them.
+        self._smooth_variables = {
+            v for (f, _), numbers in variables.features.items() if f.smooths for v in numbers
+        }
+        self.smooths = bool(self._smooth_variables)
         powered = {v for v in self.layout.curved if v < len(self.inputs)}
         local = {i for feature, used in self.features if feature.extrapolates_badly for i in used}
         self.curved_inputs = sorted(powered | local)
+
+    def is_smooth(self, term: Term) -> bool:
+        return bool(term.columns) and not self._smooth_variables.isdisjoint(term.columns[0])
 
     def variables(self, x: Array) -> list[Array]:
         """The inputs, then each feature's values."""

@@ -57,6 +57,12 @@ def bind(
         for c in arithmetic.columns_in(node)
     }
     kinds = {name: _numeric_kind(node, table) for name, node in numeric.items()}
+    for node in factors:
+        timed = any(part.kind == "string" for part in node.walk())  # Only a period can be text.
+        if timed and not any(kinds[column.text].name == "date" for column in _columns(node)):
+            raise node.error(
+                "A period with a unit needs a column of dates. Give it as a number, in x's units."
+            )
     for node in set(targets) & set(inputs):
         raise node.error(f"{node} is both a target and an input. Take it out of the terms.")
     labels = Labels(_labels(inputs), _labels(targets), y_std is not None, refuse_missing)
@@ -66,7 +72,7 @@ def bind(
     )
     source = TableSource(table, reader, weights, y_std, with_targets=True, fitting=True)
     learn_levels(source)
-    source.with_reader(notes=tuple(table.notes))
+    source.with_reader(notes=tuple(table.notes), paths=table.paths)
     label_of = dict(zip(inputs, labels.inputs, strict=True))
 
     def applied(node: Node, coding: Coding) -> Basis:

@@ -9,7 +9,9 @@ import numpy as np
 
 from basisfit.bases.base import Basis
 from basisfit.bases.centred import Gaussian, Sigmoid
+from basisfit.bases.fourier import Fourier
 from basisfit.bases.polynomial import MAX_DEGREE, Linear, Polynomial, Power
+from basisfit.bases.spline import Smooth, Spline
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node
@@ -19,6 +21,9 @@ _BASES: dict[str, tuple[Callable[..., Basis], tuple[str, ...], tuple[str, ...]]]
     "poly": (Polynomial, ("degree",), ()),
     "gaussian": (Gaussian, ("n",), ("width",)),
     "sigmoid": (Sigmoid, ("n",), ("width",)),
+    "spline": (Spline, ("n",), ("degree",)),
+    "s": (Smooth, ("n",), ()),
+    "fourier": (Fourier, ("order", "period"), ()),
 }
 
 
@@ -88,7 +93,7 @@ def _basis_call(node: Node) -> Factor:
                 f"{node.text}() takes {listing(positional + named)}, each at most once."
             )
         arguments[keyword.text] = keyword.children[0]
-    if positional[0] not in arguments and node.text != "fourier":
+    if positional[0] not in arguments:
         arguments[positional[0]] = Node("auto", "auto")
     settings = {name: _constant(value) for name, value in arguments.items()}
     try:

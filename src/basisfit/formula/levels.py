@@ -7,11 +7,12 @@ import numpy as np
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula.reader import Levels, TableSource
 from basisfit.rows import EVERY_ROW, Selection, all_positive, side_by_side, surely_finite
-from basisfit.sources.cells import Coded, ReadOptions, Times, is_number, number_label
+from basisfit.sources.cells import Coded, Times, is_number, number_label
+from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch
 from basisfit.summary.survey import no_usable_rows
 
-MAX_LEVELS = 10_000
+MAX_LEVELS = 5000
 
 
 class _Seen(NamedTuple):

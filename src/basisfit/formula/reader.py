@@ -9,12 +9,13 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
-from basisfit.formula.syntax import Node, parse
+from basisfit.formula.syntax import Node, parse, quoted
 from basisfit.numerics import Array
 from basisfit.rows import Labels, Part, Rows
 from basisfit.sources.arrays import row_weights
-from basisfit.sources.cells import CATEGORY, NUMBER, Coded, Kind, ReadOptions, Times, number_label
+from basisfit.sources.cells import CATEGORY, NUMBER, Coded, Kind, Times, number_label
 from basisfit.sources.opening import open_table
+from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch, Table
 
 
@@ -36,7 +37,8 @@ class FormulaReader:
     origin: str | None  # Dates are days since this one.
     weights: str | None  # The column of weights, or of y_std.
     options: ReadOptions
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # What was inferred about the table; like `paths`, not saved.
+    paths: tuple[str, ...] = ()
 
     @property
     def single_target(self) -> bool:
@@ -49,6 +51,48 @@ class FormulaReader:
     @cached_property
     def target_nodes(self) -> list[Node]:
         return [parse(text, "sum") for text in self.targets]
+
+    def check(self) -> None:
+        """For one that was loaded: raises unless every expression and column is sound."""
+        if (len(self.inputs), len(self.targets)) != (
+            len(self.labels.inputs),
+            len(self.labels.targets),
+        ):
+            raise ValueError("its inputs disagree")
+        for node in self.input_nodes + self.target_nodes:
+            if category_of(node) is not None:
+                known = (
+                    category_of(node) in self.levels
+                    and len(node.children) == 1
+                    and node.children[0].kind == "name"
+                )
+            else:
+                arithmetic.check(node)
+                kinds = [self.kinds[column.text] for column in arithmetic.columns_in(node)]
+                known = bool(kinds) and all(kind.name in ("number", "date") for kind in kinds)
+            if not known:
+                raise ValueError(f"{node} is not described")
+        optional = [
+            self.origin,
+            self.weights,
+            self.options.date_format,
+            *(k.date_format for k in self.kinds.values()),
+        ]
+        if not all(text is None or isinstance(text, str) for text in optional):
+            raise ValueError("a name or a format is not text")
+        np.datetime64(self.origin or "1970-01-01")
+
+    def remarks(self, target: int) -> list[str]:
+        remarks = []
+        if self.origin:
+            remarks.append(
+                f"Dates are days since {self.origin}{' UTC' * any(k.zoned for k in self.kinds.values())}"
+            )
+        if self.target_nodes[target].kind != "name":
+            remarks.append(
+                f"Predictions and intervals are on the scale of {self.labels.targets[target]}"
+            )
+        return remarks
 
     def read(
         self,
@@ -66,6 +110,15 @@ class FormulaReader:
         return TableSource(
             open_table(x, self.options, wanted), self, weights, y_std, with_targets=targets
         )
+
+
+def as_formula_reader(reader: Any) -> FormulaReader:
+    """A fit to arrays reads a table's columns by the names of its inputs."""
+    if isinstance(reader, FormulaReader):
+        return reader
+    inputs, targets = (tuple(map(quoted, names)) for names in reader.labels[:2])
+    kinds = dict.fromkeys(reader.labels.inputs + reader.labels.targets, NUMBER)
+    return FormulaReader("", reader.labels, inputs, targets, kinds, {}, None, None, ReadOptions())
 
 
 def category_of(node: Node) -> str | None:
@@ -88,6 +141,7 @@ class TableSource:
         if weights is not None and y_std is not None:
             row_weights(weights, y_std, 0)
         self.table, self.reader, self.fitting = table, reader, fitting
+        self._rows: Rows | None = None
         self.weights = y_std if weights is None else weights
         self.targets = reader.target_nodes if with_targets else []
         targets = reader.labels.targets if with_targets else ()
@@ -109,7 +163,12 @@ class TableSource:
             )
 
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
-        return self.fold_batches(lambda batch: work(self.rows(batch)), merge)
+        if not self.table.in_memory:
+            return self.fold_batches(lambda batch: work(self.rows(batch)), merge)
+        self._rows = self._rows or self.rows(
+            next(self.table.batches(tuple(self.requests.values())))
+        )
+        return work(self._rows)
 
     def fold_batches(
         self, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
@@ -117,7 +176,7 @@ class TableSource:
         return self.table.fold(tuple(self.requests.values()), work, merge)
 
     def with_reader(self, **changes: Any) -> None:
-        self.reader = replace(self.reader, **changes)
+        self.reader, self._rows = replace(self.reader, **changes), None
 
     def rows(self, batch: Batch) -> Rows:
         numbers, categories = {}, {}

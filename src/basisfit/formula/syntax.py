@@ -1,5 +1,6 @@
 """The grammar. One tree serves both terms and arithmetic; its place decides the meaning."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -83,9 +84,7 @@ _LEAVES = {"NUMBER": "number", "NAME": "name", "STRING": "string", "DOT": "dot"}
 
 def quoted(name: str) -> str:
     """A column's name as a formula writes it."""
-    plain = name.replace(".", "_").replace("_", "a").isalnum() and (
-        name[0].isalpha() or name[0] == "_"
-    )
+    plain = re.fullmatch(r"[^\W\d][\w.]*", name)
     return name if plain and name != "auto" else f"`{name.replace('`', '``')}`"
 
 

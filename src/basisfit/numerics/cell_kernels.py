@@ -57,26 +57,32 @@ def add_moments(
     lookup: Array,
     pilot: Array,
     moments: Array,
-) -> None:
-    """Per cell, add w t^0…t^15, w r t^0…t^7 and w r² (eight times), for r = y - offset - pilot(t).
+) -> float:
+    """Per cell, add w t^0…t^15 and w r t^0…t^7, for r = y - offset - pilot(t). Returns the sum of w r².
 
-    The rows are complete and inside the edges. No weights means weights of 1.
+    The rows are complete and inside the edges. The pilot has 2 or 8 terms. No weights means weights of 1.
     """
-    found = np.empty(_BATCH, np.int64)
+    found, squares = np.empty(_BATCH, np.int64), 0.0
     for start in range(0, len(x), _BATCH):
-        count = min(_BATCH, len(x) - start)
+        count, part = min(_BATCH, len(x) - start), 0.0
         _find_cells(x[start : start + count], edges, lookup, found)
         for i in range(count):
             row, cell = np.uint64(start + i), np.uint64(max(found[i], 0))
             t = (x[row] - frames[cell, 0]) * frames[cell, 1]
             powers = _powers(t)
-            r = (y[row] - offset) - total(powers * load(row_address(pilot, cell)))
+            if pilot.shape[1] == 2:
+                r = (y[row] - offset) - (pilot[cell, 0] + pilot[cell, 1] * t)
+            else:
+                r = (y[row] - offset) - total(powers * load(row_address(pilot, cell)))
+            fourth = (t * t) * (t * t)
             w = weights[row] if len(weights) else 1.0
             at, weighted = row_address(moments, cell), splat(w * r)
             store(at, load(at) + splat(w) * powers)
-            store(at + 64, load(at + 64) + splat(w * t**8) * powers)
+            store(at + 64, load(at + 64) + splat(w * (fourth * fourth)) * powers)
             store(at + 128, load(at + 128) + weighted * powers)
-            store(at + 192, load(at + 192) + weighted * splat(r))
+            part += w * r * r
+        squares += part
+    return squares
 
 
 @kernel("contract")

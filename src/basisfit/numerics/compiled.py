@@ -9,11 +9,16 @@ import numpy as np
 from basisfit.numerics import Array
 
 
-def kernel(*fastmath: str) -> Callable[[Callable[..., Any]], Any]:
+def kernel(*fastmath: str, inline: bool = False) -> Callable[[Callable[..., Any]], Any]:
     """Compile without the GIL. Numba caches beside the source, or else in the user's cache folder."""
 
     def compile_(function: Callable[..., Any]) -> Any:
-        options = {"nogil": True, "error_model": "numpy", "fastmath": set(fastmath)}
+        options = {
+            "nogil": True,
+            "error_model": "numpy",
+            "fastmath": set(fastmath),
+            "forceinline": inline,
+        }
         try:
             return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # No folder is writable, so each process compiles for itself.
@@ -28,14 +33,17 @@ def locate(pieces: Sequence[Array]) -> Array:
     One kernel then reads any memory order, and the separate columns of a frame, without a copy.
     The pieces are float64 matrices, which the caller keeps alive.
     """
-    places = np.empty((sum(piece.shape[1] for piece in pieces), 3), np.int64)
-    first = 0
-    for piece in pieces:
-        (down, across), columns = piece.strides, np.arange(piece.shape[1])
-        some, first = places[first : first + len(columns)], first + len(columns)
-        some[:, 0], some[:, 1] = piece.ctypes.data + across * columns, down
-        # Eight rows in C order fill a cache line for each column; column j fetches the jth.
-        some[:, 2] = 56 * columns if across == 8 else 0
+    layouts = [(piece.ctypes.data, *piece.strides, piece.shape[1]) for piece in pieces]
+    columns = [
+        (start + across * j, down, 0)
+        for start, down, across, width in layouts
+        for j in range(width)
+    ]
+    places = np.array(columns, np.int64)
+    # Eight rows in C order fill a cache line for each column; column j fetches the jth.
+    numbers = np.arange(len(places))
+    apart = np.diff(places[:, 0], prepend=0) != 8
+    places[:, 2] = 56 * (numbers - np.maximum.accumulate(numbers * apart))
     return places
 
 
@@ -44,3 +52,11 @@ def vector(values: Array | None) -> Array:
     view = np.require(np.empty(0) if values is None else values, np.float64, ["C", "A"]).reshape(-1)
     view.flags.writeable = False
     return view
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Starting on a cache line, so that no vector of eight straddles two."""
+    size = int(np.prod(shape))
+    memory = np.zeros(size + 8)
+    skip = -memory.ctypes.data % 64 // 8
+    return memory[skip : skip + size].reshape(shape)

@@ -53,21 +53,32 @@ def _plan(tile: Array, places: Array, steps: Array) -> Array:
     return plan
 
 
+@kernel(inline=True)
+def _fill_rows(plan: Array, maps: Array, step: int, start: int, first: int, count: int) -> None:
+    column, parent = plan[step, 0] + 8 * first, plan[step, 1] + 8 * first
+    stride, ahead = plan[step, 3], plan[step, 4]
+    shift, scale = splat(maps[step, 0]), splat(maps[step, 1])
+    address = plan[step, 2] + (start + first) * stride
+    for at in range(0, 8 * count, 8 * LANES):
+        values = load(address) if stride == 8 else load_strided(address, stride)
+        store(column + at, load(parent + at) * ((values - shift) * scale))
+        prefetch(address + ahead)
+        address += LANES * stride
+
+
 @kernel()
 def _fill(tile: Array, plan: Array, maps: Array, start: int, count: int) -> None:
     """A few rows of every column at a time, which reads memory at an even pace in any order."""
     whole = count // _GROUP * _GROUP
-    for first in range(0, whole, _GROUP):
-        for step in range(len(plan)):
-            column, parent = plan[step, 0] + 8 * first, plan[step, 1] + 8 * first
-            stride, ahead = plan[step, 3], plan[step, 4]
-            shift, scale = splat(maps[step, 0]), splat(maps[step, 1])
-            address = plan[step, 2] + (start + first) * stride
-            for at in range(0, 8 * _GROUP, 8 * LANES):
-                values = load(address) if stride == 8 else load_strided(address, stride)
-                store(column + at, load(parent + at) * ((values - shift) * scale))
-                prefetch(address + ahead)
-                address += LANES * stride
+    # Separate columns, each read once, stream best eight rows at a time.
+    if len(plan) > 1 and plan[0, 3] == 8 and plan[0, 2] != plan[1, 2]:
+        for first in range(0, whole, LANES):
+            for step in range(len(plan)):
+                _fill_rows(plan, maps, step, start, first, LANES)
+    else:
+        for first in range(0, whole, _GROUP):
+            for step in range(len(plan)):
+                _fill_rows(plan, maps, step, start, first, _GROUP)
     for i in range(whole, count):
         for step in range(len(plan)):
             value = read(plan[step, 2] + (start + i) * plan[step, 3]) - maps[step, 0]

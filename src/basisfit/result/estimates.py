@@ -31,6 +31,14 @@ class Reader(Protocol):
     @property
     def formula(self) -> str | None: ...
 
+    @property
+    def notes(self) -> tuple[str, ...]: ...
+    @property
+    def paths(self) -> tuple[str, ...]: ...
+
+    def remarks(self, target: int) -> list[str]:
+        """What a reader of the results must know about the units."""
+
     def read(
         self,
         x: Any,
@@ -98,6 +106,11 @@ class Estimates:
     @property
     def formula(self) -> str | None:
         return self._reader.formula
+
+    @property
+    def notes(self) -> list[str]:
+        """What was inferred about the table, such as its separator and its date format."""
+        return list(self._reader.notes)
 
     @property
     def n(self) -> int:

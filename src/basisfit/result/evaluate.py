@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.design.cells import ORDER, Cells
+from basisfit.design.sparse import SparseDesign, is_sparse
 from basisfit.design.tiles import Tiles, in_fours, suits_tiles, worth_compiling
 from basisfit.errors import ExtrapolationWarning, counted, listing, warn
 from basisfit.numerics import EPSILON, Array
@@ -115,7 +116,9 @@ def _engine(
     """The fastest way for this model and this many rows, and the rows that it takes at a time."""
     design, spread = solution.summary.design, solution.spread
     model = design.model
-    plain = partial(_by_blas, solution, coef, with_leverage)
+    sparse = count > 1000 and is_sparse(model)
+    columns = SparseDesign(design).matrix if sparse else design.columns
+    plain = partial(_by_blas, solution, columns, coef, with_leverage)
     root = None
     if with_leverage and not spread.unseen and (spread.gains is None or spread.gains.shape[1] == 1):
         root = spread.root if spread.gains is None else spread.root * np.sqrt(spread.gains.T)
@@ -129,14 +132,22 @@ def _engine(
             return _TileEngine(solution, coef, root), min(
                 _COMPILED_TASK_ROWS, (1 << 20) // model.width
             )
+    if sparse:
+        return plain, max((1 << 20) // model.width, 256) if with_leverage else 1 << 14
     return plain, max(
         _BLAS_TASK_ENTRIES // (model.width + coef.shape[1]), min(256, (1 << 21) // model.width)
     )
 
 
-def _by_blas(solution: Solution, coef: Array, with_leverage: bool, x: list[Array]) -> _Moments:
-    columns = solution.summary.design.columns(side_by_side(x))
-    return columns @ coef, solution.spread.variances(columns) if with_leverage else None
+def _by_blas(
+    solution: Solution,
+    columns: Callable[[Array], Array],
+    coef: Array,
+    with_leverage: bool,
+    x: list[Array],
+) -> _Moments:
+    rows = columns(side_by_side(x))
+    return rows @ coef, solution.spread.variances(rows) if with_leverage else None
 
 
 class _TileEngine:

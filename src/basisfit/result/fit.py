@@ -1,7 +1,7 @@
 """The result of a fit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,17 +9,16 @@ import numpy as np
 from basisfit.checks import one_of, positive_number, whole_number
 from basisfit.design.design import Design
 from basisfit.numerics import Array
-from basisfit.result import table
+from basisfit.result import rowwise, table
 from basisfit.result.estimates import Estimates
-from basisfit.result.evaluate import Cautions, Evaluated, evaluate
 from basisfit.result.objective import Objective
 from basisfit.result.predictive import Predictive, critical_value, generator, t_stretch
+from basisfit.result.rowwise import Job, Noise
 from basisfit.rows import EVERY_ROW, Rows, Source, side_by_side
+from basisfit.storage import document, parts, solutions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_Fill = Callable[..., None]  # Takes a block and its part of each output.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,18 +28,13 @@ class Fit(Estimates):
     def predict(self, x: Any) -> Array:
         """The mean at each row of x; NaN where an input is missing."""
 
-        def fill(block: Evaluated, mean: Array) -> None:
-            mean[:] = block.mean
-
-        return self._per_row(self._reader.read(x), fill, 1, with_leverage=False)[0]
+        return self._run(Job(self._solution, rowwise.means, 1), self._reader.read(x))[0]
 
     def residuals(self, x: Any, y: Any = None) -> Array:
         """y less the prediction, unweighted. A formula fit takes one table that holds both."""
 
-        def fill(block: Evaluated, residuals: Array) -> None:
-            np.subtract(side_by_side(block.y), block.mean, out=residuals)
-
-        return self._per_row(self._reader.read(x, y, targets=True), fill, 1, with_leverage=False)[0]
+        source = self._reader.read(x, y, targets=True)
+        return self._run(Job(self._solution, rowwise.residuals, 1), source)[0]
 
     def interval(
         self,
@@ -55,18 +49,8 @@ class Fit(Estimates):
 
         A new observation has the mean weight unless `weights` or `y_std` says otherwise.
         """
-        one_of("kind", kind, ("prediction", "mean"))
-        critical = critical_value(level, self._test_dof())
-        scale = self._scale_function(y_std is not None, with_noise=kind == "prediction")
-
-        def fill(block: Evaluated, lower: Array, upper: Array) -> None:
-            half = scale(block)
-            half *= critical
-            np.subtract(block.mean, half, out=lower)
-            np.add(block.mean, half, out=upper)
-
-        source = self._reader.read(x, None, weights, y_std)
-        lower, upper = self._per_row(source, fill, 2, with_leverage=True)
+        job = self._limits_job(level, kind, absolute=y_std is not None)
+        lower, upper = self._run(job, self._reader.read(x, None, weights, y_std))
         return lower, upper
 
     def predictive(
@@ -76,13 +60,10 @@ class Fit(Estimates):
 
         `plug_in=True` takes the coefficients as exact, and the noise variance as 1 / beta_ml.
         """
-        scale = self._scale_function(y_std is not None, plug_in=plug_in)
-
-        def fill(block: Evaluated, means: Array, scales: Array) -> None:
-            means[:], scales[:] = block.mean, np.where(np.isnan(block.mean), np.nan, scale(block))
-
-        source = self._reader.read(x, None, weights, y_std)
-        means, scales = self._per_row(source, fill, 2, with_leverage=not plug_in)
+        fill = partial(rowwise.means_and_scales, self._noise(y_std is not None, plug_in=plug_in))
+        means, scales = self._run(
+            Job(self._solution, fill, 2, not plug_in), self._reader.read(x, None, weights, y_std)
+        )
         return Predictive(means, scales, np.inf if plug_in else self._test_dof())
 
     def design(self, x: Any) -> Array:
@@ -97,7 +78,7 @@ class Fit(Estimates):
             return [columns]
 
         with np.errstate(all="ignore"):
-            return _joined(self._reader.read(x).fold(work, list.__add__))
+            return rowwise.joined(self._reader.read(x).fold(work, list.__add__))
 
     def sample_coef(self, n: int = 1, seed: Any = None) -> Array:
         """n draws from the posterior of the coefficients, along a new first axis."""
@@ -160,46 +141,38 @@ class Fit(Estimates):
 
         return draw(self, kind, **options)
 
-    def _scale_function(
-        self, absolute: bool, *, with_noise: bool = True, plug_in: bool = False
-    ) -> Callable[[Evaluated], Array]:
-        """Gives a block's predictive scale. `absolute` weights are 1 / y_std²; others are relative."""
+    def save(self, path: Any) -> None:
+        """Write one JSON file, without rows, that `bf.load` reads back to identical predictions."""
+        summary = self._solution.summary
+        content = {
+            "model": parts.model_json(summary.design.model),
+            "reader": parts.reader_json(self._reader),
+            "summary": parts.summary_json(summary),
+            "solution": solutions.solution_json(self._solution),
+            "selection": solutions.selection_json(self.selection),
+        }
+        document.write(path, "fit", content, self._reader.paths)
+
+    def _noise(self, absolute: bool, *, plug_in: bool = False) -> Noise:
+        """`absolute` weights are 1 / y_std²; others are relative."""
         tally = self._solution.summary.tally
-        variance = self._solution.rss / tally.n if plug_in else self._noise_variance()
-        noise = np.ones(len(variance)) if absolute else variance
+        with np.errstate(all="ignore"):
+            variance = self._solution.rss / tally.n if plug_in else self._noise_variance()
+        return Noise(
+            variance, np.ones(len(variance)) if absolute else variance, tally.weight / tally.n
+        )
 
-        def scale(block: Evaluated) -> Array:
-            total = (
-                np.zeros(block.mean.shape) if block.leverage is None else block.leverage * variance
-            )
-            if with_noise:
-                total += noise / (
-                    tally.weight / tally.n if block.weights is None else block.weights[:, None]
-                )
-            return np.sqrt(total, out=total)
+    def _limits_job(
+        self, level: float, kind: str, *, absolute: bool, with_mean: bool = False
+    ) -> Job:
+        one_of("kind", kind, ("prediction", "mean"))
+        noise = self._noise(absolute)
+        noise = noise._replace(of_row=None) if kind == "mean" else noise
+        fill = partial(rowwise.limits, noise, critical_value(level, self._test_dof()))
+        return Job(self._solution, fill, 2 + with_mean, with_leverage=True)
 
-        return scale
-
-    def _per_row(
-        self, source: Source, fill: _Fill, outputs: int, *, with_leverage: bool
-    ) -> list[Array]:
-        """Results with a row for each of the source's, and at most one warning of each kind."""
-        _Part = tuple[list[list[Array]], Cautions]
-
-        def work(rows: Rows) -> _Part:
-            results = [np.empty((rows.count, len(self._solution.rss))) for _ in range(outputs)]
-
-            def consume(block: Evaluated) -> None:
-                fill(block, *(result[block.span] for result in results))
-
-            with np.errstate(all="ignore"):
-                return [results], evaluate(
-                    self._solution, rows, consume, with_leverage=with_leverage
-                )
-
-        batches, cautions = source.fold(work, lambda a, b: (a[0] + b[0], a[1].plus(b[1])))
-        cautions.report()
-        return [self._by_target(_joined(list(parts))) for parts in zip(*batches, strict=True)]
+    def _run(self, job: Job, source: Source) -> list[Any]:
+        return list(map(self._by_target, job.of_source(source)))
 
     def __str__(self) -> str:
         return table.as_text(self)
@@ -212,7 +185,3 @@ class Fit(Estimates):
     def __reduce__(self) -> tuple[Any, ...]:
         solution = replace(self._solution, summary=self._solution.summary.without_rows())
         return Fit, (solution, self._reader, self.selection)
-
-
-def _joined(parts: list[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -92,8 +92,6 @@ class Objective:
         for k in range(len(beta)):
             root = self._prior_root(k, beta)
             singular = np.linalg.svd(root, compute_uv=False)
-            if len(self.solution.penalties) > 1:  # They may overlap.
-                singular = singular[singular > 1e-12 * singular[0]]
             squares = np.square(self.points[..., k] @ root.T).sum(axis=-1)
             result[..., k] = (
                 gaussian_log_density(squares, len(singular), 1.0) + np.log(singular).sum()

@@ -27,8 +27,17 @@ def sections(fit: Estimates) -> Iterator[Section]:
     statistic = "t" if np.isfinite(fit._test_dof()).all() else "z"
     header = ["term", "estimate", "std. error", statistic, "p", "95% lower", "95% upper"]
     limits, names = fit.conf_int(), fit.names
-    shown: list[int] = list(range(len(names)))
-    if len(names) > _MOST_ROWS:
+    model = fit._solution.summary.design.model
+    smooths = {
+        t.name: c
+        for t, c in zip(model.terms, model.term_columns, strict=True)
+        if model.is_smooth(t)
+    }
+    used = fit._solution.column_edf() if smooths else np.empty((0, 1))
+    hidden = {j for columns in smooths.values() for j in range(columns.start, columns.stop)}
+    shown = [j for j in range(len(names)) if j not in hidden]
+    omitted = len(shown) - _MOST_ROWS + 5
+    if len(shown) > _MOST_ROWS:
         shown = [*shown[: _MOST_ROWS - 10], -1, *shown[-5:]]
     for k, target in enumerate(fit.targets[:_MOST_TARGETS]):
 
@@ -37,7 +46,7 @@ def sections(fit: Estimates) -> Iterator[Section]:
 
         coef, errors, t, p = (of(v, 1) for v in (fit.coef, fit.stderr, fit.tvalues, fit.pvalues))
         rows = [
-            [f"... {len(names) - len(shown) + 1:,} more", *[""] * 6]
+            [f"... {omitted:,} more", *[""] * 6]
             if j < 0
             else [
                 names[j],
@@ -49,7 +58,13 @@ def sections(fit: Estimates) -> Iterator[Section]:
             ]
             for j in shown
         ]
-        yield Section(_title(fit, target), [header, *rows], _facts(fit, k, of))
+        curves = [
+            f"{name}: a smooth with {used[columns, min(k, used.shape[1] - 1)].sum():.2f} "
+            "effective parameters "
+            f"of {columns.stop - columns.start}"
+            for name, columns in smooths.items()
+        ]
+        yield Section(_title(fit, target), [header, *rows], curves + _facts(fit, k, of))
 
 
 def _title(fit: Estimates, target: str) -> str:
@@ -85,7 +100,7 @@ def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
             for t in fit.selection.trials
         )
         facts.append(f"Chosen by {fit.selection.criterion}: {'; '.join(chosen)}")
-    if of(fit.penalty):
+    if not fit._solution.summary.design.model.smooths and of(fit.penalty):
         facts.append(
             f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters"
         )
@@ -93,7 +108,7 @@ def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
         facts.append(
             f"Rank {fit.rank:,} of {len(fit.names):,}: the data do not determine terms whose error is -"
         )
-    return facts
+    return facts + fit._reader.remarks(k)
 
 
 def _estimate(value: float, error: float, spare: int = 2) -> str:

@@ -40,12 +40,14 @@ class Rank(NamedTuple):
 
 
 def find_rank(summary: Summary) -> Rank:
-    factor = summary.reduced.factor
-    lengths = norms(factor, 0)
-    root = invert_upper(factor)
+    return rank_of(summary.reduced, summary.design.model.intercept)
+
+
+def rank_of(reduced: Reduced, intercept: bool) -> Rank:
+    lengths, root = norms(reduced.factor, 0), invert_upper(reduced.factor)
     if root is not None and (inflation := inflation_of(root, lengths)) < 0.5 / TOLERANCE:
-        return Rank(summary.reduced, root, lengths, inflation)
-    return _by_pivoting(summary.reduced, lengths, int(summary.design.model.intercept))
+        return Rank(reduced, root, lengths, inflation)
+    return _by_pivoting(reduced, lengths, int(intercept))
 
 
 def independent_rows(summary: Summary) -> tuple[Reduced, Array | None]:

@@ -19,7 +19,11 @@ from basisfit.design.layout import ANCHORED
 from basisfit.design.nodes import Nodes
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
-from basisfit.summary.summary import Summary
+from basisfit.solve.minimum_norm import find_undetermined
+from basisfit.solve.rank import rank_of
+from basisfit.solve.roughness import RoughTerm, rough_terms
+from basisfit.solve.solution import Undetermined
+from basisfit.summary.summary import Reduced, Summary
 
 
 class PenaltyShape(NamedTuple):
@@ -30,6 +34,9 @@ class PenaltyShape(NamedTuple):
     free: int
     measure: Matrix | None  # u[free:] from working coefficients; None where u is the user's.
     graded: bool  # Raw powers make rows and columns of hugely different sizes.
+    sizes: tuple[int, ...] = ()  # Where u[free:] is cut into penalties with their own strengths.
+    smooths: int = 0  # How many of those, the last ones, belong to smooths.
+    undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
 
 
 def on_coefficients(design: Design, penalize_intercept: bool) -> PenaltyShape:
@@ -39,10 +46,10 @@ def on_coefficients(design: Design, penalize_intercept: bool) -> PenaltyShape:
     return PenaltyShape(working, identity(model.width), free, None, bool(model.layout.curved))
 
 
-def natural(summary: Summary) -> PenaltyShape:
-    """Orthonormal polynomials on the mapped range, and other columns at unit variance.
+def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
+    """Orthonormal polynomials on the mapped range, roughness, and other columns at unit variance.
 
-    None of these depends on units or origins.
+    None of these depends on units or origins. Each smooth has a strength of its own.
     """
     design, factor = summary.design, summary.reduced.factor
     width, free = design.model.width, int(design.model.intercept)
@@ -60,13 +67,65 @@ def natural(summary: Summary) -> PenaltyShape:
             deviations[columns] = np.maximum(deviations[columns], 0.03 * deviations[columns].max())
     scales = np.where(settled, 1.0, nonzero(deviations))
     directions = directions @ from_entries(width, diagonal, diagonal, 1 / scales)
+    graded = bool(design.model.layout.curved) and width <= 128
+    rough = rough_terms(design.model, norms(factor, 0) / np.sqrt(summary.tally.weight))
+    if rough:
+        return _with_roughness(summary, dense(directions), rough, smooths_only)._replace(
+            graded=graded
+        )
     measure = (
         from_entries(width, diagonal, diagonal, scales)
         if flat
         else np.linalg.inv(dense(directions))
     )
-    graded = bool(design.model.layout.curved) and width <= 128
     return PenaltyShape(directions, to_user(design) @ directions, free, measure[free:], graded)
+
+
+def _with_roughness(
+    summary: Summary, directions: Array, rough: list[RoughTerm], smooths_only: bool
+) -> PenaltyShape:
+    model = summary.design.model
+    # Each direction's penalty: -1 for none, 0 for the shared one, then one for each smooth.
+    owners = np.full(model.width, -1 if smooths_only else 0)
+    owners[: model.intercept] = -1
+    for number, term in enumerate(rough, start=1):
+        sizes = norms(term.measure, 1)
+        directions[:, term.columns] = 0.0
+        directions[term.columns, term.columns] = (
+            np.linalg.inv(term.measure / sizes[:, None]) / sizes
+        )
+        if term.is_smooth:
+            owners[term.columns] = number
+        owners[term.columns][: term.free] = -1
+    order = np.argsort(owners, kind="stable")
+    directions, free = directions[:, order], int((owners < 0).sum())
+    measure, conversion = np.linalg.inv(directions)[free:], to_user(summary.design)
+    factor, targets, leftover = summary.reduced
+    undetermined = None
+    if free:
+        rank = rank_of(
+            Reduced.of(factor @ directions[:, :free], targets.copy(), leftover), model.intercept
+        )
+        if rank.pivoted is not None:
+            found = find_undetermined(
+                summary, rank.pivoted, rank.lengths, conversion @ directions[:, :free]
+            )
+            undetermined = found._replace(probes=directions[:, :free] @ found.probes)
+            directions, free = (
+                np.delete(directions, rank.pivoted.dependent, axis=1),
+                len(rank.pivoted.basic),
+            )
+    sizes_of = tuple(np.unique(owners[owners >= 0], return_counts=True)[1].tolist())
+    return PenaltyShape(
+        directions,
+        conversion @ directions,
+        free,
+        measure,
+        False,
+        sizes_of,
+        len(set(owners[owners > 0])),
+        undetermined,
+    )
 
 
 def _orthogonal_products(summary: Summary) -> tuple[Matrix, Array]:

@@ -48,3 +48,10 @@ class Solution:
     known_variance: Array | None = None  # Of the noise at weight 1, where it is not estimated.
     penalties: tuple[Penalty, ...] = ()
     precisions: Array | None = None  # Under a `Prior`: alpha and beta, (2, k).
+
+    def column_edf(self) -> Array:
+        """Each working column's share of the effective parameters, (columns, 1 or k)."""
+        root, gains, _ = self.spread
+        factor = self.summary.reduced.factor
+        shares = root * (factor.T @ (factor @ root))
+        return shares.sum(axis=1, keepdims=True) if gains is None else shares @ gains

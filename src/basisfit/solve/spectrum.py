@@ -28,14 +28,16 @@ class Spectrum:
     """
 
     def __init__(self, summary: Summary, shape: PenaltyShape) -> None:
-        if not shape.free:  # The intercept is shrunk towards 0, not towards the offset.
+        if (
+            not shape.free and summary.offset.any()
+        ):  # The intercept is shrunk towards 0, not the offset.
             summary = summary.moved_to(summary.design, np.zeros(len(summary.offset)))
         (factor, targets, self.leftover), inverse = independent_rows(summary)
         self.summary, self.shape, self.rank, free = summary, shape, len(factor), shape.free
         seen, rotation = factor @ shape.working, np.eye(self.rank)
         if not surely_finite(seen) and not np.isfinite(seen).all():
             raise BasisfitError("The penalised columns overflow float64 in these units. Rescale x.")
-        if free > 1:
+        if free > summary.design.model.intercept:
             rotation = np.linalg.qr(seen[:, :free], mode="complete")[0]
             seen = rotation.T @ seen
         # In raw powers an outlier swamps the other rows, so there the inverse is decomposed.
@@ -52,7 +54,9 @@ class Spectrum:
             right, reciprocals, left = _svd(inverted[free:, free:], graded=True)
             singular = 1 / reciprocals
         else:
-            left, singular, right = _svd(seen[free:, free:], graded=shape.graded)
+            left, singular, right = _svd(
+                seen[free:, free:], graded=shape.graded, raw=shape.measure is None
+            )
         singular = np.maximum(singular, 1e-140)  # Their squares must not underflow.
         rotation[:, free:] = rotation[:, free:] @ left
         self.powers, self.scores = np.square(singular), matmul(rotation.T, targets)
@@ -144,6 +148,7 @@ class Spectrum:
             self.rank,
             float(dof[0]) if shared else dof,
             float(strengths[0]) if shared else strengths,
+            shape.undetermined,
             penalties=(Penalty(shape.measure, shape.free, strengths),),
             log_evidence=self._evidence(
                 np.einsum("ij,ij->j", removed, self.scores), log_lost, variance
@@ -164,10 +169,10 @@ def _working_root(
     return np.where(cancelled, start + inverse @ (wanted - factor @ start), root)
 
 
-def _svd(matrix: Array, *, graded: bool) -> tuple[Array, Array, Array]:
+def _svd(matrix: Array, *, graded: bool, raw: bool = True) -> tuple[Array, Array, Array]:
     rows, width = matrix.shape
     lengths = norms(matrix, 0)
     # In wide data no one column is needed, so only very long ones matter.
     least = np.sort(lengths)[-rows] if rows else 0.0
-    graded = graded or lengths.max(initial=0.0) > 1e4 * least
+    graded = graded or (raw and lengths.max(initial=0.0) > 1e4 * least)
     return wide_svd(matrix, graded=graded, full=width - rows <= max(_LISTED_DIRECTIONS, rows))

@@ -30,6 +30,27 @@ class Spread(NamedTuple):
     gains: Array | None = None
     unseen: Unseen | None = None
 
+    @staticmethod
+    def of_targets(spreads: "list[Spread]") -> "Spread":
+        """From one for each target."""
+        if len(spreads) == 1:
+            return spreads[0]
+        roots = [spread.full_root() for spread in spreads]
+        owners = np.repeat(np.eye(len(roots)), [root.shape[1] for root in roots], axis=0)
+        return Spread(np.hstack(roots), owners)
+
+    def full_root(self, target: int = 0) -> Array:
+        """A matrix whose product with its transpose is the covariance."""
+        if self.gains is None:
+            return self.root
+        target = min(target, self.gains.shape[1] - 1)
+        used = self.gains[:, target] > 0
+        root = self.root[:, used] * np.sqrt(self.gains[used, target])
+        if not self.unseen:
+            return root
+        prior, seen, gains = self.unseen
+        return np.hstack([root, (dense(prior) - self.root @ seen) * np.sqrt(gains[target])])
+
     def variances(self, rows: Array) -> Array:
         """Of each row's product with the coefficients."""
         mixed = rows @ self.root
@@ -37,7 +58,7 @@ class Spread(NamedTuple):
             return np.einsum("ij,ij->i", mixed, mixed)[:, None]
         variances = np.square(mixed) @ self.gains
         if self.unseen:
-            rest = rows @ self.unseen.prior - mixed @ self.unseen.seen
+            rest = dense(rows @ self.unseen.prior) - mixed @ self.unseen.seen
             variances += np.outer(np.einsum("ij,ij->i", rest, rest), self.unseen.gains)
         return variances
 
@@ -54,15 +75,8 @@ class Spread(NamedTuple):
         return lengths * np.sqrt(np.square(self.root / np.where(lengths, lengths, 1)) @ self.gains)
 
     def covariance(self) -> Array:
-        if self.gains is None:
-            return (self.root @ self.root.T)[:, :, None]
-        covariance = np.stack(
-            [(self.root * gains) @ self.root.T for gains in self.gains.T], axis=-1
-        )
-        if self.unseen:
-            rest = dense(self.unseen.prior) - self.root @ self.unseen.seen
-            covariance += (rest @ rest.T)[:, :, None] * self.unseen.gains
-        return covariance
+        roots = map(self.full_root, range(1 if self.gains is None else self.gains.shape[1]))
+        return np.stack([root @ root.T for root in roots], axis=-1)
 
     def draws(self, count: int, target: int, generator: np.random.Generator) -> Array:
         """(coefficients, count) Gaussian deviations for one target."""

@@ -150,6 +150,8 @@ class ArrayReader(NamedTuple):
     labels: Labels
     single_target: bool
     formula: str | None = None
+    notes: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
 
     def rows(self, x: Columns, y: Columns | None, weights: Any, y_std: Any) -> Rows:
         inputs = self._inputs(x)
@@ -179,6 +181,9 @@ class ArrayReader(NamedTuple):
         return self.rows(
             columns_of(x, "x"), columns_of(y, "y") if targets else None, weights, y_std
         )
+
+    def remarks(self, target: int) -> list[str]:
+        return []
 
     def _inputs(self, x: Columns) -> list[Array]:
         scope, inputs = self.scope, self.labels.inputs

@@ -1,18 +1,15 @@
 """What cells of text mean: numbers, dates, categories, or nothing."""
 
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from basisfit.checks import one_of, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
-
-MARKERS = ("NA", "N/A", "NaN", "null", "?", "#N/A")
+from basisfit.sources.options import ReadOptions
 
 Place = Callable[[int], str]
 
@@ -25,44 +22,6 @@ NUMBER_PATTERN = (
     + "|".join([_NUMERAL, _GROUPS % (f"(?:[.,]|{_SPACE})", "[.,]"), "(?i)[+-]?inf(?:inity)?"])
     + ")$"
 )
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """How to read a table. None means that it is inferred."""
-
-    na: Any = ()
-    date_format: str | None = None
-    sep: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    skip: int | None = None
-    sheet: str | int | None = None
-
-    def __post_init__(self) -> None:
-        given = (
-            self.na if isinstance(self.na, Iterable) and not isinstance(self.na, str) else [self.na]
-        )
-        object.__setattr__(
-            self, "na", tuple(str(text).strip() for text in given if text is not None)
-        )
-        if self.decimal is not None:
-            one_of("decimal", self.decimal, (".", ","))
-        if self.skip is not None:
-            whole_number("skip", self.skip, 0)
-        if self.sep is not None:
-            sep = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.sep, self.sep)
-            if not isinstance(sep, str) or len(sep.encode()) != 1 or sep in '"\r\n':
-                raise BasisfitError(f'sep is {self.sep!r}; give one character, "tab" or "space".')
-            object.__setattr__(self, "sep", sep)
-
-    def lasting(self) -> "ReadOptions":
-        """The options that belong to the data, not to one file, and so hold for predictions too."""
-        return ReadOptions(self.na, self.date_format)
-
-    def markers(self) -> list[str]:
-        return ["", *(text.lower() for text in MARKERS + self.na)]
 
 
 class Kind(NamedTuple):

@@ -36,6 +36,10 @@ _ZONES = ["", "%#z", " %#z", " UTC", " GMT"]
 _ENDINGS = ["", *("".join(parts) for parts in product([" ", "T", ", "], _CLOCKS, _ZONES))]
 
 
+class AmbiguousDates(BasisfitError):
+    """More rows could still settle it."""
+
+
 def possible_formats(cells: pl.Series, given: str | None) -> list[str]:
     """The formats that read the most of these cells, if any reads half of them."""
     cells = cells.gather_every(len(cells) // 2000 + 1)
@@ -70,7 +74,7 @@ def settle(name: str, formats: list[str], batches: Iterable[pl.Series]) -> str:
             )
     if example is None:
         return formats[0]
-    raise BasisfitError(
+    raise AmbiguousDates(
         f"The dates in {name!r} are ambiguous: {example[0]!r} is {example[1]} with the day first, and "
         f'{example[2]} with the month first. Give date_format="{formats[0]}" or '
         f'"{formats[1]}" (--date-format).'

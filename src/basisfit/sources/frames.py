@@ -19,13 +19,13 @@ from basisfit.sources.cells import (
     Column,
     Kind,
     Place,
-    ReadOptions,
     Times,
     labelled,
     to_coded,
     without_sentinels,
 )
 from basisfit.sources.inference import chosen_decimal, from_text, kind_of_text
+from basisfit.sources.options import ReadOptions
 from basisfit.sources.series import frame_columns, is_pandas, native_numbers
 from basisfit.sources.table import Batch, Requests, Table
 

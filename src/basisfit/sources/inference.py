@@ -13,12 +13,12 @@ from basisfit.sources.cells import (
     Column,
     Kind,
     Place,
-    ReadOptions,
     decimal_mark,
     present,
     to_coded,
     to_numbers,
 )
+from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Table
 
 # A number with a unit, a currency sign or the like, which should not pass for a category.

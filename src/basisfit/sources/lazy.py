@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.sources.cells import Kind, ReadOptions
+from basisfit.sources.cells import Kind
 from basisfit.sources.frames import FrameTable
+from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch, Requests, Table
 
 _BATCH_ENTRIES = 4_000_000

@@ -10,7 +10,8 @@ import polars as pl
 
 from basisfit.errors import BasisfitError, no_such_column
 from basisfit.rows import Part, merge_pairwise
-from basisfit.sources.cells import NUMBER, Column, Kind, Place, ReadOptions
+from basisfit.sources.cells import NUMBER, Column, Kind, Place
+from basisfit.sources.options import ReadOptions
 
 Requests = tuple[tuple[str, Kind], ...]
 
@@ -32,6 +33,7 @@ class Table(ABC):
     names: Sequence[str]
     data_names: Sequence[str]
     in_memory = False
+    paths: tuple[str, ...] = ()  # The files that it comes from.
 
     def __init__(self, options: ReadOptions) -> None:
         self.options = options

@@ -47,6 +47,7 @@ class Attempt(NamedTuple):
     reduced: Reduced
     factor_holds: bool
     rss_holds: bool
+    inflation: float = 1.0  # 1 / (least singular value) of the guided unit columns.
 
 
 class Guide(NamedTuple):
@@ -84,14 +85,20 @@ class Guide(NamedTuple):
             pilot[live] = (left[: len(factor)] * (singular > 50 * _FLOOR)).T @ targets
         return Guide(mixing, unmixing, pilot)
 
-    def reduce(self, products: Products) -> Attempt | None:
+    def reduce(
+        self, products: Products, *, trust_below: float = _TRUST_BELOW, allow_empty: bool = False
+    ) -> Attempt | None:
         """None where the products overflowed or underflowed."""
         gram, cross, squares = products
         if not np.isfinite(gram.trace() + squares.sum()):
             return None
         if self.mixing is not None and self.unmixing is not None:
             gram = gram + _noise_floor(gram, self.mixing, self.unmixing)
-        elif gram.diagonal().min() < 1e-240:  # Zeros here may be underflow.
+        elif (
+            gram.diagonal().min(where=gram.diagonal() > 0 if allow_empty else True, initial=1)
+            < 1e-240
+        ):
+            # Zeros here may be underflow.
             return None
         lengths = np.sqrt(gram.diagonal())
         scales = nonzero(lengths)
@@ -99,7 +106,8 @@ class Guide(NamedTuple):
         unit /= scales[:, None]
         np.fill_diagonal(unit, 1.0)
         factor = cholesky(unit)
-        trusted = factor is not None and inverse_norm(factor) < _TRUST_BELOW
+        inflation = np.inf if factor is None else inverse_norm(factor)
+        trusted = inflation < trust_below
         if not trusted:
             np.fill_diagonal(unit, 1 + 1e-14 * len(unit))
             factor = cholesky(unit)
@@ -118,7 +126,7 @@ class Guide(NamedTuple):
         reduced = Reduced(factor, targets, np.maximum(leftover, 0.0))
         if self.unmixing is not None:
             reduced = Reduced.of(factor @ self.unmixing, targets, reduced.leftover)
-        return Attempt(reduced, trusted, holds)
+        return Attempt(reduced, trusted, holds, inflation)
 
 
 def survives_cancellation(

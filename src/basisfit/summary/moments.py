@@ -7,11 +7,11 @@ from basisfit.design.design import Design
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import column_squares, nonzero, norms
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import Rows, Tally
+from basisfit.rows import Rows, Tally, added_up
 from basisfit.summary.guide import Attempt, Guide, survives_cancellation
 from basisfit.summary.summary import Reduced
 
-_TASK_ROWS = 1 << 17
+_TASK_ROWS = 1 << 18
 _HANKEL = np.add.outer(np.arange(ORDER), np.arange(ORDER))
 
 
@@ -25,7 +25,7 @@ def reduce_by_cells(
         found = cells and _attempt(rows, design, offset, cells, rough)
         if not found:
             break
-        (rough, fine_enough, rss_holds), tally = found
+        (rough, fine_enough, rss_holds, _), tally = found
         if fine_enough and rss_holds:
             return rough, tally
         if not fine_enough:
@@ -43,7 +43,15 @@ def _attempt(
     # Where the sample had no rows, its fit can be wild. No pilot is better there.
     tame = np.abs(pilot).sum(axis=1) <= 10 * np.sqrt(column_squares(rough.targets) + rough.leftover)
     pilot = np.where(tame[:, None], pilot, 0.0)
-    moments, tally = _moments(rows, offset, cells, np.ascontiguousarray(pilot.transpose(2, 0, 1)))
+    noise = rough.leftover / max(rough.factor[0, 0] ** 2, 1e-300)
+    straight = (
+        design.model.intercept and (np.square(pilot[:, 2:]).sum(axis=1).mean(axis=0) < noise).all()
+    )
+    if straight:  # The bends are lost in the noise, and a line is quicker.
+        pilot[:, 2:] = 0.0
+    moments, squares, tally = _moments(
+        rows, offset, cells, pilot[:, : 2 if straight else ORDER].transpose(2, 0, 1)
+    )
     occupied = moments[0, :, 0] > 0
     moments, series, pilot = moments[:, occupied], series[occupied], pilot[occupied]
     weights = moments[0, :, 0]
@@ -55,7 +63,6 @@ def _attempt(
     residuals = np.linalg.solve(lower, moments[:, :, 16:24].transpose(1, 2, 0)).reshape(
         -1, len(offset)
     )
-    squares = moments[:, :, 24].sum(axis=1)
     upper = lower.transpose(0, 2, 1)
     columns = (upper @ series).reshape(-1, design.model.width)
     targets = residuals + (upper @ pilot).reshape(residuals.shape)
@@ -87,24 +94,25 @@ def _fine_enough(
     return bool(shift * column_squares(variation).max() <= max(1e-13, EPSILON / 4 / singular[-1]))
 
 
-def _moments(rows: Rows, offset: Array, cells: Cells, pilot: Array) -> tuple[Array, Tally]:
+def _moments(rows: Rows, offset: Array, cells: Cells, series: Array) -> tuple[Array, Array, Tally]:
+    """The moments, each target's sum of squares about its pilot `series`, and the tally."""
     from basisfit.numerics.cell_kernels import add_moments
-    from basisfit.numerics.compiled import vector
+    from basisfit.numerics.compiled import aligned_zeros, vector
 
-    def work(span: slice) -> tuple[Array, Tally]:
+    pilot = aligned_zeros(*series.shape)
+    pilot[:] = series
+
+    def work(span: slice) -> tuple[Array, Array, Tally]:
         block = rows.clean(span)
         x, weights = vector(block.x), vector(block.weights)
-        moments = np.zeros((len(offset), pilot.shape[1], 4 * ORDER))
-        for k, y in enumerate(block.y.T):
+        moments = aligned_zeros(len(offset), pilot.shape[1], 3 * ORDER)
+        squares = [
             add_moments(x, vector(y), offset[k], weights, *cells.grid, pilot[k], moments[k])
-        return moments, Tally.of(len(x), block.weights, block.dropped)
+            for k, y in enumerate(block.y.T)
+        ]
+        return moments, np.array(squares), Tally.of(len(x), block.weights, block.dropped)
 
-    parts = in_order(work, spans(rows.count, _TASK_ROWS), 32 * _TASK_ROWS)
-    total, tally = next(parts)
-    for moments, more in parts:
-        total += moments
-        tally = tally.plus(more)
-    return total, tally
+    return added_up(in_order(work, spans(rows.count, _TASK_ROWS), 32 * _TASK_ROWS))
 
 
 def _local_factors(hankel: Array) -> tuple[Array, float] | None:

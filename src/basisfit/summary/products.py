@@ -9,7 +9,7 @@ from basisfit.design.design import Design
 from basisfit.design.tiles import Tiles, in_fours, padded, suits_tiles
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import Block, Rows, Tally
+from basisfit.rows import Block, Rows, Tally, added_up
 from basisfit.summary.guide import Guide, Products
 
 _Part = tuple[Products, Tally]
@@ -36,14 +36,10 @@ def guided_products(rows: Rows, design: Design, offset: Array, guide: Guide) -> 
         length = max(min(length, (4 << 20) // width), model.width)
         scratch = 16 * length * width
     parts = in_order(work, spans(rows.count, length), scratch)
-    total, tally = next(parts)
-    for products, more in parts:
-        tally = tally.plus(more)
-        for running, part in zip(total, products, strict=True):
-            running += part
+    gram, cross, squares, tally = added_up((*products, tally) for products, tally in parts)
     if isinstance(work, _TilePass):
-        total.gram[:] += np.triu(total.gram, 1).T
-    return total, tally
+        gram += np.triu(gram, 1).T
+    return Products(gram, cross, squares), tally
 
 
 def weighted_rows(block: Block, design: Design, offset: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 from basisfit.design.design import Design
 from basisfit.design.model import Model
 from basisfit.design.nodes import centre_of
+from basisfit.design.sparse import is_sparse
 from basisfit.design.tiles import worth_compiling
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
@@ -23,6 +24,7 @@ from basisfit.rows import Block, Rows, Tally, merge_pairwise, spread_out, surely
 from basisfit.summary.guide import Guide, Products
 from basisfit.summary.moments import reduce_by_cells
 from basisfit.summary.products import guided_products, weighted_rows
+from basisfit.summary.sparse_products import reduce_sparsely
 from basisfit.summary.summary import (
     Partial,
     Reduced,
@@ -34,6 +36,7 @@ from basisfit.summary.summary import (
 )
 from basisfit.summary.survey import block_extremes
 
+_MOST_COMPILED_TARGETS = 16
 _BLOCK_ENTRIES = 700_000  # About a millisecond's work, which threads do not shorten.
 
 
@@ -110,16 +113,31 @@ def _guided(rows: Rows, model: Model) -> Summary | None:
             if weights is not None:
                 weights = np.append(weights, np.full(len(extremes), weights.mean()))
     design, offset = Design.placed_on(model, points, weights), _offset(pilot, model)
-    rough = _rough(Rows.of(pilot, rows.labels), design, offset)
-    tally = None
-    if extent is not None and targets <= 8 and worth_compiling(rows.count, model.width):
-        rough, tally = reduce_by_cells(rows, design, offset, extent, rough)
-    found = (rough, tally) if tally else _by_products(rows, design, offset, rough)
+    found = _one_pass(rows, design, offset, Rows.of(pilot, rows.labels), extent)
     if found is None:
         return None
     sample = sample.take(spread_out(len(sample.x), kept))
     summary = Summary(design, found[0], offset, found[1], sample, extent)
     return None if _missed_outliers(summary) else summary
+
+
+def _one_pass(
+    rows: Rows, design: Design, offset: Array, pilot: Rows, extent: Array | None
+) -> tuple[Reduced, Tally] | None:
+    model = design.model
+    compiled = len(offset) <= _MOST_COMPILED_TARGETS and worth_compiling(rows.count, model.width)
+    by_cells = compiled and extent is not None and len(model.inputs) == 1
+    if (
+        compiled
+        and not by_cells
+        and is_sparse(model)
+        and (found := reduce_sparsely(rows, design, offset))
+    ):
+        return found
+    rough, tally = _rough(pilot, design, offset), None
+    if by_cells and extent is not None:
+        rough, tally = reduce_by_cells(rows, design, offset, extent, rough)
+    return (rough, tally) if tally else _by_products(rows, design, offset, rough)
 
 
 def _rough(pilot: Rows, design: Design, offset: Array) -> Reduced:

@@ -67,6 +67,12 @@ class Summary:
         """An rss below this is rounding error: the fit is exact."""
         return np.maximum((16 * EPSILON) ** 2 * self.total_squares(centred=False), 1e-300)
 
+    def of_target(self, k: int) -> "Summary":
+        factor, targets, leftover = self.reduced
+        return replace(
+            self, reduced=Reduced(factor, targets[:, [k]], leftover[[k]]), offset=self.offset[[k]]
+        )
+
     def restricted(self, model: Model) -> "Summary":
         """For a model that has only some of this one's columns."""
         if model is self.design.model:

@@ -21,18 +21,21 @@ def _tasks(rows: Rows) -> list[slice]:
 
 def block_extremes(rows: Rows) -> Array:
     """The least and the greatest inputs of each block of usable rows, stacked."""
+    flawed: list[slice] = []
 
     def work(span: slice) -> Array:
         pieces, y, weights = rows.unchecked(span)
         ends = span_of(np.asfortranarray(side_by_side(pieces)))
         if all(map(surely_finite, [ends, *y])) and all_positive(weights):
             return ends
+        flawed.append(span)
         x = rows.clean(span).x
         return span_of(np.asfortranarray(x)) if len(x) else x
 
     if rows.extremes is None:
         found = list(in_order(work, _tasks(rows), 8 * _TASK_ENTRIES))
         rows.extremes = np.vstack([np.empty((0, len(rows.labels.inputs))), *found])
+        rows.complete = not flawed
     return rows.extremes
 
 
@@ -103,6 +106,8 @@ class SourceSurvey:
 
 
 def _usable_counts(rows: Rows) -> list[int]:
+    if rows.complete:
+        return [span.stop - span.start for span in _tasks(rows)]
     return list(in_order(lambda span: len(rows.clean(span).x), _tasks(rows), 8 * _TASK_ENTRIES))
 
 

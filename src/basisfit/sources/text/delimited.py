@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError, counted
-from basisfit.sources.cells import MARKERS, ReadOptions
+from basisfit.sources.options import MARKERS, ReadOptions
 from basisfit.sources.text.chunks import MAX_RECORD_BYTES, TextFile
 from basisfit.sources.text.header import Record
 from basisfit.sources.text.separator import SEPARATORS, find_separator
@@ -86,6 +86,7 @@ class DelimitedTable(SheetTable):
 
     def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
         first = self.header_lines + 1
+        chunk = b""
         for chunk in self.file.chunks(self.header_lines):
             lines = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == 10))
             frame = self._parse(chunk, lines, numbers, texts, decimal)
@@ -95,6 +96,10 @@ class DelimitedTable(SheetTable):
                 columns = {int(series.name): series for series in frame}
                 yield Cells(columns, len(frame), partial(self._place, range(first, first + lines)))
             first += lines
+        tail = chunk[-4096:].decode(errors="replace").splitlines()
+        self.check_last_row(
+            [r for r in self._records(tail[-3:], first - len(tail[-3:])) if not r.is_comment][-1:]
+        )
         if first == self.header_lines + 1:
             yield self._read_slowly(b"", first, [*numbers, *texts])
 

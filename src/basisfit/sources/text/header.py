@@ -7,8 +7,9 @@ from typing import NamedTuple
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.sources.cells import NUMBER_PATTERN, ReadOptions
+from basisfit.sources.cells import NUMBER_PATTERN
 from basisfit.sources.dates import DATE_PATTERN
+from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import loosely
 
 _LOOKED_AT = 300

@@ -1,5 +1,6 @@
 """What delimited text and workbooks share: cells of text under a header."""
 
+import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,10 +11,13 @@ from typing import Any
 import polars as pl
 
 from basisfit.errors import BasisfitError, counted
-from basisfit.sources.cells import Column, Kind, Place, ReadOptions, present, without_sentinels
+from basisfit.sources.cells import Column, Kind, Place, present, without_sentinels
 from basisfit.sources.inference import chosen_decimal, from_text, kind_of_text
+from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch, Requests, Table
 from basisfit.sources.text.header import Record, find_header
+
+_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|summe|gesamt):?")
 
 
 @dataclass
@@ -45,7 +49,7 @@ class SheetTable(Table):
         if header.titles:
             self.note(f"{counted(header.titles, 'title line')} skipped")
         if not header.found:
-            self.note("no header, so columns c1, c2, ...")
+            self.note("no header, so columns c1, c2 and so on")
 
     def _name_columns(self, *, found: bool) -> None:
         counts, taken = Counter(self.headings), set(self.headings)
@@ -65,6 +69,18 @@ class SheetTable(Table):
     @abstractmethod
     def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
         """Every row that is not empty. The columns at `numbers` may come back parsed."""
+
+    def check_last_row(self, last: list[Record]) -> None:
+        """A row of totals would be fitted as data if its label is in a column that is not in use."""
+        for record in last:
+            for j, cell in enumerate(record.cells):
+                elsewhere = sum(cells[j : j + 1] == [cell] for cells in self._sample) > 1
+                if _TOTAL.fullmatch(cell.strip()) and not elsewhere:
+                    raise BasisfitError(
+                        f"Line {record.line} of {self.title} is labelled {cell.strip()!r}, "
+                        "so it looks like a "
+                        "summary of the rows above. Remove it, or start it with # to skip it."
+                    )
 
     def find(self, name: str) -> str:
         found = super().find(name)
@@ -122,7 +138,9 @@ class SheetTable(Table):
             columns = [
                 self._converted(cells, name, kind, lambda: decimal) for name, kind in requests
             ]
-            yield Batch(columns, cells.count, cells.place, index, partial(self._original, cells))
+            yield Batch(
+                columns, cells.count, cells.place, index, partial(self._original, cells, decimal)
+            )
 
     def _converted(self, cells: Cells, name: str, kind: Kind, decimal: Callable[[], str]) -> Column:
         series = cells.columns[self.positions[name]]
@@ -139,13 +157,20 @@ class SheetTable(Table):
             )
         return from_text(series, name, kind, decimal, self.options, cells.place)
 
-    def _original(self, cells: Cells) -> list[tuple[str, pl.Series]]:
-        shown = {self.positions[name] for name in self.data_names}
-        return [
-            (name, cells.columns[j])
+    def _original(self, cells: Cells, decimal: str) -> list[tuple[str, pl.Series]]:
+        """Without columns that have neither a heading nor values, and with decimal points."""
+        shown = [
+            j
             for j, name in enumerate(self.headings)
-            if name or j in shown or (not j and self.example(self.names[0]))
+            if name or any("".join(row[j : j + 1]).strip() for row in self._sample)
         ]
+        columns = [cells.columns[j].str.strip_chars() for j in shown]
+        if decimal == ",":
+            columns = [
+                series.str.replace(r"^([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)$", "${1}.${2}")
+                for series in columns
+            ]
+        return [(self.headings[j], series) for j, series in zip(shown, columns, strict=True)]
 
 
 def _over_the_data(names: list[str], body: list[Record]) -> list[str]:

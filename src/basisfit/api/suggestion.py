@@ -1,0 +1,156 @@
+"""A formula for a table that came without one."""
+
+import re
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.errors import BasisfitError, BasisfitWarning, listing
+from basisfit.formula.syntax import quoted
+from basisfit.result.fit import Fit
+from basisfit.sources.cells import CATEGORY, Coded, Times
+from basisfit.sources.table import Table
+
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?(id|index|idx|row|rows|rowid|rownames?|no|nr|num|key|serial|obs|#)\.?|unnamed.*)|.*[a-z](Id|ID)"
+)
+_MOST_LEVELS = 100
+_MOST_CURVES = 30
+_HIGHEST_DEGREE = 3  # Beyond it, a smooth behaves better between the data and outside them.
+
+
+class Profile(NamedTuple):
+    """Of a column's first batch of rows."""
+
+    name: str
+    kind: str
+    rows: int
+    present: int
+    distinct: int
+    counts_rows: bool  # Its values are 0, 1, 2, … or 1, 2, 3, …
+    whole: bool
+
+    @property
+    def is_identifier(self) -> bool:
+        if self.kind == "text":
+            return self.distinct > min(_MOST_LEVELS, max(self.present // 3, 2))
+        return (
+            self.kind == "number"
+            and self.whole
+            and self.distinct == self.present
+            and bool(_IDENTIFIER.fullmatch(self.name))
+        )
+
+
+def suggest(
+    table: Table, target: str | None, reserved: list[str], fit: Callable[[str], Fit]
+) -> tuple[str, list[str]]:
+    """The formula, and remarks on the columns left out. `fit` tries a formula on the table."""
+    taken = set(map(table.find, reserved))
+    profiles = [_profile(table, name) for name in table.data_names if name not in taken]
+    numbers = [p.name for p in profiles if p.kind == "number" and p.present and not p.is_identifier]
+    if target is None and not numbers:
+        raise BasisfitError(
+            f"None of the columns {listing(table.names)} holds numbers to fit. Check the file."
+        )
+    target = numbers[-1] if target is None else table.find(target)
+    rows = max((p.present for p in profiles if p.name == target), default=0)
+    others = [p for p in profiles if p.name != target]
+    reasons = {p.name: reason for p in others if (reason := _unsuited(p, rows))}
+    inputs = [p for p in others if p.name not in reasons]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BasisfitWarning)
+
+        def attempt(terms: list[str]) -> Fit:
+            return fit(_formula(target, terms))
+
+        independent = _independent(inputs, attempt, rows)
+        reasons |= {
+            p.name: "adds nothing that the others leave open"
+            for p in inputs
+            if p not in independent
+        }
+        terms = _shaped(independent, attempt)
+    return _formula(target, terms), [
+        f"Left out {name}: it {reason}." for name, reason in reasons.items()
+    ]
+
+
+def _formula(target: str, terms: list[str]) -> str:
+    return f"{quoted(target)} ~ {' + '.join(terms) or '1'}"
+
+
+def _profile(table: Table, name: str) -> Profile:
+    kind = table.kind(name)
+    batch = next(table.batches(((name, CATEGORY if kind.name == "text" else kind),)))
+    (column,) = batch.columns
+    if isinstance(column, Coded):
+        values = column.codes[column.codes >= 0]
+    else:
+        values = column.values if isinstance(column, Times) else column
+        values = values[values == values]
+    whole = kind.name == "number" and bool((values == np.round(values)).all())
+    counts = (
+        whole and len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    )
+    return Profile(name, kind.name, batch.count, len(values), len(np.unique(values)), counts, whole)
+
+
+def _unsuited(profile: Profile, rows: int) -> str | None:
+    if profile.present * 2 < rows:
+        return "is mostly empty"
+    if profile.distinct < 2:
+        return "is constant"
+    return "identifies rows" if profile.is_identifier else None
+
+
+def _straight(profile: Profile) -> str:
+    labels = profile.kind == "number" and profile.whole and profile.distinct <= _MOST_LEVELS
+    named_so = re.fullmatch(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)", profile.name)
+    return f"C({quoted(profile.name)})" if labels and named_so else quoted(profile.name)
+
+
+def _independent(
+    inputs: list[Profile], attempt: Callable[[list[str]], Fit], rows: int
+) -> list[Profile]:
+    """Without the last of any dependent columns, nor more columns than the rows can carry."""
+    inputs = inputs[: max(rows - 2, 1)]
+    while inputs:
+        fit = attempt(list(map(_straight, inputs)))
+        undetermined, model = fit._solution.undetermined, fit._solution.summary.design.model
+        if undetermined is None:
+            break
+        last = max(
+            i
+            for i, columns in enumerate(model.term_columns)
+            if undetermined.coefficients[columns].any()
+        )
+        inputs = [p for p in inputs if model.terms[last].name != p.name]
+    return inputs
+
+
+def _shaped(inputs: list[Profile], attempt: Callable[[list[str]], Fit]) -> list[str]:
+    """Each number is straight, a low polynomial or a smooth, as the evidence for its degree says."""
+    terms = {p.name: _straight(p) for p in inputs}
+    bendable = [
+        p
+        for p in inputs
+        if p.kind != "text" and p.distinct >= 5 and not terms[p.name].startswith("C(")
+    ]
+    if not 0 < len(bendable) <= _MOST_CURVES or min(p.present for p in inputs) < len(inputs) + 4:
+        return list(terms.values())
+    open_terms = terms | {p.name: f"poly({terms[p.name]}, auto)" for p in bendable}
+    model = attempt(list(open_terms.values()))._solution.summary.design.model
+    degrees = {term.inputs[0]: len(term.columns) for term in model.terms}
+    for p in bendable:
+        if (degree := degrees.get(p.name, 0)) > 1:
+            terms[p.name] = (
+                f"poly({terms[p.name]}, {degree})"
+                if degree <= _HIGHEST_DEGREE
+                else f"s({terms[p.name]})"
+            )
+        elif p.counts_rows and not degree and len(terms) > 1:  # A row number that explains nothing.
+            del terms[p.name]
+    return list(terms.values())

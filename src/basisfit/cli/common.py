@@ -1,0 +1,63 @@
+"""What the commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+import numpy as np
+
+from basisfit.api.loading import load
+from basisfit.errors import BasisfitError
+from basisfit.result.fit import Fit
+
+_READING = {
+    "na": click.option(
+        "--na", multiple=True, metavar="TEXT", help="More text that marks a missing value."
+    ),
+    "date_format": click.option(
+        "--date-format", metavar="F", help="As in strftime, such as %d/%m/%Y."
+    ),
+    "sep": click.option(
+        "--sep", metavar="CHAR", help="The separator: one character, tab or space."
+    ),
+    "decimal": click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    "encoding": click.option("--encoding", metavar="NAME", help="Such as utf-8 or cp1252."),
+    "header": click.option(
+        "--header/--no-header", default=None, help="Whether the columns have names."
+    ),
+    "skip": click.option("--skip", type=int, metavar="N", help="Lines to skip at the top."),
+    "sheet": click.option(
+        "--sheet", metavar="NAME", help="A workbook's sheet, by name or number from 1."
+    ),
+}
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_READING.values()):
+        command = option(command)
+    return command
+
+
+def take_reading(options: dict[str, Any]) -> dict[str, Any]:
+    """Removes the reading options, and returns those that were given."""
+    return {name: value for name in _READING if (value := options.pop(name)) not in (None, ())}
+
+
+def say_inferred(notes: Any) -> None:
+    if notes:
+        click.echo(f"Read as: {'; '.join(notes)}.", err=True)
+
+
+def load_fit(path: str) -> Fit:
+    loaded = load(path)
+    if not isinstance(loaded, Fit):
+        raise BasisfitError(
+            f"{path} holds an accumulator. Load it in Python, and save what solve() returns."
+        )
+    return loaded
+
+
+def plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    array = np.asarray(value)
+    return np.where(np.isfinite(array), array, None).tolist() if array.dtype.kind == "f" else value  # type: ignore[call-overload]

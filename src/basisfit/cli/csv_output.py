@@ -1,0 +1,48 @@
+"""CSV whose text stays text when a spreadsheet opens it."""
+
+from collections.abc import Sequence
+from typing import IO
+
+import polars as pl
+
+from basisfit.sources.cells import NUMBER_PATTERN
+
+_STARTS_FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001  The wide forms start one too.
+
+
+def write_csv(file: IO[bytes], columns: Sequence[tuple[str, pl.Series]], *, header: bool) -> None:
+    """The names need not be distinct."""
+    if header:
+        names = _defused(pl.Series([name for name, _ in columns], dtype=pl.String))
+        pl.DataFrame([[name or None] for name in names], orient="col").write_csv(
+            file, include_header=False
+        )
+    frame = pl.DataFrame([_writable(series).alias(str(j)) for j, (_, series) in enumerate(columns)])
+    frame.write_csv(file, include_header=False)
+
+
+def _writable(series: pl.Series) -> pl.Series:
+    if series.dtype.is_float():
+        return series.fill_nan(None)
+    if series.dtype in (pl.String, pl.Categorical, pl.Enum):
+        return _defused(series.cast(pl.String))
+    if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Duration, pl.Object):
+        return _defused(
+            pl.Series(
+                [None if cell is None else str(cell) for cell in series.to_list()], dtype=pl.String
+            )
+        )
+    return series
+
+
+def _defused(cells: pl.Series) -> pl.Series:
+    """A leading apostrophe marks a cell as text. Signed numbers stay numbers."""
+    cell = pl.first()
+    risky = cell.str.contains(_STARTS_FORMULA) & ~cell.str.strip_chars(" ").str.contains(
+        NUMBER_PATTERN
+    )
+    return (
+        cells.to_frame()
+        .select(pl.when(risky).then("'" + cell).when(cell != "").then(cell))
+        .to_series()
+    )

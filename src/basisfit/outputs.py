@@ -1,0 +1,65 @@
+"""Writing a file whole or not at all, and never over an input."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from basisfit.errors import BasisfitError
+
+
+def check_output(path: Any, inputs: Iterable[Any]) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise BasisfitError(f"The path is {path!r}; give a file's name.")
+    for other in inputs:
+        same = os.path.realpath(path) == os.path.realpath(other)
+        if same or (
+            os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
+        ):
+            raise BasisfitError(
+                f"Writing {os.fspath(path)} would overwrite a file that this job uses. Give another name."
+            )
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.realpath(path))):
+        raise BasisfitError(
+            f"Cannot write {os.fspath(path)}: give a file's name in a folder that exists."
+        )
+
+
+@contextmanager
+def whole_output(stream: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Passes nothing on until all is written."""
+    with tempfile.TemporaryFile() as spool:
+        yield spool
+        spool.seek(0)
+        shutil.copyfileobj(spool, stream)
+        stream.flush()
+
+
+@contextmanager
+def whole_file(path: Any, inputs: Iterable[Any] = ()) -> Iterator[IO[bytes]]:
+    """An earlier file at the path stays until the new one is complete."""
+    check_output(path, inputs)
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".basisfit-{secrets.token_hex(6)}.tmp")
+    try:
+        if os.path.exists(path) and not os.path.isfile(
+            path
+        ):  # A pipe or a device cannot be replaced.
+            with open(path, "wb") as device, whole_output(device) as file:
+                yield file
+            return
+        with open(draft, "xb") as file:
+            if os.path.exists(target):
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        raise BasisfitError(f"Cannot write {os.fspath(path)}: {error.strerror or error}.") from None
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)

@@ -1,0 +1,1 @@
+"""Models and accumulators as versioned JSON that holds no rows and nothing executable."""

@@ -1,0 +1,148 @@
+"""Bases, readers and summaries as JSON, and back. Models and accumulators both hold these."""
+
+from dataclasses import fields
+from typing import Any
+
+from basisfit.bases.base import Basis, On, Product, Sum
+from basisfit.bases.category import Category
+from basisfit.bases.centred import Gaussian, Sigmoid
+from basisfit.bases.fourier import Fourier
+from basisfit.bases.interaction import Interaction
+from basisfit.bases.polynomial import Linear, Polynomial, Power
+from basisfit.bases.spline import Smooth, Spline
+from basisfit.design.design import Design
+from basisfit.design.model import Model, model_of
+from basisfit.design.nodes import Nodes
+from basisfit.errors import BasisfitError
+from basisfit.rows import Labels, Tally
+from basisfit.sources.arrays import ArrayReader
+from basisfit.sources.options import ReadOptions
+from basisfit.storage.document import Json, packed, texts, unpacked
+from basisfit.summary.summary import Reduced, Summary
+
+_SIMPLE = (Linear, Polynomial, Power, Gaussian, Sigmoid, Spline, Smooth, Fourier, Category)
+_BASES = {kind.__name__: kind for kind in (*_SIMPLE, Sum, Product, On, Interaction)}
+
+
+def basis_json(value: Any) -> Json:
+    if isinstance(value, tuple):
+        return list(map(basis_json, value))
+    if not isinstance(value, Basis):
+        return value.item() if hasattr(value, "item") else value
+    name = type(value).__name__
+    if _BASES.get(name) is not type(value):
+        raise BasisfitError(
+            f"A {name} basis is code, which a model file never holds. Compute its columns "
+            "beforehand, or write them in a formula."
+        )
+    return {"kind": name} | {
+        field.name: basis_json(getattr(value, field.name)) for field in fields(value)
+    }
+
+
+def basis_from(item: Json) -> Any:
+    if isinstance(item, list):
+        return tuple(map(basis_from, item))
+    if not isinstance(item, dict):
+        return item
+    return _BASES[item["kind"]](
+        **{name: basis_from(value) for name, value in item.items() if name != "kind"}
+    )
+
+
+def reader_json(reader: Any) -> Json:
+    labels = reader.labels._asdict()
+    if isinstance(reader, ArrayReader):
+        return {
+            "labels": labels,
+            "scope": reader.scope,
+            "named": reader.named,
+            "single_target": reader.single_target,
+        }
+    return {
+        "labels": labels,
+        **{
+            name: getattr(reader, name)
+            for name in ("formula", "inputs", "targets", "origin", "weights")
+        },
+        "columns": {name: kind._asdict() for name, kind in reader.kinds.items()},
+        "levels": {name: levels._asdict() for name, levels in reader.levels.items()},
+        "na": reader.options.na,
+        "date_format": reader.options.date_format,
+    }
+
+
+def reader_from(item: Json) -> Any:
+    given = item["labels"]
+    flags = bool(given["weights_are_std"]), bool(given["refuse_missing"])
+    labels = Labels(texts(given["inputs"]), texts(given["targets"]), *flags)
+    if "formula" not in item:
+        return ArrayReader(
+            texts(item["scope"]), bool(item["named"]), labels, bool(item["single_target"])
+        )
+    from basisfit.formula.reader import FormulaReader, Levels
+    from basisfit.sources.cells import Kind
+
+    reader = FormulaReader(
+        texts([item["formula"]])[0],
+        labels,
+        texts(item["inputs"]),
+        texts(item["targets"]),
+        {name: Kind(**kind) for name, kind in item["columns"].items()},
+        {
+            name: Levels(texts(each["labels"]), bool(each["numeric"]))
+            for name, each in item["levels"].items()
+        },
+        item["origin"],
+        item["weights"],
+        ReadOptions(item["na"], item["date_format"]),
+    )
+    reader.check()
+    return reader
+
+
+def model_json(model: Model) -> Json:
+    return {"basis": basis_json(model.basis), "scope": model.scope, "intercept": model.intercept}
+
+
+def model_from(item: Json) -> Model:
+    return model_of(basis_from(item["basis"]), texts(item["scope"]), bool(item["intercept"]))
+
+
+def summary_json(summary: Summary) -> Json:
+    return {
+        "centres": packed(summary.design.centres),
+        "nodes": {
+            str(variable): nodes._asdict() for variable, nodes in summary.design.nodes.items()
+        },
+        **{name: packed(matrix) for name, matrix in summary.reduced._asdict().items()},
+        "offset": packed(summary.offset),
+        "tally": summary.tally._asdict(),
+        "ranges": packed(summary.ranges()),
+    }
+
+
+def tally_from(item: Json) -> Tally:
+    return Tally(
+        int(item["n"]), int(item["dropped"]), float(item["weight"]), float(item["log_weight"])
+    )
+
+
+def summary_from(item: Json, model: Model, labels: Labels) -> Summary:
+    count, tally, nodes = len(labels.targets), tally_from(item["tally"]), {}
+    if labels.inputs != model.inputs or not (count and 0 < tally.n < 2**62 and tally.weight > 0):
+        raise ValueError("its parts disagree")
+    for variable, degree in model.layout.curved.items():
+        lists = [list(map(float, item["nodes"][str(variable)][name])) for name in Nodes._fields]
+        if list(map(len, lists)) != [degree + 1, degree + 1, degree]:
+            raise ValueError("a polynomial has the wrong number of nodes")
+        nodes[variable] = Nodes(*lists)
+    design = Design(model, unpacked(item["centres"], (sum(model.piece_widths),)), nodes)
+    factor = unpacked(item["factor"], (None, model.width))
+    reduced = Reduced(
+        factor,
+        unpacked(item["targets"], (len(factor), count)),
+        unpacked(item["leftover"], (count,)),
+    )
+    ranges = unpacked(item["ranges"], (2, len(model.inputs)))
+    return Summary(design, reduced, unpacked(item["offset"], (count,)), tally, None, ranges)

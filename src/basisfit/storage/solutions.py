@@ -1,0 +1,111 @@
+"""A fit's solution and its selection as JSON, and back."""
+
+from basisfit.choice.selection import Selection, Trials
+from basisfit.solve.solution import Penalty, Solution, Undetermined
+from basisfit.solve.spread import Spread, Unseen
+from basisfit.storage.document import Json, optional, packed, unpacked
+from basisfit.summary.summary import Summary
+
+_PLAIN = (
+    "working",
+    "coef",
+    "rss",
+    "rank",
+    "dof",
+    "penalty",
+    "log_evidence",
+    "known_variance",
+    "precisions",
+)
+
+
+def _each(record: Unseen | Penalty | Undetermined | None) -> Json:
+    return record and {name: packed(value) for name, value in record._asdict().items()}
+
+
+def _spread_json(spread: Spread) -> Json:
+    return {
+        "root": packed(spread.root),
+        "gains": packed(spread.gains),
+        "unseen": _each(spread.unseen),
+    }
+
+
+def solution_json(solution: Solution) -> Json:
+    return {name: packed(getattr(solution, name)) for name in _PLAIN} | {
+        "spread": _spread_json(solution.spread),
+        "coef_spread": _spread_json(solution.coef_spread),
+        "undetermined": _each(solution.undetermined),
+        "penalties": list(map(_each, solution.penalties)),
+    }
+
+
+def _spread_from(item: Json, width: int, count: int) -> Spread:
+    root = unpacked(item["root"], (width, None))
+    gains = optional(item["gains"], (root.shape[1], 1), (root.shape[1], count))
+    if not (unseen := item["unseen"]):
+        return Spread(root, gains)
+    prior = unpacked(unseen["prior"], (width, None))
+    seen = unpacked(unseen["seen"], (root.shape[1], prior.shape[1]))
+    return Spread(root, gains, Unseen(prior, seen, unpacked(unseen["gains"], (gains.shape[1],))))
+
+
+def solution_from(item: Json, summary: Summary) -> Solution:
+    width, count = summary.design.model.width, len(summary.offset)
+    undetermined = None
+    if (gaps := item["undetermined"]) is not None:
+        mask = unpacked(gaps["coefficients"], (width,), dtype=bool)
+        undetermined = Undetermined(mask, unpacked(gaps["probes"], (width, None)))
+    penalties = tuple(
+        Penalty(
+            optional(each["measure"], (None, width)),
+            int(each["free"]),
+            unpacked(each["strengths"], (1,), (count,)),
+        )
+        for each in item["penalties"]
+    )
+    smooths = [(None,), (None, count)] if summary.design.model.smooths else []
+    return Solution(
+        summary,
+        unpacked(item["working"], (width, count)),
+        _spread_from(item["spread"], width, count),
+        unpacked(item["coef"], (width, count)),
+        _spread_from(item["coef_spread"], width, count),
+        unpacked(item["rss"], (count,)),
+        int(item["rank"]),
+        unpacked(item["dof"], (), (count,)),
+        unpacked(item["penalty"], (), (count,), *smooths),
+        undetermined,
+        optional(item["log_evidence"], (count,)),
+        optional(item["known_variance"], (count,)),
+        penalties,
+        optional(item["precisions"], (2, count)),
+    )
+
+
+def selection_json(selection: Selection | None) -> Json:
+    if selection is None:
+        return None
+    trials = [
+        {name: v if name == "parameter" else packed(v) for name, v in t._asdict().items()}
+        for t in selection.trials
+    ]
+    return {"criterion": selection.criterion, "trials": trials}
+
+
+def selection_from(item: Json, count: int, single_target: bool) -> Selection | None:
+    if item is None:
+        return None
+    trials = []
+    for each in item["trials"]:
+        values = unpacked(
+            each["values"], (None,), dtype=float if each["parameter"] == "penalty" else int
+        )
+        shape = len(values), count
+        scores, training = unpacked(each["scores"], shape), unpacked(each["training_rms"], shape)
+        held_out, chosen = (
+            optional(each["held_out_rms"], shape),
+            unpacked(each["chosen"], shape, dtype=bool),
+        )
+        trials.append(Trials(str(each["parameter"]), values, scores, training, held_out, chosen))
+    return Selection(str(item["criterion"]), tuple(trials), single_target)
