@@ -1,0 +1,67 @@
+"""The default picture: on one input, the data with the curve and its bands."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from basisfit.checks import confidence_level, flag
+from basisfit.errors import BasisfitError, counted
+from basisfit.numerics import Array
+from basisfit.plot.canvas import Canvas
+from basisfit.plot.caption import caption
+from basisfit.plot.effects import draw_terms
+from basisfit.plot.marks import draw_band, draw_data, draw_mean, draw_truth, keep_in_sight
+from basisfit.plot.scale import Scale
+from basisfit.plot.style import RED, add_legend, letter
+from basisfit.plot.view import View
+
+
+def draw_fit(
+    view: View,
+    canvas: Canvas,
+    *,
+    level: float = 0.95,
+    bands: bool = True,
+    equation: bool = True,
+    truth: Any = None,
+    samples: int = 0,
+    seed: Any = 0,
+    domain: Any = None,
+) -> None:
+    level, bands = confidence_level(level), flag("bands", bands)
+    if len(view.model.inputs) != 1:
+        if truth is not None or samples or domain is not None:
+            raise BasisfitError(
+                "truth, samples and domain apply to one input, and this fit has "
+                f"{counted(len(view.model.inputs), 'input')}. Leave them out."
+            )
+        draw_terms(view, canvas, level=level if bands else None)
+        return
+    scale, ax = view.scale(0).over(domain), canvas.single()
+    grid = view.grid(scale)
+    mean, mean_margin, prediction_margin = view.estimate(grid[:, None], level)
+    draw_data(ax, view, scale)
+    draw_mean(ax, scale, grid, mean, label="fit")
+    if bands:
+        share = f"{100 * level:g}%"
+        draw_band(ax, scale, grid, mean, mean_margin, label=f"{share} for the mean")
+        draw_band(
+            ax, scale, grid, mean, prediction_margin, wide=True, label=f"{share} for new data"
+        )
+    if truth is not None:
+        draw_truth(ax, view, scale, grid, truth)
+    if samples:
+        draw_samples(ax, scale, grid, view.sampled_curves(grid[:, None], samples, seed))
+    if domain is None:
+        keep_in_sight(ax, np.append(view.y, view.y - view.residuals))
+    elif not scale.levels:
+        ax.set_xlim(*scale.shown(grid[[0, -1]]))
+    letter(ax, title=caption(view) if flag("equation", equation) else None)
+    add_legend(ax)
+
+
+def draw_samples(ax: Axes, scale: Scale, grid: Array, curves: Array) -> None:
+    for number, curve in enumerate(curves.T):
+        label = None if number else "sampled curves"
+        draw_mean(ax, scale, grid, curve, color=RED, linewidth=0.8, zorder=1.5, label=label)
