@@ -1,0 +1,44 @@
+"""Redraws the pictures in docs/images, by running the tutorial's own code.
+
+Run it as `python docs/make_images.py`.
+"""
+
+import re
+from io import BytesIO
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from PIL import Image
+
+import basisfit as bf
+
+DOCS = Path(__file__).parent
+BLOCK_OR_IMAGE = re.compile(r"^```python\n(.*?)^```|^!\[[^\]]*\]\(([^)]*)\)", re.M | re.S)
+
+
+def save_open_figure(path: Path) -> None:
+    """With a palette, which makes the file a third of the size."""
+    (number,) = plt.get_fignums()
+    drawn = BytesIO()
+    plt.figure(number).savefig(drawn, dpi=100, bbox_inches="tight")
+    plt.close(number)
+    image = Image.open(drawn).convert("RGB")
+    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        path, optimize=True
+    )
+
+
+def main() -> None:
+    plt.switch_backend("agg")
+    namespace: dict[str, object] = {}
+    for code, image in BLOCK_OR_IMAGE.findall((DOCS / "tutorial.md").read_text("utf-8")):
+        if image:
+            save_open_figure(DOCS / image)
+        else:
+            exec(code, namespace)
+    bf.lm("signal_mV ~ poly(temp_C, 3)", DOCS.parent / "examples" / "sensor.csv").plot()
+    save_open_figure(DOCS / "images" / "sensor.png")
+
+
+if __name__ == "__main__":
+    main()
