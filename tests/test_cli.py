@@ -1,13 +1,16 @@
 """The command line."""
 
+import csv
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from reference import exact_fit, shared
 
+import basisfit as bf
 from basisfit.cli import main
 
 
@@ -52,3 +55,94 @@ def test_bad_input_exits_2(tmp_path, name, formula, message):
     result = run("fit", tmp_path / name, formula, code=2)
     assert message in result.stderr
     assert not result.stdout
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("x,g,y\n0,a,1\n1,b,3.5\n2,a,5\n3,b,7\n4,a,9.5\n")
+    run("fit", "-", "y ~ x + g", "--save", "m.json", stdin=(tmp_path / "a.csv").read_text())
+    return tmp_path
+
+
+def test_predict_writes_the_input_and_the_interval(folder):
+    new = 'G;=note;x\na;=1+1;0,5\nb;-2;\nb;"+a;""b""";7\n'
+    rows = list(
+        csv.reader(run("predict", "m.json", "-", "--level", 0.8, stdin=new).stdout.splitlines())
+    )
+    assert [row[:3] for row in rows] == [
+        ["G", "'=note", "x"],
+        ["a", "'=1+1", "0.5"],
+        ["b", "-2", ""],
+        ["b", '\'+a;"b"', "7"],
+    ]
+    assert (rows[0][3:], rows[2][3:]) == (["prediction", "lower", "upper"], ["", "", ""])
+    fit, data = bf.lm("y ~ x + g", "a.csv"), {"x": [0.5, 7], "g": ["a", "b"]}
+    assert_allclose(
+        np.array(rows[1::2])[:, 3:].astype(float).T, [fit.predict(data), *fit.interval(data, 0.8)]
+    )
+
+
+def test_predict_takes_a_model_of_arrays_with_several_targets(folder):
+    bf.fit([0, 1, 2], {"u": [0, 1, 2], "v": [0, 2, 4]}).save("two.json")
+    header, row = run("predict", "two.json", "-", stdin="x\n5\n").stdout.splitlines()
+    assert header == "x,prediction_u,lower_u,upper_u,prediction_v,lower_v,upper_v"
+    assert_allclose(np.array(row.split(","), float), [5, 5, 5, 5, 10, 10, 10])
+
+
+def test_nothing_is_overwritten_or_half_written(folder, monkeypatch):
+    monkeypatch.setattr("basisfit.sources.text.chunks.CHUNK_BYTES", 20)
+    (folder / "bad.csv").write_text("x,g\n" + "1,a\n" * 50 + "1,c\n")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    for arguments in [
+        ("fit", "a.csv", "y ~ x", "--save", "./a.csv"),
+        ("fit", "a.csv", "y ~ x", "--save", "b.png", "--plot", "b.png"),
+        ("fit", "a.csv", "y ~ x", "--save", "new.json", "--plot", "missing/b.png"),
+        ("predict", "m.json", "a.csv", "-o", "a.csv"),
+        ("predict", "m.json", "a.csv", "-o", "m.json"),
+        ("predict", "m.json", "bad.csv", "-o", "out.csv"),
+        ("predict", "m.json", "bad.csv"),
+    ]:
+        assert not run(*arguments, code=2).stdout
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_penalty_and_plot(folder):
+    printed = run(
+        "fit",
+        "a.csv",
+        "y ~ x",
+        "--penalty",
+        "auto",
+        "--criterion",
+        "loo",
+        "--plot",
+        "p.png",
+        "--json",
+    )
+    assert (
+        json.loads(printed.stdout)["coef"]
+        == bf.lm("y ~ x", "a.csv", penalty="auto", criterion="loo").coef.tolist()
+    )
+    assert (folder / "p.png").read_bytes().startswith(b"\x89PNG")
+    assert "--penalty" in run("fit", "a.csv", "y ~ x", "--penalty", "lots", code=2).stderr
+
+
+def test_a_formula_is_chosen(rng, tmp_path):
+    a, b, c = rng.uniform(size=(3, 400))
+    group = rng.choice(["u", "v"], 400)
+    y = np.sin(9 * a) + b + 3 * c**2 + (group == "u") + 0.1 * rng.normal(size=400)
+    columns = {
+        "Sample ID": rng.permutation(400),
+        "name": [f"n{i}x" for i in range(400)],
+        "a": a,
+        "b b": b,
+        "c": c,
+    }
+    pd.DataFrame(columns | {"twice": 2 * b, "one": 1, "y": y, "group": group}).to_csv(
+        tmp_path / "a.csv"
+    )
+    result = run("fit", tmp_path / "a.csv")
+    assert result.stdout.splitlines()[0] == "y ~ s(a) + `b b` + poly(c, 2) + group"
+    assert "Left out Sample ID: it identifies rows" in result.stderr
+    assert run("fit", tmp_path / "a.csv", "--target", "C").stdout.startswith("c ~ ")

@@ -1,5 +1,8 @@
 """Linear basis-function regression: exact, fast and at any size."""
 
+from importlib import import_module
+from types import ModuleType
+
 from basisfit.api.accumulator import Accumulator
 from basisfit.api.arrays import fit
 from basisfit.api.loading import load
@@ -42,3 +45,10 @@ __all__ = [
     "lm",
     "load",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`bf.plot` loads Matplotlib only when it is first used."""
+    if name != "plot":
+        raise AttributeError(f"module 'basisfit' has no attribute {name!r}")
+    return import_module("basisfit.plot")

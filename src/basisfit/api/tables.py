@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from basisfit.api.pipeline import fit_source
 from basisfit.checks import one_of
+from basisfit.errors import BasisfitError, listing
 from basisfit.options import Options, Prior
 from basisfit.result.fit import Fit
 from basisfit.sources.options import ReadOptions
+from basisfit.summary.survey import NoRows
 
 if TYPE_CHECKING:
     from basisfit.sources.table import Table
@@ -40,17 +42,27 @@ def lm(
     options = Options.checked(intercept, penalty, penalize_intercept, prior, criterion)
     one_of("missing", missing, ("drop", "raise"))
     table = table_for(formula, data, reading, [weights, y_std])
-    basis, intercept, source = bind(
-        formula,
-        table,
-        intercept=options.intercept,
-        weights=weights,
-        y_std=y_std,
-        refuse_missing=missing == "raise",
-    )
-    return fit_source(
-        source, basis, source.labels.inputs, source.reader, options._replace(intercept=intercept)
-    )
+    try:
+        basis, intercept, source = bind(
+            formula,
+            table,
+            intercept=options.intercept,
+            weights=weights,
+            y_std=y_std,
+            refuse_missing=missing == "raise",
+        )
+        return fit_source(
+            source,
+            basis,
+            source.labels.inputs,
+            source.reader,
+            options._replace(intercept=intercept),
+        )
+    except NoRows as error:
+        empty = [name for name in table.data_names if table.example(name) is None]
+        if not 0 < len(empty) < len(table.data_names):
+            raise
+        raise BasisfitError(f"{error} The table has no values in {listing(empty)}.") from None
 
 
 def table_for(

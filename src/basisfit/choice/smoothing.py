@@ -57,10 +57,17 @@ def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis |
     leaves = asked.leaves(model.scope)
     open_inputs = {n for leaf, names in leaves if leaf.smooths and leaf == Smooth() for n in names}
     used = solution.column_edf().max(axis=1)
+    # A wiggle too fast for the knots shows only in what the penalty takes from the unpenalised fit.
+    summary, unused = solution.summary, solution.rank - solution.column_edf().sum(axis=0)
+    floor = np.maximum(summary.reduced.leftover, summary.rounding_squares())
+    taken = (solution.rss / floor - 1) * (summary.tally.n - solution.rank)
+    misses = (
+        solution.rank == model.width and (taken > 1.5 * unused + 6 * np.sqrt(2 * unused) + 10).any()
+    )
     crowded = {
         name
         for term, columns in zip(model.terms, model.term_columns, strict=True)
-        if len(term.columns) > 3 and used[columns].mean() > _CROWDED
+        if len(term.columns) > 3 and (misses or used[columns].mean() > _CROWDED)
         for name in open_inputs.intersection(term.inputs)
     }
 

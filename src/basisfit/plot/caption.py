@@ -3,14 +3,14 @@
 import numpy as np
 
 from basisfit.plot.view import View
-from basisfit.result.table import _title
+from basisfit.result.table import title_of
 
 _MOST_COEFFICIENTS = 5
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def model_name(view: View) -> str:
-    return _title(view.fit, view.name)
+    return title_of(view.fit, view.name)
 
 
 def caption(view: View) -> str:

@@ -150,12 +150,13 @@ class View:
         mean = self.mean(x, centre)
         block = Evaluated(EVERY_ROW, mean, np.concatenate(parts), [], None)
         critical = critical_value(level, self.fit._test_dof())
-        scales = (self.fit._scale_function(False, with_noise=each) for each in (False, True))
-        return Estimate(mean, *(self.own(critical * scale(block)) for scale in scales))
+        noise = self.fit._noise(False)
+        scales = (each.scale(block) for each in (noise._replace(of_row=None), noise))
+        return Estimate(mean, *(self.own(critical * scale) for scale in scales))
 
     def noise_deviation(self) -> float:
         """At the mean weight: the known one, or else the maximum-likelihood one."""
-        scale = self.fit._scale_function(False, plug_in=self.solution.known_variance is None)
+        scale = self.fit._noise(False, plug_in=self.solution.known_variance is None).scale
         block = Evaluated(EVERY_ROW, np.empty(len(self.fit.targets)), None, [], None)
         return float(self.own(scale(block)))
 

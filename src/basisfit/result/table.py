@@ -64,10 +64,10 @@ def sections(fit: Estimates) -> Iterator[Section]:
             f"of {columns.stop - columns.start}"
             for name, columns in smooths.items()
         ]
-        yield Section(_title(fit, target), [header, *rows], curves + _facts(fit, k, of))
+        yield Section(title_of(fit, target), [header, *rows], curves + _facts(fit, k, of))
 
 
-def _title(fit: Estimates, target: str) -> str:
+def title_of(fit: Estimates, target: str) -> str:
     if fit.formula is not None:
         return fit.formula if len(fit.targets) == 1 else f"{target} in {fit.formula}"
     terms = [term.name for term in fit._solution.summary.design.model.terms] or ["1"]

@@ -13,9 +13,9 @@ from scipy.linalg import block_diag, lapack
 
 from basisfit.design.conversion import dense
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import cholesky, triangularise
+from basisfit.numerics.linalg import cholesky
 from basisfit.solve.shapes import PenaltyShape
-from basisfit.summary.summary import Summary
+from basisfit.summary.summary import Reduced, Summary
 
 _MOST_STEPS = 100
 _MOST_TILT = 1.0  # Steepness less 1.
@@ -38,7 +38,7 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
     """For each target, by Newton's method on the logarithms."""
     factor, targets, leftover = summary.reduced
     free, count = shape.free, len(shape.sizes)
-    seen, scores, _ = triangularise(factor @ shape.working, targets.copy())
+    seen, scores, leftover = Reduced.of(factor @ shape.working, targets.copy(), leftover)
     seen, scores = seen[free:, free:], scores[free:]
     # With each block diagonal by itself, the Cholesky factors below stay accurate at any strength.
     rotations, powers = [], []
@@ -50,6 +50,7 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
     rotation = block_diag(*rotations)
     seen = seen @ rotation
     centres = np.array([each[len(each) // 6] for each in powers])
+    weak = np.array([each[-1 - len(each) // 6] for each in powers])
     levels = block_diag(*(np.ones((size, 1)) for size in shape.sizes))
     tilts = levels * (levels @ centres - np.concatenate(powers))[:, None]
     reach = np.abs(tilts).max(axis=0) * (1 + _MOST_TILT)
@@ -64,7 +65,9 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
         problem = _Problem(
             seen, gram, scores[:, k], max(leftover[k], floor), exponents, rows, known_noise
         )
-        best = _minimise(problem, np.append(centres, 0 * centres), low, high)
+        # A fast wiggle makes a second optimum, which only a weak penalty leads to.
+        starts = [np.append(each, 0 * centres) for each in (centres, weak)]
+        best = _minimise(problem, min(starts, key=lambda start: problem.at(start).loss), low, high)
         roots = np.exp(exponents @ best / 2)
         change = block_diag(np.eye(free), rotation / roots)
         measure = roots[:, None] * rotation.T @ dense(shape.measure)

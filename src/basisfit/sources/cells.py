@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -141,7 +142,9 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
 def labelled(codes: Array, values: list[Any], declared: bool, options: ReadOptions) -> Coded:
     missing = {"", *options.na}
     labels = [
-        None if value != value or (text := str(value).strip()) in missing else text
+        None
+        if value != value or (text := normalize("NFC", str(value)).strip()) in missing
+        else text
         for value in values
     ]
     if None in labels:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from unicodedata import normalize
 
 import polars as pl
 
@@ -95,4 +96,4 @@ class Table(ABC):
 
 
 def loosely(name: str) -> str:
-    return "".join(name.casefold().replace("_", " ").split())
+    return "".join(normalize("NFC", name).casefold().replace("_", " ").split())

@@ -39,11 +39,17 @@ def block_extremes(rows: Rows) -> Array:
     return rows.extremes
 
 
-def no_usable_rows(dropped: int = 0) -> BasisfitError:
+class NoRows(BasisfitError):
+    """Nothing is left to fit."""
+
+
+def no_usable_rows(dropped: int = 0) -> NoRows:
     cause = (
-        f"{dropped:,} have a missing value" if dropped else "none is complete with a weight above 0"
+        f"{dropped:,} have a missing value"
+        if dropped
+        else "there are none, or none is complete with a weight above 0"
     )
-    return BasisfitError(f"There are no rows to fit: {cause}. Give at least one complete row.")
+    return NoRows(f"There are no rows to fit: {cause}. Give at least one complete row.")
 
 
 class SourceSurvey:

@@ -6,7 +6,7 @@ SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": 
 
 _COMMA_NUMBERS = re.compile(r"[+-]?\d+(,\d+)?( [+-]?\d+(,\d+)?)*")
 _SPACE_IN_TIME = re.compile(r"(?<=\d) (?=\d{1,2}:\d\d|[AP]M\b)")
-_LONE_NUMBER = re.compile(r"(^| )[+-]?\.?\d[\d.eE+-]*( |$)")
+_LONE_NUMBER = re.compile(r"(^| )[+-]?\.?\d[\d.,eE+-]*( |$)")
 
 
 def find_separator(lines: list[str]) -> str:
@@ -20,13 +20,16 @@ def find_separator(lines: list[str]) -> str:
     later = [_SPACE_IN_TIME.sub("T", row) for row in rows[len(rows) // 2 :][-20:]]
     if not rows:
         return ","
-    if all(map(_COMMA_NUMBERS.fullmatch, later)):
-        # Commas between digits are decimal marks if the header has none, or spaces part the numbers.
-        header = next((row for row in reversed(rows) if not _COMMA_NUMBERS.fullmatch(row)), ",")
-        if all(" " in row for row in later):
-            return " "
-        if "," not in header and " " not in header and all(row.count(",") < 2 for row in later):
-            return ";"
+    if not any(re.search(r"[;\t|]|(?<!\d),|,(?!\d)", row) for row in later):
+        # Commas between digits are decimal marks if a header without any has a word for each cell.
+        counts = {row.count(" ") for row in later}
+        headers = (row for row in rows if not re.search(r"(^| )[+-]?\d|,", row))
+        spaced_numbers = all(" " in row and _COMMA_NUMBERS.fullmatch(row) for row in later)
+        if spaced_numbers or (
+            any({row.count(" ")} == counts for row in headers)
+            and not any(re.search(r",\S*,", row) for row in later)
+        ):
+            return ";" if counts == {0} else " " if any(map(_LONE_NUMBER.search, later)) else ","
     marks = [mark for mark in ",;\t|" if sum(mark in row for row in later) * 2 > len(later)]
     if len(marks) > 1:
         from clevercsv import Detector

@@ -48,6 +48,8 @@ class SheetTable(Table):
         self._name_columns(found=header.found)
         if header.titles:
             self.note(f"{counted(header.titles, 'title line')} skipped")
+        if header.has_units:
+            self.note("a row of units skipped")
         if not header.found:
             self.note("no header, so columns c1, c2 and so on")
 

@@ -1,0 +1,235 @@
+"""Files as people save them."""
+
+import datetime
+import gzip
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xlsxwriter
+from numpy.testing import assert_allclose
+
+import basisfit as bf
+from basisfit.sources.text import chunks
+
+ROWS = [
+    ["day", "site", "temp", "y"],
+    *(
+        [f"2024-01-{13 + i}", ["Zürich", "Genève"][i % 2], str(1.25 * i - 2), str(1000.5 + i * i)]
+        for i in range(8)
+    ),
+]
+FORMULA = "y ~ site + temp + day^2"
+EXPECTED = bf.lm(
+    FORMULA, pd.DataFrame(ROWS[1:], columns=ROWS[0]).astype({"temp": float, "y": float})
+)
+
+
+def text(sep=",", end="\n", cell=str, rows=ROWS):
+    return "".join(sep.join(map(cell, row)) + end for row in rows)
+
+
+def dated(spelling):
+    return text(
+        ";",
+        cell=lambda c: datetime.date.fromisoformat(c).strftime(spelling) if c[:5] == "2024-" else c,
+    )
+
+
+SAVED = {
+    "plain": text(),
+    "no last newline": text()[:-1],
+    "CRLF": text(end="\r\n"),
+    "CR": text(end="\r"),
+    "tabs": text("\t"),
+    "bars": text("|"),
+    "aligned": text(" ", cell="{:>12}".format),
+    "decimal commas": text(";").replace(".", ","),
+    "quoted decimal commas": text(cell='"{}"'.format).replace(".", ","),
+    "aligned decimal commas": text("  ").replace(".", ","),
+    "thousands": text(";").replace(".", ",").replace(";10", ";1.0"),
+    "padded": text(" , "),
+    "padded quotes": text(", ", cell='"{}"'.format),
+    "title": "Run 7, second try\nby the lab\n\n" + text(),
+    "padded title": "Run 7,,,\n,,,\nBatch,12,,\n" + text(),
+    "sep line": "sep=;\n" + text(";"),
+    "comments": '# a "quote, and 1,2,3,4\n'
+    + text().replace("2024-01-15", "# 1,2,3,4\n2024-01-15")
+    + "#end",
+    "header in a comment": "# " + text(" "),
+    "empty rows": text().replace("2024-01-15", "\n,,,\n  \n2024-01-15") + ",,,\n\n",
+    "trailing columns": text(end=",,\n"),
+    "trailing separator on data": text(rows=ROWS[:1]) + text(end=",\n", rows=ROWS[1:]),
+    "letter case": text(rows=[["Day", "SITE", " Temp ", "Y"], *ROWS[1:]]),
+    "row names": text(rows=[["", *ROWS[0]], *([str(i), *row] for i, row in enumerate(ROWS[1:]))]),
+    "R row names": text(
+        " ", rows=[ROWS[0], *([f'"r{i}"', *row] for i, row in enumerate(ROWS[1:]))]
+    ),
+    "units": text(rows=[ROWS[0], ["-", "", "°C", "[mV]"], *ROWS[1:]]),
+    "notes": text(
+        rows=[[*ROWS[0], "note"], [*ROWS[1], '"a, b\nc"'], [*ROWS[2], '5" pipe'], *ROWS[3:]]
+    ),
+    "decomposed accents": text().replace("ü", "u\u0308", 1),
+    **{
+        spelling: dated(spelling)
+        for spelling in (
+            "%d/%m/%Y",
+            "%m/%d/%y",
+            "%d.%m.%Y",
+            "%d-%b-%Y",
+            "%B %d, %Y",
+            "%Y/%m/%d %I:%M %p",
+            "%Y-%m-%dT%H:%M:%S.000",
+        )
+    },
+    **{name: text().encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")},
+    "gzip": gzip.compress(text(";").encode()),
+}
+
+
+@pytest.fixture(params=[1 << 24, 40], ids=["whole", "in chunks"])
+def write(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", request.param)
+
+    def write(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_gives_the_clean_result(write, form):
+    fit = bf.lm(FORMULA, path := write(SAVED[form]))
+    assert (fit.names, fit.n, fit.n_dropped) == (EXPECTED.names, 8, 0)
+    assert_allclose(fit.coef, EXPECTED.coef, rtol=1e-12, atol=1e-12)
+    assert_allclose(EXPECTED.predict(path), fit.predict(path))
+
+
+def test_what_was_inferred_is_said_and_can_be_overridden(write):
+    path = write(("Title\n" + dated("%d/%m/%Y").replace(".", ",")).encode("cp1252"))
+    assert bf.lm(FORMULA, path).notes == [
+        *(
+            "cp1252 text",
+            "separated by semicolons",
+            "1 title line skipped",
+            "dates in day as %d/%m/%Y",
+            "decimal commas",
+        )
+    ]
+    options = {
+        "sep": ";",
+        "decimal": ",",
+        "encoding": "cp1252",
+        "skip": 1,
+        "date_format": "%d/%m/%Y",
+    }
+    assert bf.lm(FORMULA, path, **options).notes == []
+    assert_allclose(bf.lm("c2 ~ c1", write("1,3\n2,5\n3,7\n")).coef, [1, 2])
+    assert bf.lm("`2` ~ `1`", write("1,2\n2,5\n3,7\n"), header=True).n == 2
+    fit = bf.lm("y ~ x", write("x;y\n1,000;2\n2,000;4\n"), decimal=",")
+    assert_allclose(fit.predict(bf.File(write("x\n3,000\n"), decimal=",")), 6)
+
+
+def test_missing_markers(write):
+    cells = ["", "NA", "n/a", "NaN", "null", "?", "#N/A", " NA ", "-999.0", "none"]
+    path = write(
+        "x,y,unused\n" + "".join(f"{cell},1,a\n" for cell in cells) + "1,3,?\n2,5,\n3,7,oops\n"
+    )
+    with pytest.warns(bf.BasisfitWarning, match="Dropped 10 rows of 13"):
+        assert bf.lm("y ~ x", path, na=[-999, "none"]).coef.tolist() == [1, 2]
+
+
+def test_types_are_not_guessed_from_the_top(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "HEAD_BYTES", 2000)
+    top, path = "x,y\n" + "".join(f"{i},{2 * i}\n" for i in range(1500)), tmp_path / "a.csv"
+    path.write_text(top + "2.5,5\n")
+    assert bf.lm("y ~ x", path).rss == 0
+    path.write_text(top + "2.5kg,5\n")
+    with pytest.raises(bf.BasisfitError, match=r"'x' holds numbers, but has '2\.5kg' at line 1502"):
+        bf.lm("y ~ x", path)
+    path.write_text("x,y\n" + "01/02/2024,0\n" * 500 + "01/13/2024,11\n")
+    assert_allclose(bf.lm("y ~ x", path).coef, [0, 1], atol=1e-12)
+
+
+GOOD = "1,2\n2,4\n3,7\n4,8\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            "x,y\n01/02/2024,1\n01/03/2024,2\n01/04/2024,4\n",
+            "2024-02-01 with the day first, and 2024-01-02 with the month first. Give date_format=",
+        ),
+        ("x,y\n2024-01-01,1\n2024-01-02,1\n2024-02-30,2\n", "'2024-02-30' at line 4"),
+        ("x;y\n1,234;1\n2,500;2\n", "'1,234' could be 1.234 or 1234"),
+        ("x;y\n1,5;1\n2,25;2\n3.5;3\n", r"'3\.5' at line 4"),
+        ("x,y\n1kg,2\n" + GOOD, "'1kg' at line 2"),
+        ("x,y\n\n# note\n" + GOOD + "5,1e\n", "'1e' at line 8"),
+        ("x,y\n1.5kg,1\n2.5kg,2\n3kg,3\n", "with a unit"),
+        ("x,y\n" + GOOD + "5", "Line 6 .* has 1 cell"),
+        ("x,y\n" + GOOD + "5,6,7\n" + GOOD, "Line 6 .* has 3 cells"),
+        ("x,y,z\n1,2,3\n1,2,3\n4,5\n2,3,4,5\n3,4,5\n1,1,1\n2,2,2\n", "Line 4 .* has 2 cells"),
+        ('x,y,note\n1,2,"oops\n2,4,b\n3,5,c"\n4,5,d\n', "quote opens at line 2"),
+        ("name,x,y\na,1,2\nb,2,5\nc,3,5\nTotal,6,12\n", "Line 5 .* 'Total'"),
+        ("x,y\n" + GOOD + "inf,1\n", "'x' is inf at line 6"),
+        ("x,y,x\n1,2,3\n", "More than one column"),
+        ("x,y\n1,\n2,\n", "no values in 'y'"),
+        ("x,y\n", "no rows"),
+        ("", "no rows"),
+        (bytes(range(256)), "is not text"),
+        (gzip.compress(("x,y\n" + GOOD).encode())[:-9], "Check that it is whole"),
+        (b"PK\x03\x04 cut short", "as a workbook"),
+        (b"PAR1\x15 cut short", "Check that it is whole"),
+    ],
+)
+def test_what_is_ambiguous_or_damaged_is_named(write, content, message):
+    with pytest.raises(bf.BasisfitError, match=message):
+        bf.lm("y ~ x", write(content))
+
+
+def test_parquet(tmp_path):
+    frame = pl.read_csv(text().encode(), try_parse_dates=True)
+    frame.write_parquet(tmp_path / "a[1].parquet")
+    assert_allclose(bf.lm(FORMULA, tmp_path / "a[1].parquet").coef, EXPECTED.coef, atol=1e-12)
+
+
+def test_workbooks(tmp_path):
+    with xlsxwriter.Workbook(
+        path := tmp_path / "a.xlsx", {"default_date_format": "d/m/yy"}
+    ) as book:
+        book.add_worksheet("About").write(0, 0, "Synthetic data")
+        sheet = book.add_worksheet("Data")
+        sheet.write(0, 1, "A title")
+        sheet.write_row(2, 1, ROWS[0])
+        for i, (day, site, temp, y) in enumerate(ROWS[1:]):
+            sheet.write_row(
+                3 + i + (i > 3), 1, [datetime.date.fromisoformat(day), site, float(temp), float(y)]
+            )
+        other = book.add_worksheet("Thirds")
+        for i, row in enumerate([["x", "y", "z"], [0, 0, 1], [1, 1 / 3, "oops"], [2, 2 / 3, 2]]):
+            other.write_row(i, 0, row)
+    fit = bf.lm(FORMULA, path)
+    assert_allclose(fit.coef, EXPECTED.coef, atol=1e-12)
+    assert fit.notes[0] == "sheet 'Data'"
+    for sheet in (None, "thirds", 3):
+        assert_allclose(bf.lm("y ~ x", path, sheet=sheet).coef, [0, 1 / 3], atol=1e-15)
+    with pytest.raises(bf.BasisfitError, match="'oops' at row 3 of sheet 'Thirds'"):
+        bf.lm("z ~ x", path)
+    with pytest.raises(bf.BasisfitError, match="no sheet 'Nope'"):
+        bf.lm("z ~ x", path, sheet="Nope")
+    with xlsxwriter.Workbook(path) as book:
+        (sheet := book.add_worksheet()).write(0, 0, 1)
+        sheet.write(1_000_000, 16_000, 1)
+    with pytest.raises(bf.BasisfitError, match="limit for a workbook"):
+        bf.lm("y ~ x", path)
+
+
+def test_a_single_column_predicts(write):
+    fit = bf.fit(np.arange(3), 2 * np.arange(3))
+    formula = bf.lm("y ~ x", {"x": [0, 1, 2], "y": [0, 2, 4]})
+    assert_allclose(formula.predict(write("x\n0,5\n2\n")), fit.predict([0.5, 2]))
+    groups = bf.lm("y ~ city", {"city": ["New York", "San José"], "y": [1, 2]})
+    assert_allclose(groups.predict(write("city\nSan José\nNew York\n")), [2, 1])
