@@ -28,6 +28,7 @@ class Contest:
     self_timed: dict[str, Callable[[], "Run"]] = field(
         default_factory=dict
     )  # Peers in other languages.
+    close: Callable[[], Any] = lambda: None
 
 
 class Workload(NamedTuple):
@@ -102,6 +103,7 @@ def run(workload: Workload) -> bool:
         if difference <= contest.tolerance:
             agreeing[name] = peer.seconds
         show(name, peer, f"{'agrees' if name in agreeing else 'DIFFERS'} ({difference:.0e})")
+    contest.close()
     if not agreeing:
         absent = not contest.peers and not contest.self_timed
         print("    => skipped: no peer is installed" if absent else "    => NO PEER AGREES")

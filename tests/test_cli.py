@@ -146,3 +146,17 @@ def test_a_formula_is_chosen(rng, tmp_path):
     assert result.stdout.splitlines()[0] == "y ~ s(a) + `b b` + poly(c, 2) + group"
     assert "Left out Sample ID: it identifies rows" in result.stderr
     assert run("fit", tmp_path / "a.csv", "--target", "C").stdout.startswith("c ~ ")
+
+
+def test_gaps_and_counters_do_not_mislead_the_choice(rng, tmp_path):
+    x = rng.uniform(size=60)
+    holes = {f"z{j}": np.where(rng.random(60) < 0.4, np.nan, rng.random(60)) for j in range(8)}
+    columns = holes | {
+        "price": [f"${i}.50" for i in range(60)],
+        "x": x,
+        "y": 2 * x + 0.01 * rng.normal(size=60),
+    }
+    pd.DataFrame(columns | {"sample": range(1, 61), "year": 2024}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    assert run("fit", tmp_path / "a.csv").stdout.startswith("y ~ x\n")

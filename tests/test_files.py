@@ -52,6 +52,23 @@ SAVED = {
     "padded": text(" , "),
     "padded quotes": text(", ", cell='"{}"'.format),
     "title": "Run 7, second try\nby the lab\n\n" + text(),
+    "one-word title": "Calibration\n" + text(),
+    "end-of-file mark": text() + "\x1a",
+    "numbered with #": text(
+        rows=[
+            ["id", *ROWS[0], "note"],
+            *([f"#{i}", *row, '"a, b"'] for i, row in enumerate(ROWS[1:])),
+        ]
+    ),
+    "commas in notes": text(
+        ";", rows=[[*ROWS[0], "note"], *([*row, "a, b, c"] for row in ROWS[1:])]
+    ).replace(".", ","),
+    "addresses": text(
+        rows=[
+            [*ROWS[0], "note"],
+            *([*row, '"1 Main St\nA, B, C, D, NY 10001"'] for row in ROWS[1:]),
+        ]
+    ),
     "padded title": "Run 7,,,\n,,,\nBatch,12,,\n" + text(),
     "sep line": "sep=;\n" + text(";"),
     "comments": '# a "quote, and 1,2,3,4\n'
@@ -175,6 +192,13 @@ GOOD = "1,2\n2,4\n3,7\n4,8\n"
         ('x,y,note\n1,2,"oops\n2,4,b\n3,5,c"\n4,5,d\n', "quote opens at line 2"),
         ("name,x,y\na,1,2\nb,2,5\nc,3,5\nTotal,6,12\n", "Line 5 .* 'Total'"),
         ("x,y\n" + GOOD + "inf,1\n", "'x' is inf at line 6"),
+        ("n,x,y\na,1,2\nb,2,5\nc,3,5\nMean,2,4\nSD,1,1.7\n", "Line 5 .* 'Mean'"),
+        ("n,x,y\na,1,2\nb,2,5\nc,3,5\n#d,9,99\n", "Line 5 .* starts with #"),
+        ("x,y\n1,2,5\n2,4,5\n3,7,5\n", "Line 2 .* has 3 cells"),
+        ("x,y\n15/06/61,1\n15/06/66,2\n15/06/72,4\n", "century is in doubt"),
+        ("x,y\n24-03-11,1\n24-03-12,2\n24-03-13,4\n", "2024-03-11 with the year first"),
+        ("x,y\nJan-24,1\nFeb-24,2\nMar-24,4\n", "seems to hold dates"),
+        ("x,y\n" + "ND,1\n" * 9 + GOOD + "5,5\n", "'ND' at line 2"),
         ("x,y,x\n1,2,3\n", "More than one column"),
         ("x,y\n1,\n2,\n", "no values in 'y'"),
         ("x,y\n", "no rows"),
@@ -233,3 +257,42 @@ def test_a_single_column_predicts(write):
     assert_allclose(formula.predict(write("x\n0,5\n2\n")), fit.predict([0.5, 2]))
     groups = bf.lm("y ~ city", {"city": ["New York", "San José"], "y": [1, 2]})
     assert_allclose(groups.predict(write("city\nSan José\nNew York\n")), [2, 1])
+    assert_allclose(formula.predict(write('x\n1\n""\n\n3\n')), [2, np.nan, 6])
+
+
+def test_a_title_does_not_turn_commas_into_decimal_marks(write):
+    assert bf.lm("y ~ x", write("Calibration\nx,y\n1,3\n2,5\n3,7\n")).coef.tolist() == [1, 2]
+
+
+def test_a_file_and_its_frame_are_the_same_data(write):
+    path = write(
+        "on,day,y\nTrue,2024-01-01,1\nFalse,2024-01-02,2\nTrue,2024-01-02,5\nFalse,2024-01-01,4\n"
+    )
+    frame = pd.read_csv(path, parse_dates=["day"])
+    for formula in ("y ~ on + day", "y ~ C(on) + C(day)"):
+        assert_allclose(bf.lm(formula, path).predict(frame), bf.lm(formula, frame).predict(path))
+
+
+def test_what_a_workbook_hides(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        book.add_worksheet("Old").write_column(0, 0, ["y", 1, 2, 3])
+        sheet = book.add_worksheet("New")
+        sheet.activate()
+        book.worksheets()[0].hide()
+        sheet.write_row(0, 0, ["g", "y", "typed", "never"])
+        sheet.merge_range(1, 0, 2, 0, "a")
+        sheet.merge_range(3, 0, 4, 0, "b")
+        sheet.write_column(1, 1, [2.125, 2.125, 4.125, 4.125])
+        sheet.write_column(1, 2, [1, 2, "3,0", 4])
+        sheet.write_column(1, 3, ["=B2", "=B3", "=B4", "=B5"])
+        sheet.write(2, 6, "a side note")
+    assert bf.lm("y ~ 1", path).n == 4
+    assert bf.lm("y ~ g", path).coef.tolist() == [2.125, 2]
+    for column, message in (("typed", "'3,0' at row 4"), ("never", "formula with no value")):
+        with pytest.raises(bf.BasisfitError, match=message):
+            bf.lm(f"y ~ {column}", path)
+    with xlsxwriter.Workbook(path) as book:
+        (sheet := book.add_worksheet()).write_column(0, 0, ["y", 1, 2])
+        sheet.write_formula(3, 0, "=1/0", None, "#DIV/0!")
+    with pytest.raises(bf.BasisfitError, match="'#DIV/0!' at row 4"):
+        bf.lm("y ~ 1", path)

@@ -190,3 +190,14 @@ def test_the_sparse_pass_matches_a_dense_solve(rng, monkeypatch, formula, noise)
     assert_allclose(fit.predict(data), design @ fit.coef, atol=1e-12)
     few = {name: values[:50] for name, values in data.items()}
     assert_allclose(np.array(fit.interval(data))[:, :50], fit.interval(few))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_smooth_does_not_swing_across_gaps(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(0, 1.5, 300)
+    fit, grid = (
+        bf.fit(x, np.log(x) + 0.3 * rng.normal(size=300), bf.Smooth()),
+        np.linspace(1, x.max()),
+    )
+    assert np.abs(fit.predict(grid) - np.log(grid)).max() < 3

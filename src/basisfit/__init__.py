@@ -5,6 +5,7 @@ from types import ModuleType
 
 from basisfit.api.accumulator import Accumulator
 from basisfit.api.arrays import fit
+from basisfit.api.grouped import lm_by
 from basisfit.api.loading import load
 from basisfit.api.tables import lm
 from basisfit.bases.base import Basis
@@ -43,6 +44,7 @@ __all__ = [
     "Spline",
     "fit",
     "lm",
+    "lm_by",
     "load",
 ]
 

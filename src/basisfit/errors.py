@@ -53,3 +53,7 @@ def check_distinct(names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise BasisfitError(f"More than one column is named {listing(repeated)}. Rename them.")
+
+
+def missing_extra(what: str, extra: str) -> str:
+    return f'{what} needs the {extra} extra. In the basisfit folder, run: pip install ".[{extra}]"'

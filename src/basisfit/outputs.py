@@ -12,7 +12,7 @@ from basisfit.errors import BasisfitError
 
 
 def check_output(path: Any, inputs: Iterable[Any]) -> None:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or path == "-":
         raise BasisfitError(f"The path is {path!r}; give a file's name.")
     for other in inputs:
         same = os.path.realpath(path) == os.path.realpath(other)

@@ -84,6 +84,7 @@ class Rows:
     count: int
     place: Callable[[int], str] = numbered_from_zero
     batch: int = 0  # Its position among the batches of a source.
+    share: float = 1.0  # Its part of a cluster's rows, and so of the sample that is sent back.
     extremes: Array | None = None  # Each block's least and greatest inputs, once surveyed.
     complete: bool = False  # The survey found every row usable.
 

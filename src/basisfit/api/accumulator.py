@@ -1,19 +1,18 @@
 """`Accumulator`, for rows that arrive in chunks and are seen only once."""
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from basisfit.api.arrays import reader_for
+from basisfit.api.one_pass import OneSummary, largest_model, refuse_open_counts
 from basisfit.api.pipeline import checked_basis, fit_data, usable
 from basisfit.bases.base import Basis, Names, Survey
 from basisfit.bases.domain import Domain, checked_domain
 from basisfit.checks import flag, one_of
-from basisfit.choice.structure import candidates, open_slots, with_sizes
-from basisfit.design.model import Model, model_of
+from basisfit.design.model import Model
 from basisfit.errors import BasisfitError, listing
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
@@ -24,7 +23,7 @@ from basisfit.solve.refine import MAX_ENTRIES
 from basisfit.sources.arrays import ArrayReader, columns_of
 from basisfit.storage import document, parts
 from basisfit.summary.summarise import check_defined, summarise
-from basisfit.summary.summary import Partial, Summary, merge
+from basisfit.summary.summary import Partial, merge
 from basisfit.summary.survey import SourceSurvey
 
 
@@ -80,7 +79,7 @@ class Accumulator:
                 if self._model
                 else _learned(self._basis, reader.scope, self._domain, survey)
             )
-            model = self._model or _largest_model(learned, reader.scope, self._intercept)
+            model = self._model or largest_model(learned, reader.scope, self._intercept)
             if rows.count <= _waiting_room(model, reader):
                 block = rows.clean()
                 if model.features and len(block.x):
@@ -123,7 +122,7 @@ class Accumulator:
             raise BasisfitError("The accumulator has no rows yet. Call update(x, y) first.")
         read_rows = None if self._tiers else lambda: Block.join(self._waiting)
         with np.errstate(all="ignore"), serial_blas():
-            data = _Streamed(usable(self._summary()), read_rows)
+            data = OneSummary(usable(self._summary()), read_rows)
             return fit_data(data, self._learned, self._reader.scope, self._reader, options)
 
     def save(self, path: Any) -> None:
@@ -155,7 +154,7 @@ class Accumulator:
         if "reader" in content:
             reader = loaded._reader = parts.reader_from(content["reader"])
             loaded._learned = parts.basis_from(content["learned"])
-            model = loaded._model = _largest_model(loaded._learned, reader.scope, loaded._intercept)
+            model = loaded._model = largest_model(loaded._learned, reader.scope, loaded._intercept)
             empty = "summary" not in content
             loaded._tiers = (
                 parts.tally_from(content["tally"])
@@ -232,41 +231,12 @@ def _carried(
 
 
 def _learned(basis: Basis, scope: Names, domain: Domain | None, survey: Survey) -> Basis:
-    if not all(leaf.is_nested for leaf, _ in open_slots(basis, scope)):
-        raise BasisfitError(
-            'n="auto" tries other functions for each count, which needs the rows again. Give the stream '
-            'a generous count, and solve it with penalty="auto".'
-        )
+    refuse_open_counts(basis, scope)
 
     def with_domain(leaf: Any, _: Names) -> Basis:
         return replace(leaf, domain=domain) if getattr(leaf, "domain", True) is None else leaf
 
     return basis.mapped(scope, with_domain).learn(scope, survey)
-
-
-def _largest_model(basis: Basis, scope: Names, intercept: bool) -> Model:
-    slots = candidates(basis, scope, intercept, None)
-    return model_of(
-        with_sizes(basis, scope, {slot: sizes[-1] for slot, sizes in slots.items()}),
-        scope,
-        intercept,
-    )
-
-
-@dataclass
-class _Streamed:
-    """The one summary that a stream has, for the search that files and arrays also use."""
-
-    summary: Summary
-    read_rows: Callable[[], Block] | None
-    survey: None = None
-
-    def model(self, basis: Basis) -> Model:
-        whole = self.summary.design.model
-        return whole if basis == whole.basis else model_of(basis, whole.scope, whole.intercept)
-
-    def summaries(self, models: Sequence[Model]) -> list[Summary]:
-        return list(map(self.summary.restricted, models))
 
 
 class _NoSecondLook:

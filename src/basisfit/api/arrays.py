@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from basisfit.api.pipeline import checked_basis, fit_source
 from basisfit.bases.base import Basis
 from basisfit.checks import one_of
@@ -10,7 +12,7 @@ from basisfit.errors import BasisfitError
 from basisfit.options import Options, Prior
 from basisfit.result.fit import Fit
 from basisfit.rows import Labels
-from basisfit.sources.arrays import ArrayReader, Columns, columns_of
+from basisfit.sources.arrays import ArrayReader, Columns, any_lazy, columns_of
 
 
 def fit(
@@ -48,6 +50,17 @@ def fit(
         checked_basis(basis),
         Options.checked(intercept, penalty, penalize_intercept, prior, criterion),
     )
+    plain = type(x) is type(y) is np.ndarray and weights is y_std
+    if not plain and any_lazy(x, y, weights, y_std):
+        from basisfit.sources.cluster import described
+
+        reader = reader_for(
+            inputs := described(x, "x"), described(y, "y"), basis, y_std is not None, missing
+        )
+        source = reader.read(x, y, weights, y_std, targets=True)
+        return fit_source(
+            source, basis, reader.scope, reader, options, inputs.flat or inputs.width > 1
+        )
     inputs, targets = columns_of(x, "x"), columns_of(y, "y")
     reader = reader_for(inputs, targets, basis, y_std is not None, missing)
     rows = reader.rows(inputs, targets, weights, y_std)

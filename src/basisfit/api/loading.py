@@ -5,16 +5,19 @@ from typing import Any
 import numpy as np
 
 from basisfit.api.accumulator import Accumulator
+from basisfit.api.grouped import fits_from
 from basisfit.result.fit import Fit
 from basisfit.storage import document, parts, solutions
 
 
 def load(path: Any) -> Any:
-    """The `Fit` or the `Accumulator` that was saved at `path`. Nothing in the file is executed."""
+    """The `Fit`, fits by group or `Accumulator` saved at `path`. Nothing in it is executed."""
     kind, content = document.read(path)
     try:
         with np.errstate(all="ignore"):
-            return {"fit": _fit_from, "accumulator": Accumulator._from_json}[kind](content)
+            return {"fit": _fit_from, "accumulator": Accumulator._from_json, "groups": fits_from}[
+                kind
+            ](content)
     except (
         ValueError,
         TypeError,

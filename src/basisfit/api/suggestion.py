@@ -9,8 +9,10 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, BasisfitWarning, listing
 from basisfit.formula.syntax import quoted
+from basisfit.numerics import Array
 from basisfit.result.fit import Fit
 from basisfit.sources.cells import CATEGORY, Coded, Times
+from basisfit.sources.inference import NotNumbers
 from basisfit.sources.table import Table
 
 _IDENTIFIER = re.compile(
@@ -26,7 +28,7 @@ class Profile(NamedTuple):
 
     name: str
     kind: str
-    rows: int
+    filled: Array  # Which rows have a value.
     present: int
     distinct: int
     counts_rows: bool  # Its values are 0, 1, 2, … or 1, 2, 3, …
@@ -35,7 +37,7 @@ class Profile(NamedTuple):
     @property
     def is_identifier(self) -> bool:
         if self.kind == "text":
-            return self.distinct > min(_MOST_LEVELS, max(self.present // 3, 2))
+            return self.distinct > min(_MOST_LEVELS, max(self.present // 2, 2))
         return (
             self.kind == "number"
             and self.whole
@@ -45,34 +47,48 @@ class Profile(NamedTuple):
 
 
 def suggest(
-    table: Table, target: str | None, reserved: list[str], fit: Callable[[str], Fit]
+    table: Table,
+    target: str | None,
+    reserved: list[str],
+    fit: Callable[[str], Fit],
+    *,
+    smooths: bool = True,
 ) -> tuple[str, list[str]]:
     """The formula, and remarks on the columns left out. `fit` tries a formula on the table."""
     taken = set(map(table.find, reserved))
-    profiles = [_profile(table, name) for name in table.data_names if name not in taken]
-    numbers = [p.name for p in profiles if p.kind == "number" and p.present and not p.is_identifier]
-    if target is None and not numbers:
-        raise BasisfitError(
-            f"None of the columns {listing(table.names)} holds numbers to fit. Check the file."
-        )
-    target = numbers[-1] if target is None else table.find(target)
-    rows = max((p.present for p in profiles if p.name == target), default=0)
-    others = [p for p in profiles if p.name != target]
-    reasons = {p.name: reason for p in others if (reason := _unsuited(p, rows))}
-    inputs = [p for p in others if p.name not in reasons]
+    profiles, reasons = [], {}
+    for name in (name for name in table.data_names if name not in taken):
+        try:
+            profiles.append(_profile(table, name))
+        except NotNumbers as error:
+            reasons[name] = str(error).split(". ")[0].removeprefix(f"The column {name!r} ")
+    if target is None and table.data_names and table.data_names[-1] in reasons:
+        table.kind(table.data_names[-1])  # It is likely the target, so its fault must stop the job.
+    target = _default_target(profiles, table) if target is None else table.find(target)
+    filled = _profile(table, target).filled
+    rows, others = int(filled.sum()), [p for p in profiles if p.name != target]
+    reasons |= {p.name: reason for p in others if (reason := _unsuited(p, rows))}
+    kept: list[str] = []
+    for p in sorted((p for p in others if p.name not in reasons), key=lambda p: -p.present):
+        if kept and (filled & p.filled).sum() < 0.7 * rows:
+            reasons[p.name] = "would cost too many rows for its missing values"
+        else:
+            kept.append(p.name)
+            filled = filled & p.filled
+    inputs = [p for p in others if p.name in kept]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", BasisfitWarning)
 
         def attempt(terms: list[str]) -> Fit:
             return fit(_formula(target, terms))
 
-        independent = _independent(inputs, attempt, rows)
+        independent = _independent(inputs, attempt, int(filled.sum()))
         reasons |= {
             p.name: "adds nothing that the others leave open"
             for p in inputs
             if p not in independent
         }
-        terms = _shaped(independent, attempt)
+        terms = _shaped(independent, attempt, smooths)
     return _formula(target, terms), [
         f"Left out {name}: it {reason}." for name, reason in reasons.items()
     ]
@@ -82,20 +98,34 @@ def _formula(target: str, terms: list[str]) -> str:
     return f"{quoted(target)} ~ {' + '.join(terms) or '1'}"
 
 
+def _default_target(profiles: list[Profile], table: Table) -> str:
+    """The last column of numbers that vary and do not merely count the rows."""
+    numbers = [p for p in profiles if p.kind == "number" and p.present and not p.is_identifier]
+    if not numbers:
+        raise BasisfitError(
+            f"None of the columns {listing(table.names)} holds numbers to fit. Check the file."
+        )
+    varied = [p for p in numbers if not _unsuited(p, max(p.present for p in numbers))] or numbers
+    return ([p for p in varied if not p.counts_rows] or varied)[-1].name
+
+
 def _profile(table: Table, name: str) -> Profile:
     kind = table.kind(name)
-    batch = next(table.batches(((name, CATEGORY if kind.name == "text" else kind),)))
-    (column,) = batch.columns
-    if isinstance(column, Coded):
-        values = column.codes[column.codes >= 0]
-    else:
-        values = column.values if isinstance(column, Times) else column
-        values = values[values == values]
+    (column,) = next(table.batches(((name, CATEGORY if kind.name == "text" else kind),))).columns
+    values = (
+        column.codes
+        if isinstance(column, Coded)
+        else column.values
+        if isinstance(column, Times)
+        else column
+    )
+    filled = values >= 0 if isinstance(column, Coded) else values == values
+    values = values[filled]
     whole = kind.name == "number" and bool((values == np.round(values)).all())
     counts = (
         whole and len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
     )
-    return Profile(name, kind.name, batch.count, len(values), len(np.unique(values)), counts, whole)
+    return Profile(name, kind.name, filled, len(values), len(np.unique(values)), counts, whole)
 
 
 def _unsuited(profile: Profile, rows: int) -> str | None:
@@ -131,7 +161,7 @@ def _independent(
     return inputs
 
 
-def _shaped(inputs: list[Profile], attempt: Callable[[list[str]], Fit]) -> list[str]:
+def _shaped(inputs: list[Profile], attempt: Callable[[list[str]], Fit], smooths: bool) -> list[str]:
     """Each number is straight, a low polynomial or a smooth, as the evidence for its degree says."""
     terms = {p.name: _straight(p) for p in inputs}
     bendable = [
@@ -148,7 +178,7 @@ def _shaped(inputs: list[Profile], attempt: Callable[[list[str]], Fit]) -> list[
         if (degree := degrees.get(p.name, 0)) > 1:
             terms[p.name] = (
                 f"poly({terms[p.name]}, {degree})"
-                if degree <= _HIGHEST_DEGREE
+                if degree <= _HIGHEST_DEGREE or not smooths
                 else f"s({terms[p.name]})"
             )
         elif p.counts_rows and not degree and len(terms) > 1:  # A row number that explains nothing.

@@ -44,7 +44,7 @@ def choose_strength(summary: Summary, options: Options, judge: Judge) -> Outcome
         options = options._replace(penalty=AUTO)
     if options.penalty == AUTO:
         shape = shapes.natural(summary, smooths_only=smooths_only)
-        if len(shape.sizes) > 1 or (shape.smooths and judge.criterion == "evidence"):
+        if len(shape.sizes) > 1 or (shape.widths and judge.criterion == "evidence"):
             return _with_several(summary, shape, judge)
     else:
         shape = shapes.on_coefficients(

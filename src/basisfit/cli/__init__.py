@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import sys
 import warnings
 from typing import Any
 
@@ -35,4 +37,8 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="basisfit")
 def main() -> None:
     """Linear basis-function regression: exact, fast and at any size."""
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A name that the terminal cannot show is no error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # Collecting SciPy's and Polars's objects at exit takes 60 ms.

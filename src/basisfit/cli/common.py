@@ -1,6 +1,6 @@
 """What the commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
@@ -48,9 +48,13 @@ def say_inferred(notes: Any) -> None:
         click.echo(f"Read as: {'; '.join(notes)}.", err=True)
 
 
-def load_fit(path: str) -> Fit:
+def load_fit(path: str, *, or_groups: bool = False) -> Any:
     loaded = load(path)
-    if not isinstance(loaded, Fit):
+    if isinstance(loaded, Mapping) and not or_groups:
+        raise BasisfitError(
+            f"{path} holds a fit for each group. In Python, save one with fits[group].save(...)."
+        )
+    if not isinstance(loaded, Fit | Mapping):
         raise BasisfitError(
             f"{path} holds an accumulator. Load it in Python, and save what solve() returns."
         )
@@ -59,5 +63,6 @@ def load_fit(path: str) -> Fit:
 
 def plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null."""
-    array = np.asarray(value)
-    return np.where(np.isfinite(array), array, None).tolist() if array.dtype.kind == "f" else value  # type: ignore[call-overload]
+    if not isinstance(value, np.ndarray | float):
+        return value
+    return np.where(np.isfinite(value), np.asarray(value, object), np.array(None)).tolist()

@@ -1,6 +1,7 @@
 """`basisfit fit`."""
 
 import json
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Any
 
 import click
 
+from basisfit.api.grouped import lm_by
 from basisfit.api.tables import lm, table_for
 from basisfit.checks import AUTO, one_of
 from basisfit.cli.common import plain, reading_options, say_inferred, take_reading
+from basisfit.cli.scheduler import cluster_at
 from basisfit.errors import BasisfitError
 from basisfit.options import KFold
 from basisfit.outputs import check_output, whole_file
@@ -18,6 +21,19 @@ from basisfit.result.fit import Fit
 
 _REPORTED = """formula targets names coef stderr tvalues pvalues sigma rss r2 r2_adjusted n n_dropped rank
 edf dof penalty log_likelihood aic bic""".split()  # noqa: SIM905
+_REPORTED_BY_GROUP = (
+    "formula",
+    "by",
+    "targets",
+    "names",
+    "coef",
+    "stderr",
+    "sigma",
+    "r2",
+    "n",
+    "n_dropped",
+    "flags",
+)
 
 
 def _penalty(text: str) -> Any:
@@ -59,11 +75,24 @@ def _criterion(text: str) -> Any:
     default="drop",
     help="Rows with a missing value.",
 )
+@click.option(
+    "--by", metavar="COL", multiple=True, help="One fit for each value of this column. Writes CSV."
+)
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Read and sum on a Dask cluster; local starts one."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, at full precision.")
 @click.option("--save", metavar="MODEL", help="Save the model, for predict, invert and export.")
 @click.option("--plot", metavar="PNG", help="Draw the fit; also as .svg or .pdf.")
 @reading_options
-def fit(data: str, formula: str | None, target: str | None, as_json: bool, **options: Any) -> None:
+def fit(
+    data: str,
+    formula: str | None,
+    target: str | None,
+    by: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Fit FORMULA, such as "y ~ poly(x, 3)", to DATA: a file, a quoted glob, or - for standard input.
 
     With no formula, a model is chosen and its formula printed.
@@ -73,29 +102,47 @@ def fit(data: str, formula: str | None, target: str | None, as_json: bool, **opt
             "Both a formula and --target were given. The formula names its own target."
         )
     outputs = {name: path for name in _WRITERS if (path := options.pop(name)) is not None}
-    reserved = [name for name in (options["weights"], options["y_std"]) if name is not None]
-    table = table_for(formula, data, take_reading(options), [target, *reserved])
+    if by and outputs.keys() - {"save"}:
+        raise BasisfitError(
+            "A picture or a report shows one fit. Leave out --by, or use fits[group] in Python."
+        )
+    reserved = [*by, *(name for name in (options["weights"], options["y_std"]) if name is not None)]
+    address = options.pop("scheduler")
+    table = table_for(
+        formula, data, take_reading(options) | {"cluster": address is not None}, [target, *reserved]
+    )
     for name, path in outputs.items():
         check_output(
             path, [*table.paths, *(other for key, other in outputs.items() if key != name)]
         )
     if "plot" in outputs:
         _picture_format(outputs["plot"])
-    remarks: list[str] = []
-    if formula is None:
-        from basisfit.api.suggestion import suggest
+    with cluster_at(address):
+        if formula is None:
+            from basisfit.api.suggestion import suggest
 
-        trial = partial(lm, data=table, weights=options["weights"], y_std=options["y_std"])
-        formula, remarks = suggest(table, target, reserved, trial)
-        remarks.append(f"Chose the formula: {formula}")
-    result = lm(formula, table, **options)
+            trial = partial(lm, data=table, weights=options["weights"], y_std=options["y_std"])
+            smooths = options["criterion"] == "evidence" and options["penalty"] in (0, AUTO)
+            formula, remarks = suggest(table, target, reserved, trial, smooths=smooths)
+            for remark in [*remarks, f"Chose the formula: {formula}"]:
+                click.echo(remark, err=True)
+        result: Any = lm_by(formula, table, by, **options) if by else lm(formula, table, **options)
     say_inferred(table.notes)
-    for remark in remarks:
-        click.echo(remark, err=True)
     for name, path in outputs.items():
         _WRITERS[name](result, path)
-    fields = {name: plain(getattr(result, name)) for name in _REPORTED} if as_json else None
-    click.echo(json.dumps(fields, allow_nan=False) if as_json else result)
+    if as_json:
+        fields = {
+            name: plain(getattr(result, name)) for name in (_REPORTED_BY_GROUP if by else _REPORTED)
+        }
+        click.echo(json.dumps(fields | ({"groups": list(result)} if by else {}), allow_nan=False))
+    elif by:
+        from basisfit.cli.csv_output import write_csv
+
+        write_csv(
+            sys.stdout.buffer, [(series.name, series) for series in result.table()], header=True
+        )
+    else:
+        click.echo(result)
 
 
 def _picture_format(path: str) -> str:
@@ -112,4 +159,7 @@ def _write_plot(result: Fit, path: str) -> None:
         result.plot().savefig(file, format=_picture_format(path), dpi=150)
 
 
-_WRITERS: dict[str, Callable[[Fit, str], None]] = {"plot": _write_plot, "save": Fit.save}
+_WRITERS: dict[str, Callable[[Fit, str], None]] = {
+    "plot": _write_plot,
+    "save": lambda result, path: result.save(path),
+}

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from basisfit.cli.common import load_fit, reading_options, say_inferred, take_reading
+from basisfit.errors import BasisfitError
 from basisfit.outputs import whole_file, whole_output
 from basisfit.result.evaluate import Cautions
 from basisfit.sources.options import File
@@ -32,17 +33,27 @@ def predict(model: str, data: str, level: float, kind: str, output: str, **optio
     from basisfit.cli.csv_output import write_csv
     from basisfit.formula.reader import as_formula_reader
 
-    fit = load_fit(model)
-    job = fit._limits_job(level, kind, absolute=False, with_mean=True)
-    source = as_formula_reader(fit._reader).read(File(data, **take_reading(options)))
+    if output.lower().endswith((".xlsx", ".xls", ".parquet", ".gz")):
+        raise BasisfitError(
+            f"predict writes CSV, which {output} would misname. End the name with .csv."
+        )
+    fit = load_fit(model, or_groups=True)
+    by = getattr(fit, "by", ())
+    source = as_formula_reader(fit._reader).read(File(data, **take_reading(options)), by=by)
+    job = None if by else fit._limits_job(level, kind, absolute=False, with_mean=True)
     table, cautions, order = source.table, Cautions(), None
-    stdout = sys.stdout.buffer
-    with (
-        whole_output(stdout) if output == "-" else whole_file(output, [model, *table.paths]) as file
-    ):
-        for batch in table.batches(tuple(source.requests.values()), whole=True):
-            (lower, upper, mean), more = job.of_rows(source.rows(batch))
-            cautions, columns = cautions.plus(more), batch.original()
+    destination = (
+        whole_output(sys.stdout.buffer)
+        if output == "-"
+        else whole_file(output, [model, *table.paths])
+    )
+    with destination as file, table.streamed(source.all_requests, whole=True) as batches:
+        for batch in batches:
+            if job is None:
+                (mean, lower, upper), more = fit._of_batch(source, batch, level, kind)
+            else:
+                (lower, upper, mean), more = job.of_rows(source.rows(batch))
+            cautions, columns = cautions + more, batch.original()
             columns, order = _in_order(columns, order), order or [name for name, _ in columns]
             for k, target in enumerate(fit.targets):
                 suffix = f"_{target}" * (len(fit.targets) > 1)

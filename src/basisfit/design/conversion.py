@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.design.design import Design
+from basisfit.design.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.extended import Pair, two_product
 
@@ -98,6 +99,18 @@ def _shifting(design: Design, amounts: Array) -> Matrix:
     return from_entries(
         width, rows, columns, np.append(np.ones(width), amounts[len(amounts) - width + 1 :])
     )
+
+
+def shifted_by(model: Model, centres: Array) -> Array:
+    """For each row of `centres`, the T of columns whose nodes all lie there and are not scaled."""
+    layout = model.layout
+    shifts = centres.T[layout.variables]
+    shifts[layout.anchored] = 0.0
+    values = _multiplied_out(Design.raw(model), list(shifts), [1.0] * len(shifts))
+    matrices = np.zeros((len(centres), layout.width, layout.width))
+    for row, column, index in layout.entries:
+        matrices[:, row, column] = values[index]
+    return matrices
 
 
 def identity(width: int) -> Matrix:

@@ -28,7 +28,9 @@ class Design:
         for number, step in layout.curved_steps if self.nodes else ():
             nodes = self.nodes[step.variable]
             if step.level == ANCHORED:
-                self.scales[number] = inverse_power_of_two(max(map(abs, nodes.points)))
+                # Nodes that all coincide tell nothing of the variable's size.
+                if len(set(nodes.points)) > 1:
+                    self.scales[number] = inverse_power_of_two(max(map(abs, nodes.points)))
             else:
                 self.shifts[number] = nodes.points[step.level]
                 self.scales[number] = nodes.scales[step.level]
@@ -66,8 +68,13 @@ class Design:
         nodes = {v: mine.joined(other.nodes[v], centres[v]) for v, mine in self.nodes.items()}
         return Design(self.model, centres, nodes)
 
-    def columns(self, x: Array, root_weights: Array | None = None) -> Array:
-        """The (rows, width) working columns, each row times its root weight."""
+    def columns(
+        self, x: Array, root_weights: Array | None = None, centres: Array | None = None
+    ) -> Array:
+        """The (rows, width) working columns, each row times its root weight.
+
+        (variables, rows) `centres` give each row nodes of its own.
+        """
         layout = self.model.layout
         pieces = self.model.variables(x) if self.model.features else [x]
         if x.shape[1] > 16 and layout.is_flat and x.strides[1] == 8:  # Spares a transpose.
@@ -75,9 +82,13 @@ class Design:
         else:
             table = np.empty((layout.total_width, len(x)))
         table[layout.constant] = 1.0 if root_weights is None else root_weights
+        shifts = self.shifts[:, None]
+        if centres is not None:
+            shifts = centres[layout.variables]
+            shifts[layout.anchored] = 0.0
         for steps, columns, parent, piece, variables, scaled in layout.runs:
             part = table[columns]
-            np.subtract(pieces[piece].T[variables], self.shifts[steps, None], out=part)
+            np.subtract(pieces[piece].T[variables], shifts[steps], out=part)
             if scaled:
                 part *= np.array(self.scales[steps])[:, None]
             if root_weights is not None or parent != layout.constant:

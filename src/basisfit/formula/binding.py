@@ -40,13 +40,13 @@ def bind(
     weights: Any,
     y_std: Any,
     refuse_missing: bool,
-    reserved: Sequence[str] = (),
+    by: Sequence[str] = (),
 ) -> Bound:
-    """`reserved` columns, like the targets and the weights, are no part of `.`."""
+    """The `by` columns, like the targets and the weights, are no part of `.`."""
     left, right = parsed(formula).children
     targets = _targets(left)
     weight_name = next((name for name in (weights, y_std) if isinstance(name, str)), None)
-    terms = _terms(table, left, right, [*reserved, *filter(None, [weight_name])])
+    terms = _terms(table, left, right, [*by, *filter(None, [weight_name])])
     terms = terms._replace(intercept=terms.intercept and intercept)
     factors = {node: _factor(node, table) for term in terms.terms for node in term}
     inputs = list(dict.fromkeys(node for factor in factors.values() for node in factor.inputs))
@@ -70,9 +70,9 @@ def bind(
     reader = FormulaReader(
         formula.strip(), labels, *texts, kinds, {}, None, weight_name, table.options.lasting()
     )
-    source = TableSource(table, reader, weights, y_std, with_targets=True, fitting=True)
+    source = TableSource(table, reader, weights, y_std, with_targets=True, fitting=True, by=by)
     learn_levels(source)
-    source.with_reader(notes=tuple(table.notes), paths=table.paths)
+    source.with_reader(notes=table.notes, paths=table.paths)
     label_of = dict(zip(inputs, labels.inputs, strict=True))
 
     def applied(node: Node, coding: Coding) -> Basis:

@@ -17,7 +17,7 @@ MAX_LEVELS = 5000
 
 class _Seen(NamedTuple):
     labels: dict[str, dict[str, None]]  # Sets that keep their order.
-    declared: frozenset[str]  # Categories whose table states an order of levels.
+    declared: dict[str, list[str | None]]  # The order of levels, where every batch states the same.
     earliest: list[np.datetime64]
 
     def plus(self, other: "_Seen") -> "_Seen":
@@ -25,7 +25,13 @@ class _Seen(NamedTuple):
             name: _limited(name, mine | other.labels[name]) for name, mine in self.labels.items()
         }
         return _Seen(
-            labels, self.declared & other.declared, sorted(self.earliest + other.earliest)[:1]
+            labels,
+            {
+                name: order
+                for name, order in self.declared.items()
+                if other.declared.get(name) == order
+            },
+            sorted(self.earliest + other.earliest)[:1],
         )
 
 
@@ -36,7 +42,7 @@ def learn_levels(source: TableSource) -> None:
     seen = source.fold_batches(lambda batch: _look(source, batch), _Seen.plus)
     options = source.reader.options
     levels = {
-        name: _ordered(list(labels), name in seen.declared, options)
+        name: _ordered(list(labels), seen.declared.get(name), options)
         for name, labels in seen.labels.items()
     }
     origin = str(seen.earliest[0].astype("datetime64[D]")) if seen.earliest else None
@@ -49,15 +55,16 @@ def _look(source: TableSource, batch: Batch) -> _Seen:
     kept: Selection = EVERY_ROW
     if not (all(map(surely_finite, x + y)) and all_positive(weights)):
         kept = rows.usable(EVERY_ROW, side_by_side(x), side_by_side(y), weights)[0]
-    labels, declared, earliest = {}, set(), []
-    for (name, _), column in zip(source.requests, batch.columns, strict=True):
+    declared: dict[str, list[str | None]] = {}
+    labels, earliest = {}, []
+    for (name, _), column in zip(source.requests, batch.columns, strict=False):
         if isinstance(column, Coded):
             used = np.flatnonzero(np.bincount(column.codes[kept]))
             labels[name] = _limited(name, dict.fromkeys(str(column.labels[code]) for code in used))
-            declared |= {name} if column.declared else set()
+            declared |= {name: column.labels} if column.declared else {}
         elif isinstance(column, Times) and len(times := column.values[kept]):
             earliest.append(times.min())
-    return _Seen(labels, frozenset(declared), sorted(earliest)[:1])
+    return _Seen(labels, declared, sorted(earliest)[:1])
 
 
 def _limited(name: str, labels: dict[str, None]) -> dict[str, None]:
@@ -69,7 +76,10 @@ def _limited(name: str, labels: dict[str, None]) -> dict[str, None]:
     return labels
 
 
-def _ordered(labels: list[str], declared: bool, options: ReadOptions) -> Levels:
+def _ordered(labels: list[str], declared: list[str | None] | None, options: ReadOptions) -> Levels:
+    if declared:
+        used = set(labels)
+        labels = [label for label in dict.fromkeys(declared) if label in used]
     numbers = [number for label in labels if (number := number_label(label, options)) is not None]
     numeric = bool(numbers) and all(map(is_number, numbers))
     if numeric:

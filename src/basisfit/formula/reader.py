@@ -1,6 +1,6 @@
 """A table's columns as a formula's numeric inputs, by rules frozen at the fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,9 +14,10 @@ from basisfit.numerics import Array
 from basisfit.rows import Labels, Part, Rows
 from basisfit.sources.arrays import row_weights
 from basisfit.sources.cells import CATEGORY, NUMBER, Coded, Kind, Times, number_label
+from basisfit.sources.distributed_tables import DaskTable
 from basisfit.sources.opening import open_table
 from basisfit.sources.options import ReadOptions
-from basisfit.sources.table import Batch, Table
+from basisfit.sources.table import Batch, Requests, Table
 
 
 class Levels(NamedTuple):
@@ -37,7 +38,7 @@ class FormulaReader:
     origin: str | None  # Dates are days since this one.
     weights: str | None  # The column of weights, or of y_std.
     options: ReadOptions
-    notes: tuple[str, ...] = ()  # What was inferred about the table; like `paths`, not saved.
+    notes: Sequence[str] = ()  # What was inferred about the table; like `paths`, not saved.
     paths: tuple[str, ...] = ()
 
     @property
@@ -102,13 +103,19 @@ class FormulaReader:
         y_std: Any = None,
         *,
         targets: bool = False,
+        by: Sequence[str] = (),
     ) -> "TableSource":
         if y is not None:
             raise BasisfitError("A formula fit takes one table that holds both inputs and targets.")
         nodes = self.input_nodes + (self.target_nodes if targets else [])
         wanted = [column.text for node in nodes for column in arithmetic.columns_in(node)]
         return TableSource(
-            open_table(x, self.options, wanted), self, weights, y_std, with_targets=targets
+            open_table(x, self.options, [*wanted, *by]),
+            self,
+            weights,
+            y_std,
+            with_targets=targets,
+            by=by,
         )
 
 
@@ -137,11 +144,15 @@ class TableSource:
         *,
         with_targets: bool,
         fitting: bool = False,
+        by: Sequence[str] = (),
     ) -> None:
         if weights is not None and y_std is not None:
             row_weights(weights, y_std, 0)
         self.table, self.reader, self.fitting = table, reader, fitting
-        self._rows: Rows | None = None
+        self._first: Batch | None = None
+        self._first_rows: Rows | None = None
+        self._read_through = False
+        self._by = tuple((table.find(name), CATEGORY) for name in by)
         self.weights = y_std if weights is None else weights
         self.targets = reader.target_nodes if with_targets else []
         targets = reader.labels.targets if with_targets else ()
@@ -162,25 +173,61 @@ class TableSource:
                 "With a file, weights and y_std name a column. Add them to the file."
             )
 
+    @property
+    def all_requests(self) -> Requests:
+        """Those of the formula, then the columns that make groups."""
+        return (*self.requests.values(), *self._by)
+
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
-        if not self.table.in_memory:
-            return self.fold_batches(lambda batch: work(self.rows(batch)), merge)
-        self._rows = self._rows or self.rows(
-            next(self.table.batches(tuple(self.requests.values())))
-        )
-        return work(self._rows)
+        def of_batch(batch: Batch) -> Part:
+            if self._first is not batch:
+                return work(self.rows(batch))
+            rows = self._first_rows = self._first_rows or self.rows(batch)
+            return work(rows)
+
+        return self.fold_batches(of_batch, merge)
 
     def fold_batches(
         self, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
     ) -> Part:
-        return self.table.fold(tuple(self.requests.values()), work, merge)
+        """A table that proves to have a single batch is read only once."""
+        if self._first is not None and self._read_through:
+            return work(self._first)
+
+        def noting(batch: Batch) -> Part:
+            self._first, self._first_rows = (
+                batch if not batch.index and batch.share == 1 else None,
+                None,
+            )
+            return work(batch)
+
+        result = self.table.fold(self.all_requests, noting, merge)
+        self._read_through = True
+        return result
+
+    def lazily(
+        self, work: Callable[[Rows], list[Any]], outputs: int, targets: int | None
+    ) -> list[Any] | None:
+        """Results that Dask computes when asked, if the table is a Dask data frame."""
+        if not isinstance(self.table, DaskTable):
+            return None
+        return self.table.lazily(
+            self.all_requests,
+            lambda batch: work(self.rows(batch)),
+            outputs,
+            self.reader.labels.targets,
+        )
 
     def with_reader(self, **changes: Any) -> None:
-        self.reader, self._rows = replace(self.reader, **changes), None
+        self.reader, self._first_rows = replace(self.reader, **changes), None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers are sent the rules, and never the table."""
+        return self.__dict__ | {"table": None, "_first": None, "_first_rows": None}
 
     def rows(self, batch: Batch) -> Rows:
         numbers, categories = {}, {}
-        for (name, _), column in zip(self.requests, batch.columns, strict=True):
+        for (name, _), column in zip(self.requests, batch.columns, strict=False):
             if isinstance(column, Coded):
                 categories[name] = self._codes(name, column, batch)
             else:
@@ -197,7 +244,7 @@ class TableSource:
         given = numbers[self.weights] if isinstance(self.weights, str) else self.weights
         weights = row_weights(given, None, batch.count)
         x = x or [np.empty((batch.count, 0))]
-        return Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index)
+        return Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index, batch.share)
 
     def _days(self, name: str, times: Times) -> Array:
         if times.zoned != self.reader.kinds[name].zoned and not np.isnat(times.values).all():

@@ -96,6 +96,22 @@ def _allowed_threads() -> int:
     return max(1, min([cores or 1, *_shared_hold.saved, *_thread.hold.saved, *limits]))
 
 
+def may_use_threads() -> bool:
+    with serial_blas():
+        return _allowed_threads() > 1
+
+
+@contextmanager
+def as_worker() -> Iterator[None]:
+    """For a task of someone else's scheduler, which has shared out the cores already."""
+    before, _thread.is_worker = _thread.is_worker, True
+    try:
+        with serial_blas(), np.errstate(all="ignore"):
+            yield
+    finally:
+        _thread.is_worker = before
+
+
 def _start_worker() -> None:
     _thread.is_worker = True
     _thread.hold.__enter__()  # It ends with the thread.

@@ -1,6 +1,6 @@
 """The numbers that describe a fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, wraps
@@ -32,7 +32,7 @@ class Reader(Protocol):
     def formula(self) -> str | None: ...
 
     @property
-    def notes(self) -> tuple[str, ...]: ...
+    def notes(self) -> Sequence[str]: ...
     @property
     def paths(self) -> tuple[str, ...]: ...
 

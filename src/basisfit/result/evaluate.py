@@ -1,6 +1,7 @@
 """The fitted mean and its variance at new rows, a block at a time."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -31,14 +32,15 @@ class Evaluated(NamedTuple):
     weights: Array | None
 
 
-class Cautions(NamedTuple):
+@dataclass(frozen=True)
+class Cautions:
     """Rows that deserve a warning, counted over all blocks."""
 
     far: int = 0
     far_inputs: frozenset[str] = frozenset()
     open: int = 0
 
-    def plus(self, other: "Cautions") -> "Cautions":
+    def __add__(self, other: "Cautions") -> "Cautions":
         return Cautions(
             self.far + other.far, self.far_inputs | other.far_inputs, self.open + other.open
         )
@@ -81,17 +83,14 @@ def evaluate(
         cautions = _far_rows(solution, x)
         if undetermined is not None:
             is_open = (np.abs(mean[:, count:]) > 1).any(axis=1)
-            mean, cautions = mean[:, :count], cautions._replace(open=int(is_open.sum()))
+            mean, cautions = mean[:, :count], replace(cautions, open=int(is_open.sum()))
             if leverage is not None:
                 leverage[is_open] = np.nan
         mean += summary.offset
         consume(Evaluated(span, mean, leverage, y, weights))
         return cautions
 
-    total = Cautions()
-    for cautions in in_order(work, spans(rows.count, length), 16 * _BLAS_TASK_ENTRIES):
-        total = total.plus(cautions)
-    return total
+    return sum(in_order(work, spans(rows.count, length), 16 * _BLAS_TASK_ENTRIES), Cautions())
 
 
 def _far_rows(solution: Solution, pieces: list[Array]) -> Cautions:

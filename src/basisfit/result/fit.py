@@ -15,6 +15,7 @@ from basisfit.result.objective import Objective
 from basisfit.result.predictive import Predictive, critical_value, generator, t_stretch
 from basisfit.result.rowwise import Job, Noise
 from basisfit.rows import EVERY_ROW, Rows, Source, side_by_side
+from basisfit.solve.solution import Solution
 from basisfit.storage import document, parts, solutions
 
 if TYPE_CHECKING:
@@ -62,7 +63,9 @@ class Fit(Estimates):
         """
         fill = partial(rowwise.means_and_scales, self._noise(y_std is not None, plug_in=plug_in))
         means, scales = self._run(
-            Job(self._solution, fill, 2, not plug_in), self._reader.read(x, None, weights, y_std)
+            Job(self._solution, fill, 2, not plug_in),
+            self._reader.read(x, None, weights, y_std),
+            lazy=False,
         )
         return Predictive(means, scales, np.inf if plug_in else self._test_dof())
 
@@ -171,7 +174,17 @@ class Fit(Estimates):
         fill = partial(rowwise.limits, noise, critical_value(level, self._test_dof()))
         return Job(self._solution, fill, 2 + with_mean, with_leverage=True)
 
-    def _run(self, job: Job, source: Source) -> list[Any]:
+    def _run(self, job: Job, source: Source, *, lazy: bool = True) -> list[Any]:
+        """Dask collections give Dask collections."""
+        if lazy and hasattr(source, "lazily"):
+            single, light = self._reader.single_target, job._replace(solution=self._without_rows())
+            results = source.lazily(
+                partial(light.with_warnings, single),
+                job.outputs,
+                None if single else len(self.targets),
+            )
+            if results is not None:
+                return results
         return list(map(self._by_target, job.of_source(source)))
 
     def __str__(self) -> str:
@@ -183,5 +196,7 @@ class Fit(Estimates):
         return table.as_html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        solution = replace(self._solution, summary=self._solution.summary.without_rows())
-        return Fit, (solution, self._reader, self.selection)
+        return Fit, (self._without_rows(), self._reader, self.selection)
+
+    def _without_rows(self) -> Solution:
+        return replace(self._solution, summary=self._solution.summary.without_rows())

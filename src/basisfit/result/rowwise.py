@@ -46,13 +46,15 @@ class Job(NamedTuple):
         with np.errstate(all="ignore"):
             return results, evaluate(self.solution, rows, consume, with_leverage=self.with_leverage)
 
+    def with_warnings(self, single_target: bool, rows: Rows) -> list[Array]:
+        results, cautions = self.of_rows(rows)
+        cautions.report()
+        return [result[:, 0] if single_target else result for result in results]
+
     def of_source(self, source: Source) -> list[Array]:
         """With at most one warning of each kind."""
         batches = source.fold(lambda rows: [self.of_rows(rows)], list.__add__)
-        total = Cautions()
-        for _, cautions in batches:
-            total = total.plus(cautions)
-        total.report()
+        sum((cautions for _, cautions in batches), Cautions()).report()
         return [
             joined(list(parts)) for parts in zip(*(results for results, _ in batches), strict=True)
         ]

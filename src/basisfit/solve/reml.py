@@ -2,7 +2,9 @@
 
 A smooth's components are ranked by how rough they are for their size on the rows. The penalty on
 each is strength * roughness^steepness. Steepness 1 is the classical smoothing spline, and 2 suits
-very smooth curves. Straight lines are free under both, so their evidence can be compared.
+very smooth curves. That would swing across gaps, so where knots are very uneven the second
+parameter stiffens the sparse stretches instead, by up to the cube of the knots' spacing. Straight
+lines are free under all of these, so their evidence can be compared.
 """
 
 from itertools import pairwise
@@ -18,7 +20,7 @@ from basisfit.solve.shapes import PenaltyShape
 from basisfit.summary.summary import Reduced, Summary
 
 _MOST_STEPS = 100
-_MOST_TILT = 1.0  # Steepness less 1.
+
 
 
 class _Point(NamedTuple):
@@ -41,20 +43,22 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
     seen, scores, leftover = Reduced.of(factor @ shape.working, targets.copy(), leftover)
     seen, scores = seen[free:, free:], scores[free:]
     # With each block diagonal by itself, the Cholesky factors below stay accurate at any strength.
-    rotations, powers = [], []
-    for start, stop in pairwise(np.cumsum([0, *shape.sizes])):
+    rotations, powers, leans = [], [], []
+    widths = [np.zeros(shape.sizes[0])] * (count - len(shape.widths)) + list(shape.widths)
+    for (start, stop), uneven in zip(pairwise(np.cumsum([0, *shape.sizes])), widths, strict=True):
         _, singular, right = np.linalg.svd(seen[:, start:stop])
         singular = np.pad(singular, (0, stop - start - len(singular)))
-        rotations.append(right.T)
         powers.append(2 * np.log(np.maximum(singular, 1e-8 * singular[0] + 1e-100)))
+        rotations.append(np.eye(stop - start) if uneven is not None and uneven.any() else right.T)
+        leans.append(powers[-1][len(singular) // 6] - powers[-1] if uneven is None else 3 * uneven)
     rotation = block_diag(*rotations)
     seen = seen @ rotation
     centres = np.array([each[len(each) // 6] for each in powers])
     weak = np.array([each[-1 - len(each) // 6] for each in powers])
     levels = block_diag(*(np.ones((size, 1)) for size in shape.sizes))
-    tilts = levels * (levels @ centres - np.concatenate(powers))[:, None]
-    reach = np.abs(tilts).max(axis=0) * (1 + _MOST_TILT)
-    most_tilt = np.where(np.arange(count) < count - shape.smooths, 0.0, _MOST_TILT)
+    tilts = levels * np.concatenate(leans)[:, None]
+    reach = np.array([np.ptp(each) for each in powers]) + np.abs(tilts).max(axis=0)
+    most_tilt = np.abs(tilts).any(axis=0).astype(float)
     low, high = (
         np.append(centres - reach - 20, 0 * centres),
         np.append(centres + reach + 16, most_tilt),

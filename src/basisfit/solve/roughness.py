@@ -17,6 +17,7 @@ class RoughTerm(NamedTuple):
     measure: Array
     free: int
     is_smooth: bool
+    widths: Array | None  # Where knots are very uneven: the logarithm of each penalty's stretch of x.
 
 
 def rough_terms(model: Model, sizes: Array) -> list[RoughTerm]:
@@ -41,9 +42,25 @@ def rough_terms(model: Model, sizes: Array) -> list[RoughTerm]:
                 parts[0] if len(parts) == 1 else _summed([rows[free:] for rows, free in parts])
             )
             terms.append(
-                RoughTerm(columns, measure, free, any(feature.smooths for feature, _ in inside))
+                RoughTerm(
+                    columns,
+                    measure,
+                    free,
+                    any(feature.smooths for feature, _ in inside),
+                    _widths([f for f, _ in inside], len(measure) - free),
+                )
             )
     return terms
+
+
+def _widths(splines: list[Spline], count: int) -> Array | None:
+    gaps = [np.diff(spline.knots) for spline in splines]
+    if all(each.max() <= max(0.1 * each.sum(), 2.5 * each.mean()) for each in gaps):
+        return None
+    if len(splines) > 1 or splines[0].degree != 3:
+        return np.zeros(count)
+    logs = np.log(np.convolve(np.pad(gaps[0], 2, mode="edge"), [1, 2, 2, 1], mode="valid"))
+    return np.resize(logs - np.median(logs), count)
 
 
 def _along(

@@ -35,7 +35,7 @@ class PenaltyShape(NamedTuple):
     measure: Matrix | None  # u[free:] from working coefficients; None where u is the user's.
     graded: bool  # Raw powers make rows and columns of hugely different sizes.
     sizes: tuple[int, ...] = ()  # Where u[free:] is cut into penalties with their own strengths.
-    smooths: int = 0  # How many of those, the last ones, belong to smooths.
+    widths: tuple[Array | None, ...] = ()  # Of each smooth's `RoughTerm`; theirs are the last penalties.
     undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
 
 
@@ -123,7 +123,7 @@ def _with_roughness(
         measure,
         False,
         sizes_of,
-        len(set(owners[owners > 0])),
+        tuple(rough[number - 1].widths for number in np.unique(owners[owners > 0])),
         undetermined,
     )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, check_distinct, listing, no_such_column
 from basisfit.numerics import Array
-from basisfit.rows import Labels, Rows
+from basisfit.rows import Labels, Rows, Source
 
 
 class Columns(NamedTuple):
@@ -36,6 +36,10 @@ class Columns(NamedTuple):
 @lru_cache(maxsize=16)
 def _numbered(letter: str, count: int) -> tuple[str, ...]:
     return (letter,) if count == 1 else tuple(f"{letter}{i}" for i in range(count))
+
+
+def any_lazy(*values: Any) -> bool:
+    return any(type(value).__module__.startswith("dask") for value in values)
 
 
 def columns_of(value: Any, what: str) -> Columns:
@@ -175,9 +179,13 @@ class ArrayReader(NamedTuple):
         y_std: Any = None,
         *,
         targets: bool = False,
-    ) -> Rows:
+    ) -> Source:
         if targets and y is None:
             raise BasisfitError("y is missing. Pass both x and y.")
+        if any_lazy(x, y, weights, y_std):
+            from basisfit.sources.cluster import DaskRows
+
+            return DaskRows(self, x, y if targets else None, weights, y_std)
         return self.rows(
             columns_of(x, "x"), columns_of(y, "y") if targets else None, weights, y_std
         )

@@ -13,14 +13,16 @@ from basisfit.numerics import Array
 from basisfit.sources.options import ReadOptions
 
 Place = Callable[[int], str]
-
+_TRUTHS = {"true": "1", "false": "0"}
 _PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _NUMERAL = r"[+\-\x{2212}]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _GROUPS = r"[+-]?[1-9][0-9]{0,2}(?:%s[0-9]{3})+(?:%s[0-9]*)?"
 _SPACE = r"[ '\x{a0}\x{202f}]"
 NUMBER_PATTERN = (
     "^(?:"
-    + "|".join([_NUMERAL, _GROUPS % (f"(?:[.,]|{_SPACE})", "[.,]"), "(?i)[+-]?inf(?:inity)?"])
+    + "|".join(
+        [_NUMERAL, _GROUPS % (f"(?:[.,]|{_SPACE})", "[.,]"), "(?i)[+-]?inf(?:inity)?|true|false"]
+    )
     + ")$"
 )
 
@@ -87,7 +89,7 @@ def _tidy(cells: pl.Series, decimal: str) -> pl.Series:
     """Without thousands separators, and with a decimal point. Null where the marks disagree."""
     other = "," if decimal == "." else "."
     thousands = f"(?:[{other}]|{_SPACE})"
-    cell = pl.first().str.replace("\u2212", "-", literal=True)
+    cell = pl.first().str.replace("\u2212", "-", literal=True).str.to_lowercase().replace(_TRUTHS)
     grouped = cell.str.contains("^" + _GROUPS % (thousands, f"[{decimal}]") + "$")
     plain = (
         pl.when(grouped)
@@ -125,33 +127,50 @@ def decimal_mark(cells: pl.Series) -> tuple[str | None, str | None]:
 
 def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
     declared = cells.dtype == pl.Enum
+    if cells.dtype.is_integer() and len(cells) and not cells.null_count():
+        values = cells.to_numpy()
+        low, high = int(values.min()), int(values.max())
+        if high - low < min(
+            2 * len(values), np.iinfo(values.dtype).max
+        ):  # A table is quicker than hashing.
+            steps, seen = values - low if low else values, np.zeros(high - low + 1, bool)
+            seen[steps] = True
+            codes = steps if seen.all() else (seen.cumsum() - 1).take(steps)
+            return labelled(
+                codes, [low + step for step in np.flatnonzero(seen).tolist()], False, options
+            )
     distinct = (
         cells.dtype.categories if isinstance(cells.dtype, pl.Enum) else cells.drop_nulls().unique()
     )
     if cells.dtype == pl.Categorical:
         cells, distinct = cells.cast(pl.String), distinct.cast(pl.String)
     if distinct.dtype == pl.String:
-        codes = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
+        found = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
     else:
-        codes = cells.replace_strict(
+        found = cells.replace_strict(
             distinct, range(len(distinct)), default=None, return_dtype=pl.Int32
         )
-    return labelled(codes.fill_null(-1).to_numpy(), distinct.to_list(), declared, options)
+    return labelled(found.fill_null(-1).to_numpy(), distinct.to_list(), declared, options)
 
 
 def labelled(codes: Array, values: list[Any], declared: bool, options: ReadOptions) -> Coded:
     missing = {"", *options.na}
-    labels = [
-        None
-        if value != value or (text := normalize("NFC", str(value)).strip()) in missing
-        else text
-        for value in values
-    ]
+    labels = [None if (text := _label(value)) in missing else text for value in values]
     if None in labels:
         codes = np.array(
             [-1 if label is None else code for code, label in enumerate(labels)] + [-1]
         )[codes]
     return Coded(codes, labels, declared)
+
+
+def _label(value: Any) -> str:
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, float | bool) and (
+        value != value or (abs(value) < 1e18 and value == int(value))
+    ):
+        return "" if value != value else str(int(value))
+    return normalize("NFC", str(value)).strip().removesuffix(" 00:00:00")
 
 
 def is_number(text: str) -> bool:
@@ -162,6 +181,9 @@ def number_label(label: str, options: ReadOptions) -> str | None:
     """One spelling for each number; None for a marker of a missing value; other text unchanged."""
     if label.lower() in options.markers():
         return None
+    label = _TRUTHS.get(label.lower(), label)
+    if re.fullmatch(r"[+-]?[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})", label):
+        label = label.replace(",", ".")
     if re.fullmatch(r"[+-]?[0-9]{1,30}", label):
         return str(int(label))
     if not is_number(label):

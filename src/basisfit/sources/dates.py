@@ -26,8 +26,10 @@ _SHAPES: dict[str, tuple[str, ...]] = {
     **{rf"{_MONTH} {_DAY}{s} \d{{4}}": (f"%B %d{s} %Y",) for s in (",", "")},
     rf"[A-Za-z]{{3,9}}, {_MONTH} {_DAY}, \d{{4}}": ("%A, %B %d, %Y",),
     r"\d{4}-\d{2}": ("%Y-%m",),
+    rf"{_DAY}/\d{{4}}": ("%m/%Y",),
     **{rf"{_MONTH}{s}\d{{4}}": (f"%B{s}%Y",) for s in " -"},
 }
+_SHAPES[rf"{_DAY}[-]{_DAY}[-]\d{{2}}"] += ("%y-%m-%d",)
 _TAIL = r"(?:(?:T|,? +)\d{1,2}:\d{2}.*)?$"
 DATE_PATTERN = f"^(?:{'|'.join(_SHAPES)}){_TAIL}"
 
@@ -43,7 +45,9 @@ class AmbiguousDates(BasisfitError):
 def possible_formats(cells: pl.Series, given: str | None) -> list[str]:
     """The formats that read the most of these cells, if any reads half of them."""
     cells = cells.gather_every(len(cells) // 2000 + 1)
-    if given and _read_count(cells, given) * 2 >= len(cells):
+    # Plain numbers pass for a year or a day, so they are dates only in a format with a month.
+    plain = given and "%m" not in given and cells.str.contains("^[0-9.]+$").all()
+    if given and not plain and _read_count(cells, given) * 2 >= len(cells):
         return [given]
     if cells.str.contains(DATE_PATTERN).sum() * 2 < len(cells):
         return []
@@ -60,24 +64,25 @@ def settle(name: str, formats: list[str], batches: Iterable[pl.Series]) -> str:
     """Day first or month first: read on until some cell can only be one of them."""
     example = None
     for cells in batches if len(formats) > 1 else ():
-        first, second = (_parse(cells, each)[0] for each in formats)
-        if (fewer := np.isnat(first).sum() - np.isnat(second).sum()) != 0:
-            return formats[int(fewer > 0)]
-        if (
-            example is None
-            and (differ := np.flatnonzero((first != second) & ~np.isnat(first))).size
-        ):
-            row = int(differ[0])
-            example = (
-                cells[row],
-                *(readings[row].astype("datetime64[D]") for readings in (first, second)),
-            )
+        readings = {each: _parse(cells, each)[0] for each in formats}
+        fewest = min(np.isnat(times).sum() for times in readings.values())
+        formats = [each for each, times in readings.items() if np.isnat(times).sum() == fewest]
+        if len(formats) == 1:
+            return formats[0]
+        first = readings[formats[0]]
+        differ = np.any([readings[each] != first for each in formats], axis=0) & ~np.isnat(first)
+        example = example or (cells[int(differ.argmax())] if differ.any() else None)
     if example is None:
         return formats[0]
+    parts = {"d": "day", "m": "month", "y": "year"}
+    ways = (
+        f"{_parse(pl.Series([example]), f)[0][0].astype('datetime64[D]')} with the {parts[f[1]]} first"
+        for f in formats
+    )
+    choices = " or ".join(f'"{each}"' for each in formats)
     raise AmbiguousDates(
-        f"The dates in {name!r} are ambiguous: {example[0]!r} is {example[1]} with the day first, and "
-        f'{example[2]} with the month first. Give date_format="{formats[0]}" or '
-        f'"{formats[1]}" (--date-format).'
+        f"The dates in {name!r} are ambiguous: {example!r} is {', and '.join(ways)}. Give "
+        f"date_format={choices} (--date-format)."
     )
 
 
@@ -97,6 +102,16 @@ def to_times(cells: pl.Series, name: str, date_format: str, place: Place) -> Tim
         raise BasisfitError(
             f"The column {name!r} has {cells[row]!r} at {place(row)} without a time zone, though other "
             "times there have one. Give all of them one, or none."
+        )
+    if (
+        "%y" in date_format
+        and known.any()
+        and np.ptp(values[known]) > np.timedelta64(80 * 365, "D")
+    ):
+        raise BasisfitError(
+            f"The two-digit years in {name!r} would run from "
+            f"{values[known].min().astype('datetime64[Y]')} to "
+            f"{values[known].max().astype('datetime64[Y]')}, so their century is in doubt. Write four digits."
         )
     return Times(values, bool(zoned.any()))
 

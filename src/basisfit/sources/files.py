@@ -30,20 +30,7 @@ class FilesTable(Table):
         if not index:
             return self._first
         table = self.open_one(self.files[index])
-        mine, theirs = ({loosely(name): name for name in each.data_names} for each in (self, table))
-        if mine.keys() != theirs.keys():
-            lacks, adds = (
-                [a[key] for key in a if key not in b] for a, b in ((mine, theirs), (theirs, mine))
-            )
-            differences = [
-                f"{verb} {listing(names)}"
-                for verb, names in (("lacks", lacks), ("adds", adds))
-                if names
-            ]
-            raise BasisfitError(
-                f"The columns of {self.files[index]} differ from those of {self.files[0]}: it "
-                f"{' and '.join(differences)}. Give files with the same columns."
-            )
+        check_alike(table, self.files[index], self.files[0], self.data_names)
         return table
 
     def find(self, name: str) -> str:
@@ -67,15 +54,29 @@ class FilesTable(Table):
     def example(self, name: str) -> Any:
         return self._first.example(name)
 
-    def requests_for(self, table: Table, requests: Requests) -> Requests:
-        found = [(table.find(name), kind) for name, kind in requests]
-        return tuple(
-            (name, table.kind_like(name, kind) if kind.name == "date" else kind)
-            for name, kind in found
-        )
-
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
         numbers = count()
-        for table in map(self.opened, range(len(self.files))):
-            for batch in table.batches(self.requests_for(table, requests), whole=whole):
-                yield replace(batch, index=next(numbers))
+        for position, table in enumerate(map(self.opened, range(len(self.files)))):
+            for batch in table.batches(table.requests_like(requests), whole=whole):
+                yield replace(
+                    batch, index=next(numbers), done=(position + batch.done) / len(self.files)
+                )
+
+
+def check_alike(table: Table, path: str, first_path: str, first_names: Sequence[str]) -> None:
+    mine, theirs = (
+        {loosely(name): name for name in names} for names in (first_names, table.data_names)
+    )
+    if mine.keys() != theirs.keys():
+        lacks, adds = (
+            [a[key] for key in a if key not in b] for a, b in ((mine, theirs), (theirs, mine))
+        )
+        differences = [
+            f"{verb} {listing(names)}"
+            for verb, names in (("lacks", lacks), ("adds", adds))
+            if names
+        ]
+        raise BasisfitError(
+            f"The columns of {path} differ from those of {first_path}: it "
+            f"{' and '.join(differences)}. Give files with the same columns."
+        )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -178,6 +179,12 @@ def _typed(values: Any, name: str) -> _Typed:
     array = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
     if array.ndim > 1 or array.dtype.kind == "c":
         return vector(array, what)
+    if (
+        array.dtype == object
+        and array.size
+        and all(isinstance(each, timedelta) for each in array.flat)
+    ):
+        array = array.astype("timedelta64[us]")
     if array.dtype.kind in "Mm":
         return _from_numpy_times(array.reshape(-1), zoned=False)
     if array.dtype.kind == "U":
@@ -204,7 +211,10 @@ def _from_pandas(series: Any, what: str) -> _Typed:
             return vector(numbers, what)
         if numbers.dtype.kind == "c":
             return vector(numbers, what)
-    codes, distinct = series.factorize()
+    try:
+        codes, distinct = series.factorize()
+    except TypeError:
+        raise BasisfitError(f"{what} holds collections. Give numbers, text or dates.") from None
     return _Text(_as_text(distinct), codes)
 
 

@@ -25,6 +25,10 @@ from basisfit.sources.table import Table
 _DECORATED = r"^[(\p{Sc}<>~]?\s*[+-]?\p{Sc}?[0-9][0-9.,]*\s*(?:[%°\p{Sc}\p{L}/]{1,6}[²³23]?)?\)?$"
 
 
+class NotNumbers(BasisfitError):
+    """Text that looks like measurements or times, and so is not taken for a category."""
+
+
 def kind_of_text(
     table: Table,
     name: str,
@@ -36,10 +40,14 @@ def kind_of_text(
     options = table.options
     cells = present(sample, options).drop_nulls()
     formats = dates.possible_formats(cells, options.date_format) if len(cells) else []
-    if not formats and cells.str.contains(NUMBER_PATTERN).sum() * 2 >= len(cells):
-        return NUMBER
     if not formats:
+        numeric = cells.str.contains(NUMBER_PATTERN)
+        # Many readings beside one or two words are numbers with a marker, however common that is.
+        marked = cells.filter(numeric).n_unique() >= 5 and cells.filter(~numeric).n_unique() <= 2
+        if marked or numeric.sum() * 2 >= len(cells):
+            return NUMBER
         _refuse_decorated(name, cells)
+        _refuse_unread(name, cells)
         return TEXT
     if usual is None or usual not in formats:
         usual = dates.settle(name, formats, (present(each, options) for each in everything()))
@@ -56,9 +64,25 @@ def _refuse_decorated(name: str, cells: pl.Series) -> None:
         and measured
         and decorated.str.replace_all("[0-9.,+-]", "").n_unique() <= 3
     ):
-        raise BasisfitError(
+        raise NotNumbers(
             f"The column {name!r} holds numbers with a unit or sign, such as {decorated[0]!r}. "
             f"Remove that to fit them as numbers, or write C({name}) for categories."
+        )
+
+
+def _refuse_unread(name: str, cells: pl.Series) -> None:
+    """Times in an unknown spelling would otherwise become one level for each row."""
+    if (cells == cells[0]).all() and cells[0].startswith("a formula with no value"):
+        raise BasisfitError(f"The column {name!r} holds {cells[0]}.")
+    timely = cells.str.contains(
+        r"(?i)\d[:/]\d|\d{4}-\d|\d{4} ?q\d|q\d.?\d{4}"
+ r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d"
+    )
+    if timely.sum() * 2 > len(cells) and cells.n_unique() * 2 > len(cells) >= 3:
+        raise NotNumbers(
+            f"The column {name!r} seems to hold dates or times, such as {cells.filter(timely)[0]!r}, in a "
+            "spelling that is not known. Give date_format= (--date-format), "
+            f"or write C({name}) for categories."
         )
 
 
@@ -77,7 +101,8 @@ def chosen_decimal(table: Table, samples: dict[str, pl.Series], *, usual: str | 
             'Give the decimal mark with decimal="," or "." (--decimal).'
         )
     if mark == ",":
-        table.note("decimal commas")
+        dotted = any(cells.str.contains(".", literal=True).any() for cells in samples.values())
+        table.note("decimal commas" + ", and points between thousands" * dotted)
     return mark or "."
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -22,12 +24,31 @@ class LazyTable(Table):
         self, frame: pl.LazyFrame, options: ReadOptions, title: str = "the lazy frame"
     ) -> None:
         super().__init__(options)
-        self._frame, self._title = frame, title
+        self._frame, self._title, self._first = frame, title, 0
+        self._rows: int | None = None
         with self._reading():
             self._empty = FrameTable(frame.collect_schema().to_frame(), options)
             self._schema = frame.collect_schema()
         self.names, self.data_names = self._empty.names, self._empty.data_names
         self._head = cache(self._read_head)
+
+    @staticmethod
+    def of_parquet(path: Path, options: ReadOptions, title: str) -> "LazyTable":
+        table = LazyTable(
+            pl.scan_parquet(path, glob=False, hive_partitioning=False), options, title
+        )
+        with table._reading():
+            table._rows = table._frame.select(pl.len()).collect().item()
+        return table
+
+    def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
+        if self._rows is not None and not count_lines:
+            self._first, stop = (self._rows * edge // parts for edge in (part, part + 1))
+            self._frame, self._rows = (
+                self._frame.slice(self._first, stop - self._first),
+                stop - self._first,
+            )
+        return self._rows is not None
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -73,9 +94,12 @@ class LazyTable(Table):
 
     def _batch(self, frame: pl.DataFrame, requests: Requests, start: int, index: int) -> Batch:
         table = FrameTable(
-            frame, self.options, lambda row: f"row {start + row + 1:,} of {self._title}"
+            frame,
+            self.options,
+            lambda row: f"row {self._first + start + row + 1:,} of {self._title}",
         )
-        return table.batch(requests, index)
+        done = (start + len(frame)) / self._rows if self._rows else 0.0
+        return replace(table.batch(requests, index), done=done)
 
 
 def _column(name: str) -> pl.Expr:

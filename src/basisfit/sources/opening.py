@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError
+from basisfit.sources.distributed_tables import DaskTable, SharedFiles
 from basisfit.sources.files import FilesTable
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.lazy import LazyTable
@@ -44,7 +45,9 @@ def open_table(data: Any, options: ReadOptions, wanted: Sequence[str] = ()) -> T
         open_one = partial(_open_path, options=options, wanted=tuple(wanted))
         table = open_one(paths[0]) if len(paths) == 1 else FilesTable(paths, open_one, options)
         table.paths = tuple(os.path.abspath(path) for path in paths if path != "-")
-        return table
+        return SharedFiles(table, open_one) if options.cluster else table
+    if hasattr(data, "npartitions") and hasattr(data, "columns"):
+        return DaskTable(data, options)
     if isinstance(data, pl.LazyFrame):
         return LazyTable(data, options)
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -103,7 +106,7 @@ def _open_file(path: Path, title: str, options: ReadOptions, wanted: Sequence[st
     with path.open("rb") as file:
         start = file.read(5)
     if start[:4] == b"PAR1" and not start[4:].isalnum() and start[4:] not in b",;\t \r\n":
-        return LazyTable(pl.scan_parquet(path, glob=False, hive_partitioning=False), options, title)
+        return LazyTable.of_parquet(path, options, title)
     if start[:4] in _WORKBOOK_STARTS:
         return WorkbookTable(path, title, wanted, options)
     return DelimitedTable(path, title, wanted, options)

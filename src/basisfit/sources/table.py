@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from basisfit.errors import BasisfitError, no_such_column
 from basisfit.rows import Part, merge_pairwise
 from basisfit.sources.cells import NUMBER, Column, Kind, Place
 from basisfit.sources.options import ReadOptions
+from basisfit.sources.progress import read_ahead, with_progress
 
 Requests = tuple[tuple[str, Kind], ...]
 
@@ -26,6 +28,8 @@ class Batch:
     original: Callable[
         [], list[tuple[str, pl.Series]]
     ]  # Of a `whole` batch: the table's own columns.
+    done: float = 1.0  # The share of the table that has been read with it.
+    share: float = 1.0  # As for `Rows`.
 
 
 class Table(ABC):
@@ -55,7 +59,24 @@ class Table(ABC):
     def fold(
         self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
     ) -> Part:
-        return merge_pairwise(map(work, self.batches(requests)), merge)
+        with self.streamed(requests) as batches:
+            return merge_pairwise(map(work, batches), merge)
+
+    def streamed(self, requests: Requests, *, whole: bool = False) -> closing[Any]:
+        """The batches, read ahead and with a progress bar."""
+        return closing(with_progress(read_ahead(self.batches(requests, whole=whole))))
+
+    def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
+        """Read only this one of so many ranges of rows from now on. False where that cannot be done."""
+        return False
+
+    def requests_like(self, requests: Requests) -> Requests:
+        """Another file's requests, in this one's names and date formats."""
+        found = [(self.find(name), kind) for name, kind in requests]
+        return tuple(
+            (name, self.kind_like(name, kind) if kind.name == "date" else kind)
+            for name, kind in found
+        )
 
     def find(self, name: str) -> str:
         """The column of this name; failing that, the only one that differs just in case or spacing."""
@@ -96,4 +117,4 @@ class Table(ABC):
 
 
 def loosely(name: str) -> str:
-    return "".join(normalize("NFC", name).casefold().replace("_", " ").split())
+    return "".join(normalize("NFC", name).casefold().lstrip("#").replace("_", " ").split())

@@ -41,6 +41,15 @@ _BLOCK_ENTRIES = 700_000  # About a millisecond's work, which threads do not sho
 
 
 def summarise(rows: Rows, model: Model) -> Partial:
+    summary = _summarised(rows, model)
+    if rows.share < 1 and isinstance(summary, Summary) and summary.sample is not None:
+        count, summary.extent = len(summary.sample.x), summary.ranges()
+        wanted = sample_size(len(model.inputs) + len(summary.offset)) * rows.share
+        summary.sample = summary.sample.take(spread_out(count, int(wanted) + 1))
+    return summary
+
+
+def _summarised(rows: Rows, model: Model) -> Partial:
     width = model.width + len(rows.labels.targets)
     check_size(rows.count, model.width)
     if rows.count * width <= _BLOCK_ENTRIES or rows.count <= 3 * model.width:

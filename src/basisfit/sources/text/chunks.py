@@ -26,6 +26,7 @@ class TextFile:
         self.path, self.title = path, title
         with self._open() as file:
             head = file.read(HEAD_BYTES)
+            self._packed, self._size = isinstance(file, gzip.GzipFile), path.stat().st_size
         self.encoding = _checked(encoding) if encoding else _encoding_of(head, title)
         with self._open() as file, io.TextIOWrapper(file, self.encoding, "replace", "") as stream:
             text = stream.read(HEAD_BYTES)
@@ -44,20 +45,74 @@ class TextFile:
                 f"Cannot read {self.title}: {error}. Check that it is whole and readable."
             ) from None
 
-    def chunks(self, skip_lines: int) -> Iterator[bytes]:
-        """Each ends with a newline."""
+    @property
+    def can_split(self) -> bool:
+        """A quoted cell may hold a line end, and then a range could start in the middle of a row."""
+        return (
+            self._as_it_is
+            and not self._packed
+            and not any(line.count('"') % 2 for line in self.head)
+        )
+
+    def edge(self, skip_lines: int, part: int, parts: int) -> int:
+        """The byte at which one of so many ranges of whole lines starts."""
+        with self._open() as file:
+            for _ in range(skip_lines):
+                file.readline()
+            if part:
+                file.seek(file.tell() + (self._size - file.tell()) * part // parts)
+                file.readline()
+            return file.tell()
+
+    def lines_before(self, edge: int) -> int:
+        with self._open() as file:
+            return sum(
+                file.read(min(CHUNK_BYTES, edge - at)).count(b"\n")
+                for at in range(0, edge, CHUNK_BYTES)
+            )
+
+    def chunks(
+        self, skip_lines: int, part: int = 0, parts: int = 1
+    ) -> Iterator[tuple[bytes, float]]:
+        """Each ends with a newline, and comes with the share of the file that is read."""
         with self._open() as file, io.TextIOWrapper(file, self.encoding, "replace") as text:
             stream: IO[bytes] | IO[str] = file if self._as_it_is else text
-            for _ in range(skip_lines):
-                stream.readline()
+            raw, stop = getattr(file, "fileobj", file), self._size
+            if parts > 1:
+                file.seek(self.edge(skip_lines, part, parts))
+                stop = self.edge(skip_lines, part + 1, parts)
+            else:
+                for _ in range(skip_lines):
+                    stream.readline()
             first = not skip_lines
-            while piece := stream.read(CHUNK_BYTES):
-                chunk = _utf8(piece) + _utf8(stream.readline(MAX_RECORD_BYTES))
+            while chunk := _whole_lines(stream, stop if stream is raw else None):
                 if first:
                     chunk, first = chunk.removeprefix(codecs.BOM_UTF8), False
                 if b'"' in chunk and chunk.count(b'"') % 2 and _OPENING_QUOTE.search(chunk):
                     chunk += _rest_of_quote(stream)
-                yield chunk if chunk.endswith(b"\n") else chunk + b"\n"
+                    if parts > 1 and raw.tell() > stop:
+                        raise BasisfitError(
+                            f"{self.title} has a line end within quotes, "
+                            "so a cluster cannot split it. Use Parquet."
+                        )
+                done = raw.tell() / max(stop, 1)
+                yield (
+                    chunk if chunk.endswith(b"\n") else chunk + b"\n",
+                    done,
+                )
+
+
+def _whole_lines(stream: IO[bytes] | IO[str], stop: int | None) -> bytes:
+    """A plain file, which ends at `stop`, is measured first so that its bytes are copied only once."""
+    if stop is None:
+        return _utf8(stream.read(CHUNK_BYTES)) + _utf8(stream.readline(MAX_RECORD_BYTES))
+    start = stream.tell()
+    if start + CHUNK_BYTES < stop:
+        stream.seek(start + CHUNK_BYTES)
+        stream.readline(MAX_RECORD_BYTES)
+        stop = stream.tell()
+        stream.seek(start)
+    return _utf8(stream.read(max(stop - start, 0)))
 
 
 def _rest_of_quote(stream: IO[bytes] | IO[str]) -> bytes:

@@ -4,13 +4,16 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError, counted
+from basisfit.sources.cells import is_number
 from basisfit.sources.options import MARKERS, ReadOptions
 from basisfit.sources.text.chunks import MAX_RECORD_BYTES, TextFile
 from basisfit.sources.text.header import Record
@@ -23,30 +26,38 @@ class DelimitedTable(SheetTable):
         self.file, self.title = TextFile(path, title, options.encoding), title
         skip = options.skip or 0
         lines = self.file.head[skip:]
-        declared = (
-            re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
-        )  # As Excel writes it.
+        declared = re.fullmatch(r'"?sep=(.)"?\s*', "".join(lines[:1]))  # As Excel writes it.
         if declared:
             lines, skip = lines[1:], skip + 1
         self.sep = options.sep or (declared[1] if declared else find_separator(lines))
-        self.width = 0
+        recent = [line for line in lines[-50:] if line.strip() and not line.startswith("# ")]
+        self.width = mode(map(self._cell_count, recent)) if recent else 0
+        self._hashes_are_data = sum(line.startswith("#") for line in recent) * 5 > len(recent) + 5
+        self.names_rows = self.sep in " \t" or all(line.startswith('"') for line in recent)
         self.usual_decimal = None if self.sep == ";" else "."
         super().__init__(list(self._records(lines, skip + 1)), wanted, options, title)
         if self.sep != "," and not options.sep and self.width > 1:
             self.notes.insert(0, f"separated by {SEPARATORS.get(self.sep, repr(self.sep))}")
         if self.file.encoding not in ("utf-8", options.encoding):
             self.notes.insert(0, f"{self.file.encoding} text")
+        self._range, self._lines_before = (0, 1), self.header_lines
         self._least_cells = cache(self._count_least_cells)
 
     def _records(self, lines: Iterable[str], first: int) -> Iterator[Record]:
         """Those that are not empty."""
         comments: list[Record] = []
-        starts = [first]
+        starts, quoted = [first], [False]
 
         def uncommented() -> Iterator[str]:
             for number, line in enumerate(lines, first):
                 if self.sep == " ":
                     line = line.replace("\t", " ").strip() + "\n"
+                quoted[0] = (
+                    line.strip() == '""' and self.width == 1
+                )  # A missing value, not an empty row.
+                line = (
+                    line.removesuffix("\n").removesuffix("\x1a") + "\n"
+                )  # DOS's end-of-file mark.
                 if number == starts[0] and self._is_comment(line):
                     cells = line.lstrip("# ").split(None if self.sep == " " else self.sep)
                     comments.append(
@@ -62,7 +73,7 @@ class DelimitedTable(SheetTable):
                 last = first + reader.line_num - 1
                 if comments:
                     yield comments.pop()
-                elif any(map(str.strip, cells)):
+                elif quoted[0] or any(map(str.strip, cells)):
                     yield Record(starts[0], last, cells)
                 starts[0] = last + 1
         except csv.Error as error:
@@ -70,50 +81,65 @@ class DelimitedTable(SheetTable):
                 f"Cannot read line {starts[0]:,} of {self.title}: {error}. Check its quotes."
             ) from None
 
+    def _cell_count(self, line: str) -> int:
+        return len(re.sub(r'"[^"]*"', "text", line).split(None if self.sep == " " else self.sep))
+
     def _is_comment(self, line: str) -> bool:
-        """A row may start with #N/A or #12, and a header with #, but then they have separators."""
+        """A row may start with #N/A or #12, and a header with #, but then it has a row's cells."""
         line = line.lstrip(" ")
         if not line.startswith("#"):
             return False
-        if line[:4].upper() == "#N/A" or (self.sep != " " and line.startswith("#" + self.sep)):
-            return False
-        if self.width:
-            return (
-                line.startswith("# ")
-                or len(line.split(None if self.sep == " " else self.sep)) != self.width
-            )
-        return not (line[1:2].isdigit() and self.sep in line)
+        return (
+            line.startswith("# ")
+            or self._cell_count(line) != self.width
+            or (self.width == 1 and line[1:4] != "N/A")
+        )
 
     def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
-        first = self.header_lines + 1
-        chunk = b""
-        for chunk in self.file.chunks(self.header_lines):
-            lines = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == 10))
-            frame = self._parse(chunk, lines, numbers, texts, decimal)
-            if frame is None:
-                yield self._read_slowly(chunk, first, [*numbers, *texts])
+        first, chunk = self._lines_before + 1, b""
+        for chunk, done in self.file.chunks(self.header_lines, *self._range):
+            frame = self._parse(chunk, numbers, texts, decimal)
+            # Without quotes, each line is a row.
+            lines = len(frame) if frame is not None and b'"' not in chunk else chunk.count(b"\n")
+            if frame is None or len(frame) != lines:
+                cells = self._read_slowly(chunk, first, [*numbers, *texts])
             else:
                 columns = {int(series.name): series for series in frame}
-                yield Cells(columns, len(frame), partial(self._place, range(first, first + lines)))
+                cells = Cells(columns, lines, partial(self._place, range(first, first + lines)))
             first += lines
-        tail = chunk[-4096:].decode(errors="replace").splitlines()
-        self.check_last_row(
-            [r for r in self._records(tail[-3:], first - len(tail[-3:])) if not r.is_comment][-1:]
-        )
-        if first == self.header_lines + 1:
+            yield replace(cells, done=done)
+        if self._range[0] + 1 == self._range[1]:
+            tail = chunk[-8192:].decode(errors="replace").split("\n")[:-1][-10:]
+            self.check_last_rows(
+                [r for r in self._records(tail, first - len(tail)) if not r.is_comment]
+            )
+        if not chunk:
             yield self._read_slowly(b"", first, [*numbers, *texts])
+
+    def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
+        if self.file.can_split:
+            self._range = part, parts
+            if count_lines:
+                self._lines_before = self.file.lines_before(
+                    self.file.edge(self.header_lines, part, parts)
+                )
+        return self.file.can_split
 
     def _place(self, lines: Sequence[int], row: int) -> str:
         return f"line {lines[row]} of {self.title}"
 
     def _parse(
-        self, chunk: bytes, lines: int, numbers: Sequence[int], texts: Sequence[int], decimal: str
+        self, chunk: bytes, numbers: Sequence[int], texts: Sequence[int], decimal: str
     ) -> pl.DataFrame | None:
         """None unless each line is one whole row."""
         sep, used = self.sep.encode(), sorted([*numbers, *texts])
         if sep == b" ":
             chunk = _single_spaced(chunk)
-        if not used or (b"#" in chunk and re.search(rb"(?m)^ *#(?!N/A)", chunk)):
+        if (
+            not used
+            or b"\x1a" in chunk[-3:]
+            or (b"#" in chunk and re.search(rb"(?m)^ *#(?!N/A)", chunk))
+        ):
             return None
         read = partial(
             pl.read_csv,
@@ -127,21 +153,17 @@ class DelimitedTable(SheetTable):
         typed = {str(j): pl.Float64 if j in set(numbers) else pl.String for j in range(self.width)}
         attempts = [partial(read, schema=dict.fromkeys(typed, pl.String))]
         if numbers and (decimal == "." or (sep != b"," and b"." not in chunk)):
-            markers = (
-                None if texts else [marker for marker in MARKERS if marker[0].encode() in chunk]
-            )
-            attempts.insert(
-                0,
-                partial(
-                    read, schema=typed, decimal_comma=decimal == ",", null_values=markers or None
-                ),
+            parsed = partial(read, schema=typed, decimal_comma=decimal == ",")
+            # Markers slow the parser, and in a column of text NA is a level.
+            attempts[:0] = (
+                [parsed] if texts else [parsed, partial(parsed, null_values=list(MARKERS))]
             )
         for attempt in attempts:
             try:
                 frame = attempt()
             except pl.exceptions.PolarsError:
                 continue
-            return frame if len(frame) == lines and self._is_regular(chunk, frame) else None
+            return frame if self._is_regular(chunk, frame) else None
         return None
 
     def _is_regular(self, chunk: bytes, frame: pl.DataFrame) -> bool:
@@ -178,9 +200,17 @@ class DelimitedTable(SheetTable):
 
     def _read_slowly(self, chunk: bytes, first: int, used: Sequence[int]) -> Cells:
         lines = io.StringIO(chunk.decode(errors="replace"), newline=None)
-        records = [record for record in self._records(lines, first) if not record.is_comment]
+        records = list(self._records(lines, first))
+        if any(record.is_comment for record in records):
+            self.note("# comments among the rows skipped")
+        records = [record for record in records if not record.is_comment]
         for record in records:
             cells = record.cells
+            if re.match(r" *#(?![A-Z/0]+[!?]|N/A)", cells[0]) and not self._hashes_are_data:
+                raise BasisfitError(
+                    f"Line {record.line} of {self.title} starts with #, yet has the cells of a row. Write "
+                    "'# ' with a space to skip it, or remove the # to keep it."
+                )
             if record.last_line > record.line and _swallows_rows(cells, self.sep, self.width):
                 raise BasisfitError(
                     f"A quote opens at line {record.line} of {self.title} and takes in the "
@@ -202,14 +232,15 @@ class DelimitedTable(SheetTable):
             raise BasisfitError(
                 f"Line {record.line} of {self.title} has {counted(len(cells), 'cell')}, and the table has "
                 f"{counted(self.width, 'column')}: {self.sep.join(cells)[:80]!r}. Correct the line, start it "
-                "with # to skip it, or give sep= (--sep)."
+                "with '# ' to skip it, or give sep= (--sep)."
             )
 
 
 def _swallows_rows(cells: list[str], sep: str, width: int) -> bool:
     """Whether the later lines of a quoted cell look like rows of the table."""
     later = [line for cell in cells for line in cell.split("\n")[1:]]
-    return any(line.count(sep) == width - 1 and re.search(r"\d", line) for line in later)
+    rows = (line.split(sep) for line in later if line.count(sep) == width - 1)
+    return any(is_number(cell.strip().replace(",", ".")) for row in rows for cell in row)
 
 
 def _single_spaced(chunk: bytes) -> bytes:

@@ -15,7 +15,7 @@ from basisfit.sources.table import loosely
 
 _LOOKED_AT = 300
 _UNIT = re.compile(
-    r"|-+|%|[\[(].*[\])]|(?:°|deg ?)[CF]?|ppm|ppb|rpm|psi|min|sec|hours?|days?|years?|counts?|units?|dB"
+    r"|-+|%|[$€£]|[\[(].*[\])]|(?:°|deg ?)[CF]?|ppm|ppb|rpm|psi|min|sec|hours?|days?|years?|counts?|units?|dB"
     r"|[pnuµμmcdhkMG]?(?:[mgsAKNJWVΩlL]|Hz|Pa|Wh|bar|mol|ohm|rad)(?:\^?[23²³])?(?:/\S+)?"
 )
 

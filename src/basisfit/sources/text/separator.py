@@ -14,23 +14,29 @@ def find_separator(lines: list[str]) -> str:
     rows = [
         line
         for line in lines[:400]
-        if line.strip(" \t\r\n,;|") and not line.lstrip().startswith("#")
+        if line.strip(" \t\r\n,;|\x1a") and not re.match(r" *#(?![0-9])", line)
     ]
     rows = [re.sub(" +", " ", re.sub(r'"[^"]*"', "text", row)).strip(" \n") for row in rows]
     later = [_SPACE_IN_TIME.sub("T", row) for row in rows[len(rows) // 2 :][-20:]]
     if not rows:
         return ","
-    if not any(re.search(r"[;\t|]|(?<!\d),|,(?!\d)", row) for row in later):
+    first = next(
+        (i for i, row in enumerate(rows) if re.search(r"(^|[ ,;\t|])[+-]?\.?\d", row) and i), 0
+    )
+    header = rows[first - 1] if first else ","  # The line above the first numbers.
+    if not any(re.search(r"[;\t|]|(?<!\d),|,(?!\d)|,\S*,", row) for row in later):
         # Commas between digits are decimal marks if a header without any has a word for each cell.
         counts = {row.count(" ") for row in later}
-        headers = (row for row in rows if not re.search(r"(^| )[+-]?\d|,", row))
         spaced_numbers = all(" " in row and _COMMA_NUMBERS.fullmatch(row) for row in later)
         if spaced_numbers or (
-            any({row.count(" ")} == counts for row in headers)
-            and not any(re.search(r",\S*,", row) for row in later)
+            "," not in header and {header.count(" ")} == counts and not _LONE_NUMBER.search(header)
         ):
-            return ";" if counts == {0} else " " if any(map(_LONE_NUMBER.search, later)) else ","
+            if counts == {0} and all(map(_COMMA_NUMBERS.fullmatch, later)):
+                return ";"
+            if counts != {0} and any(map(_LONE_NUMBER.search, later)):
+                return " "
     marks = [mark for mark in ",;\t|" if sum(mark in row for row in later) * 2 > len(later)]
+    marks = [mark for mark in marks if mark in header or not first] or marks
     if len(marks) > 1:
         from clevercsv import Detector
 

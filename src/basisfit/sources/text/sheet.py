@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from basisfit.errors import BasisfitError, counted
-from basisfit.sources.cells import Column, Kind, Place, present, without_sentinels
+from basisfit.sources.cells import Column, Kind, Place, is_number, present, without_sentinels
 from basisfit.sources.inference import chosen_decimal, from_text, kind_of_text
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch, Requests, Table
@@ -27,10 +27,12 @@ class Cells:
     columns: dict[int, pl.Series]
     count: int
     place: Place
+    done: float = 1.0
 
 
 class SheetTable(Table):
     usual_decimal: str | None = "."
+    names_rows = False  # Whether a column of numbers without a heading may be R's row names.
 
     def __init__(
         self, records: list[Record], wanted: Sequence[str], options: ReadOptions, title: str
@@ -40,7 +42,9 @@ class SheetTable(Table):
         header = find_header(records, wanted, options, title)
         self.header_lines = header.last_line
         body = [r for r in records if r.line > header.last_line and not r.is_comment]
-        self.headings = _over_the_data(header.names, body)
+        self.headings = _over_the_data(header.names, body, self.names_rows)
+        if self.headings[1:] == header.names:
+            self.note("the first column as row names")
         self.width = len(self.headings)
         self._sample = [record.cells for record in body]
         self._kinds: dict[tuple[str, str | None], Kind] = {}
@@ -63,7 +67,9 @@ class SheetTable(Table):
             while not heading and name in taken:
                 name += "_"
             self.positions.setdefault(name, j)
-            empty = not any(j < len(cells) and cells[j].strip() for cells in self._sample)
+            empty = sum(
+                j < len(cells) and bool(cells[j].strip()) for cells in self._sample
+            ) * 2 < len(self._sample)
             if (heading or j) and not (empty and not (heading and found)):
                 self.data_names.append(name)
         self.names = list(self.positions)
@@ -72,7 +78,7 @@ class SheetTable(Table):
     def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
         """Every row that is not empty. The columns at `numbers` may come back parsed."""
 
-    def check_last_row(self, last: list[Record]) -> None:
+    def check_last_rows(self, last: list[Record]) -> None:
         """A row of totals would be fitted as data if its label is in a column that is not in use."""
         for record in last:
             for j, cell in enumerate(record.cells):
@@ -81,7 +87,7 @@ class SheetTable(Table):
                     raise BasisfitError(
                         f"Line {record.line} of {self.title} is labelled {cell.strip()!r}, "
                         "so it looks like a "
-                        "summary of the rows above. Remove it, or start it with # to skip it."
+                        "summary of the rows above. Remove it, or start it with '# ' to skip it."
                     )
 
     def find(self, name: str) -> str:
@@ -141,7 +147,12 @@ class SheetTable(Table):
                 self._converted(cells, name, kind, lambda: decimal) for name, kind in requests
             ]
             yield Batch(
-                columns, cells.count, cells.place, index, partial(self._original, cells, decimal)
+                columns,
+                cells.count,
+                cells.place,
+                index,
+                partial(self._original, cells, decimal),
+                cells.done,
             )
 
     def _converted(self, cells: Cells, name: str, kind: Kind, decimal: Callable[[], str]) -> Column:
@@ -175,7 +186,7 @@ class SheetTable(Table):
         return [(self.headings[j], series) for j, series in zip(shown, columns, strict=True)]
 
 
-def _over_the_data(names: list[str], body: list[Record]) -> list[str]:
+def _over_the_data(names: list[str], body: list[Record], names_rows: bool) -> list[str]:
     """A heading for each column of the data."""
     if not body:
         return names
@@ -183,7 +194,8 @@ def _over_the_data(names: list[str], body: list[Record]) -> list[str]:
     if width == len(names) + 1 and names[-1]:
         rows = [record.cells for record in body if len(record.cells) == width]
         labels = {cells[0] for cells in rows}
-        if any(cells[-1].strip() for cells in rows) and len(labels) == len(rows):  # R's row names
+        names_rows = names_rows or not any(map(is_number, labels))
+        if names_rows and any(cells[-1].strip() for cells in rows) and len(labels) == len(rows):
             return ["", *names]
     unused = all(
         not cell.strip() for r in body if len(r.cells) == width for cell in r.cells[len(names) :]

@@ -1,0 +1,250 @@
+"""The summaries of many groups, each centred on its own rows."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from basisfit.design.conversion import shifted_by
+from basisfit.design.design import Design
+from basisfit.design.layout import ANCHORED
+from basisfit.design.model import Model
+from basisfit.design.nodes import Nodes
+from basisfit.design.tiles import worth_compiling
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+from basisfit.numerics.threads import in_order, spans
+from basisfit.rows import EVERY_ROW, Rows, Tally, all_positive, side_by_side, surely_finite
+from basisfit.summary.summarise import check_defined
+from basisfit.summary.summary import MAX_ENTRIES, Reduced, Summary
+
+_BLOCK_ENTRIES = 1 << 17
+
+
+@dataclass
+class Stack:
+    """Each array has a row for each of `keys`. A factor is of [working columns, targets]."""
+
+    model: Model
+    keys: list[Hashable]
+    factors: Array
+    centres: Array  # Of the variables, then the targets' offsets.
+    tallies: Array
+    ranges: Array  # (groups, 2, inputs)
+    ungrouped: int = 0  # Rows dropped for a missing group.
+
+    @property
+    def variables(self) -> int:
+        return sum(self.model.piece_widths)
+
+    def summary(self, group: int) -> Summary:
+        model, width = self.model, self.model.width
+        factor, centres = self.factors[group], self.centres[group]
+        n, dropped, weight, log_weight = self.tallies[group].tolist()
+        nodes = {
+            variable: Nodes(
+                [float(centres[variable])] * (degree + 1), [1.0] * (degree + 1), [1.0] * degree
+            )
+            for variable, degree in model.layout.curved.items()
+        }
+        design = Design(model, centres[: self.variables], nodes)
+        reduced = Reduced(
+            factor[:width, :width],
+            factor[:width, width:],
+            np.square(factor[width:, width:]).sum(axis=0),
+        )
+        tally = Tally(int(n), int(dropped), weight, log_weight)
+        return Summary(design, reduced, centres[self.variables :], tally, None, self.ranges[group])
+
+    def taken(self, groups: Array) -> "Stack":
+        arrays = {
+            name: getattr(self, name)[groups]
+            for name in ("factors", "centres", "tallies", "ranges")
+        }
+        return replace(self, keys=[self.keys[group] for group in groups.tolist()], **arrays)
+
+    def merge(self, other: "Stack") -> "Stack":
+        position = {key: group for group, key in enumerate(self.keys)}
+        theirs = np.array([position.setdefault(key, len(position)) for key in other.keys], np.intp)
+        _check_size(len(position), self.factors.shape[1])
+        new = other.taken(np.flatnonzero(theirs >= len(self.keys)))
+        arrays = (
+            np.concatenate([getattr(self, n), getattr(new, n)])
+            for n in ("factors", "centres", "tallies", "ranges")
+        )
+        merged = Stack(self.model, list(position), *arrays, self.ungrouped + other.ungrouped)  # type: ignore[call-arg, arg-type]
+        added, both = (
+            other.taken(np.flatnonzero(theirs < len(self.keys))),
+            theirs[theirs < len(self.keys)],
+        )
+        mine = self.taken(both)
+        tallies = mine.tallies + added.tallies
+        share = added.tallies[:, 2:3] / np.maximum(tallies[:, 2:3], 1e-300)
+        centres = np.where(
+            share < 1, mine.centres + share * (added.centres - mine.centres), added.centres
+        )
+        stacked = np.concatenate([mine._recentred(centres), added._recentred(centres)], axis=1)
+        merged.factors[both] = _triangles(
+            stacked, np.repeat(np.arange(len(both)), stacked.shape[1]), len(both)
+        )
+        merged.centres[both], merged.tallies[both] = centres, tallies
+        merged.ranges[both, 0] = np.minimum(mine.ranges[:, 0], added.ranges[:, 0])
+        merged.ranges[both, 1] = np.maximum(mine.ranges[:, 1], added.ranges[:, 1])
+        return merged
+
+    def _recentred(self, centres: Array) -> Array:
+        width, moves = self.model.width, centres - self.centres
+        factors = self.factors.copy()
+        factors[:, :, width:] -= factors[:, :, :1] * moves[:, None, self.variables :]
+        factors[:, :, :width] = factors[:, :, :width] @ shifted_by(self.model, moves)
+        return factors
+
+
+def stack_of(rows: Rows, groups: Array, keys: list[Hashable], model: Model) -> Stack:
+    """`groups` holds each row's position in `keys`, or -1."""
+    count, size = len(keys), model.width + len(rows.labels.targets)
+    _check_size(count, size)
+    x, y, weights = rows.unchecked(EVERY_ROW)
+    tallies, ungrouped = np.zeros((count, 4)), 0
+    if groups.min(initial=0) < 0 or not (all(map(surely_finite, x + y)) and all_positive(weights)):
+        kept = rows.usable(EVERY_ROW, side_by_side(x), side_by_side(y), weights)[0]
+        absent = groups < 0 if weights is None else (groups < 0) & (weights != 0)
+        if rows.labels.refuse_missing and absent.any():
+            raise BasisfitError(
+                f"The group is missing at {rows.place(int(absent.argmax()))}. Fill it in, "
+                'or pass missing="drop".'
+            )
+        dropped = ~kept & (groups >= 0) & (True if weights is None else weights != 0)
+        tallies[:, 1], ungrouped, kept = (
+            np.bincount(groups[dropped], minlength=count),
+            int(absent.sum()),
+            kept & (groups >= 0),
+        )
+        x, y, groups = [piece[kept] for piece in x], [piece[kept] for piece in y], groups[kept]
+        weights = None if weights is None else weights[kept]
+    groups = groups.astype(np.intp, copy=False)
+    tallies[:, 0] = tallies[:, 2] = np.bincount(groups, minlength=count)
+    if weights is not None:
+        tallies[:, 2:] = np.transpose(
+            [np.bincount(groups, each, count) for each in (weights, np.log(weights))]
+        )
+    centres, ranges = _centres_and_ranges(model, x, y, groups, tallies[:, 0])
+    variables = centres.shape[1] - len(rows.labels.targets)
+    by_variable = np.ascontiguousarray(centres.T)
+
+    def columns_at(span: slice) -> Array:
+        own, inputs = (
+            by_variable.take(groups[span], axis=1),
+            side_by_side([piece[span] for piece in x]),
+        )
+        roots = None if weights is None else np.sqrt(weights[span])
+        columns = np.empty((size, len(inputs)))
+        columns[: model.width] = Design.raw(model).columns(inputs, roots, own[:variables]).T
+        np.subtract(
+            side_by_side([piece[span] for piece in y]).T,
+            own[variables:],
+            out=columns[model.width :],
+        )
+        if roots is not None:
+            columns[model.width :] *= roots
+        return columns
+
+    if worth_compiling(len(groups), size):
+        from basisfit.numerics.group_kernels import absorb
+
+        def work(task: slice) -> Array:
+            factors = np.zeros((count, size, size))
+            for part in spans(task.stop - task.start, _BLOCK_ENTRIES // size):
+                span = slice(task.start + part.start, task.start + part.stop)
+                absorb(columns_at(span), groups[span].copy(), factors)
+            return factors
+
+        def combined(first: Array, second: Array) -> Array:
+            absorb(
+                np.ascontiguousarray(second.reshape(-1, size).T),
+                np.repeat(np.arange(count), size),
+                first,
+            )
+            return first
+
+        length = max(1 << 18, 10 * count * size)
+        factors = reduce(
+            combined, in_order(work, spans(len(groups), length), 8 * count * size * size + 1)
+        )
+    else:
+        factors = _triangles(columns_at(EVERY_ROW).T, groups, count)
+    if not np.isfinite(factors).all():
+        check_defined(side_by_side(x), model)
+        raise BasisfitError("The basis overflows float64 on these rows. Rescale x or the weights.")
+    return Stack(model, keys, factors, centres, tallies, ranges, ungrouped)
+
+
+def _centres_and_ranges(
+    model: Model, x: list[Array], y: list[Array], groups: Array, counts: Array
+) -> tuple[Array, Array]:
+    """One of its rows centres a group well enough for straight terms; curves need its mean."""
+    inputs, count = len(model.inputs), len(counts)
+    centres = np.zeros((count, sum(model.piece_widths) + sum(piece.shape[1] for piece in y)))
+    ranges = np.tile(np.array([[np.inf], [-np.inf]]), (count, 1, inputs))
+    if not len(groups):
+        return centres, ranges
+    chosen = np.zeros(count, np.intp)
+    chosen[groups] = np.arange(len(groups))
+    examples = side_by_side([piece[chosen] for piece in x])
+    ranges[counts > 0] = examples[counts > 0, None]
+    if _can_recentre(model):
+        centres[:, :inputs] = examples
+    if model.intercept:
+        centres[:, sum(model.piece_widths) :] = side_by_side([piece[chosen] for piece in y])
+    columns = [column for piece in x for column in piece.T]
+    for i in model.curved_inputs if inputs > 1 else range(inputs):
+        low, high = ranges[:, 0, i].copy(), ranges[:, 1, i].copy()
+        np.minimum.at(low, groups, columns[i])
+        np.maximum.at(high, groups, columns[i])
+        ranges[:, 0, i], ranges[:, 1, i] = low, high
+        if i in model.layout.curved and _can_recentre(model):
+            centres[:, i] += np.bincount(
+                groups, columns[i] - centres[:, i].take(groups), count
+            ) / np.maximum(counts, 1)
+    return centres, ranges
+
+
+def _can_recentre(model: Model) -> bool:
+    """Whether lowering any shifted power gives another working column, as `shifted_by` assumes."""
+    columns = set(model.layout.column_factors)
+    return all(
+        factors[:i] + factors[i + 1 :] in columns
+        for factors in columns
+        for i, (variable, level) in enumerate(factors)
+        if level != ANCHORED and (variable, level + 1) not in factors
+    )
+
+
+def _triangles(rows: Array, groups: Array, count: int) -> Array:
+    """Each group's triangular factor. Groups of like size are padded with zeros and factored together."""
+    size = rows.shape[-1]
+    rows, factors = rows.reshape(-1, size), np.zeros((count, size, size))
+    if worth_compiling(len(rows), size):
+        from basisfit.numerics.group_kernels import absorb
+
+        absorb(np.ascontiguousarray(rows.T), groups.astype(np.intp), factors)
+        return factors
+    order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=count)
+    heights = 2 ** np.frexp(np.maximum(counts, 1) - 1)[1]
+    padded = np.vstack([rows[order], np.zeros(size)])
+    for height in np.unique(heights).tolist():
+        alike, steps = np.flatnonzero(heights == height), np.arange(height)
+        places = np.where(
+            steps < counts[alike, None], (counts.cumsum() - counts)[alike, None] + steps, -1
+        )
+        factors[alike, : min(height, size)] = np.linalg.qr(padded[places], mode="r")
+    return factors
+
+
+def _check_size(groups: int, size: int) -> None:
+    if groups * size * size > MAX_ENTRIES:
+        raise BasisfitError(
+            f"{groups:,} groups of {size:,} columns need {groups * size * size * 8 / 1e9:,.1f} GB, and the "
+            f"limit is {MAX_ENTRIES * 8 / 1e9:.1f} GB. Use a smaller model or fewer groups."
+        )

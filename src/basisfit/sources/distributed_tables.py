@@ -1,0 +1,202 @@
+"""Tables whose parts are read by Dask's workers."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from basisfit.errors import BasisfitError
+from basisfit.numerics.threads import as_worker
+from basisfit.rows import Part, merge_pairwise
+from basisfit.sources.cells import Kind
+from basisfit.sources.cluster import fold_parts, in_partition
+from basisfit.sources.files import check_alike
+from basisfit.sources.frames import FrameTable
+from basisfit.sources.options import ReadOptions
+from basisfit.sources.table import Batch, Requests, Table
+
+RANGE_BYTES = 1 << 27
+_HEAD_ROWS = 2000
+_BATCHES_PER_PART = 1 << 20
+
+
+class DaskTable(Table):
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        super().__init__(options)
+        self._frame, self._empty = frame, FrameTable(frame._meta, options)
+        self.names, self.data_names = self._empty.names, self._empty.data_names
+        self._keys = dict(zip(self.names, frame.columns, strict=True))
+        self._head = cache(self._read_head)
+
+    def _read_head(self, name: str) -> FrameTable:
+        """From the first partition that has values."""
+        for partition in self._frame[[self._keys[name]]].dropna().partitions:
+            if len(head := partition.map_partitions(lambda part: part.head(_HEAD_ROWS)).compute()):
+                break
+        table = FrameTable(head, self.options)
+        table.notes = self.notes
+        return table
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        typed = self._frame._meta[self._keys[name]].dtype.kind in "fiubMm"
+        return (self._empty if typed else self._head(name)).kind(name, numeric=numeric, usual=usual)
+
+    def example(self, name: str) -> Any:
+        return self._head(name).example(name)
+
+    def _selected(self, requests: Requests) -> Any:
+        return self._frame[
+            list(dict.fromkeys(self._keys[name] for name, _ in requests))
+            or list(self._frame.columns[:1])
+        ]
+
+    def _tasks(
+        self, requests: Requests, work: Callable[[Batch], Any]
+    ) -> list[Callable[[Any], Any]]:
+        count = self._frame.npartitions
+        return [
+            partial(_on_partition, work, requests, self.options, index, count)
+            for index in range(count)
+        ]
+
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        partitions = (self._frame if whole else self._selected(requests)).partitions
+        for task, partition in zip(
+            self._tasks(requests, lambda batch: batch), partitions, strict=False
+        ):
+            yield task(partition.compute())
+
+    def fold(
+        self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        return fold_parts(
+            list(
+                zip(self._tasks(requests, work), self._selected(requests).to_delayed(), strict=True)
+            ),
+            merge,
+        )
+
+    def lazily(
+        self,
+        requests: Requests,
+        work: Callable[[Batch], list[Any]],
+        outputs: int,
+        targets: Sequence[str],
+    ) -> list[Any]:
+        """Results on the frame's own index: series for one target, and frames for several."""
+        import pandas as pd
+
+        width, options = len(targets), self.options
+
+        def results(part: Any, partition_info: Any = None) -> Any:
+            with as_worker():
+                arrays = _on_partition(
+                    work, requests, options, (partition_info or {}).get("number", 0), 1, part
+                )
+            return pd.DataFrame(np.column_stack(arrays), index=part.index)
+
+        meta = pd.DataFrame(np.empty((0, outputs * width)), index=self._frame._meta.index)
+        both = self._selected(requests).map_partitions(results, meta=meta)
+        if width == 1:
+            return [both[j].rename(targets[0]) for j in range(outputs)]
+        names = [dict(enumerate(targets, start=j * width)) for j in range(outputs)]
+        return [both[list(each)].rename(columns=each) for each in names]
+
+
+def _on_partition(
+    work: Callable[[Batch], Part],
+    requests: Requests,
+    options: ReadOptions,
+    index: int,
+    count: int,
+    frame: Any,
+) -> Part:
+    batch = FrameTable(frame, options, partial(in_partition, index)).batch(requests, index)
+    return work(replace(batch, share=1 / count))
+
+
+class SharedFiles(Table):
+    """Files that every worker can open at the same paths, each whole or in a few ranges."""
+
+    def __init__(self, table: Table, open_one: Callable[[str], Table]) -> None:
+        super().__init__(table.options)
+        if not table.paths:
+            raise BasisfitError(
+                "A cluster cannot read standard input. Give files that its workers can open."
+            )
+        self._table, self._open_one, self.paths = table, open_one, table.paths
+        self.names, self.data_names, self.notes = table.names, table.data_names, table.notes
+
+    def find(self, name: str) -> str:
+        return self._table.find(name)
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        return self._table.kind(name, numeric=numeric, usual=usual)
+
+    def example(self, name: str) -> Any:
+        return self._table.example(name)
+
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        return self._table.batches(requests, whole=whole)
+
+    def fold(
+        self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        parts = [
+            (path, (i, count))
+            for path in self.paths
+            for count in [_range_count(path)]
+            for i in range(count)
+        ]
+        first = self.paths[0], tuple(self.data_names)
+        read = partial(_on_range, self._open_one, first, requests, work, merge, len(parts))
+        return fold_parts(
+            [(partial(read, index, *part),) for index, part in enumerate(parts)],
+            partial(_merge_present, merge),
+        )
+
+
+def _range_count(path: str) -> int:
+    return max(1, round(os.path.getsize(path) / RANGE_BYTES))
+
+
+def _on_range(
+    open_one: Callable[[str], Table],
+    first: tuple[str, Sequence[str]],
+    requests: Requests,
+    work: Callable[[Batch], Part],
+    merge: Callable[[Part, Part], Part],
+    count: int,
+    index: int,
+    path: str,
+    part: tuple[int, int],
+) -> Part | None:
+    table = open_one(path)
+    check_alike(table, path, *first)
+
+    def reduced() -> Part:
+        batches = table.batches(table.requests_like(requests))
+        return merge_pairwise(
+            (
+                work(replace(b, index=index * _BATCHES_PER_PART + b.index, share=1 / count))
+                for b in batches
+            ),
+            merge,
+        )
+
+    if not table.narrow_to(*part):
+        return None if part[0] else reduced()
+    try:
+        return reduced()
+    except BasisfitError:  # Only now is it worth counting the lines before, for the message.
+        table.narrow_to(*part, count_lines=True)
+        return reduced()
+
+
+def _merge_present(
+    merge: Callable[[Part, Part], Part], first: Part | None, second: Part | None
+) -> Any:
+    return first if second is None else second if first is None else merge(first, second)
