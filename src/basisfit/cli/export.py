@@ -1,0 +1,38 @@
+"""`basisfit export`."""
+
+import sys
+
+import click
+
+from basisfit.cli.common import load_fit
+from basisfit.export import DIALECTS, STYLES, cell_notes, equation
+from basisfit.outputs import whole_file, whole_output
+
+
+@click.command()
+@click.argument("model")
+@click.option("--style", type=click.Choice(STYLES), default="text", show_default=True)
+@click.option("--target", metavar="NAME", help="One of several targets.")
+@click.option("--cells", metavar="A2,B2", help="For excel: each column's cell, in order.")
+@click.option(
+    "--dialect", type=click.Choice(DIALECTS), help="For sql with dates; sqlite by default."
+)
+@click.option(
+    "-o", "--output", metavar="FILE", default="-", help="Write here, not to standard output."
+)
+def export(
+    model: str, style: str, target: str | None, cells: str | None, dialect: str | None, output: str
+) -> None:
+    """Write the saved MODEL as an equation, a spreadsheet formula or code."""
+    fit = load_fit(model)
+    text = equation(fit, style, target=target, cells=cells, dialect=dialect)
+    with whole_output(sys.stdout.buffer) if output == "-" else whole_file(output, [model]) as file:
+        file.write(f"{text}\n".encode())
+    notes = cell_notes(fit, cells) if style == "excel" else []
+    if style == "excel" and target is None and len(fit.targets) > 1:
+        notes += [f"Line {line} predicts {name!r}" for line, name in enumerate(fit.targets, 1)]
+    for k, name in enumerate(fit.targets):
+        if target in (None, name):
+            notes += [remark for remark in fit._reader.remarks(k) if "scale" in remark]
+    for note in notes:
+        click.echo(f"{note}.", err=True)

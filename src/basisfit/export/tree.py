@@ -1,0 +1,142 @@
+"""The expression tree that every style prints."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+_LONGEST_SUM = 100  # Python and SQLite limit a tree's depth, and each + adds a level.
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    """One of the user's columns. It may serve both as a quantity and as a category."""
+
+    name: str
+    kind: str | None  # "number", "date", or None where it is only a category.
+    zoned: bool = False
+    levels: tuple[str, ...] = ()
+    numeric_levels: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.levels) and not self.numeric_levels
+
+    @property
+    def is_flag(self) -> bool:
+        """Each program has its own spelling of true and false."""
+        return sorted(level.lower() for level in self.levels) == ["false", "true"]
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+    slack: float = 0.0  # How far it may be rounded, in a style that cannot hold every digit.
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Worked from the left. `operators` go between the operands: all of + -, or all of * /."""
+
+    operators: str
+    operands: tuple["Expression", ...]
+
+    @property
+    def is_sum(self) -> bool:
+        return self.operators[0] in "+-"
+
+
+@dataclass(frozen=True)
+class Call:
+    """A formula's function, or negative, power, sigmoid or remainder."""
+
+    function: str
+    operands: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The branch for the argument's level; 0 for a level that has none."""
+
+    argument: Argument
+    branches: tuple[tuple[str, "Expression"], ...]
+
+
+class Piece(NamedTuple):
+    """A polynomial in x - origin, lowest power first."""
+
+    origin: float
+    coefficients: tuple[Decimal, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A spline: a piece below each break, and one above the last. The outer two are straight."""
+
+    operand: "Expression"
+    breaks: tuple[float, ...]
+    pieces: tuple[Piece, ...]
+    height: float  # What its rounding errors are measured against.
+
+
+Expression: TypeAlias = Argument | Number | Chain | Call | Lookup | Curve
+
+
+class Equations(NamedTuple):
+    arguments: tuple[Argument, ...]
+    targets: dict[str, Expression]
+    origin: np.datetime64  # A date stands for the days since this one.
+
+    @property
+    def origin_seconds(self) -> int:
+        return int(self.origin.astype("datetime64[s]").astype(np.int64))
+
+
+def call(function: str, *operands: Expression) -> Call:
+    return Call(function, operands)
+
+
+def total(terms: Iterable[Expression]) -> Expression:
+    """The sum, with a - b in place of a + -b."""
+    kept = [term for term in terms if not is_zero(term)]
+    if len(kept) > _LONGEST_SUM:
+        return total(total(kept[i : i + _LONGEST_SUM]) for i in range(0, len(kept), _LONGEST_SUM))
+    if len(kept) < 2:
+        return kept[0] if kept else Number(0.0)
+    signs, rest = zip(*map(_signed, kept[1:]), strict=True)
+    return Chain("".join(signs), (kept[0], *rest))
+
+
+def product(*factors: Expression) -> Expression:
+    first, *rest = factors
+    if not rest or is_zero(first):
+        return first
+    if isinstance(first, Chain) and not first.is_sum:
+        return Chain(first.operators + "*" * len(rest), (*first.operands, *rest))
+    return Chain("*" * len(rest), factors)
+
+
+def shifted(x: Expression, origin: float, slack: float = 0.0) -> Expression:
+    return total([x, Number(-origin, slack)])
+
+
+def horner(x: Expression, coefficients: list[Number]) -> Expression:
+    result: Expression = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        result = total([product(result, x), coefficient])
+    return result
+
+
+def is_zero(expression: Expression) -> bool:
+    return isinstance(expression, Number) and expression.value == 0
+
+
+def _signed(term: Expression) -> tuple[str, Expression]:
+    if isinstance(term, Number) and term.value < 0:
+        return "-", Number(-term.value, term.slack)
+    if isinstance(term, Chain) and not term.is_sum:
+        sign, first = _signed(term.operands[0])
+        return sign, Chain(term.operators, (first, *term.operands[1:]))
+    return "+", term
