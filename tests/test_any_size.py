@@ -66,7 +66,7 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize(("formula", "options"), JOBS)
 def test_files_give_the_in_memory_answer(folder, monkeypatch, formula, options):
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 700_000)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 350_000)
     expected = bf.lm(formula, DATA, **options)
     for data in (folder, f"{folder}/*", sorted(folder.iterdir()), pl.from_pandas(DATA).lazy()):
         assert_same(bf.lm(formula, data, **options), expected)
@@ -75,7 +75,7 @@ def test_files_give_the_in_memory_answer(folder, monkeypatch, formula, options):
 
 def test_a_first_pass_is_made_only_when_needed(folder, monkeypatch):
     passes, real = [], chunks.TextFile.chunks
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 700_000)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 350_000)
     monkeypatch.setattr(
         chunks.TextFile, "chunks", lambda *arguments: passes.append(1) or real(*arguments)
     )

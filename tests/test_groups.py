@@ -74,7 +74,7 @@ def test_each_group_matches_its_own_fit(rng, tmp_path, monkeypatch, n, as_file, 
     )
     data.loc[data.index[::50], "y"] = np.nan
     if as_file:
-        monkeypatch.setattr(chunks, "CHUNK_BYTES", 23 * n)
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", 11 * n)
         pl.from_pandas(data).write_csv(source := tmp_path / "a.csv")
     fits = bf.lm_by(formula, source, "g", **options)
     assert list(fits) == list(range(7))

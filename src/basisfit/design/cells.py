@@ -23,7 +23,7 @@ class Grid(NamedTuple):
 
     edges: Array
     frames: Array  # (cells, 2): middle and stretch
-    lookup: Array  # The first cell that each of many equal steps of x may fall in.
+    lookup: Array  # The first cell that each of many equal steps of x may fall in. Empty for equal cells.
 
 
 class Cells(NamedTuple):
@@ -51,6 +51,8 @@ class Cells(NamedTuple):
         series, errors = _interpolate(t[:, :, None], values.reshape(*x.shape, -1))
         steps = np.linspace(low, high, _LOOKUP_PER_CELL * len(half) + 1)
         lookup = np.searchsorted(edges[1:-1], np.append(steps, high), side="right")
+        if np.abs(edges - steps[::_LOOKUP_PER_CELL]).max() < 1e-15 * (high - low):
+            lookup = lookup[:0]
         return Cells(Grid(edges, np.column_stack([middle, 1 / half]), lookup), series, errors)
 
 

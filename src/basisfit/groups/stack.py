@@ -228,7 +228,7 @@ def _triangles(rows: Array, groups: Array, count: int) -> Array:
     if worth_compiling(len(rows), size):
         from basisfit.numerics.group_kernels import absorb
 
-        absorb(np.ascontiguousarray(rows.T), groups.astype(np.intp), factors)
+        absorb(rows.T.copy(), groups.astype(np.intp), factors)
         return factors
     order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=count)
     heights = 2 ** np.frexp(np.maximum(counts, 1) - 1)[1]

@@ -18,8 +18,13 @@ _SELECT = np.vstack([_BITS, 1 - _BITS])
 def _find_cells(x: Array, edges: Array, lookup: Array, found: Array) -> None:
     """Each x's cell, or -1 outside the edges and for NaN."""
     low, high = edges[0], edges[-1]
-    per_unit = (len(lookup) - 2) / (high - low)
     last = len(edges) - 2
+    if not len(lookup):
+        per_unit = (last + 1) / (high - low)
+        for i in range(len(x)):
+            found[i] = np.int64(min((x[i] - low) * per_unit, last) if low <= x[i] <= high else -1.0)
+        return
+    per_unit = (len(lookup) - 2) / (high - low)
     for i in range(len(x)):
         value = x[i]
         if not low <= value <= high:

@@ -6,7 +6,7 @@ Workers live for one call only, so a forked child inherits no pool.
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -130,17 +130,22 @@ def in_order(
         if workers <= 1:
             yield from map(work, tasks)
             return
-        pool = ThreadPoolExecutor(workers, "basisfit", _start_worker)
-        pending: deque[Future[Result]] = deque()
-        try:
-            for task in tasks:
-                pending.append(pool.submit(work, task))
-                if len(pending) > 2 * workers:
-                    yield pending.popleft().result()
-            while pending:
+        yield from overlapped(work, tasks, workers, _start_worker)
+
+
+def overlapped(work: Callable[[Task], Result], tasks: Iterable[Task], workers: int, start: Callable[[], None] | None = None) -> Iterator[Result]:
+    """`map`, with a few tasks under way ahead of the one that is yielded."""
+    pool = ThreadPoolExecutor(workers, "basisfit", start)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            pending.append(pool.submit(work, task))
+            if len(pending) > 2 * workers:
                 yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def spans(count: int, most: int) -> list[slice]:

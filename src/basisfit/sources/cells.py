@@ -155,7 +155,8 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
 
 def labelled(codes: Array, values: list[Any], declared: bool, options: ReadOptions) -> Coded:
     missing = {"", *options.na}
-    labels = [None if (text := _label(value)) in missing else text for value in values]
+    texts = map(str if values and set(map(type, values)) == {int} else _label, values)
+    labels = [None if text in missing else text for text in texts]
     if None in labels:
         codes = np.array(
             [-1 if label is None else code for code, label in enumerate(labels)] + [-1]
@@ -164,8 +165,6 @@ def labelled(codes: Array, values: list[Any], declared: bool, options: ReadOptio
 
 
 def _label(value: Any) -> str:
-    if type(value) is int:
-        return str(value)
     if isinstance(value, float | bool) and (
         value != value or (abs(value) < 1e18 and value == int(value))
     ):

@@ -10,12 +10,14 @@ from typing import Any
 import polars as pl
 
 from basisfit.errors import BasisfitError
+from basisfit.numerics.threads import spans
 from basisfit.sources.cells import Kind
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch, Requests, Table
 
-_BATCH_ENTRIES = 4_000_000
+_BATCH_ENTRIES = 3_000_000
+_BATCHES_PER_SCAN = 5
 _HEAD_ROWS = 2000
 
 
@@ -84,13 +86,20 @@ class LazyTable(Table):
         )
         selected, start, index = self._frame.select(map(_column, names)), 0, 0
         with self._reading():
-            for frame in selected.collect_batches(
-                chunk_size=max(_BATCH_ENTRIES // len(names), 1000)
-            ):
+            for frame in self._frames(selected, max(_BATCH_ENTRIES // len(names), 1000)):
                 yield self._batch(frame, requests, start, index)
                 start, index = start + len(frame), index + 1
             if not index:
                 yield self._batch(selected.collect_schema().to_frame(), requests, 0, 0)
+
+    def _frames(self, selected: pl.LazyFrame, length: int) -> Iterator[pl.DataFrame]:
+        if self._rows is None:
+            yield from selected.collect_batches(chunk_size=length)
+            return
+        # One scan of a whole file would keep all that it had read resident.
+        for span in spans(self._rows, _BATCHES_PER_SCAN * length):
+            part = selected.slice(span.start, span.stop - span.start)
+            yield from part.collect_batches(chunk_size=-(-(span.stop - span.start) // _BATCHES_PER_SCAN))
 
     def _batch(self, frame: pl.DataFrame, requests: Requests, start: int, index: int) -> Batch:
         table = FrameTable(

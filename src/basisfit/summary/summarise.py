@@ -108,7 +108,7 @@ def _guided(rows: Rows, model: Model) -> Summary | None:
     """One pass at full speed, guided by a sample. None where the sample proves misleading."""
     targets = len(rows.labels.targets)
     kept = sample_size(len(model.inputs) + targets)
-    wanted = max(min(rows.count // 32, 4096), 2 * model.width + 64)
+    wanted = max(min(rows.count // 64, 4096), 2 * model.width + 64)
     sample = rows.clean(spread_out(rows.count, max(wanted, kept)))
     if len(sample.x) < model.width + 8:
         return None

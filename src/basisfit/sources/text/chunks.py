@@ -15,9 +15,9 @@ from charset_normalizer import from_bytes
 from basisfit.errors import BasisfitError
 
 HEAD_BYTES = 1 << 19
-CHUNK_BYTES = 1 << 24
+CHUNK_BYTES = 1 << 23  # Small enough to be parsed from cache.
 MAX_RECORD_BYTES = 1 << 26
-
+_HEAD_ROWS = 600
 _OPENING_QUOTE = re.compile(rb'(?:^|[\n,;\t| ])"')
 
 
@@ -29,11 +29,9 @@ class TextFile:
             self._packed, self._size = isinstance(file, gzip.GzipFile), path.stat().st_size
         self.encoding = _checked(encoding) if encoding else _encoding_of(head, title)
         with self._open() as file, io.TextIOWrapper(file, self.encoding, "replace", "") as stream:
-            text = stream.read(HEAD_BYTES)
-        self._as_it_is = self.encoding == "utf-8" and not re.search("\r[^\n]", text)
-        self.is_short = len(text) < HEAD_BYTES
-        lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
-        self.head = lines if self.is_short else lines[:-1]
+            lines = list(_first_lines(stream))
+        self._as_it_is = self.encoding == "utf-8" and not any(line.endswith("\r") for line in lines)
+        self.head = [line.rstrip("\r\n").removeprefix("\ufeff") + "\n" for line in lines]
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
@@ -44,6 +42,10 @@ class TextFile:
             raise BasisfitError(
                 f"Cannot read {self.title}: {error}. Check that it is whole and readable."
             ) from None
+
+    @property
+    def is_large(self) -> bool:
+        return self._size > CHUNK_BYTES
 
     @property
     def can_split(self) -> bool:
@@ -100,6 +102,16 @@ class TextFile:
                     chunk if chunk.endswith(b"\n") else chunk + b"\n",
                     done,
                 )
+
+
+def _first_lines(stream: IO[str]) -> Iterator[str]:
+    """Enough to judge the table by, past any comments."""
+    rows = size = 0
+    while rows < _HEAD_ROWS and (size < HEAD_BYTES or rows < 12) and size < MAX_RECORD_BYTES:
+        if not (line := stream.readline(MAX_RECORD_BYTES)):
+            break
+        rows, size = rows + (not line.startswith("# ")), size + len(line)
+        yield line
 
 
 def _whole_lines(stream: IO[bytes] | IO[str], stop: int | None) -> bytes:

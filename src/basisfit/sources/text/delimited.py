@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -13,12 +14,15 @@ import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError, counted
+from basisfit.numerics.threads import may_use_threads, overlapped
 from basisfit.sources.cells import is_number
 from basisfit.sources.options import MARKERS, ReadOptions
 from basisfit.sources.text.chunks import MAX_RECORD_BYTES, TextFile
 from basisfit.sources.text.header import Record
 from basisfit.sources.text.separator import SEPARATORS, find_separator
 from basisfit.sources.text.sheet import Cells, SheetTable
+
+CHUNKS_PER_BATCH = 2
 
 
 class DelimitedTable(SheetTable):
@@ -96,9 +100,23 @@ class DelimitedTable(SheetTable):
         )
 
     def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
+        waiting: list[Cells] = []
+        for cells in self._read_chunks(numbers, texts, decimal):
+            if waiting and (len(waiting) == CHUNKS_PER_BATCH or _types(cells) != _types(waiting[0])):
+                yield _joined(waiting)
+                waiting = []
+            waiting.append(cells)
+        yield _joined(waiting)
+
+    def _read_chunks(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
         first, chunk = self._lines_before + 1, b""
-        for chunk, done in self.file.chunks(self.header_lines, *self._range):
-            frame = self._parse(chunk, numbers, texts, decimal)
+
+        def parsed(piece: tuple[bytes, float]) -> tuple[bytes, float, pl.DataFrame | None]:
+            return *piece, self._parse(piece[0], numbers, texts, decimal)
+
+        # Polars starts each parse on one core, so a second parse fills the gaps.
+        pieces, large = self.file.chunks(self.header_lines, *self._range), self.file.is_large and may_use_threads()
+        for chunk, done, frame in overlapped(parsed, pieces, 2) if large else map(parsed, pieces):
             # Without quotes, each line is a row.
             lines = len(frame) if frame is not None and b'"' not in chunk else chunk.count(b"\n")
             if frame is None or len(frame) != lines:
@@ -234,6 +252,21 @@ class DelimitedTable(SheetTable):
                 f"{counted(self.width, 'column')}: {self.sep.join(cells)[:80]!r}. Correct the line, start it "
                 "with '# ' to skip it, or give sep= (--sep)."
             )
+
+
+def _types(cells: Cells) -> dict[int, object]:
+    return {j: series.dtype for j, series in cells.columns.items()}
+
+
+def _joined(parts: list[Cells]) -> Cells:
+    starts, places = np.cumsum([0, *(part.count for part in parts)]).tolist(), [part.place for part in parts]
+
+    def place(row: int) -> str:
+        part = bisect_right(starts, row) - 1
+        return places[part](row - starts[part])
+
+    columns = {j: pl.concat([part.columns[j] for part in parts], rechunk=True) for j in parts[0].columns}
+    return Cells(columns, starts[-1], place, parts[-1].done)
 
 
 def _swallows_rows(cells: list[str], sep: str, width: int) -> bool:
