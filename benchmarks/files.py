@@ -53,18 +53,27 @@ def large_file(kind: str) -> Contest:
     frame, path = pl.DataFrame(x).with_columns(y=y), scratch() / f"large.{kind}"
     frame.write_csv(path, float_precision=6) if kind == "csv" else frame.write_parquet(path)
     read, inputs = getattr(pl, f"read_{kind}"), frame.columns[:-1]
-    return Contest(lambda: bf.lm("y ~ .", path).coef, {"Polars + polars-ds": lambda: polars_ds_fit(read(path), inputs)})
+    return Contest(
+        lambda: bf.lm("y ~ .", path).coef,
+        {"Polars + polars-ds": lambda: polars_ds_fit(read(path), inputs)},
+    )
 
 
 def groups() -> Contest:
     x, y = linear_data(2_000_000, 3)
-    frame = pl.DataFrame(x, list("abc")).with_columns(y=y, g=np.random.default_rng(1).integers(0, 20_000, len(y)))
+    frame = pl.DataFrame(x, list("abc")).with_columns(
+        y=y, g=np.random.default_rng(1).integers(0, 20_000, len(y))
+    )
 
     def polars_ds():
-        fits = frame.group_by("g").agg(pds.lin_reg("a", "b", "c", target="y", add_bias=True)).sort("g")
+        fits = (
+            frame.group_by("g").agg(pds.lin_reg("a", "b", "c", target="y", add_bias=True)).sort("g")
+        )
         return np.roll(fits[:, 1].list.to_array(4).to_numpy(), 1, axis=1)
 
-    return Contest(lambda: bf.lm_by("y ~ a + b + c", frame, "g").coef, {"polars-ds group_by": polars_ds})
+    return Contest(
+        lambda: bf.lm_by("y ~ a + b + c", frame, "g").coef, {"polars-ds group_by": polars_ds}
+    )
 
 
 def dask_array() -> Contest:
@@ -75,7 +84,12 @@ def dask_array() -> Contest:
     x, y = client.persist([x, x @ np.arange(20.0) + random.standard_normal(len(x), chunks=500_000)])
     wait([x, y])
     peers = {"dask.array.linalg.lstsq": lambda: da.linalg.lstsq(x, y)[0].compute()}
-    return Contest(lambda: with_errors(x, y, intercept=False).coef, peers, own_process=True, close=client.shutdown)
+    return Contest(
+        lambda: with_errors(x, y, intercept=False).coef,
+        peers,
+        own_process=True,
+        close=client.shutdown,
+    )
 
 
 WORKLOADS = [

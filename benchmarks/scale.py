@@ -42,8 +42,18 @@ def files(folder: Path) -> None:
         frame.write_parquet(parquet := folder / "data.parquet")
         for path in (text, parquet):
             about = f"{len(frame):>11,} rows {path.stat().st_size >> 20:5} MB {path.suffix:<9}"
-            print(about, "fit    ", capped("fit", path, "y ~ .", "--save", folder / "model"), flush=True)
-            print(about, "predict", capped("predict", folder / "model", path, "-o", folder / "out.csv"), flush=True)
+            print(
+                about,
+                "fit    ",
+                capped("fit", path, "y ~ .", "--save", folder / "model"),
+                flush=True,
+            )
+            print(
+                about,
+                "predict",
+                capped("predict", folder / "model", path, "-o", folder / "out.csv"),
+                flush=True,
+            )
 
 
 def stream(chunks: int = 1000, rows: int = 1_000_000) -> None:
@@ -53,7 +63,11 @@ def stream(chunks: int = 1000, rows: int = 1_000_000) -> None:
     for chunk in range(chunks):
         x, noise = (chunk + rng.random(rows // 2)) * (2 / chunks) - 1, rng.random(rows // 2)
         curve = np.polynomial.polynomial.polyval(x, TRUTH)
-        x, y, squares = np.tile(x, 2), np.append(curve + noise, curve - noise), squares + 2 * noise @ noise
+        x, y, squares = (
+            np.tile(x, 2),
+            np.append(curve + noise, curve - noise),
+            squares + 2 * noise @ noise,
+        )
         start = time.perf_counter()
         total.update(x, y)
         seconds += time.perf_counter() - start

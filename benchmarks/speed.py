@@ -7,10 +7,17 @@ import warnings
 import arrays
 import choice
 import files
+import inference
 import smooths
 from harness import run
 
-WORKLOADS = [*arrays.WORKLOADS, *choice.WORKLOADS, *smooths.WORKLOADS, *files.WORKLOADS]
+WORKLOADS = [
+    *arrays.WORKLOADS,
+    *choice.WORKLOADS,
+    *smooths.WORKLOADS,
+    *files.WORKLOADS,
+    *inference.WORKLOADS,
+]
 
 
 def main(wanted: list[str]) -> int:

@@ -21,12 +21,12 @@ def finite_numbers(name: str, values: Any) -> Array:
     return numbers.astype(np.float64)
 
 
-def checked_domain(domain: Any) -> Domain | None:
+def checked_domain(domain: Any, name: str = "domain") -> Domain | None:
     if domain is None:
         return None
-    ends = finite_numbers("domain", domain)
+    ends = finite_numbers(name, domain)
     if ends.shape != (2,) or not ends[0] < ends[1]:
-        raise BasisfitError(f"domain is {domain!r}; give (low, high) with low below high.")
+        raise BasisfitError(f"{name} is {domain!r}; give (low, high) with low below high.")
     return float(ends[0]), float(ends[1])
 
 

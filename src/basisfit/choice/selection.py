@@ -58,8 +58,8 @@ class Selection(Sequence[Candidate]):
     def __getitem__(self, index: Any) -> Any:
         return list(self)[index]
 
-    def __repr__(self) -> str:
-        """Of the first target."""
+    def tables(self, most: int = 100) -> list[list[list[str]]]:
+        """The first target's candidates for each parameter; those nearest the chosen one, if many."""
         score = "log evidence" if self.criterion == "evidence" else self.criterion
         tables = []
         for parameter, values, scores, training, held_out, chosen in self.trials:
@@ -74,5 +74,9 @@ class Selection(Sequence[Candidate]):
                 [*(f"{value:.6g}" for value in row), "chosen" * int(is_chosen)]
                 for row, is_chosen in zip(np.transpose(columns), chosen[:, 0], strict=True)
             ]
-            tables.append("\n".join(aligned([[*header, ""], *rows])))
-        return "\n\n".join(tables)
+            first = max(min(int(chosen[:, 0].argmax()) - most // 2, len(rows) - most), 0)
+            tables.append([[*header, ""], *rows[first : first + most]])
+        return tables
+
+    def __repr__(self) -> str:
+        return "\n\n".join("\n".join(aligned(table)) for table in self.tables())

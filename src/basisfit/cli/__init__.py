@@ -10,8 +10,10 @@ from typing import Any
 import click
 
 from basisfit import __version__
+from basisfit.cli.export import export
 from basisfit.cli.fit import fit
-from basisfit.cli.predict import predict
+from basisfit.cli.invert import invert
+from basisfit.cli.rows import diagnose, predict
 from basisfit.design import tiles
 from basisfit.errors import BasisfitError, BasisfitWarning
 
@@ -32,7 +34,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[fit, predict], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[fit, predict, invert, export, diagnose],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="basisfit")
 def main() -> None:

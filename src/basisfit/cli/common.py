@@ -66,3 +66,10 @@ def plain(value: Any) -> Any:
     if not isinstance(value, np.ndarray | float):
         return value
     return np.where(np.isfinite(value), np.asarray(value, object), np.array(None)).tolist()
+
+
+def say_scale(fit: Any) -> None:
+    """Results for log(y) are on the log scale."""
+    remarks = (remark for k in range(len(fit.targets)) for remark in fit._reader.remarks(k))
+    for remark in dict.fromkeys(remark for remark in remarks if "scale" in remark):
+        click.echo(f"{remark}.", err=True)

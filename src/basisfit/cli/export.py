@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from basisfit.cli.common import load_fit
+from basisfit.cli.common import load_fit, say_scale
 from basisfit.export import DIALECTS, STYLES, cell_notes, equation
 from basisfit.outputs import whole_file, whole_output
 
@@ -31,8 +31,6 @@ def export(
     notes = cell_notes(fit, cells) if style == "excel" else []
     if style == "excel" and target is None and len(fit.targets) > 1:
         notes += [f"Line {line} predicts {name!r}" for line, name in enumerate(fit.targets, 1)]
-    for k, name in enumerate(fit.targets):
-        if target in (None, name):
-            notes += [remark for remark in fit._reader.remarks(k) if "scale" in remark]
+    say_scale(fit)
     for note in notes:
         click.echo(f"{note}.", err=True)

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from basisfit.checks import AUTO, one_of
 from basisfit.cli.common import plain, reading_options, say_inferred, take_reading
 from basisfit.cli.scheduler import cluster_at
 from basisfit.errors import BasisfitError
+from basisfit.inference.anova import OVERALL
 from basisfit.options import KFold
 from basisfit.outputs import check_output, whole_file
 from basisfit.result.fit import Fit
@@ -34,6 +34,7 @@ _REPORTED_BY_GROUP = (
     "n_dropped",
     "flags",
 )
+_SANDWICHES = {"kind": "robust", "cluster": "cluster", "lags": "lags"}
 
 
 def _penalty(text: str) -> Any:
@@ -84,6 +85,21 @@ def _criterion(text: str) -> Any:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, at full precision.")
 @click.option("--save", metavar="MODEL", help="Save the model, for predict, invert and export.")
 @click.option("--plot", metavar="PNG", help="Draw the fit; also as .svg or .pdf.")
+@click.option("--report", metavar="HTML", help="Write one page to hand on.")
+@click.option("--anova", is_flag=True, help="Also print an F test of each term.")
+@click.option(
+    "--robust",
+    type=click.Choice(["HC0", "HC1", "HC2", "HC3"], case_sensitive=False),
+    help="Errors for uneven noise.",
+)
+@click.option(
+    "--cluster",
+    metavar="COL",
+    help="Errors for noise that is shared within each value of this column.",
+)
+@click.option(
+    "--lags", type=int, metavar="L", help="Errors for noise that is correlated over L rows."
+)
 @reading_options
 def fit(
     data: str,
@@ -91,6 +107,7 @@ def fit(
     target: str | None,
     by: tuple[str, ...],
     as_json: bool,
+    anova: bool,
     **options: Any,
 ) -> None:
     """Fit FORMULA, such as "y ~ poly(x, 3)", to DATA: a file, a quoted glob, or - for standard input.
@@ -101,13 +118,19 @@ def fit(
         raise BasisfitError(
             "Both a formula and --target were given. The formula names its own target."
         )
-    outputs = {name: path for name in _WRITERS if (path := options.pop(name)) is not None}
-    if by and outputs.keys() - {"save"}:
+    outputs = {
+        name: path for name in ("plot", "report", "save") if (path := options.pop(name)) is not None
+    }
+    sandwich = {
+        key: value for key, name in _SANDWICHES.items() if (value := options.pop(name)) is not None
+    }
+    if by and (outputs.keys() - {"save"} or sandwich or anova):
         raise BasisfitError(
-            "A picture or a report shows one fit. Leave out --by, or use fits[group] in Python."
+            "Pictures, reports, tests and robust errors are of one fit. Leave out --by, "
+            "or use fits[group] in Python."
         )
-    reserved = [*by, *(name for name in (options["weights"], options["y_std"]) if name is not None)]
-    address = options.pop("scheduler")
+    reserved = [*by, *filter(None, (options["weights"], options["y_std"], sandwich.get("cluster")))]
+    address, remarks = options.pop("scheduler"), list[str]()
     table = table_for(
         formula, data, take_reading(options) | {"cluster": address is not None}, [target, *reserved]
     )
@@ -124,25 +147,13 @@ def fit(
             trial = partial(lm, data=table, weights=options["weights"], y_std=options["y_std"])
             smooths = options["criterion"] == "evidence" and options["penalty"] in (0, AUTO)
             formula, remarks = suggest(table, target, reserved, trial, smooths=smooths)
-            for remark in [*remarks, f"Chose the formula: {formula}"]:
-                click.echo(remark, err=True)
+            remarks.append(f"Chose the formula: {formula}")
+            click.echo("\n".join(remarks), err=True)
         result: Any = lm_by(formula, table, by, **options) if by else lm(formula, table, **options)
+        result = result.robust(table, **sandwich) if sandwich else result
     say_inferred(table.notes)
-    for name, path in outputs.items():
-        _WRITERS[name](result, path)
-    if as_json:
-        fields = {
-            name: plain(getattr(result, name)) for name in (_REPORTED_BY_GROUP if by else _REPORTED)
-        }
-        click.echo(json.dumps(fields | ({"groups": list(result)} if by else {}), allow_nan=False))
-    elif by:
-        from basisfit.cli.csv_output import write_csv
-
-        write_csv(
-            sys.stdout.buffer, [(series.name, series) for series in result.table()], header=True
-        )
-    else:
-        click.echo(result)
+    _write(result, outputs, remarks)
+    _print_groups(result, as_json) if by else _print_fit(result, as_json, anova)
 
 
 def _picture_format(path: str) -> str:
@@ -151,15 +162,42 @@ def _picture_format(path: str) -> str:
     return suffix
 
 
-def _write_plot(result: Fit, path: str) -> None:
-    import matplotlib
+def _write(result: Fit, outputs: dict[str, str], remarks: list[str]) -> None:
+    if "plot" in outputs:
+        import matplotlib
 
-    matplotlib.use("agg")
-    with whole_file(path) as file:
-        result.plot().savefig(file, format=_picture_format(path), dpi=150)
+        matplotlib.use("agg")
+        with whole_file(outputs["plot"]) as file:
+            result.plot().savefig(file, format=_picture_format(outputs["plot"]), dpi=150)
+    if "report" in outputs:
+        from basisfit.report import write_report
+
+        write_report(result, outputs["report"], remarks)
+    if "save" in outputs:
+        result.save(outputs["save"])
 
 
-_WRITERS: dict[str, Callable[[Fit, str], None]] = {
-    "plot": _write_plot,
-    "save": lambda result, path: result.save(path),
-}
+def _print_fit(result: Fit, as_json: bool, anova: bool) -> None:
+    if not as_json:
+        click.echo(f"{result}\n\n{result.anova()}" if anova else result)
+        return
+    fields = {name: plain(getattr(result, name)) for name in _REPORTED}
+    if anova:
+        tests = {OVERALL: (table := result.anova()).overall, **table}
+        fields["anova"] = {
+            term: dict(zip(test._fields, map(plain, test), strict=True))
+            for term, test in tests.items()
+        }
+    click.echo(json.dumps(fields, allow_nan=False))
+
+
+def _print_groups(fits: Any, as_json: bool) -> None:
+    from basisfit.cli.csv_output import write_csv
+
+    if as_json:
+        fields = {name: plain(getattr(fits, name)) for name in _REPORTED_BY_GROUP}
+        click.echo(json.dumps(fields | {"groups": list(fits)}, allow_nan=False))
+    else:
+        write_csv(
+            sys.stdout.buffer, [(series.name, series) for series in fits.table()], header=True
+        )

@@ -43,8 +43,8 @@ def columns_in(expression: Node) -> list[Node]:
     return [node for node in expression.walk() if node.kind == "name"]
 
 
-def evaluate(node: Node, columns: Mapping[str, Array], place: Callable[[int], str]) -> Any:
-    """Missing values stay missing. Any other result that is not finite is refused."""
+def evaluate(node: Node, columns: Mapping[str, Array], place: Callable[[int], str] | None) -> Any:
+    """Missing values stay missing. Any other result that is not finite is refused, given a `place`."""
     if node.kind == "name":
         return columns[node.text]
     if node.kind == "number":
@@ -58,7 +58,7 @@ def evaluate(node: Node, columns: Mapping[str, Array], place: Callable[[int], st
         result = operands[0]
         for operator, operand in zip(node.text[1:], operands[1:], strict=True):
             result = _OPERATORS[operator](result, operand)
-    if all(surely_finite(np.asarray(values)) for values in (result, *operands)):
+    if place is None or all(surely_finite(np.asarray(values)) for values in (result, *operands)):
         return result
     result, *operands = np.broadcast_arrays(np.atleast_1d(result), *operands)
     missing = np.isnan(operands).any(axis=0)

@@ -83,6 +83,17 @@ class FormulaReader:
             raise ValueError("a name or a format is not text")
         np.datetime64(self.origin or "1970-01-01")
 
+    def describe(self, index: int, value: float) -> str:
+        node = self.input_nodes[index]
+        if name := category_of(node):
+            return f"{name} = {self.levels[name].labels[int(value)]!r}"
+        if node.kind == "name" and self.kinds[node.text].name == "date":
+            moment = np.datetime64(self.origin or "1970-01-01") + np.timedelta64(
+                round(value * 86_400), "s"
+            )
+            return f"{node.text} = {str(moment).removesuffix('T00:00:00')}"
+        return f"{self.labels.inputs[index]} = {value:.10g}"
+
     def remarks(self, target: int) -> list[str]:
         remarks = []
         if self.origin:

@@ -133,7 +133,12 @@ def in_order(
         yield from overlapped(work, tasks, workers, _start_worker)
 
 
-def overlapped(work: Callable[[Task], Result], tasks: Iterable[Task], workers: int, start: Callable[[], None] | None = None) -> Iterator[Result]:
+def overlapped(
+    work: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    workers: int,
+    start: Callable[[], None] | None = None,
+) -> Iterator[Result]:
     """`map`, with a few tasks under way ahead of the one that is yielded."""
     pool = ThreadPoolExecutor(workers, "basisfit", start)
     pending: deque[Future[Result]] = deque()

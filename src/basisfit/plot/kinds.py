@@ -13,6 +13,7 @@ from basisfit.plot.candidates import draw_selection
 from basisfit.plot.canvas import Canvas
 from basisfit.plot.cost import draw_cost
 from basisfit.plot.curve import draw_fit
+from basisfit.plot.diagnostics import DIAGNOSTIC_KINDS
 from basisfit.plot.effects import draw_terms
 from basisfit.plot.functions import draw_basis, draw_weighted
 from basisfit.plot.noise import draw_noise, draw_residuals
@@ -33,6 +34,7 @@ KINDS: dict[str, Callable[..., None]] = {
     "weighted": draw_weighted,
     "cost": draw_cost,
     "selection": draw_selection,
+    **DIAGNOSTIC_KINDS,
 }
 
 _OF_CANVAS = ("ax", "fig")

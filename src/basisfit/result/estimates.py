@@ -36,6 +36,9 @@ class Reader(Protocol):
     @property
     def paths(self) -> tuple[str, ...]: ...
 
+    def describe(self, index: int, value: float) -> str:
+        """An input's value as the user would write it."""
+
     def remarks(self, target: int) -> list[str]:
         """What a reader of the results must know about the units."""
 
@@ -157,6 +160,8 @@ class Estimates:
 
     def _test_dof(self) -> Any:
         """Known noise makes the tests and intervals Gaussian."""
+        if self._solution.covariance is not None:
+            return self._solution.covariance[1]
         return self.dof if self._solution.known_variance is None else np.inf
 
     def _errors(self) -> Array:

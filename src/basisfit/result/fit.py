@@ -8,8 +8,11 @@ import numpy as np
 
 from basisfit.checks import one_of, positive_number, whole_number
 from basisfit.design.design import Design
+from basisfit.inference.anova import Anova, anova
+from basisfit.inference.calibration import Inversion
+from basisfit.inference.influence import Diagnostics
 from basisfit.numerics import Array
-from basisfit.result import rowwise, table
+from basisfit.result import decisions, rowwise, table
 from basisfit.result.estimates import Estimates
 from basisfit.result.objective import Objective
 from basisfit.result.predictive import Predictive, critical_value, generator, t_stretch
@@ -144,6 +147,70 @@ class Fit(Estimates):
 
         return draw(self, kind, **options)
 
+    def anova(self) -> Anova:
+        """The overall F test, and one test per term; approximate where the fit is penalised."""
+        with np.errstate(all="ignore"):
+            return anova(
+                self._solution, self._noise_variance(), self._test_dof(), self._reader.single_target
+            )
+
+    def robust(
+        self,
+        x: Any,
+        y: Any = None,
+        kind: str | None = None,
+        *,
+        cluster: Any = None,
+        lags: int | None = None,
+        weights: Any = None,
+        y_std: Any = None,
+    ) -> "Fit":
+        """This fit with a sandwich covariance, from its own rows and weights again.
+
+        `kind` is "HC0" to "HC3", the default. `cluster` gives CR1, from a label for each row or a
+        column's name. `lags` gives Bartlett's HAC, for rows in time order.
+        """
+        return replace(
+            self,
+            _solution=decisions.robust_solution(self, x, y, kind, cluster, lags, weights, y_std),
+        )
+
+    def diagnostics(
+        self, x: Any, y: Any = None, *, weights: Any = None, y_std: Any = None
+    ) -> Diagnostics:
+        """Leverage, studentised residual, Cook's distance and leave-one-out residual of its own rows."""
+        return decisions.diagnostics(self, x, y, weights, y_std)
+
+    def invert(
+        self,
+        y: Any,
+        level: float = 0.95,
+        *,
+        within: Any = None,
+        replicates: int = 1,
+        target: Any = None,
+        weights: Any = None,
+        y_std: Any = None,
+    ) -> Inversion:
+        """`.x`, `.lower` and `.upper` that explain each reading, for a fit to one input.
+
+        Each reading is the mean of `replicates`, or a row of them. `within=(low, high)` picks among
+        several roots. A limit that the band does not bound is infinite.
+        """
+        return decisions.invert(self, y, level, within, replicates, target, weights, y_std)
+
+    def equation(self, style: str = "text", **options: Any) -> str:
+        """As "text", "latex", "python", "excel", "sql" or "c". See `basisfit.export.equation`."""
+        from basisfit.export import equation
+
+        return equation(self, style, **options)
+
+    def report(self, path: Any) -> None:
+        """Write one HTML page that needs no network."""
+        from basisfit.report import write_report
+
+        write_report(self, path)
+
     def save(self, path: Any) -> None:
         """Write one JSON file, without rows, that `bf.load` reads back to identical predictions."""
         summary = self._solution.summary
@@ -177,7 +244,12 @@ class Fit(Estimates):
     def _run(self, job: Job, source: Source, *, lazy: bool = True) -> list[Any]:
         """Dask collections give Dask collections."""
         if lazy and hasattr(source, "lazily"):
-            single, light = self._reader.single_target, job._replace(solution=self._without_rows())
+            single, light = (
+                self._reader.single_target,
+                job._replace(
+                    solution=replace(job.solution, summary=job.solution.summary.without_rows())
+                ),
+            )
             results = source.lazily(
                 partial(light.with_warnings, single),
                 job.outputs,

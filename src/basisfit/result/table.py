@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from html import escape
 from math import floor, isfinite, log10
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from basisfit.errors import counted
+from basisfit.inference.attention import concerns
 from basisfit.result.estimates import Estimates
 from basisfit.text import aligned
 
@@ -21,6 +23,7 @@ class Section(NamedTuple):
     title: str
     rows: list[list[str]]  # The header first.
     facts: list[str]
+    concerns: list[str]
 
 
 def sections(fit: Estimates) -> Iterator[Section]:
@@ -39,6 +42,8 @@ def sections(fit: Estimates) -> Iterator[Section]:
     omitted = len(shown) - _MOST_ROWS + 5
     if len(shown) > _MOST_ROWS:
         shown = [*shown[: _MOST_ROWS - 10], -1, *shown[-5:]]
+    with np.errstate(all="ignore"):
+        noticed = concerns(fit._solution, len(fit.targets[:_MOST_TARGETS]), fit._reader.describe)
     for k, target in enumerate(fit.targets[:_MOST_TARGETS]):
 
         def of(values: Any, axes: int = 0, k: int = k) -> Any:
@@ -64,7 +69,9 @@ def sections(fit: Estimates) -> Iterator[Section]:
             f"of {columns.stop - columns.start}"
             for name, columns in smooths.items()
         ]
-        yield Section(title_of(fit, target), [header, *rows], curves + _facts(fit, k, of))
+        yield Section(
+            title_of(fit, target), [header, *rows], curves + _facts(fit, k, of), noticed[k]
+        )
 
 
 def title_of(fit: Estimates, target: str) -> str:
@@ -85,7 +92,8 @@ def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
         f"AIC {_fixed(of(fit.aic), 1)}; BIC {_fixed(of(fit.bic), 1)}",
     ]
     if fit.chi2 is not None:
-        facts.append(f"Chi-squared {_number(of(fit.chi2), 4)}; errors follow from y_std alone")
+        basis = "; errors follow from y_std alone" * (fit._solution.covariance is None)
+        facts.append(f"Chi-squared {_number(of(fit.chi2), 4)}{basis}")
     if (precisions := fit._solution.precisions) is not None:
         alpha, beta = precisions[:, k]
         facts.append(
@@ -104,10 +112,8 @@ def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
         facts.append(
             f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters"
         )
-    if fit._solution.undetermined is not None:
-        facts.append(
-            f"Rank {fit.rank:,} of {len(fit.names):,}: the data do not determine terms whose error is -"
-        )
+    if fit._solution.covariance is not None:
+        facts.append(f"Robust standard errors: {fit._solution.covariance[0]}")
     return facts + fit._reader.remarks(k)
 
 
@@ -143,9 +149,11 @@ def _omitted(fit: Estimates) -> list[str]:
 
 
 def as_text(fit: Estimates) -> str:
-    parts = [
-        "\n".join([title, "", *aligned(rows), "", *facts]) for title, rows, facts in sections(fit)
-    ]
+    parts = []
+    for title, rows, facts, noticed in sections(fit):
+        parts.append("\n".join([title, "", *aligned(rows), "", *facts]))
+        notes = (fill(note, 100, initial_indent="- ", subsequent_indent="  ") for note in noticed)
+        parts += ["\n".join(["Needs attention:", *notes])] * bool(noticed)
     return "\n\n".join(parts + _omitted(fit))
 
 
@@ -159,6 +167,7 @@ def as_html(fit: Estimates) -> str:
         f"<p><code>{escape(title)}</code></p><table><thead>{line(rows[0], 'th')}</thead>"
         f"<tbody>{''.join(line(row, 'td') for row in rows[1:])}</tbody></table>"
         f"<p>{'<br>'.join(map(escape, facts))}</p>"
-        for title, rows, facts in sections(fit)
+        + "".join(f"<p><b>Needs attention:</b> {escape(note)}</p>" for note in noticed)
+        for title, rows, facts, noticed in sections(fit)
     ]
     return "".join(parts + [f"<p>{text}</p>" for text in _omitted(fit)])

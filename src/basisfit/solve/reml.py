@@ -22,7 +22,6 @@ from basisfit.summary.summary import Reduced, Summary
 _MOST_STEPS = 100
 
 
-
 class _Point(NamedTuple):
     loss: float
     slope: Array

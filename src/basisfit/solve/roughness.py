@@ -17,7 +17,9 @@ class RoughTerm(NamedTuple):
     measure: Array
     free: int
     is_smooth: bool
-    widths: Array | None  # Where knots are very uneven: the logarithm of each penalty's stretch of x.
+    widths: (
+        Array | None
+    )  # Where knots are very uneven: the logarithm of each penalty's stretch of x.
 
 
 def rough_terms(model: Model, sizes: Array) -> list[RoughTerm]:

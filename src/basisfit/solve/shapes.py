@@ -35,7 +35,9 @@ class PenaltyShape(NamedTuple):
     measure: Matrix | None  # u[free:] from working coefficients; None where u is the user's.
     graded: bool  # Raw powers make rows and columns of hugely different sizes.
     sizes: tuple[int, ...] = ()  # Where u[free:] is cut into penalties with their own strengths.
-    widths: tuple[Array | None, ...] = ()  # Of each smooth's `RoughTerm`; theirs are the last penalties.
+    widths: tuple[
+        Array | None, ...
+    ] = ()  # Of each smooth's `RoughTerm`; theirs are the last penalties.
     undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
 
 

@@ -48,6 +48,7 @@ class Solution:
     known_variance: Array | None = None  # Of the noise at weight 1, where it is not estimated.
     penalties: tuple[Penalty, ...] = ()
     precisions: Array | None = None  # Under a `Prior`: alpha and beta, (2, k).
+    covariance: tuple[str, int] | None = None  # A robust one's name, and the dof of its tests.
 
     def column_edf(self) -> Array:
         """Each working column's share of the effective parameters, (columns, 1 or k)."""

@@ -190,6 +190,9 @@ class ArrayReader(NamedTuple):
             columns_of(x, "x"), columns_of(y, "y") if targets else None, weights, y_std
         )
 
+    def describe(self, index: int, value: float) -> str:
+        return f"{self.labels.inputs[index]} = {value:.10g}"
+
     def remarks(self, target: int) -> list[str]:
         return []
 

@@ -86,9 +86,9 @@ class FrameTable(Table):
         if not isinstance(column, _Text):
             return NUMBER
         sample = column.sample()
-        # Whole numbers that someone typed as text are labels.
+        # Whole numbers and truths that someone typed as text are labels.
         if not numeric and (
-            column.categorical or (_all_digits(sample) and _all_digits(column.values))
+            column.categorical or (_all_labels(sample) and _all_labels(column.values))
         ):
             return TEXT
         return kind_of_text(self, name, sample, lambda: [column.cells()], usual)
@@ -159,8 +159,10 @@ def _length(column: _Typed) -> int:
     return len(column.values if isinstance(column, Times) else column)
 
 
-def _all_digits(cells: pl.Series) -> bool:
-    return cells.cast(pl.String).str.contains("^[0-9]+$").all() and cells.null_count() < len(cells)
+def _all_labels(cells: pl.Series) -> bool:
+    return cells.cast(pl.String).str.contains(
+        "(?i)^(?:[0-9]+|true|false)$"
+    ).all() and cells.null_count() < len(cells)
 
 
 def _typed(values: Any, name: str) -> _Typed:

@@ -76,7 +76,7 @@ def _refuse_unread(name: str, cells: pl.Series) -> None:
         raise BasisfitError(f"The column {name!r} holds {cells[0]}.")
     timely = cells.str.contains(
         r"(?i)\d[:/]\d|\d{4}-\d|\d{4} ?q\d|q\d.?\d{4}"
- r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d"
+        r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d"
     )
     if timely.sum() * 2 > len(cells) and cells.n_unique() * 2 > len(cells) >= 3:
         raise NotNumbers(

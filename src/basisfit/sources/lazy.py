@@ -99,7 +99,9 @@ class LazyTable(Table):
         # One scan of a whole file would keep all that it had read resident.
         for span in spans(self._rows, _BATCHES_PER_SCAN * length):
             part = selected.slice(span.start, span.stop - span.start)
-            yield from part.collect_batches(chunk_size=-(-(span.stop - span.start) // _BATCHES_PER_SCAN))
+            yield from part.collect_batches(
+                chunk_size=-(-(span.stop - span.start) // _BATCHES_PER_SCAN)
+            )
 
     def _batch(self, frame: pl.DataFrame, requests: Requests, start: int, index: int) -> Batch:
         table = FrameTable(

@@ -36,6 +36,7 @@ def solution_json(solution: Solution) -> Json:
         "spread": _spread_json(solution.spread),
         "coef_spread": _spread_json(solution.coef_spread),
         "undetermined": _each(solution.undetermined),
+        "covariance": solution.covariance,
         "penalties": list(map(_each, solution.penalties)),
     }
 
@@ -80,6 +81,9 @@ def solution_from(item: Json, summary: Summary) -> Solution:
         optional(item["known_variance"], (count,)),
         penalties,
         optional(item["precisions"], (2, count)),
+        None
+        if item["covariance"] is None
+        else (str(item["covariance"][0]), int(item["covariance"][1])),
     )
 
 

@@ -28,7 +28,10 @@ def guided_products(rows: Rows, design: Design, offset: Array, guide: Guide) -> 
         in_place = not work.clean_first and rows.is_float64()
         length = (_TILE_TASK_ENTRIES << 2 if in_place else _TILE_TASK_ENTRIES) // width
         length = length // 4 if model.features else length
-        length = min(max(length, min(6 * width, 6_000_000 // width)), max(-(-rows.count // 4), _LEAST_TASK_WORK // (width * (width + 40))))
+        length = min(
+            max(length, min(6 * width, 6_000_000 // width)),
+            max(-(-rows.count // 4), _LEAST_TASK_WORK // (width * (width + 40))),
+        )
         scratch = 32 * length if in_place else 8 * length * width
     else:
         work = partial(_blas_products, rows, design, offset, guide)

@@ -102,20 +102,27 @@ class DelimitedTable(SheetTable):
     def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
         waiting: list[Cells] = []
         for cells in self._read_chunks(numbers, texts, decimal):
-            if waiting and (len(waiting) == CHUNKS_PER_BATCH or _types(cells) != _types(waiting[0])):
+            if waiting and (
+                len(waiting) == CHUNKS_PER_BATCH or _types(cells) != _types(waiting[0])
+            ):
                 yield _joined(waiting)
                 waiting = []
             waiting.append(cells)
         yield _joined(waiting)
 
-    def _read_chunks(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
+    def _read_chunks(
+        self, numbers: Sequence[int], texts: Sequence[int], decimal: str
+    ) -> Iterator[Cells]:
         first, chunk = self._lines_before + 1, b""
 
         def parsed(piece: tuple[bytes, float]) -> tuple[bytes, float, pl.DataFrame | None]:
             return *piece, self._parse(piece[0], numbers, texts, decimal)
 
         # Polars starts each parse on one core, so a second parse fills the gaps.
-        pieces, large = self.file.chunks(self.header_lines, *self._range), self.file.is_large and may_use_threads()
+        pieces, large = (
+            self.file.chunks(self.header_lines, *self._range),
+            self.file.is_large and may_use_threads(),
+        )
         for chunk, done, frame in overlapped(parsed, pieces, 2) if large else map(parsed, pieces):
             # Without quotes, each line is a row.
             lines = len(frame) if frame is not None and b'"' not in chunk else chunk.count(b"\n")
@@ -259,13 +266,18 @@ def _types(cells: Cells) -> dict[int, object]:
 
 
 def _joined(parts: list[Cells]) -> Cells:
-    starts, places = np.cumsum([0, *(part.count for part in parts)]).tolist(), [part.place for part in parts]
+    starts, places = (
+        np.cumsum([0, *(part.count for part in parts)]).tolist(),
+        [part.place for part in parts],
+    )
 
     def place(row: int) -> str:
         part = bisect_right(starts, row) - 1
         return places[part](row - starts[part])
 
-    columns = {j: pl.concat([part.columns[j] for part in parts], rechunk=True) for j in parts[0].columns}
+    columns = {
+        j: pl.concat([part.columns[j] for part in parts], rechunk=True) for j in parts[0].columns
+    }
     return Cells(columns, starts[-1], place, parts[-1].done)
 
 

@@ -1,0 +1,55 @@
+"""`basisfit invert`."""
+
+import json
+from typing import Any
+
+import click
+import numpy as np
+
+from basisfit.cli.common import load_fit, plain, say_scale
+from basisfit.errors import BasisfitError
+from basisfit.inference.axis import axis_of
+
+
+# Unknown options pass, so that a reading can be negative.
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("model")
+@click.argument("readings", metavar="READING...", nargs=-1, required=True, type=float)
+@click.option("--level", type=float, default=0.95, show_default=True, help="Of the interval.")
+@click.option(
+    "--within", nargs=2, metavar="LOW HIGH", help="Where to look, if several x give a reading."
+)
+@click.option(
+    "--replicates", type=int, default=1, metavar="M", help="Each reading is the mean of M."
+)
+@click.option("--target", metavar="NAME", help="One of several targets.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object, with null for no limit."
+)
+def invert(
+    model: str, readings: tuple[float, ...], within: Any, as_json: bool, **options: Any
+) -> None:
+    """Write CSV with the x that explains each READING under the saved MODEL, and its interval."""
+    fit = load_fit(model)
+    with np.errstate(all="ignore"):
+        dated = axis_of(fit._reader, fit._solution.summary.ranges()).origin
+    try:
+        within = within if dated or within is None else tuple(map(float, within))
+    except ValueError:
+        raise BasisfitError(f"--within is {' '.join(within)}; give two numbers.") from None
+    result = fit.invert(list(readings), within=within, **options)
+    columns = {"reading": np.array(readings), **result._asdict()}
+    say_scale(fit)
+    if as_json:
+        click.echo(
+            json.dumps(
+                {
+                    name: plain(v) if v.dtype.kind == "f" else v.astype(str).tolist()
+                    for name, v in columns.items()
+                }
+            )
+        )
+        return
+    click.echo(",".join(columns))
+    for row in zip(*(values.astype(str) for values in columns.values()), strict=True):
+        click.echo(",".join("" if cell in ("nan", "NaT") else cell for cell in row))

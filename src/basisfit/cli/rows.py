@@ -1,0 +1,136 @@
+"""`basisfit predict` and `basisfit diagnose`: a table written back with more columns."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import IO, Any
+
+import click
+import numpy as np
+
+from basisfit.cli.common import load_fit, reading_options, say_inferred, say_scale, take_reading
+from basisfit.errors import BasisfitError
+from basisfit.inference.influence import Diagnostics
+from basisfit.inference.same_rows import check_same_rows
+from basisfit.numerics import Array
+from basisfit.outputs import whole_file, whole_output
+from basisfit.result.decisions import diagnostics_job, fitted_tally, own_rows
+from basisfit.result.evaluate import Cautions
+from basisfit.rows import Tally
+from basisfit.sources.options import File
+
+_output = click.option(
+    "-o", "--output", metavar="FILE", default="-", help="Write here, not to standard output."
+)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("--level", type=float, default=0.95, show_default=True, help="Of the interval.")
+@click.option(
+    "--kind",
+    type=click.Choice(["prediction", "mean"]),
+    default="prediction",
+    help="An interval for a new observation (the default), or for the curve.",
+)
+@_output
+@reading_options
+def predict(model: str, data: str, level: float, kind: str, output: str, **options: Any) -> None:
+    """Write DATA as CSV, with the prediction of the saved MODEL and its interval on each row."""
+    from basisfit.formula.reader import as_formula_reader
+
+    fit = load_fit(model, or_groups=True)
+    by = getattr(fit, "by", ())
+    source = as_formula_reader(fit._reader).read(File(data, **take_reading(options)), by=by)
+    job = None if by else fit._limits_job(level, kind, absolute=False, with_mean=True)
+
+    def results(batch: Any) -> tuple[list[Array], Cautions]:
+        if job is None:
+            return fit._of_batch(source, batch, level, kind)
+        (lower, upper, mean), cautions = job.of_rows(source.rows(batch))
+        return [mean, lower, upper], cautions
+
+    with _destination(output, model, source) as file:
+        _write(file, source, ("prediction", "lower", "upper"), results)
+    say_scale(fit)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("data")
+@_output
+@reading_options
+def diagnose(model: str, data: str, output: str, **options: Any) -> None:
+    """Write the DATA that MODEL was fitted to as CSV, with each row's leverage and influence."""
+    from basisfit.formula.reader import as_formula_reader
+
+    fit = load_fit(model)
+    source = own_rows(
+        as_formula_reader(fit._reader), File(data, **take_reading(options)), None, None, None
+    )
+    job, tally = diagnostics_job(fit), Tally()
+
+    def results(batch: Any) -> tuple[list[Array], Cautions]:
+        nonlocal tally
+        (*values, weights), cautions = job.of_rows(source.rows(batch))
+        tally = tally.plus(fitted_tally(values[0], weights))
+        return values, cautions
+
+    with _destination(output, model, source) as file:
+        _write(file, source, Diagnostics._fields, results)
+        check_same_rows(fit._solution, tally, None)
+
+
+def _destination(output: str, model: str, source: Any) -> AbstractContextManager[IO[bytes]]:
+    if output.lower().endswith((".xlsx", ".xls", ".parquet", ".gz")):
+        raise BasisfitError(
+            f"The output is CSV, which {output} would misname. End the name with .csv."
+        )
+    return (
+        whole_output(sys.stdout.buffer)
+        if output == "-"
+        else whole_file(output, [model, *source.table.paths])
+    )
+
+
+def _write(
+    file: IO[bytes],
+    source: Any,
+    names: tuple[str, ...],
+    results: Callable[[Any], tuple[list[Array], Cautions]],
+) -> None:
+    import polars as pl
+
+    from basisfit.cli.csv_output import write_csv
+
+    targets, total, order = source.reader.labels.targets, Cautions(), None
+    with source.table.streamed(source.all_requests, whole=True) as batches:
+        for batch in batches:
+            (values, cautions), columns = results(batch), batch.original()
+            total += cautions
+            columns, order = _in_order(columns, order), order or [name for name, _ in columns]
+            for k, target in enumerate(targets):
+                for name, each in zip(names, values, strict=True):
+                    heading = _unused(name + f"_{target}" * (len(targets) > 1), order)
+                    columns.append((heading, pl.Series(np.ascontiguousarray(each[:, k]))))
+            write_csv(file, columns, header=not batch.index)
+    say_inferred(source.table.notes)
+    total.report()
+
+
+def _in_order(columns: list[tuple[str, Any]], order: list[str] | None) -> list[tuple[str, Any]]:
+    """A later file may have its columns in another order than the first."""
+    from basisfit.sources.table import loosely
+
+    if order is None or [name for name, _ in columns] == order:
+        return columns
+    found = {loosely(name): series for name, series in columns}
+    blank = columns[0][1].clear(len(columns[0][1]))
+    return [(name, found.get(loosely(name), blank)) for name in order]
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name += "_new"
+    return name

@@ -1,0 +1,1 @@
+"""From a fit to a decision: tests, robust errors, diagnostics and calibration."""

@@ -1,0 +1,195 @@
+"""From readings back to x, by inverting the curve and its prediction band."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.errors import BasisfitError, ExtrapolationWarning, counted, warn
+from basisfit.numerics import Array
+
+_OUTSIDE = np.geomspace(1e-4, 1e12, 700)  # In ranges of the data.
+
+Band = Callable[[Array], tuple[Array, Array]]  # The mean and the band's half-width at each x.
+
+
+class Inversion(NamedTuple):
+    """For each reading: the x whose mean it is, and the stretch of x around it that could give it."""
+
+    x: Array
+    lower: Array
+    upper: Array
+
+
+@dataclass
+class Calibration:
+    mean: Callable[[Array], Array]
+    band: Band
+    low: float  # Of the data.
+    high: float
+    curved: bool
+    within: tuple[float, float] | None
+    detail: int  # Grid points over the data.
+
+    @cached_property
+    def _grid(self) -> Array:
+        """Over the data and far beyond, with the curve's turning points among its points."""
+        from scipy.optimize.elementwise import find_minimum
+
+        width = self.high - self.low
+        parts = [
+            np.linspace(*ends, self.detail)
+            for ends in filter(None, [(self.low, self.high), self.within])
+        ]
+        grid = np.unique(
+            np.concatenate([self.low - width * _OUTSIDE, *parts, self.high + width * _OUTSIDE])
+        )
+        grid = grid[np.isfinite(self.mean(grid))]
+        slopes = np.sign(np.diff(self.mean(grid)))
+        turns = np.flatnonzero(slopes[:-1] * slopes[1:] < 0)
+        if not len(turns):
+            return grid
+        brackets = grid[turns], grid[turns + 1], grid[turns + 2]
+        found = find_minimum(
+            lambda x, sign: sign * self.mean(x), brackets, args=(slopes[turns + 1],)
+        )
+        return np.union1d(grid, found.x[found.success])
+
+    def invert(self, readings: Array) -> Inversion:
+        grid = self._grid
+        values, half = self.band(grid)
+        low, high = self.within or (self.low, self.high)
+        first, last = np.searchsorted(grid, low), np.searchsorted(grid, high, "right") - 1
+        cells = self._cells(grid, values, readings, int(first), int(last))
+        if self.within is None:
+            cells = np.where(cells < 0, _continued(values, readings, int(first), int(last)), cells)
+        found = np.flatnonzero(cells >= 0)
+        result = Inversion(*np.full((3, len(readings)), np.nan))
+        targets, cells = readings[found], cells[found]
+        x = result.x[found] = _roots(
+            lambda x, y: self.mean(x) - y, grid[cells], grid[cells + 1], targets
+        )
+        if np.isfinite(half).any():
+            half = np.nan_to_num(half, nan=np.inf)
+            result.upper[found] = self._limit(grid, values, half, targets, x, cells + 1)
+            result.lower[found] = self._limit(
+                grid[::-1], values[::-1], half[::-1], targets, x, len(grid) - 1 - cells
+            )
+        self._caution(readings, result.x)
+        return result
+
+    def _cells(self, grid: Array, values: Array, readings: Array, first: int, last: int) -> Array:
+        """The one grid cell in this stretch where the curve meets each reading, or -1."""
+        slopes = np.sign(np.diff(values[first : last + 1]))
+        moving = np.flatnonzero(slopes)
+        if not len(moving):
+            raise BasisfitError(
+                "The curve is flat over this range, so a reading says nothing about x."
+            )
+        turns = moving[1:][np.diff(slopes[moving]) != 0] + first
+        cells = np.full(len(readings), -1)
+        for start, stop in zip([first, *turns], [*turns, last], strict=True):
+            here = _in_monotone(values, readings, start, stop)
+            # A reading at a turning point is one root, though two pieces share it.
+            if len(
+                twice := np.flatnonzero((here >= 0) & (cells >= 0) & (readings != values[start]))
+            ):
+                row = twice[0]
+                raise BasisfitError(
+                    f"The curve gives {readings[row]:g} at several x, such as {grid[cells[row]]:.4g} and "
+                    f"{grid[here[row]]:.4g}. Pick one with within=(low, high) (--within)."
+                )
+            cells = np.maximum(cells, here)
+        return cells
+
+    def _limit(
+        self, grid: Array, values: Array, half: Array, readings: Array, x: Array, starts: Array
+    ) -> Array:
+        """Where the band first leaves each reading, going from x along the grid."""
+        exits = _first_outside(values - half, values + half, readings, starts)
+        limits, bounded = (
+            np.full(len(readings), np.inf * np.sign(grid[-1] - grid[0])),
+            exits < len(grid),
+        )
+        exits = exits[bounded]
+
+        def beyond(x: Array, y: Array) -> Array:
+            mean, half = self.band(x)
+            return np.abs(mean - y) - half
+
+        inner = np.where(exits == starts[bounded], x[bounded], grid[exits - 1])
+        limits[bounded] = _roots(beyond, inner, grid[exits], readings[bounded])
+        return limits
+
+    def _caution(self, readings: Array, x: Array) -> None:
+        if unmet := int((np.isnan(x) & ~np.isnan(readings)).sum()):
+            warn(
+                f"The curve does not reach {counted(unmet, 'reading')} in this range, so x is NaN there."
+            )
+        far = np.abs(x - (self.low + self.high) / 2) > 0.6 * (self.high - self.low)
+        if self.curved and far.any():
+            warn(
+                f"Extrapolating a curve for {counted(int(far.sum()), 'reading')}, "
+                "more than a tenth of its range outside the data.",
+                ExtrapolationWarning,
+            )
+
+
+def _in_monotone(values: Array, readings: Array, start: int, stop: int) -> Array:
+    sign = 1 if values[stop] >= values[start] else -1
+    piece, wanted = sign * values[start : stop + 1], sign * readings
+    cells = start + np.clip(np.searchsorted(piece, wanted) - 1, 0, max(stop - start - 1, 0))
+    return np.where((piece[0] <= wanted) & (wanted <= piece[-1]) & (stop > start), cells, -1)
+
+
+def _continued(values: Array, readings: Array, first: int, last: int) -> Array:
+    """Cells beyond the data, as far as the curve keeps its direction; -1 unless just one side has one."""
+    slopes = np.sign(np.diff(values))
+    before, after = (
+        np.flatnonzero(slopes[:first] != slopes[first]),
+        np.flatnonzero(slopes[last:] != slopes[last - 1]),
+    )
+    left = _in_monotone(values, readings, before[-1] + 1 if len(before) else 0, first)
+    right = _in_monotone(values, readings, last, last + after[0] if len(after) else len(values) - 1)
+    if len(both := np.flatnonzero((left >= 0) & (right >= 0))):
+        raise BasisfitError(
+            f"The curve gives {readings[both[0]]:g} on both sides of the data. "
+            "Pick one with within=(low, high) (--within)."
+        )
+    return np.maximum(left, right)
+
+
+def _first_outside(lower: Array, upper: Array, readings: Array, starts: Array) -> Array:
+    """The first index from each start at which its reading is outside; the length if there is none."""
+    tables = [(np.append(lower, np.inf), np.append(upper, -np.inf))]
+    while (step := 1 << len(tables) - 1) < len(
+        lower
+    ):  # The tightest limits over 1, 2, 4, … points.
+        ahead = np.minimum(np.arange(len(lower) + 1) + step, len(lower))
+        tables.append(
+            (
+                np.maximum(tables[-1][0], tables[-1][0][ahead]),
+                np.minimum(tables[-1][1], tables[-1][1][ahead]),
+            )
+        )
+    index = starts.copy()
+    for level, (lows, highs) in reversed(list(enumerate(tables))):
+        index += ((lows[index] <= readings) & (readings <= highs[index])).astype(np.intp) << level
+    return index
+
+
+def _roots(
+    function: Callable[[Array, Array], Array], one: Array, other: Array, readings: Array
+) -> Array:
+    from scipy.optimize.elementwise import find_root
+
+    if not len(readings):
+        return one
+    found = find_root(
+        function, (np.minimum(one, other), np.maximum(one, other)), args=(readings,), maxiter=80
+    )
+    # Rounding can put a root at a bracket's end just outside it.
+    nearer = np.where(np.abs(found.f_bracket[0]) <= np.abs(found.f_bracket[1]), *found.bracket)
+    return np.where(np.isnan(found.x), nearer, found.x)

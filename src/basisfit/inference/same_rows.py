@@ -1,0 +1,25 @@
+"""Robust errors and diagnostics mean something only on the rows that were fitted."""
+
+import numpy as np
+
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+from basisfit.rows import Tally
+from basisfit.solve.solution import Solution
+
+
+def check_same_rows(solution: Solution, tally: Tally, rss: Array | None) -> None:
+    fitted = solution.summary.tally
+    if tally.n != fitted.n:
+        problem = f"there are {tally.n:,} usable rows, and the fit had {fitted.n:,}"
+    elif not np.isclose(tally.weight, fitted.weight, rtol=1e-6, atol=0):
+        problem = "their weights differ"
+    elif rss is not None and not np.allclose(
+        rss, solution.rss, rtol=1e-3, atol=1e8 * solution.summary.rounding_squares()
+    ):
+        problem = "their residuals differ"
+    else:
+        return
+    raise BasisfitError(
+        f"These are not the rows of the fit: {problem}. Pass the same data, with its weights or y_std."
+    )

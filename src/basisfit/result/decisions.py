@@ -1,0 +1,176 @@
+"""What a `Fit` does with its own rows again, or backwards: it prepares the calls into `inference`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from basisfit.bases.fourier import Fourier
+from basisfit.checks import one_of, positive_number, whole_number
+from basisfit.errors import BasisfitError
+from basisfit.inference import influence
+from basisfit.inference.axis import axis_of
+from basisfit.inference.calibration import Calibration, Inversion
+from basisfit.inference.robust import robust
+from basisfit.inference.same_rows import check_same_rows
+from basisfit.numerics import Array
+from basisfit.numerics.threads import serial_blas
+from basisfit.result import rowwise
+from basisfit.result.predictive import critical_value
+from basisfit.result.rowwise import Job
+from basisfit.rows import Rows, Tally
+from basisfit.solve.solution import Solution
+from basisfit.sources.arrays import numbers, row_weights
+
+if TYPE_CHECKING:
+    from basisfit.result.fit import Fit
+
+
+def own_rows(reader: Any, x: Any, y: Any, weights: Any, y_std: Any, **more: Any) -> Any:
+    """A formula fit finds its weights in the column that it had."""
+    if reader.formula is not None and weights is None and y_std is None:
+        weights, y_std = (
+            (None, reader.weights) if reader.labels.weights_are_std else (reader.weights, None)
+        )
+    source = reader.read(x, y, weights, y_std, targets=True, **more)
+    if reader.formula is not None:
+        source.fitting = True  # A level that only a dropped row has is no error.
+    return source
+
+
+def robust_solution(
+    fit: "Fit", x: Any, y: Any, kind: str | None, cluster: Any, lags: Any, weights: Any, y_std: Any
+) -> Solution:
+    if fit.formula is not None and isinstance(y, str) and kind is None:
+        y, kind = None, y  # robust(data, "HC1")
+    named = isinstance(cluster, str) and fit.formula is not None
+    source = own_rows(fit._reader, x, y, weights, y_std, **({"by": [cluster]} if named else {}))
+    clusters = (
+        None if cluster is None else partial(_fold_clusters, source, None if named else cluster)
+    )
+    with np.errstate(all="ignore"), serial_blas():
+        return robust(fit._solution, source, fit._noise_variance(), kind, lags, clusters)
+
+
+def _fold_clusters(
+    source: Any, labels: Any, work: Callable[..., Any], merge: Callable[..., Any]
+) -> Any:
+    from basisfit.groups.keys import grouping
+    from basisfit.sources.cells import CATEGORY
+    from basisfit.sources.frames import FrameTable
+    from basisfit.sources.options import ReadOptions
+
+    if labels is None:
+        return source.fold_batches(
+            lambda batch: work(source.rows(batch), grouping(batch.columns[-1:])), merge
+        )
+    if isinstance(labels, str) or not (
+        isinstance(source, Rows) or getattr(getattr(source, "table", None), "in_memory", False)
+    ):
+        raise BasisfitError(
+            "cluster is a label for each row of arrays, or a column's name for a formula fit. Give it so."
+        )
+    batch = FrameTable({"cluster": labels}, ReadOptions()).batch((("cluster", CATEGORY),), 0)
+
+    def with_labels(rows: Rows) -> Any:
+        if rows.count != batch.count:
+            raise BasisfitError(
+                f"cluster has {batch.count:,} rows but x has {rows.count:,}. Give one label per row."
+            )
+        return work(rows, grouping(batch.columns))
+
+    return source.fold(with_labels, merge)
+
+
+def diagnostics_job(fit: "Fit") -> Job:
+    solution = replace(fit._without_rows(), spread=influence.hat_spread(fit._solution))
+    return Job(solution, partial(influence.fill, solution), 5, with_leverage=True)
+
+
+def fitted_tally(leverage: Array, weights: Array) -> Tally:
+    leverage, weights = (each if each.ndim == 1 else each[:, 0] for each in (leverage, weights))
+    fitted = ~np.isnan(leverage)
+    return Tally(int(fitted.sum()), 0, float(weights.sum(where=fitted)))
+
+
+def diagnostics(fit: "Fit", x: Any, y: Any, weights: Any, y_std: Any) -> influence.Diagnostics:
+    *results, used = fit._run(diagnostics_job(fit), own_rows(fit._reader, x, y, weights, y_std))
+    if isinstance(used, np.ndarray):
+        check_same_rows(fit._solution, fitted_tally(results[0], used), None)
+    return influence.Diagnostics(*results)
+
+
+def invert(
+    fit: "Fit",
+    y: Any,
+    level: float,
+    within: Any,
+    replicates: Any,
+    target: Any,
+    weights: Any,
+    y_std: Any,
+) -> Inversion:
+    readings, replicates = (
+        np.ma.filled(numbers(y, "y").astype(np.float64), np.nan),
+        whole_number("replicates", replicates, 1),
+    )
+    if np.isinf(readings).any() or readings.ndim > 2 or readings.shape[1:] == (0,):
+        raise BasisfitError(
+            "y must be finite readings: one, a list, or a row of replicates for each sample."
+        )
+    if readings.ndim == 2:
+        readings, replicates = readings.mean(axis=1), replicates * readings.shape[1]
+    if target is not None or len(fit.targets) > 1:
+        one_of("target", target, [*fit.targets, *range(len(fit.targets))])
+    k = fit.targets.index(target) if isinstance(target, str) else target or 0
+    solution, noise = fit._solution, fit._noise(y_std is not None)
+    model, ranges = solution.summary.design.model, solution.summary.ranges()
+    precision = noise.usual_weight
+    if (given := row_weights(weights, y_std, 1)) is not None:
+        precision = positive_number("weights or y_std", given[0].item()) ** (
+            1 if y_std is None else -2
+        )
+    limits = partial(rowwise.means_and_scales, noise._replace(usual_weight=precision * replicates))
+    critical = np.broadcast_to(critical_value(level, fit._test_dof()), len(fit.targets))[k]
+    with np.errstate(all="ignore"), serial_blas():
+        axis = axis_of(fit._reader, ranges)
+        within = axis.read(within)
+        extent = axis.extent or within
+        if extent is None or not extent[0] < extent[1]:
+            raise BasisfitError(
+                f"The range of {axis.name!r} cannot be told from this fit. Give within=(low, high)."
+            )
+
+        def run(job: Job, x: Array) -> list[Array]:
+            inputs = axis.inputs(x.ravel())
+            inputs = np.where(np.isinf(inputs), np.nan, inputs)
+            rows = Rows(
+                [inputs],
+                [],
+                None,
+                fit._reader.labels._replace(targets=(), refuse_missing=False),
+                len(inputs),
+            )
+            return [result[:, k].reshape(x.shape) for result in job.of_rows(rows)[0]]
+
+        def band(x: Array) -> tuple[Array, Array]:
+            mean, scale = run(Job(solution, limits, 2, with_leverage=True), x)
+            return mean, critical * scale
+
+        low, high = extent
+        waves = [f.order / f.period for f, _ in model.features if isinstance(f, Fourier)]
+        detail = max(
+            4097, 32 * model.width, int(min(16 * (high - low) * max(waves, default=0), 1e5))
+        )
+        means = Job(solution, rowwise.means, 1)
+        calibration = Calibration(
+            lambda x: run(means, x)[0], band, low, high, bool(model.curved_inputs), within, detail
+        )
+        return Inversion(
+            *(
+                axis.shown(each).reshape(readings.shape)[()]
+                for each in calibration.invert(readings.ravel())
+            )
+        )
