@@ -78,3 +78,10 @@ def test_autos_markers_and_wines_semicolons():
     )
     wine = pd.read_csv(path := shared("real/winequality-red.csv"), sep=";")
     assert_allclose(bf.lm("quality ~ .", path).coef, bf.fit(wine.iloc[:, :-1], wine.quality).coef)
+
+
+def test_a_degree_beside_a_smooth_stays_modest():
+    with pytest.warns(bf.BasisfitWarning, match="Dropped"):
+        fit = bf.lm("mpg ~ poly(horsepower, auto) + s(weight) + C(origin)", shared("real/Auto.csv"))
+    assert "horsepower^2" in fit.names
+    assert "horsepower^4" not in fit.names

@@ -28,7 +28,7 @@ REFUSALS = {
     "'y' is -inf at row 1": lambda: bf.fit([0, 1], [1, -np.inf], weights=[1, 0]),
     "'x' is nan at row 2": lambda: bf.fit([0, 1, None], [1, 2, 3], missing="raise"),
     "2 have a missing value": lambda: bf.fit([np.nan, 1], [1, np.nan]),
-    "weight above 0": lambda: bf.fit(x, x, bf.Gaussian(2), weights=0 * x),
+    "weight above zero": lambda: bf.fit(x, x, bf.Gaussian(2), weights=0 * x),
     "x is complex": lambda: bf.fit(x + 1j, x),
     "x is sparse": lambda: bf.fit(scipy.sparse.eye(6), x),
     "use bf.lm": lambda: bf.fit(["a", "b"], [1, 2]),

@@ -148,6 +148,13 @@ class Accumulator:
         document.write(path, "accumulator", content)
 
     @staticmethod
+    def _continuing(fit: Any) -> "Accumulator":
+        """One that has seen the rows of a fit to arrays."""
+        stream, summary = Accumulator(fit.basis, intercept=fit.has_intercept), fit._solution.summary
+        stream._reader, stream._model, stream._tiers = fit._reader, summary.design.model, (summary,)
+        return stream
+
+    @staticmethod
     def _from_json(content: document.Json) -> "Accumulator":
         settings = {name: content[name] for name in ("intercept", "domain", "missing")}
         loaded = Accumulator(parts.basis_from(content["basis"]), **settings)

@@ -189,7 +189,7 @@ class Feature(Basis):
         return list(AUTO_COUNTS) if getattr(self, "n", None) == AUTO else []
 
     def _on_each(self, inputs: Names, survey: Survey) -> Basis:
-        return Sum(tuple(On(self.learn((name,), survey), (name,)) for name in inputs))
+        return Sum(tuple(On(self.learn((name,), survey), (i,)) for i, name in enumerate(inputs)))
 
 
 class LocalFeature(Feature):

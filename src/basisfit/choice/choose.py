@@ -1,7 +1,6 @@
 """A fit with anything left to choose: sizes first, then strengths, then more knots if needed."""
 
 from basisfit.bases.base import Basis, Names
-from basisfit.checks import AUTO
 from basisfit.choice.judge import Judge, Verdicts
 from basisfit.choice.selection import Selection
 from basisfit.choice.smoothing import with_more_knots
@@ -20,13 +19,7 @@ def choose(
     penalised = bool(options.penalty or options.prior or smooths)
 
     def assess(summary: Summary) -> Verdicts:
-        # Beside a smooth, sizes are compared under the natural prior: a flat one has no evidence.
-        scored = (
-            options._replace(penalty=options.penalty or AUTO)
-            if smooths and judge.criterion == "evidence"
-            else options
-        )
-        return choose_strength(summary, scored, judge).verdict()
+        return choose_strength(summary, options, judge).verdict()
 
     sizes = None
     if open_slots(basis, scope):

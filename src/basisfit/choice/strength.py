@@ -107,8 +107,18 @@ def _with_several(summary: Summary, shape: PenaltyShape, judge: Judge) -> Outcom
         raise judge.cannot_apply(summary)
     solution = solve_several(summary, shape, judge.variance)
     assert solution.log_evidence is not None
+    # A flat prior has no evidence to compare sizes by, so free terms get one worth a single row.
+    seen = np.linalg.qr(summary.reduced.factor @ shape.working[:, : shape.free]).R
+    noise = (
+        np.maximum(solution.rss, summary.rounding_squares()) / solution.dof
+        if judge.variance is None
+        else judge.variance
+    )
+    prior = np.log(np.abs(seen.diagonal())).sum() - shape.free / 2 * np.log(
+        2 * np.pi * noise * summary.tally.n
+    )
     evidence, training = (
-        solution.log_evidence[None],
+        (solution.log_evidence + prior)[None],
         np.sqrt(solution.rss / summary.tally.weight)[None],
     )
     return Outcome(lambda: solution, lambda: Verdicts(-evidence, evidence, training, None))

@@ -81,7 +81,11 @@ def _ordered(labels: list[str], declared: list[str | None] | None, options: Read
         used = set(labels)
         labels = [label for label in dict.fromkeys(declared) if label in used]
     numbers = [number for label in labels if (number := number_label(label, options)) is not None]
-    numeric = bool(numbers) and all(map(is_number, numbers))
+    numeric = (
+        bool(numbers)
+        and all(map(is_number, numbers))
+        and not {"true", "false"} & set(map(str.lower, labels))
+    )
     if numeric:
         labels = list(dict.fromkeys(numbers))
     if not labels:

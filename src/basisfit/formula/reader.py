@@ -273,6 +273,11 @@ class TableSource:
         if levels is None:  # The levels are still being looked for.
             return np.where(column.codes < 0, np.nan, column.codes)
         known = {label: float(code) for code, label in enumerate(levels.labels)}
+        for word, digit in (
+            ("true", "1"),
+            ("false", "0"),
+        ):  # A frame holds a file's True as a number.
+            known = {digit: code for label, code in known.items() if label.lower() == word} | known
         labels = column.labels
         if levels.numeric:
             labels = [

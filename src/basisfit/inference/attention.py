@@ -66,7 +66,7 @@ def _of_target(
     }
     if len(model.inputs) > 1:
         axes[_FITTED] = sample.y[:, k] - residuals
-    bent = None
+    bent, advice = None, "" if solution.penalties else ", or use robust errors"
     if model.width <= _MOST_COLUMNS and axes:
         bent = _curvature(axes, columns * roots[:, None], residuals * roots, roots)
     if bent is not None:
@@ -105,7 +105,7 @@ def _of_target(
     ):
         yield (
             f"The noise is uneven: it changes {uneven[1]:.1f}-fold with {uneven[0]}, "
-            "so the errors and intervals may mislead. Give weights, or use robust errors."
+            "so the errors and intervals may mislead. Give weights{advice}."
         )
     if solution.known_variance is not None and solution.precisions is None:
         ratio = solution.rss[k] / dof

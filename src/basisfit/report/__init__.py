@@ -152,7 +152,7 @@ def _picture(fit: "Fit", kind: str, target: int, room: int, text: str) -> _Pictu
         except BasisfitError:
             return None
         grid = figure.axes[0].get_subplotspec().get_topmost_subplotspec().get_gridspec()  # type: ignore[union-attr]
-        figure.set_size_inches(8.5, 4.8 if grid.nrows == 1 else 2.9 * grid.nrows)
+        figure.set_size_inches(8.5, 4.8 if grid.ncols == 1 else 3.1 * grid.nrows)
         drawn = io.BytesIO()
         figure.savefig(drawn, format="png", dpi=170)
     image = Image.open(drawn).convert("RGB")

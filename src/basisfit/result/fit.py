@@ -17,7 +17,7 @@ from basisfit.result.estimates import Estimates
 from basisfit.result.objective import Objective
 from basisfit.result.predictive import Predictive, critical_value, generator, t_stretch
 from basisfit.result.rowwise import Job, Noise
-from basisfit.rows import EVERY_ROW, Rows, Source, side_by_side
+from basisfit.rows import Source
 from basisfit.solve.solution import Solution
 from basisfit.storage import document, parts, solutions
 
@@ -74,17 +74,9 @@ class Fit(Estimates):
 
     def design(self, x: Any) -> Array:
         """The design matrix, with a column for each of `names`."""
-        design = Design.raw(self._solution.summary.design.model)
-
-        def work(rows: Rows) -> list[Array]:
-            inputs = side_by_side(rows.unchecked(EVERY_ROW)[0])
-            rows.usable(EVERY_ROW, inputs, inputs[:, :0], None)
-            columns = design.columns(inputs)
-            columns[np.isnan(inputs).any(axis=1)] = np.nan
-            return [columns]
-
-        with np.errstate(all="ignore"):
-            return rowwise.joined(self._reader.read(x).fold(work, list.__add__))
+        return rowwise.design_matrix(
+            Design.raw(self._solution.summary.design.model), self._reader.read(x)
+        )
 
     def sample_coef(self, n: int = 1, seed: Any = None) -> Array:
         """n draws from the posterior of the coefficients, along a new first axis."""

@@ -1,13 +1,16 @@
 """Results with a row for each input row: means, residuals, intervals and predictive scales."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.design.design import Design
 from basisfit.numerics import Array
+from basisfit.numerics.threads import in_order, spans
 from basisfit.result.evaluate import Cautions, Evaluated, evaluate
-from basisfit.rows import Rows, Source, side_by_side
+from basisfit.rows import Rows, Source, side_by_side, surely_finite
 from basisfit.solve.solution import Solution
 
 
@@ -56,8 +59,26 @@ class Job(NamedTuple):
         batches = source.fold(lambda rows: [self.of_rows(rows)], list.__add__)
         sum((cautions for _, cautions in batches), Cautions()).report()
         return [
-            joined(list(parts)) for parts in zip(*(results for results, _ in batches), strict=True)
+            _joined(list(parts)) for parts in zip(*(results for results, _ in batches), strict=True)
         ]
+
+
+def design_matrix(design: Design, source: Source) -> Array:
+    def of_rows(rows: Rows) -> list[Array]:
+        width = design.model.width
+        matrix = np.empty((rows.count, width), order="F")
+
+        def work(span: slice) -> None:
+            inputs = side_by_side(rows.unchecked(span)[0])
+            matrix[span] = design.columns(inputs)
+            if not surely_finite(inputs):
+                matrix[span][~rows.usable(span, inputs, inputs[:, :0], None)[0]] = np.nan
+
+        deque(in_order(work, spans(rows.count, max((1 << 18) // width, 64)), 1 << 22), maxlen=0)
+        return [matrix]
+
+    with np.errstate(all="ignore"):
+        return _joined(source.fold(of_rows, list.__add__))
 
 
 def means(block: Evaluated, out: Array) -> None:
@@ -83,5 +104,5 @@ def means_and_scales(noise: Noise, block: Evaluated, mean: Array, scale: Array) 
     mean[:], scale[:] = block.mean, np.where(np.isnan(block.mean), np.nan, noise.scale(block))
 
 
-def joined(parts: list[Array]) -> Array:
+def _joined(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -47,7 +47,7 @@ def no_usable_rows(dropped: int = 0) -> NoRows:
     cause = (
         f"{dropped:,} have a missing value"
         if dropped
-        else "there are none, or none is complete with a weight above 0"
+        else "there are none, or none is complete with a weight above zero"
     )
     return NoRows(f"There are no rows to fit: {cause}. Give at least one complete row.")
 

@@ -1,0 +1,233 @@
+"""scikit-learn estimators. Nothing else in the package imports scikit-learn."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from basisfit.api.accumulator import Accumulator
+from basisfit.api.arrays import fit
+from basisfit.api.pipeline import SourceData, checked_basis
+from basisfit.bases.base import Basis, On, Sum
+from basisfit.choice.structure import open_slots
+from basisfit.design.design import Design
+from basisfit.design.model import inputs_used, model_of
+from basisfit.errors import BasisfitError, listing, missing_extra
+from basisfit.numerics import Array
+from basisfit.result.fit import Fit
+from basisfit.result.rowwise import design_matrix
+from basisfit.rows import Labels, surely_finite
+from basisfit.sources.arrays import ArrayReader, columns_of
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
+    from sklearn.utils.validation import (
+        assert_all_finite,
+        check_array,
+        check_is_fitted,
+        validate_data,
+    )
+except ImportError as error:
+    raise ImportError(missing_extra("basisfit.sklearn", "sklearn")) from error
+
+__all__ = ["BasisFeatures", "BasisRegressor"]
+
+
+def _parts(basis: Any) -> dict[str, Any]:
+    """What `basis__name` can name. A sum's parts are numbered, and `.on` passes names through."""
+    if isinstance(basis, Sum):
+        return {str(index): part for index, part in enumerate(basis.parts)}
+    if isinstance(basis, On):
+        return _parts(basis.basis)
+    return {field.name: getattr(basis, field.name) for field in fields(basis) if field.repr}
+
+
+def _nested(basis: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in _parts(basis).items() if isinstance(basis, Basis) else ():
+        yield f"{prefix}__{name}", value
+        yield from _nested(value, f"{prefix}__{name}")
+
+
+def _changed(basis: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    if isinstance(basis, On):
+        return replace(basis, basis=_changed(basis.basis, path, value))
+    parts = _parts(basis) if isinstance(basis, Basis) else {}
+    if path[0] not in parts:
+        raise BasisfitError(
+            f"{basis!r} has no parameter {path[0]!r}. It has {listing(parts) or 'none'}."
+        )
+    parts[path[0]] = _changed(parts[path[0]], path[1:], value)
+    return Sum(tuple(parts.values())) if isinstance(basis, Sum) else replace(basis, **parts)
+
+
+class _WithBasis(BaseEstimator):
+    """Bases are immutable, so setting `basis__degree` puts a new one in place."""
+
+    basis: Any
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return super().get_params(deep) | (dict(_nested(self.basis, "basis")) if deep else {})
+
+    def set_params(self, **params: Any) -> Any:
+        nested = {name: params.pop(name) for name in sorted(params) if name.startswith("basis__")}
+        super().set_params(**params)
+        for name, value in nested.items():
+            self.basis = _changed(self.basis, name.split("__")[1:], value)
+        return self
+
+    def _inputs(self, X: Any, *, reset: bool) -> Any:
+        """Checked, but neither copied nor scanned: the pass itself finds values that are not finite."""
+        is_frame = (
+            hasattr(X, "columns")
+            and all(isinstance(name, str) for name in X.columns)
+            and all(X.shape)
+        )
+        return validate_data(
+            self, X, reset=reset, skip_check_array=is_frame, ensure_all_finite=False
+        )
+
+
+@contextmanager
+def _naming_faults(**given: Any) -> Iterator[None]:
+    """Refusals of NaN and infinity in scikit-learn's own words."""
+    try:
+        yield
+    except BasisfitError:
+        for name, values in given.items():
+            if values is not None:
+                assert_all_finite(np.asarray(values), input_name=name)
+        raise
+
+
+class BasisRegressor(RegressorMixin, _WithBasis):
+    """`bf.fit` as an estimator, with its options. With `penalty=a` it equals `Ridge(alpha=a)`.
+
+    `fit_` is the `Fit`. `coef_` and `intercept_` follow scikit-learn's shapes.
+    """
+
+    def __init__(
+        self,
+        basis: Any = None,
+        *,
+        intercept: bool = True,
+        penalty: Any = 0.0,
+        penalize_intercept: bool = False,
+        prior: Any = None,
+        criterion: Any = "evidence",
+    ) -> None:
+        self.basis, self.intercept, self.penalty = basis, intercept, penalty
+        self.penalize_intercept, self.prior, self.criterion = penalize_intercept, prior, criterion
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name)
+            for name in ("penalty", "penalize_intercept", "prior", "criterion")
+        }
+
+    def _targets(self, y: Any) -> Array:
+        if y is None:
+            raise BasisfitError("BasisRegressor requires y to be passed, but the target y is None.")
+        return check_array(
+            y, ensure_2d=False, ensure_all_finite=False, input_name="y", estimator=self
+        )
+
+    def _keep(self, result: Fit, stream: Accumulator | None) -> "BasisRegressor":
+        self.fit_, self._stream, first = result, stream, int(result.has_intercept)
+        self.coef_, self.intercept_ = result.coef[first:].T, result.coef[0] if first else 0.0
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "BasisRegressor":
+        X, y = self._inputs(X, reset=True), self._targets(y)
+        with _naming_faults(X=X, y=y):
+            result = fit(
+                X,
+                y,
+                self.basis,
+                intercept=self.intercept,
+                weights=sample_weight,
+                missing="raise",
+                **self._options(),
+            )
+        return self._keep(result, None)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> "BasisRegressor":
+        """Exactly the fit to all rows so far. After `fit`, it goes on with the basis learned there."""
+        started = hasattr(self, "fit_")
+        X, y = self._inputs(X, reset=not started), self._targets(y)
+        if not started:
+            stream = Accumulator(self.basis, intercept=self.intercept, missing="raise")
+        else:
+            stream = self._stream or Accumulator._continuing(self.fit_)
+        with _naming_faults(X=X, y=y):
+            stream.update(X, y, sample_weight)
+        return self._keep(stream.solve(**self._options()), stream)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean; with `return_std`, also the standard deviation of a new observation."""
+        check_is_fitted(self)
+        X = self._inputs(X, reset=False)
+        with _naming_faults(X=X):
+            predictive = self.fit_.predictive(X) if return_std else None
+            mean = self.fit_.predict(X) if predictive is None else predictive.mean
+        if not surely_finite(mean):
+            assert_all_finite(np.asarray(X), input_name="X")
+        return mean if predictive is None else (mean, predictive.std)
+
+
+class BasisFeatures(TransformerMixin, _WithBasis):
+    """The columns of a basis, without an intercept. An "auto" size is chosen against y.
+
+    `basis_` is the basis with all that it learned.
+    """
+
+    def __init__(self, basis: Any = None) -> None:
+        self.basis = basis
+
+    def fit(self, X: Any, y: Any = None) -> "BasisFeatures":
+        X, basis = self._inputs(X, reset=True), checked_basis(self.basis)
+        assert_all_finite(np.asarray(X), input_name="X")
+        scope = self._names(None)
+        self._reader = ArrayReader(scope, False, Labels(inputs_used(basis, scope)), True)
+        if open_slots(basis, scope):
+            if y is None:
+                raise BasisfitError(
+                    'An "auto" size is chosen against the target. Pass y, or give the size.'
+                )
+            basis = fit(dict(zip(scope, np.asarray(X).T, strict=True)), y, basis).basis
+        with np.errstate(all="ignore"):
+            rows = self._reader.rows(columns_of(X, "X"), None, None, None)
+            self.basis_ = SourceData(rows, scope, True, flat=len(scope) > 1).model(basis).basis
+        return self
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = self._inputs(X, reset=False)
+        assert_all_finite(np.asarray(X), input_name="X")
+        design = Design.raw(model_of(self.basis_, self._reader.scope, True))
+        return design_matrix(design, self._reader.read(X))[:, 1:]
+
+    def _names(self, given: Any) -> tuple[str, ...]:
+        own = getattr(self, "feature_names_in_", None)
+        if given is not None and own is not None and list(given) != list(own):
+            raise BasisfitError("input_features is not equal to feature_names_in_.")
+        if given is not None and len(given) != self.n_features_in_:
+            raise BasisfitError(
+                f"input_features should have length equal to number of features ({self.n_features_in_})."
+            )
+        numbered = [f"x{i}" for i in range(self.n_features_in_)]
+        return tuple(map(str, next(names for names in (given, own, numbered) if names is not None)))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        check_is_fitted(self)
+        return np.array(
+            model_of(self.basis_, self._names(input_features), True).names[1:], dtype=object
+        )
