@@ -50,8 +50,8 @@ def lm_by(
     that coefficients compare across groups. A degenerate group is flagged and stops nothing.
     """
     from basisfit.formula.binding import bind
-    from basisfit.groups.keys import grouping
     from basisfit.groups.stack import Stack, stack_of
+    from basisfit.sources.keys import grouping
 
     options = Options.checked(intercept, penalty, penalize_intercept, prior, criterion)
     one_of("missing", missing, ("drop", "raise"))

@@ -273,11 +273,9 @@ class TableSource:
         if levels is None:  # The levels are still being looked for.
             return np.where(column.codes < 0, np.nan, column.codes)
         known = {label: float(code) for code, label in enumerate(levels.labels)}
-        for word, digit in (
-            ("true", "1"),
-            ("false", "0"),
-        ):  # A frame holds a file's True as a number.
-            known = {digit: code for label, code in known.items() if label.lower() == word} | known
+        for label, code in list(known.items()):  # A frame holds a file's True as a number.
+            if label.lower() in ("true", "false"):
+                known.setdefault(str(int(label.lower() == "true")), code)
         labels = column.labels
         if levels.numeric:
             labels = [

@@ -12,7 +12,6 @@ from basisfit.checks import one_of
 from basisfit.design.design import Design
 from basisfit.errors import BasisfitError, BasisfitWarning, counted, listing, warn
 from basisfit.formula.reader import FormulaReader, TableSource
-from basisfit.groups.keys import grouping, key_of, typed_columns
 from basisfit.groups.results import solve_stack
 from basisfit.groups.stack import Stack
 from basisfit.numerics import Array
@@ -21,6 +20,7 @@ from basisfit.result.evaluate import Cautions
 from basisfit.result.fit import Fit
 from basisfit.result.predictive import critical_value, two_sided_p
 from basisfit.rows import side_by_side
+from basisfit.sources.keys import grouping, key_of, typed_columns
 from basisfit.sources.table import Batch
 from basisfit.summary.summary import Summary
 from basisfit.summary.survey import no_usable_rows

@@ -105,7 +105,7 @@ def _of_target(
     ):
         yield (
             f"The noise is uneven: it changes {uneven[1]:.1f}-fold with {uneven[0]}, "
-            "so the errors and intervals may mislead. Give weights{advice}."
+            f"so the errors and intervals may mislead. Give weights{advice}."
         )
     if solution.known_variance is not None and solution.precisions is None:
         ratio = solution.rss[k] / dof

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from basisfit.numerics import Array
-from basisfit.result.evaluate import Evaluated
-from basisfit.rows import side_by_side
 from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
 from basisfit.solve.spread import Spread
@@ -43,19 +41,6 @@ def influence(
     studentized = np.copysign(np.sqrt(squares / others), residuals)
     cooks = squares * leverage / slack / (noise * (solution.summary.tally.n - dof))
     return Diagnostics(leverage, studentized, cooks, residuals / slack)
-
-
-def fill(solution: Solution, block: Evaluated, *outputs: Array) -> None:
-    """The four diagnostics, then each fitted row's weight."""
-    assert block.leverage is not None
-    results = influence(solution, side_by_side(block.y) - block.mean, block.leverage, block.weights)
-    for out, values in zip(outputs, results, strict=False):
-        out[:] = values
-    outputs[4][:] = 1.0 if block.weights is None else block.weights[:, None]
-    if len(solution.rss) > 1:  # A row with any target missing was dropped for them all.
-        dropped = np.isnan(results.leverage).any(axis=1)
-        for out in outputs:
-            out[dropped] = np.nan
 
 
 def of_sample(solution: Solution) -> tuple[Array, Array, Diagnostics]:

@@ -74,7 +74,11 @@ def roughness(breaks: Array, degree: int) -> tuple[Array, int]:
     half = np.diff(mapped)[:, None] / 2
     x = (mapped[:-1, None] + half * (points + 1)).ravel()
     design = spread_out_values(*local_values(mapped, degree - order, x), count - order)
-    root = np.linalg.qr(design * np.sqrt(half * shares / 2).reshape(-1, 1)).R
+    # The symmetric root gives each row its own stretch of x, whichever way x runs.
+    design *= np.sqrt(half * shares / 2).reshape(-1, 1)
+    sizes = np.linalg.norm(design, axis=0)
+    _, singular, right = np.linalg.svd(design / sizes, full_matrices=False)
+    root = (right.T * singular) @ right * sizes
     # Scaled so that a parabola, or a line, of variance 1 has roughness 1.
     rough = root @ derivatives[-1] / np.sqrt(45 if order == 2 else 3)
     return np.vstack([derivatives[1][: order - 1], rough]), order - 1

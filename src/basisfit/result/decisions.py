@@ -18,9 +18,10 @@ from basisfit.inference.same_rows import check_same_rows
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.result import rowwise
+from basisfit.result.evaluate import Evaluated
 from basisfit.result.predictive import critical_value
 from basisfit.result.rowwise import Job
-from basisfit.rows import Rows, Tally
+from basisfit.rows import Rows, Tally, side_by_side
 from basisfit.solve.solution import Solution
 from basisfit.sources.arrays import numbers, row_weights
 
@@ -57,9 +58,9 @@ def robust_solution(
 def _fold_clusters(
     source: Any, labels: Any, work: Callable[..., Any], merge: Callable[..., Any]
 ) -> Any:
-    from basisfit.groups.keys import grouping
     from basisfit.sources.cells import CATEGORY
     from basisfit.sources.frames import FrameTable
+    from basisfit.sources.keys import grouping
     from basisfit.sources.options import ReadOptions
 
     if labels is None:
@@ -84,9 +85,24 @@ def _fold_clusters(
     return source.fold(with_labels, merge)
 
 
+def _fill_diagnostics(solution: Solution, block: Evaluated, *outputs: Array) -> None:
+    """The four diagnostics, then each fitted row's weight."""
+    assert block.leverage is not None
+    results = influence.influence(
+        solution, side_by_side(block.y) - block.mean, block.leverage, block.weights
+    )
+    for out, values in zip(outputs, results, strict=False):
+        out[:] = values
+    outputs[4][:] = 1.0 if block.weights is None else block.weights[:, None]
+    if len(solution.rss) > 1:  # A row with any target missing was dropped for them all.
+        dropped = np.isnan(results.leverage).any(axis=1)
+        for out in outputs:
+            out[dropped] = np.nan
+
+
 def diagnostics_job(fit: "Fit") -> Job:
     solution = replace(fit._without_rows(), spread=influence.hat_spread(fit._solution))
-    return Job(solution, partial(influence.fill, solution), 5, with_leverage=True)
+    return Job(solution, partial(_fill_diagnostics, solution), 5, with_leverage=True)
 
 
 def fitted_tally(leverage: Array, weights: Array) -> Tally:
