@@ -8,6 +8,7 @@ import arrays
 import choice
 import files
 import inference
+import interfaces
 import smooths
 from harness import run
 
@@ -17,6 +18,7 @@ WORKLOADS = [
     *smooths.WORKLOADS,
     *files.WORKLOADS,
     *inference.WORKLOADS,
+    *interfaces.WORKLOADS,
 ]
 
 
