@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, SplineTrans
 import basisfit as bf
 from basisfit.sklearn import BasisRegressor
 
+ACROSS, ALONG = bf.Polynomial(3).on(0), bf.Polynomial(4).on(1)
 exact = partial(Ridge, 0.0, tol=1e-16)
 
 
@@ -29,7 +30,9 @@ def table(n: int, form: str) -> Contest:
         x[::37, 2] = np.nan
     frame = pl.DataFrame(x, nan_to_null=True).with_columns(y=y, w=weights)
     inputs = frame.columns[:6]
-    options = {"weights": {"weights": "w"}, "missing": {"null_policy": "skip"}}.get(form, {})
+    options = {"weights": {"weights": pl.col("w")}, "missing": {"null_policy": "skip"}}.get(
+        form, {}
+    )
     peers: dict[str, Call] = {"polars-ds": partial(polars_ds_fit, frame, inputs, **options)}
     if form != "missing":
         peers["scikit-learn Ridge"] = lambda: coefficients(exact().fit(x, y, weights))
@@ -83,7 +86,6 @@ def additive(n: int) -> Contest:
     return Contest(
         lambda: bf.lm("y ~ spline(u, 8) + poly(v, 3) + site", data).predict(data[:50]),
         {"scikit-learn": lambda: make_pipeline(columns, exact()).fit(data, y).predict(data[:50])},
-        tolerance=0.3,  # The knots differ a little.
     )
 
 
@@ -103,7 +105,7 @@ CONTESTS: dict[str, Callable[[int], Contest]] = {
     "four targets": several_targets,
     "tensor": partial(
         surface,
-        basis=lambda x: bf.Polynomial(3).on(0) * bf.Polynomial(4).on(1),
+        basis=lambda x: ACROSS + ALONG + ACROSS * ALONG,
         design=tensor_design,
     ),
     "radial": partial(

@@ -118,7 +118,8 @@ class Rows:
         if self.complete or (surely_finite(x) and surely_finite(y) and all_positive(weights)):
             return Block(x, y, weights)
         kept, dropped = self.usable(selection, x, y, weights)
-        return Block(x[kept], y[kept], None if weights is None else weights[kept], dropped)
+        x, y = (_kept_rows(each, kept) for each in (x, y))
+        return Block(x, y, None if weights is None else weights[kept], dropped)
 
     def usable(
         self, selection: Selection, x: Array, y: Array, weights: Array | None
@@ -221,3 +222,10 @@ def _floats(values: Any) -> Array:
     if type(values) is not np.ndarray and np.ma.isMaskedArray(values):
         return np.ma.filled(values.astype(np.float64), np.nan)
     return np.asarray(values, np.float64)
+
+
+def _kept_rows(values: Array, kept: Array) -> Array:
+    """As `values[kept]`, but along the order in memory, which is several times faster."""
+    if values.flags.f_contiguous:
+        return values.T.compress(kept, axis=1).T
+    return values.compress(kept, axis=0)

@@ -79,11 +79,10 @@ class _Centred(Feature):
                 f"width is {self.width!r}; give one number, or one per input of a radial Gaussian."
             )
 
-    def _distances(self, x: Array, axis: int) -> Array:
-        """(x - centre) / width along one input, a row per centre."""
-        centers = np.array(self.centers).reshape(self.n, -1)[:, axis, None]
-        distances = np.ascontiguousarray(x[:, axis]) - centers
-        distances *= 1.0 / (self.width[axis] if isinstance(self.width, tuple) else self.width)
+    def _distances(self, x: Array) -> Array:
+        """(x - centre) / width along a single input, a row per centre."""
+        distances = np.ascontiguousarray(x[:, 0]) - np.array(self.centers)[:, None]
+        distances *= 1.0 / self.width
         return distances
 
 
@@ -96,12 +95,16 @@ class Gaussian(_Centred):
     """
 
     def values(self, x: Array) -> Array:
-        squares = self._distances(x, 0)
-        squares *= squares
-        for axis in range(1, x.shape[1]):
-            along = self._distances(x, axis)
-            along *= along
-            squares += along
+        if x.shape[1] == 1:
+            squares = self._distances(x)
+            squares *= squares
+        else:
+            from scipy.spatial.distance import cdist
+
+            # Powers of two take the units out, and leave the differences exact.
+            widths, powers = np.frexp(np.broadcast_to(self.width, x.shape[1]))
+            centers, x = np.ldexp(self.centers, -powers), np.ldexp(x, -powers)
+            squares = cdist(centers, x, "sqeuclidean", w=widths**-2)
         squares *= -0.5
         return np.exp(squares, out=squares).T
 
@@ -131,7 +134,7 @@ class Sigmoid(_Centred):
     """
 
     def values(self, x: Array) -> Array:
-        values = self._distances(x, 0)
+        values = self._distances(x)
         np.exp(np.negative(values, out=values), out=values)
         values += 1.0
         return np.reciprocal(values, out=values).T

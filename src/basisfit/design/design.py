@@ -40,6 +40,8 @@ class Design:
         if not model.features:
             pieces, centres = [x], centre_of(x, weights)
         else:  # Local features are never shifted, so their values are not needed.
+            if weights is None and not model.layout.curved:
+                x = x[:: len(x) // 1024 + 1]  # A centre need only be roughly right.
             pieces = [x] + [
                 np.broadcast_to(0.0, (len(x), f.size))
                 if isinstance(f, LocalFeature)

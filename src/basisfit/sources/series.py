@@ -10,16 +10,18 @@ from basisfit.numerics import Array
 
 
 def is_pandas(value: Any) -> bool:
-    return hasattr(value, "iloc") or type(value).__module__.startswith("pandas")
+    return hasattr(type(value), "iloc") or type(value).__module__.startswith("pandas")
 
 
 def frame_columns(frame: Any) -> tuple[list[Any], Callable[[Any], Any]]:
     """The keys of the columns, and the function that gets one."""
-    if hasattr(frame, "collect") or hasattr(frame, "compute"):
+    kind = type(frame)  # A frame itself is slow to deny an attribute, and has its columns as ones.
+    if hasattr(kind, "collect") or hasattr(kind, "compute"):
         raise BasisfitError(
-            f"A {type(frame).__name__} is not in memory. Pass it to bf.lm, or collect it first."
+            f"A {kind.__name__} is not in memory. Pass it to bf.lm, or collect it first."
         )
-    return list(getattr(frame, "column_names", None) or frame.columns), frame.__getitem__
+    keys = frame.column_names if hasattr(kind, "column_names") else frame.columns
+    return list(keys), frame.__getitem__
 
 
 def native_numbers(series: Any) -> Array | None:
