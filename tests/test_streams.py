@@ -1,5 +1,6 @@
 """Any split and order of the rows gives the in-memory answer."""
 
+import copy
 from itertools import pairwise
 
 import numpy as np
@@ -98,3 +99,9 @@ def test_merge_leaves_both_as_they_were():
 def test_refusals(message, call):
     with pytest.raises(bf.BasisfitError, match=message):
         call()
+
+
+def test_a_copy_goes_its_own_way():
+    stream = bf.Accumulator().update([0, 1, 2], [1, 3, 5])
+    assert copy.copy(stream).update([3], [0]).n == 4
+    assert_allclose(stream.solve().coef, [1, 2])

@@ -98,7 +98,6 @@ class Accumulator:
         self._check_alike(other)
         base, added = (self, other) if self._model is not None else (other, self)
         merged = copy.copy(base)
-        merged._waiting = list(base._waiting)
         if added._model is not None and added._reader is not None:
             with np.errstate(all="ignore"), serial_blas():
                 for level, tier in enumerate(added._tiers):
@@ -187,7 +186,7 @@ class Accumulator:
                 )
             self._waiting, self._waiting_rows = [], 0
             return
-        self._waiting += blocks
+        self._waiting = self._waiting + blocks  # A new list, as copies share the old one.
         self._waiting_rows = count
         if len(self._waiting) > 256:
             self._waiting = [Block.join(self._waiting)]
