@@ -94,3 +94,28 @@ def test_features(rng):
     )
     assert list(features) == ["a", "b", "a^2", "a:b", "b^2"]
     assert_allclose(features, PolynomialFeatures(2, include_bias=False).fit_transform(frame))
+
+
+@pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
+def test_partial_fit_keeps_rows_until_they_can_be_solved(rng):
+    x, y = rng.normal(size=(20, 2)), rng.normal(size=20)
+    y += x[:, 0]
+    model = BasisRegressor(penalty="auto").partial_fit(x, y, np.zeros(20))
+    with pytest.raises(ValueError, match="no rows to fit"):
+        model.predict(x)
+    for row in range(20):
+        model.partial_fit(x[[row]], y[[row]])
+    assert_allclose(model.coef_, BasisRegressor(penalty="auto").fit(x, y).coef_, rtol=1e-6)
+
+
+def test_a_refused_partial_fit_changes_nothing(rng):
+    x, y = rng.normal(size=(20, 1)), rng.normal(size=20)
+    model = BasisRegressor()
+    for n in (20, 40):
+        with pytest.raises(bf.BasisfitError, match="penalty is 'bad'"):
+            model.set_params(penalty="bad").partial_fit(x, y)
+        assert model.set_params(penalty=0.0).partial_fit(x, y).fit_.n == n
+    model = BasisRegressor(bf.Polynomial("auto")).fit(x, x[:, 0] + 0.1 * y)
+    with pytest.raises(bf.BasisfitError, match="cannot choose again"):
+        model.partial_fit(x, y)
+    assert model.set_params(basis=model.fit_.basis).partial_fit(x, y).fit_.n == 40

@@ -14,6 +14,10 @@ class BasisfitError(ValueError):
     """Input that cannot be used. The message gives the value, what was expected and the fix."""
 
 
+class TooFewRows(BasisfitError):
+    """A fit that more rows could make possible."""
+
+
 class BasisfitWarning(UserWarning):
     """A result that stands but needs attention."""
 

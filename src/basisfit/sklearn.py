@@ -1,5 +1,6 @@
 """scikit-learn estimators. Nothing else in the package imports scikit-learn."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -14,7 +15,7 @@ from basisfit.bases.base import Basis, On, Sum
 from basisfit.choice.structure import open_slots
 from basisfit.design.design import Design
 from basisfit.design.model import inputs_used, model_of
-from basisfit.errors import BasisfitError, listing, missing_extra
+from basisfit.errors import BasisfitError, TooFewRows, listing, missing_extra
 from basisfit.numerics import Array
 from basisfit.result.fit import Fit
 from basisfit.result.rowwise import design_matrix
@@ -23,6 +24,7 @@ from basisfit.sources.arrays import ArrayReader, columns_of
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
+    from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import (
         assert_all_finite,
         check_array,
@@ -160,19 +162,46 @@ class BasisRegressor(RegressorMixin, _WithBasis):
         return self._keep(result, None)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> "BasisRegressor":
-        """Exactly the fit to all rows so far. After `fit`, it goes on with the basis learned there."""
-        started = hasattr(self, "fit_")
-        X, y = self._inputs(X, reset=not started), self._targets(y)
-        if not started:
-            stream = Accumulator(self.basis, intercept=self.intercept, missing="raise")
-        else:
-            stream = self._stream or Accumulator._continuing(self.fit_)
+        """Exactly the fit to all rows so far. After `fit`, it goes on with the basis learned there.
+
+        Rows that are too few to solve are kept for later. A call that is refused changes nothing.
+        """
+        trial = copy.copy(self)
+        trial._take(X, y, sample_weight)
+        self.__dict__ = trial.__dict__
+        return self
+
+    def _take(self, X: Any, y: Any, sample_weight: Any) -> None:
+        X, y = self._inputs(X, reset=not hasattr(self, "_stream")), self._targets(y)
+        stream = self._stream_so_far()
         with _naming_faults(X=X, y=y):
             stream.update(X, y, sample_weight)
-        return self._keep(stream.solve(**self._options()), stream)
+        try:
+            self._keep(stream.solve(**self._options()), stream)
+        except TooFewRows as error:
+            self._stream, self._unsolved = stream, str(error)
+            for name in ("fit_", "coef_", "intercept_"):
+                self.__dict__.pop(name, None)
+
+    def _stream_so_far(self) -> Accumulator:
+        if not hasattr(self, "_stream"):
+            return Accumulator(self.basis, intercept=self.intercept, missing="raise")
+        if self._stream is not None:
+            return copy.copy(self._stream)
+        if open_slots(checked_basis(self.basis), self.fit_._reader.scope):  # type: ignore[attr-defined]
+            raise BasisfitError(
+                'fit kept only the "auto" size that it chose, so partial_fit cannot choose again. '
+                "Use partial_fit from the first chunk, or set basis to the chosen fit_.basis."
+            )
+        return Accumulator._continuing(self.fit_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fit_")
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean; with `return_std`, also the standard deviation of a new observation."""
+        if hasattr(self, "_stream") and not hasattr(self, "fit_"):
+            raise NotFittedError(f"The rows so far give no fit. {self._unsolved}")
         check_is_fitted(self)
         X = self._inputs(X, reset=False)
         with _naming_faults(X=X):

@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.choice.held_out import Split, fold_splits, leave_one_out, squares_on
 from basisfit.design.model import Model
-from basisfit.errors import BasisfitError
+from basisfit.errors import BasisfitError, TooFewRows
 from basisfit.numerics import Array
 from basisfit.options import Holdout, KFold, Options
 from basisfit.rows import Source
@@ -84,7 +84,7 @@ class Judge:
         )
 
     def cannot_apply(self, summary: Summary) -> BasisfitError:
-        return BasisfitError(
+        return TooFewRows(
             f"The criterion {self.name!r} can score no candidate on these {summary.tally.n:,} rows: there "
             "are too few, or one row alone decides a coefficient. Add rows, use another criterion, "
             "or fix the model yourself."

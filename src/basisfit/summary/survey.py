@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from basisfit.bases.base import Names
-from basisfit.errors import BasisfitError
+from basisfit.errors import TooFewRows
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
 from basisfit.rows import Rows, Source, all_positive, side_by_side, spread_out, surely_finite
@@ -39,7 +39,7 @@ def block_extremes(rows: Rows) -> Array:
     return rows.extremes
 
 
-class NoRows(BasisfitError):
+class NoRows(TooFewRows):
     """Nothing is left to fit."""
 
 
