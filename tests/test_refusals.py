@@ -86,3 +86,11 @@ def test_refusal(message):
 def test_each_kind_of_missing_value_is_dropped(values):
     with pytest.warns(bf.BasisfitWarning, match="Dropped 1 row"):
         assert_allclose(bf.fit(values, (1, 3, 99, 7)).coef, [1, 2])
+
+
+def test_a_target_is_not_offered_as_a_category():
+    data = {"x": [1, 2, 3], "y": ["3.5 kg", "4.5 kg", "6 kg"]}
+    with pytest.raises(bf.BasisfitError, match=r"Remove that to fit them as numbers\.$"):
+        bf.lm("y ~ x", data)
+    with pytest.raises(bf.BasisfitError, match=r"or write C\(y\)"):
+        bf.lm("x ~ y", data)

@@ -15,6 +15,7 @@ from basisfit.formula.syntax import Node, parse
 from basisfit.formula.terms import Coding, Factors, Terms, codings, expand
 from basisfit.rows import Labels
 from basisfit.sources.cells import Kind
+from basisfit.sources.inference import NotNumbers, without_category
 from basisfit.sources.table import Table
 
 
@@ -137,10 +138,14 @@ def _factor(node: Node, table: Table) -> Factor:
 
 
 def _numeric_kind(node: Node, table: Table) -> Kind:
-    kind = table.kind(table.find(node.text), numeric=True)
+    name = table.find(node.text)
+    try:
+        kind = table.kind(name, numeric=True)
+    except NotNumbers as error:
+        raise NotNumbers(without_category(error, name)) from None
     if kind.name == "text":
         raise node.error(
-            f"The column {node.text!r} holds text, such as {table.example(table.find(node.text))!r}, "
+            f"The column {node.text!r} holds text, such as {table.example(name)!r}, "
             "and numbers are needed here. Text can only stand as a category among the terms."
         )
     return kind

@@ -29,6 +29,15 @@ class NotNumbers(BasisfitError):
     """Text that looks like measurements or times, and so is not taken for a category."""
 
 
+def _or_category(name: str) -> str:
+    return f", or write C({name}) for categories"
+
+
+def without_category(error: NotNumbers, name: str) -> str:
+    """The message for a place where no category can stand, such as a target."""
+    return str(error).replace(_or_category(name), "")
+
+
 def kind_of_text(
     table: Table,
     name: str,
@@ -66,7 +75,7 @@ def _refuse_decorated(name: str, cells: pl.Series) -> None:
     ):
         raise NotNumbers(
             f"The column {name!r} holds numbers with a unit or sign, such as {decorated[0]!r}. "
-            f"Remove that to fit them as numbers, or write C({name}) for categories."
+            f"Remove that to fit them as numbers{_or_category(name)}."
         )
 
 
@@ -81,8 +90,8 @@ def _refuse_unread(name: str, cells: pl.Series) -> None:
     if timely.sum() * 2 > len(cells) and cells.n_unique() * 2 > len(cells) >= 3:
         raise NotNumbers(
             f"The column {name!r} seems to hold dates or times, such as {cells.filter(timely)[0]!r}, in a "
-            "spelling that is not known. Give date_format= (--date-format), "
-            f"or write C({name}) for categories."
+            "spelling that is not known. Give date_format= (--date-format)"
+            f"{_or_category(name)}."
         )
 
 
