@@ -158,11 +158,11 @@ class ArrayReader(NamedTuple):
     paths: tuple[str, ...] = ()
 
     def rows(self, x: Columns, y: Columns | None, weights: Any, y_std: Any) -> Rows:
-        inputs = self._inputs(x)
+        inputs = self.inputs_of(x)
         count = len(inputs[0])
         if len(inputs) > 1:
             _check_lengths(inputs, count, "A later column")
-        targets = [] if y is None else self._targets(y)
+        targets = [] if y is None else self.targets_of(y)
         _check_lengths(targets, count, "y")
         labels = self.labels
         if y is None or labels.weights_are_std != (y_std is not None):
@@ -196,7 +196,7 @@ class ArrayReader(NamedTuple):
     def remarks(self, target: int) -> list[str]:
         return []
 
-    def _inputs(self, x: Columns) -> list[Array]:
+    def inputs_of(self, x: Columns) -> list[Array]:
         scope, inputs = self.scope, self.labels.inputs
         if x.names is not None and not x.flat and (self.named or set(inputs) <= set(x.names)):
             return x.pick(_positions(inputs, x.names))
@@ -209,7 +209,7 @@ class ArrayReader(NamedTuple):
             )
         return x.pick(None if inputs is scope else _positions(inputs, scope))
 
-    def _targets(self, y: Columns) -> list[Array]:
+    def targets_of(self, y: Columns) -> list[Array]:
         names = self.labels.targets
         if y.names is not None and set(names) <= set(y.names):
             return y.pick(_positions(names, y.names))

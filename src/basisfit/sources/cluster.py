@@ -1,8 +1,10 @@
 """Dask collections, and files read by a cluster's workers. Each part is reduced where it lives."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,10 @@ import numpy as np
 from basisfit.errors import BasisfitError
 from basisfit.numerics.threads import as_worker
 from basisfit.rows import Labels, Part, Rows, merge_pairwise
-from basisfit.sources.arrays import ArrayReader, Columns, columns_of, vector
+from basisfit.sources.arrays import ArrayReader, Columns, any_lazy, columns_of, vector
 
 _FAN_IN = 8
+Lengths = tuple[Any, ...]  # Of blocks of rows; NaN where they have not been counted.
 
 
 def fold_parts(tasks: Sequence[tuple[Any, ...]], merge: Callable[[Part, Part], Part]) -> Part:
@@ -57,8 +60,10 @@ class DaskRows:
         self.labels: Labels = reader.rows(
             _no_rows(described(x, "x")), described_y and _no_rows(described_y), *none
         ).labels
-        self.reader, self.x = reader, x
-        self.blocks = _aligned({"x": x, "y": y, "weights": weights, "y_std": y_std})
+        self.reader = reader
+        self.lengths, self.blocks = _aligned(
+            reader, {"x": x, "y": y, "weights": weights, "y_std": y_std}
+        )
 
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
         count = len(self.blocks)
@@ -77,8 +82,6 @@ class DaskRows:
         import dask.array as da
         from dask import delayed
 
-        lengths = self.x.chunks[0] if hasattr(self.x, "chunks") else [np.nan] * len(self.blocks)
-        lengths = lengths if len(lengths) == len(self.blocks) else [np.nan] * len(self.blocks)
         parts = [
             delayed(_on_worker)(partial(_work_on, work, self.reader, i, len(self.blocks)), *block)
             for i, block in enumerate(self.blocks)
@@ -88,7 +91,7 @@ class DaskRows:
             da.concatenate(
                 [
                     da.from_delayed(part[j], (n, *tail), float)
-                    for part, n in zip(parts, lengths, strict=True)
+                    for part, n in zip(parts, self.lengths, strict=True)
                 ]
             )
             for j in range(outputs)
@@ -116,56 +119,98 @@ def in_partition(index: int, row: int) -> str:
     return f"row {row} of partition {index} (counting from 0)"
 
 
-def _aligned(values: dict[str, Any]) -> list[tuple[Any, ...]]:
-    """For each block of rows, the delayed part of each value."""
-    import dask.array as da
-
-    lazy = {name: value for name, value in values.items() if hasattr(value, "dask")}
-    eager = [
-        name
+def _aligned(reader: ArrayReader, values: dict[str, Any]) -> tuple[Lengths, list[tuple[Any, ...]]]:
+    """The length of each block of rows, and its part of each value, with names and masks intact."""
+    lazy = {name: value for name, value in values.items() if any_lazy(value)}
+    eager = {
+        name: _in_memory(reader, name, value)
         for name, value in values.items()
-        if name not in lazy and value is not None and np.ndim(value)
-    ]
-    sizes = {name: _row_chunks(value) for name, value in lazy.items()}
-    known = [each for each in sizes.values() if not np.isnan(each).any()]
-    if (
-        not eager
-        and len({len(each) for each in sizes.values()}) == 1
-        and len(set(known)) <= 1
-        and len(known) in (0, len(sizes))
-    ):
-        parts = {name: _blocks(value) for name, value in lazy.items()}
-    else:  # They are cut differently, so their rows must be counted.
-        arrays = {name: _counted(value) for name, value in lazy.items()}
-        chunks = next(iter(arrays.values())).chunks[0]
-        for name in eager:
-            plain = (
-                vector(values[name], name)
-                if name in ("weights", "y_std")
-                else np.hstack(columns_of(values[name], name).pick())
-            )
-            arrays[name] = da.from_array(plain, chunks=-1)
-        for name, array in arrays.items():
-            if len(array) != sum(chunks):
-                raise BasisfitError(
-                    f"{name} has {len(array):,} rows but {next(iter(arrays))} has "
-                    f"{sum(chunks):,}. Give one value per row."
-                )
-        parts = {name: _blocks(array.rechunk({0: chunks})) for name, array in arrays.items()}
-    count = len(next(iter(parts.values())))
-    return list(
-        zip(*(parts.get(name, [value] * count) for name, value in values.items()), strict=True)
-    )
+        if name not in lazy and value is not None and (name in ("x", "y") or np.ndim(value))
+    }
+    parts = {name: _blocks(value) for name, value in lazy.items()}
+    first, cuts = next(iter(lazy)), {_cuts(value) for value in lazy.values()}
+    lengths = getattr(lazy[first], "chunks", [(np.nan,) * len(parts[first])])[0]
+    if eager or len(cuts) > 1 or (None in cuts and len(lazy) > 1):
+        sizes = _counted(lazy, parts)
+        lengths = sizes[first]
+        edges = list(pairwise(accumulate(lengths, initial=0)))
+        for name, own in sizes.items():
+            _check_count(name, sum(own), first, sum(lengths))
+            if own != lengths:
+                parts[name] = _recut(parts[name], own, edges)
+        for name, value in eager.items():
+            for piece in value.values() if isinstance(value, dict) else [value]:
+                _check_count(name, len(piece), first, sum(lengths))
+            parts[name] = [_between(value, *edge) for edge in edges]
+    columns = (parts.get(name, [value] * len(lengths)) for name, value in values.items())
+    return lengths, list(zip(*columns, strict=True))
 
 
-def _row_chunks(value: Any) -> tuple[float, ...]:
-    return value.chunks[0] if hasattr(value, "chunks") else (np.nan,) * value.npartitions
+def _in_memory(reader: ArrayReader, name: str, value: Any) -> Any:
+    """An array; or, of named columns, a dict of those that the model uses."""
+    if name not in ("x", "y"):
+        return vector(value, name)
+    columns = columns_of(value, name)
+    if columns.matrix is not None:
+        return columns.matrix
+    if name == "x":
+        return dict(zip(reader.labels.inputs, reader.inputs_of(columns), strict=True))
+    return dict(zip(reader.labels.targets, reader.targets_of(columns), strict=True))
 
 
-def _counted(value: Any) -> Any:
-    if not hasattr(value, "chunks"):
-        return value.to_dask_array(lengths=True)
-    return value.copy().compute_chunk_sizes() if np.isnan(value.shape[0]) else value
+def _cuts(value: Any) -> tuple[Any, ...] | None:
+    """Where the rows are cut, if that is known without reading them."""
+    if hasattr(value, "chunks"):
+        return None if np.isnan(value.shape[0]) else ("rows", *value.chunks[0])
+    return ("index", *value.divisions) if value.known_divisions else None
+
+
+def _counted(lazy: dict[str, Any], parts: dict[str, list[Any]]) -> dict[str, Lengths]:
+    from dask import compute, delayed
+
+    sizes = {
+        name: value.chunks[0]
+        if hasattr(value, "chunks") and _cuts(value)
+        else tuple(map(delayed(len), parts[name]))
+        for name, value in lazy.items()
+    }
+    return compute(sizes)[0]
+
+
+def _check_count(name: str, count: int, first: str, expected: int) -> None:
+    if count != expected:
+        raise BasisfitError(
+            f"{name} has {count:,} rows but {first} has {expected:,}. Give one value per row."
+        )
+
+
+def _recut(parts: list[Any], lengths: Lengths, edges: list[tuple[int, int]]) -> list[Any]:
+    from dask import delayed
+
+    starts = list(accumulate(lengths[:-1], initial=0))
+    blocks = []
+    for low, high in edges:
+        first = bisect_right(starts, low) - 1
+        pieces = (
+            delayed(_between)(parts[i], max(low - starts[i], 0), high - starts[i])
+            for i in range(first, max(bisect_left(starts, high), first + 1))
+        )
+        blocks.append(delayed(_joined)(*pieces))
+    return blocks
+
+
+def _between(value: Any, start: int, stop: int) -> Any:
+    if isinstance(value, dict):
+        return {name: column[start:stop] for name, column in value.items()}
+    return getattr(value, "iloc", value)[start:stop]
+
+
+def _joined(*pieces: Any) -> Any:
+    if hasattr(pieces[0], "iloc"):
+        import pandas as pd
+
+        return pd.concat(pieces)
+    return (np.ma if any(map(np.ma.isMaskedArray, pieces)) else np).concatenate(pieces)
 
 
 def _blocks(value: Any) -> list[Any]:
