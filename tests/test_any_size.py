@@ -243,3 +243,35 @@ def test_the_command_joins_a_cluster_or_starts_one(client, folder, tmp_path, mon
         "fit", tmp_path / "bad.csv", "y ~ x", "--scheduler", client.scheduler.address, code=2
     )
     assert "'two' at line 400002" in refusal.stderr
+
+
+def test_dask_beside_arguments_in_memory():
+    data = DATA[:120]
+    frame, fit = dd.from_pandas(data, npartitions=4), bf.fit(data[["t", "a"]], data.y)
+    for x, y in [(frame[["a", "t"]], data.y), (data[["g", "a", "t"]], frame.y)]:
+        assert_allclose(fit.residuals(x, y).compute(), fit.residuals(data, data.y), atol=1e-9)
+    weights = data.w.to_numpy()
+    assert_allclose(
+        fit.interval(frame[["g", "a", "t"]], weights=weights)[0].compute(),
+        fit.interval(data, weights=weights)[0],
+    )
+    x, masked = da.from_array(data.a.values, chunks=40), np.ma.masked_where(weights > 1.7, data.y)
+    for pair in [(x, masked), (masked, x), (x, da.from_array(masked, chunks=50, asarray=False))]:
+        with pytest.warns(bf.BasisfitWarning, match="Dropped"):
+            assert bf.fit(*pair).n == masked.count()
+
+
+def test_dask_series_that_are_cut_differently():
+    data = DATA[:120]
+    x, y = dd.from_pandas(data.a, npartitions=2), dd.from_pandas(data.y, chunksize=100)
+    for pair in [(x, y), (x.clear_divisions(), y.clear_divisions())]:
+        assert_allclose(bf.fit(*pair).coef, bf.fit(data.a, data.y).coef)
+    late = dd.from_pandas(data, npartitions=5).query("index >= 70")  # Some partitions are empty.
+    alone = dd.from_pandas(data.y[70:], npartitions=3)
+    assert bf.fit(late.a, alone).n == bf.fit(alone, late.a).n == 50
+
+
+def test_groups_predict_lazily():
+    fits, frame = bf.lm_by("y ~ a", DATA, "g"), dd.from_pandas(DATA, npartitions=3)
+    assert_allclose(fits.predict(frame).compute(), fits.predict(DATA))
+    assert_allclose(fits.interval(frame)[1].compute(), fits.interval(DATA)[1])

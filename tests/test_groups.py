@@ -137,3 +137,50 @@ def test_from_the_command_line(rng, tmp_path):
     predicted = pl.read_csv(run("predict", tmp_path / "m", path).stdout_bytes)
     assert_array_equal(predicted["upper"], fits.interval(path)[1])
     assert_allclose(predicted["prediction"], fits.predict(data))
+
+
+def test_keys_are_read_as_levels_are(rng, tmp_path):
+    data = sensors(rng, 80, 4).sample(frac=1, random_state=0).assign(m=lambda d: d.z > 0)
+    data[:40].to_csv(tmp_path / "a.csv", index=False)
+    data[40:].astype({"g": float}).to_csv(path := tmp_path / "b.csv", index=False)
+    files = str(tmp_path / "*.csv")
+    assert list(bf.lm_by("y ~ z", files, "g")) == [0, 1, 2, 3]
+    for by in ("g", "m", ["g", "m"]):
+        ours, theirs = bf.lm_by("y ~ z", files, by), bf.lm_by("y ~ z", data, by)
+        assert_allclose(ours.coef, theirs.coef)
+        assert_allclose(theirs.predict(path), ours.predict(data[40:]))
+    fit = bf.lm("y ~ z", data)
+    assert_allclose(fit.robust(files, cluster="g").stderr, fit.robust(data, cluster="g").stderr)
+
+
+def test_markers_and_identifiers_as_keys():
+    def fitted(*keys, **options):
+        return bf.lm_by("y ~ 1", {"k": keys * 2, "y": range(2 * len(keys))}, "k", **options)
+
+    with pytest.warns(bf.BasisfitWarning, match="Dropped 2 rows"):
+        fits = fitted("1", "2", "NA")
+    assert list(fits) == [1, 2] and "NA" not in fits
+    assert_allclose(fits.predict({"k": ["2.0", "NA"]}), [2.5, np.nan])
+    with pytest.raises(bf.BasisfitError, match="marked 'NA'"):
+        fitted("1", "NA", missing="raise")
+    assert list(fitted("007", "7", "NA", "EU")) == ["007", "7", "EU", "NA"]
+    fits = fitted("007", "123")
+    assert list(fits) == ["007", "123"] and 7 in fits
+    assert len(fitted("1" * 40, "1" * 39 + "2", "1.0")) == 3
+
+
+def test_a_group_without_rows_keeps_its_place():
+    data = {"g": list("aaab"), "x": [1, 2, 3, 4], "y": [1, 2, 4, np.nan]}
+    with pytest.warns(bf.BasisfitWarning):
+        fits = bf.lm_by("y ~ x", data, "g")
+    assert [bool(fit) for fit in dict(fits).values()] == [True, False]
+    assert_allclose([fit.coef for _, fit in fits.items()], fits.coef)
+    assert "group 'b' has no fit. There are no rows" in str(fits.get("b"))
+    with pytest.raises(bf.BasisfitError, match="group 'b' has no fit"):
+        fits["b"].predict(data)
+
+
+@pytest.mark.parametrize("keys", [np.array([True, False]), np.float32([0.1, 2])])
+def test_numpy_scalars_find_their_groups(keys):
+    fits = bf.lm_by("y ~ 1", {"k": keys.repeat(2), "y": [1, 3, 5, 7]}, "k")
+    assert_allclose([fits[key].coef[0] for key in keys], [2, 6])

@@ -51,7 +51,7 @@ def lm_by(
     """
     from basisfit.formula.binding import bind
     from basisfit.groups.stack import Stack, stack_of
-    from basisfit.sources.keys import grouping
+    from basisfit.sources.keys import grouping, settled
 
     options = Options.checked(intercept, penalty, penalize_intercept, prior, criterion)
     one_of("missing", missing, ("drop", "raise"))
@@ -81,6 +81,14 @@ def lm_by(
             ),
             Stack.merge,
         )
+        # Whether a column holds numbers is known only once all its keys have been seen.
+        keys = settled(stack.keys, len(names), source.reader.options)
+        if missing == "raise" and None in keys:
+            raise BasisfitError(
+                f"The group is missing in the rows marked {stack.keys[keys.index(None)]!r}. "
+                'Fill it in, or pass missing="drop".'
+            )
+        stack = stack.renamed(keys)
     if not stack.tallies[:, 0].any():
         raise no_usable_rows(int(stack.tallies[:, 1].sum()) + stack.ungrouped)
     fits = _fits(

@@ -7,7 +7,7 @@ import numpy as np
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula.reader import Levels, TableSource
 from basisfit.rows import EVERY_ROW, Selection, all_positive, side_by_side, surely_finite
-from basisfit.sources.cells import Coded, Times, is_number, number_label
+from basisfit.sources.cells import Coded, Times, all_numbers, number_label
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch
 from basisfit.summary.survey import no_usable_rows
@@ -81,11 +81,7 @@ def _ordered(labels: list[str], declared: list[str | None] | None, options: Read
         used = set(labels)
         labels = [label for label in dict.fromkeys(declared) if label in used]
     numbers = [number for label in labels if (number := number_label(label, options)) is not None]
-    numeric = (
-        bool(numbers)
-        and all(map(is_number, numbers))
-        and not {"true", "false"} & set(map(str.lower, labels))
-    )
+    numeric = bool(numbers) and all_numbers(labels, options)
     if numeric:
         labels = list(dict.fromkeys(numbers))
     if not labels:

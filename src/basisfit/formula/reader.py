@@ -15,6 +15,7 @@ from basisfit.rows import Labels, Part, Rows
 from basisfit.sources.arrays import row_weights
 from basisfit.sources.cells import CATEGORY, NUMBER, Coded, Kind, Times, number_label
 from basisfit.sources.distributed_tables import DaskTable
+from basisfit.sources.keys import grouping, respelled, settled
 from basisfit.sources.opening import open_table
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch, Requests, Table
@@ -120,7 +121,7 @@ class FormulaReader:
             raise BasisfitError("A formula fit takes one table that holds both inputs and targets.")
         nodes = self.input_nodes + (self.target_nodes if targets else [])
         wanted = [column.text for node in nodes for column in arithmetic.columns_in(node)]
-        return TableSource(
+        source = TableSource(
             open_table(x, self.options, [*wanted, *by]),
             self,
             weights,
@@ -128,6 +129,9 @@ class FormulaReader:
             with_targets=targets,
             by=by,
         )
+        if targets and by:  # Clusters, which have no keys from the fit to be matched with.
+            source.settle_keys()
+        return source
 
 
 def as_formula_reader(reader: Any) -> FormulaReader:
@@ -164,6 +168,7 @@ class TableSource:
         self._first_rows: Rows | None = None
         self._read_through = False
         self._by = tuple((table.find(name), CATEGORY) for name in by)
+        self._spellings: dict[int, dict[str, str | None]] = {}  # By place among the columns.
         self.weights = y_std if weights is None else weights
         self.targets = reader.target_nodes if with_targets else []
         targets = reader.labels.targets if with_targets else ()
@@ -189,6 +194,16 @@ class TableSource:
         """Those of the formula, then the columns that make groups."""
         return (*self.requests.values(), *self._by)
 
+    def settle_keys(self) -> None:
+        """Read the keys as C() reads levels, which takes a look at all of them."""
+        for place, request in enumerate(self._by, -len(self._by)):
+            seen: set[Any] = self.table.fold(
+                (request,), lambda batch: set(grouping(batch.columns)[1]), set.union
+            )
+            labels = list(seen)
+            if (keys := settled(labels, 1, self.reader.options)) != labels:
+                self._spellings[place] = dict(zip(map(str, labels), keys, strict=True))
+
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
         def of_batch(batch: Batch) -> Part:
             if self._first is not batch:
@@ -206,6 +221,10 @@ class TableSource:
             return work(self._first)
 
         def noting(batch: Batch) -> Part:
+            for place, spellings in self._spellings.items():
+                column = batch.columns[place]
+                assert isinstance(column, Coded)
+                batch.columns[place] = respelled(column, spellings, self.reader.options)
             self._first, self._first_rows = (
                 batch if not batch.index and batch.share == 1 else None,
                 None,
@@ -220,14 +239,12 @@ class TableSource:
         self, work: Callable[[Rows], list[Any]], outputs: int, targets: int | None
     ) -> list[Any] | None:
         """Results that Dask computes when asked, if the table is a Dask data frame."""
+        return self.lazy_batches(lambda batch: work(self.rows(batch)), outputs)
+
+    def lazy_batches(self, work: Callable[[Batch], list[Any]], outputs: int) -> list[Any] | None:
         if not isinstance(self.table, DaskTable):
             return None
-        return self.table.lazily(
-            self.all_requests,
-            lambda batch: work(self.rows(batch)),
-            outputs,
-            self.reader.labels.targets,
-        )
+        return self.table.lazily(self.all_requests, work, outputs, self.reader.labels.targets)
 
     def with_reader(self, **changes: Any) -> None:
         self.reader, self._first_rows = replace(self.reader, **changes), None

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -20,7 +20,7 @@ from basisfit.result.evaluate import Cautions
 from basisfit.result.fit import Fit
 from basisfit.result.predictive import critical_value, two_sided_p
 from basisfit.rows import side_by_side
-from basisfit.sources.keys import grouping, key_of, typed_columns
+from basisfit.sources.keys import KeyIndex, grouping, key_of, typed_columns
 from basisfit.sources.table import Batch
 from basisfit.summary.summary import Summary
 from basisfit.summary.survey import no_usable_rows
@@ -33,6 +33,7 @@ class Fits(Mapping[Any, Fit]):
     """A `Fit` for each group, by its value in the `by` column, or a tuple of values for several.
 
     `coef`, `stderr`, `sigma`, `r2`, `n` and `flags` hold every group's, in the order of the keys.
+    A group that could not be fitted has a stand-in, which is false and prints the cause.
     """
 
     def __init__(
@@ -75,18 +76,23 @@ class Fits(Mapping[Any, Fit]):
         return self._solve(self._stack.summary(group))
 
     @cached_property
-    def _positions(self) -> dict[Any, int]:
-        return {key: group for group, key in enumerate(self._stack.keys)}
+    def _index(self) -> KeyIndex:
+        return KeyIndex(self._stack.keys, len(self.by), self._reader.options)
 
     def __getitem__(self, group: Any) -> Fit:
-        if group not in self:
+        position = self._index.find(key_of(group))
+        if position is None or position < 0:
             raise _NoSuchGroup(f"There is no group {group!r}. The groups are {listing(self)}.")
         with np.errstate(all="ignore"), serial_blas(), warnings.catch_warnings():
             warnings.simplefilter("ignore", BasisfitWarning)
-            return self._fit_at(self._positions[key_of(group)])
+            try:
+                return self._fit_at(position)
+            except BasisfitError as error:
+                message = f"The group {group!r} has no fit. {error}"
+                return cast(Fit, _NoFit(self, position, message))
 
     def __contains__(self, group: object) -> bool:
-        return key_of(group) in self._positions
+        return self._index.find(key_of(group)) not in (None, -1)
 
     def __iter__(self) -> Iterator[Any]:
         columns = [column.tolist() for column in self._values]
@@ -133,7 +139,7 @@ class Fits(Mapping[Any, Fit]):
         return pd.DataFrame(self._columns())
 
     def predict(self, data: Any) -> Array:
-        """The mean at each row, from its own group's fit."""
+        """The mean at each row, from its own group's fit. A Dask data frame gives a lazy result."""
         return self._per_row(data, None, "mean")[0]
 
     def interval(
@@ -148,7 +154,16 @@ class Fits(Mapping[Any, Fit]):
         self._save(self, path)
 
     def _per_row(self, data: Any, level: float | None, kind: str) -> list[Array]:
+        one_of("kind", kind, ("prediction", "mean"))
         source = self._reader.read(data, by=self.by)
+
+        def with_warnings(batch: Batch) -> list[Array]:
+            outputs, cautions = self._of_batch(source, batch, level, kind)
+            cautions.report()
+            return outputs
+
+        if lazy := source.lazy_batches(with_warnings, 1 if level is None else 3):
+            return lazy
         batches = source.fold_batches(
             lambda batch: [self._of_batch(source, batch, level, kind)], list.__add__
         )
@@ -162,15 +177,16 @@ class Fits(Mapping[Any, Fit]):
         self, source: TableSource, batch: Batch, level: float | None, kind: str
     ) -> tuple[list[Array], Cautions]:
         """The mean and, given a level, the lower and upper limits."""
-        one_of("kind", kind, ("prediction", "mean"))
         stack, results, rows = self._stack, self._results, source.rows(batch)
         model, (codes, keys) = stack.model, grouping(batch.columns[-len(self.by) :])
-        for key in (key for key in keys if key not in self._positions):
-            place = batch.place(int((codes == keys.index(key)).argmax()))
+        found = list(map(self._index.find, keys))
+        if None in found:
+            place = batch.place(int((codes == (unknown := found.index(None))).argmax()))
             raise BasisfitError(
-                f"The group {key!r} at {place} was not in the fit. Its groups are {listing(self)}."
+                f"The group {keys[unknown]!r} at {place} was not in the fit. "
+                f"Its groups are {listing(self)}."
             )
-        groups = np.array([*map(self._positions.__getitem__, keys), 0])[codes]
+        groups = np.array([*found, -1])[codes]
         outputs = [
             np.empty((batch.count, len(self.targets))) for _ in range(1 if level is None else 3)
         ]
@@ -183,7 +199,7 @@ class Fits(Mapping[Any, Fit]):
                 columns = Design.raw(model).columns(
                     x, None, stack.centres[own, : stack.variables].T
                 )
-                columns[np.isnan(x).any(axis=1) | (codes[span] < 0)] = np.nan
+                columns[np.isnan(x).any(axis=1) | (own < 0)] = np.nan
                 mean = outputs[0][span] = (
                     np.einsum("ip,ipk->ik", columns, results.working[own]) + results.offset[own]
                 )
@@ -192,7 +208,7 @@ class Fits(Mapping[Any, Fit]):
                 )
                 low, high = stack.ranges[own].transpose(1, 0, 2)[:, :, model.curved_inputs]
                 far = np.abs(x[:, model.curved_inputs] - (low + high) / 2) > 0.6 * (high - low)
-                far &= (codes[span] >= 0)[:, None] & (low <= high)
+                far &= (own >= 0)[:, None] & (low <= high)
                 names = frozenset(
                     model.inputs[i]
                     for i, hit in zip(model.curved_inputs, far.T, strict=True)
@@ -249,3 +265,25 @@ class Fits(Mapping[Any, Fit]):
 
 class _NoSuchGroup(BasisfitError, KeyError):
     __str__ = BasisfitError.__str__
+
+
+class _NotFitted(BasisfitError, AttributeError):
+    pass
+
+
+class _NoFit:
+    """Holds a group's place among the fits, with NaN for its numbers. Any other use raises."""
+
+    def __init__(self, fits: Fits, group: int, message: str) -> None:
+        self._message, self.names, self.n = message, fits.names, int(fits.n[group])
+        self.coef, self.stderr = fits.coef[group], fits.stderr[group]
+        self.sigma = self.r2 = self.coef[0]
+
+    def __getattr__(self, name: str) -> Any:
+        raise _NotFitted(vars(self).get("_message", name))
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return self._message

@@ -1,5 +1,6 @@
 """The summaries of many groups, each centred on its own rows."""
 
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -63,6 +64,20 @@ class Stack:
             for name in ("factors", "centres", "tallies", "ranges")
         }
         return replace(self, keys=[self.keys[group] for group in groups.tolist()], **arrays)
+
+    def renamed(self, keys: list[Hashable]) -> "Stack":
+        """Groups that now share a key are merged, and the rows of those with None are dropped."""
+        if keys == self.keys:
+            return self
+        layers: defaultdict[int, list[int]] = defaultdict(list)  # No key is twice in one.
+        seen: Counter[Hashable] = Counter()
+        for group, key in enumerate(keys):
+            seen[key] += 1
+            layers[0 if key is None else seen[key]].append(group)
+        lost = int(self.tallies[layers.pop(0, []), :2].sum())
+        whole = replace(self, keys=keys)
+        parts = [whole.taken(np.array(layer, np.intp)) for layer in [*layers.values()] or [[]]]
+        return replace(reduce(Stack.merge, parts), ungrouped=self.ungrouped + lost)
 
     def merge(self, other: "Stack") -> "Stack":
         position = {key: group for group, key in enumerate(self.keys)}

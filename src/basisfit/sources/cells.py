@@ -1,7 +1,7 @@
 """What cells of text mean: numbers, dates, categories, or nothing."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -101,7 +101,10 @@ def _tidy(cells: pl.Series, decimal: str) -> pl.Series:
 
 
 def _not_a_number(name: str, text: str, place: str, decimal: str) -> BasisfitError:
-    fix = f"Correct it, mark it as missing with na={text[:40]!r} (--na), or use C({name}) for categories."
+    fix = (
+        f"Correct it, or mark it as missing with na={text[:40]!r} (--na). "
+        f"Only among the terms can C({name}) make it a category."
+    )
     if is_number(text.replace(",", ".")):
         fix = (
             f"Other numbers there have {decimal!r} as their decimal mark. Correct it, "
@@ -165,6 +168,8 @@ def labelled(codes: Array, values: list[Any], declared: bool, options: ReadOptio
 
 
 def _label(value: Any) -> str:
+    if isinstance(value, np.bool_ | np.floating):
+        value = float(value)
     if isinstance(value, float | bool) and (
         value != value or (abs(value) < 1e18 and value == int(value))
     ):
@@ -183,7 +188,7 @@ def number_label(label: str, options: ReadOptions) -> str | None:
     label = _TRUTHS.get(label.lower(), label)
     if re.fullmatch(r"[+-]?[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})", label):
         label = label.replace(",", ".")
-    if re.fullmatch(r"[+-]?[0-9]{1,30}", label):
+    if re.fullmatch(r"[+-]?[0-9]{1,300}", label):
         return str(int(label))
     if not is_number(label):
         return label
@@ -191,4 +196,13 @@ def number_label(label: str, options: ReadOptions) -> str | None:
         str(int(value))
         if (value := float(label)).is_integer() and abs(value) < 1e30
         else repr(value)
+    )
+
+
+def all_numbers(labels: Iterable[str], options: ReadOptions) -> bool:
+    """Whether each label is a number or a marker. Then 1, 01 and 1.0 are one, and NA is missing."""
+    return all(
+        is_number(label)
+        or (label.lower() not in _TRUTHS and is_number(number_label(label, options) or "0"))
+        for label in labels
     )
