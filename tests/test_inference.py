@@ -215,3 +215,13 @@ def test_the_summary_says_what_needs_attention(rng, n):
         assert "A few rows" in said(x, x + noise + 1e3 * (np.arange(n) == 1))
     with pytest.warns(bf.BasisfitWarning):
         assert "cannot determine 'x0', 'x1'" in said(np.column_stack([x, x]), x + noise)
+
+
+@pytest.mark.parametrize("kind", ["HC2", "HC3"])
+def test_the_only_row_of_a_level_takes_the_pooled_noise(kind):
+    data = SMALL.assign(g=SMALL.g.where(SMALL.index > 0, "z"))
+    rest = smf.wls("y ~ a + g", data[1:], weights=data.w[1:]).fit(cov_type=kind)
+    baseline = rest.get_prediction(data[:1].assign(g="p")).var_pred_mean[0]
+    fit = bf.lm("y ~ a + g", data, weights="w").robust(data, kind)
+    assert_allclose(fit.stderr[-1] ** 2, baseline + rest.scale / data.w[0])
+    assert_allclose(fit.stderr[:-1], rest.bse[["Intercept", "a", "g[T.q]", "g[T.r]"]])

@@ -192,10 +192,9 @@ def _of_rows(solution: Solution, meat: _Meat, rows: Rows, groups: Clusters | Non
         rss, components = column_squares(residuals), root.T @ columns.T
         if meat.power:
             slack = 1 - np.einsum("ij,ij->j", components, components)
-            # A row that is fitted exactly whatever its value tells nothing of the noise.
-            residuals *= np.where(
-                slack > 1e-10, 1 / (slack if meat.power == 1 else np.sqrt(slack)), 0.0
-            )[:, None]
+            residuals /= (slack if meat.power == 1 else np.sqrt(slack))[:, None]
+            # A row that is fitted exactly whatever its value gives 0 / 0, so it takes the pooled noise.
+            residuals[slack < 1e-10] = np.sqrt(solution.rss / solution.dof)
         meats = [meat.of_block((components * each).T, codes) for each in residuals.T]
         return _Sums(meats, Tally.of(len(block.x), block.weights), rss)
 
