@@ -225,3 +225,37 @@ def test_the_only_row_of_a_level_takes_the_pooled_noise(kind):
     fit = bf.lm("y ~ a + g", data, weights="w").robust(data, kind)
     assert_allclose(fit.stderr[-1] ** 2, baseline + rest.scale / data.w[0])
     assert_allclose(fit.stderr[:-1], rest.bse[["Intercept", "a", "g[T.q]", "g[T.r]"]])
+
+
+@pytest.mark.parametrize(
+    ("formula", "term", "without", "within"),
+    [
+        ("a + a^2 + b + a:b", "a^2", "a*b", "a*b + I(a**2)"),
+        ("a + a^2 + b + a:b", "a", "I(a**2) + b", "a + I(a**2) + b"),
+        ("a + b + a^2:b", "a", "b + I(a**2):b", "a + b + I(a**2):b"),
+        ("poly(a, 2) + b + a:b", "poly(a, 2)", "b", "a + I(a**2) + b"),
+        ("g + a:g", "g", "1", "g"),
+        ("g*h", "g:h", "g + h", "g*h"),
+        ("g*h", "g", "h", "g + h"),
+        ("a*g*h", "g:h", "a*g + a*h", "a*g + a*h + g:h"),
+        ("a*g*h", "a:g:h", "a*g + a*h + g:h", "a*g*h"),
+        ("a + a^2 + I(2*a^2)", "a", "I(a**2)", "a + I(a**2)"),
+        ("poly(a, 2) + I(2*a)", "poly(a, 2)", "a", "a + I(a**2)"),
+    ],
+)
+@pytest.mark.parametrize("empty", ["p", "r"])
+@pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
+def test_anova_against_refits(formula, term, without, within, empty):
+    data = SMALL.assign(h=np.where((SMALL.site > 7) & (SMALL.g != empty), "v", "u"))
+    fit = bf.lm(f"y ~ {formula}", data)
+    small, large = (smf.ols(f"y ~ {each}", data).fit() for each in (without, within))
+    df = small.df_resid - large.df_resid
+    test = fit.anova()[term]
+    assert_allclose([test.df, test.f], [df, (small.ssr - large.ssr) / df / fit.sigma**2])
+
+
+def test_an_unknown_term_is_answered_with_the_known_ones():
+    tests = bf.lm("y ~ a + g", SMALL).anova()
+    assert "q" not in tests
+    with pytest.raises(bf.BasisfitError, match=r"^There is no term 'q'. The terms are 'a', 'g'"):
+        tests["q"]

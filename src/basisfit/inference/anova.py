@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from basisfit.design.conversion import dense, to_user
+from basisfit.design.model import Model
+from basisfit.errors import BasisfitError, listing
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
-from basisfit.solve.rank import find_rank
+from basisfit.solve.rank import Rank, find_rank
 from basisfit.solve.solution import Solution
 from basisfit.text import aligned
 
@@ -24,6 +26,13 @@ class FTest(NamedTuple):
     p: Any
 
 
+class _NoSuchTermError(BasisfitError, KeyError):
+    """Also a `KeyError`, which `in` and `get` rely on."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class Anova(Mapping[str, FTest]):
     """A test for each term by its name, and the `overall` one.
 
@@ -34,6 +43,8 @@ class Anova(Mapping[str, FTest]):
         self.overall, self._terms = overall, terms
 
     def __getitem__(self, term: str) -> FTest:
+        if term not in self._terms:
+            raise _NoSuchTermError(f"There is no term {term!r}. The terms are {listing(self)}.")
         return self._terms[term]
 
     def __iter__(self) -> Iterator[str]:
@@ -79,25 +90,24 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
     )
     shares = solution.column_edf() if penalised else None
 
-    working, coef = solution.working, solution.coef
-    if (
-        solution.undetermined is not None and not penalised
-    ):  # The roots are of the basic columns alone.
-        rank = find_rank(solution.summary)
-        working = rank.root @ rank.reduced.targets
+    working, coef, basic = solution.working, solution.coef, None
+    if solution.undetermined is not None and not penalised:
+        basic = find_rank(solution.summary)  # The roots are of the basic columns alone.
+        working = basic.root @ basic.reduced.targets
         coef = conversion @ working
 
     def squares(tested: Array) -> tuple[Array, int]:
         # Working columns are the accurate ones, and say the same unless other terms feed into these.
         alone = not np.delete(conversion[tested], tested, axis=1).any()
-        values = (working if alone else coef)[tested]
+        if basic is not None and undetermined[tested].any():
+            rows = _testable(basic, (np.eye(model.width) if alone else conversion)[tested])
+            values, own = rows @ working, [rows @ pair[0] for pair in roots]
+        else:
+            values = (working if alone else coef)[tested]
+            own = [pair[not alone][tested] for pair in roots]
         parts = [
-            _whitened(
-                pair[not alone][tested],
-                values if shared else values[:, [k]],
-                1e-6 if penalised else 1e-13,
-            )
-            for k, pair in enumerate(roots)
+            _whitened(root, values if shared else values[:, [k]], 1e-6 if penalised else 1e-13)
+            for k, root in enumerate(own)
         ]
         return np.concatenate([part for part, _ in parts]), min(rank for _, rank in parts)
 
@@ -109,7 +119,7 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
             else shares[own].sum(axis=0) + np.zeros(count)
         )
         f = np.maximum(total - theirs, 0.0) / variance / np.where(df > 0, df, np.nan)
-        if undetermined[own].any() and not whole:
+        if penalised and undetermined[own].any() and not whole:
             f = f * np.nan
         p = np.where(
             np.isinf(dof), chdtrc(df, f * df), fdtrc(df, np.where(np.isinf(dof), 1, dof), f)
@@ -120,15 +130,41 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
             else FTest(df, dof, f, p)
         )
 
-    nothing, inputs = np.empty(0, int), [set(term.inputs) for term in model.terms]
-    products = [i for i, used in enumerate(inputs) if len(used) > 1]
+    nothing = np.empty(0, int)
     tests = {
-        term.name: test(
-            own, np.concatenate([nothing, *(columns[i] for i in products if used < inputs[i])])
-        )
-        for term, own, used in zip(model.terms, columns, inputs, strict=True)
+        term.name: test(own, np.concatenate([nothing, *(columns[i] for i in higher)]))
+        for term, own, higher in zip(model.terms, columns, _containing(model), strict=True)
     }
     return Anova(test(np.arange(model.intercept, model.width), nothing, whole=True), tests)
+
+
+def _containing(model: Model) -> Iterator[list[int]]:
+    """For each term, those with a column that is one of its own times something of other inputs."""
+    # All the values of a feature count as one factor, so that a category's coding does not matter.
+    factors = [("", (name,)) for name in model.inputs]
+    for feature, used in model.features:
+        factors += [(feature.label, tuple(model.inputs[i] for i in used))] * feature.size
+    shapes = [
+        {tuple(sorted(factors[v] for v in column)) for column in term.columns}
+        for term in model.terms
+    ]
+    inputs = [set(term.inputs) for term in model.terms]
+    products = [i for i, names in enumerate(inputs) if len(names) > 1]
+    for own, names in zip(shapes, inputs, strict=True):
+        yield [
+            i
+            for i in products
+            if names < inputs[i]
+            and any(tuple(f for f in shape if names >= set(f[1])) in own for shape in shapes[i])
+        ]
+
+
+def _testable(rank: Rank, rows: Array) -> Array:
+    """The part of the hypothesis rows @ working = 0 that changes the fit, as rows of the same kind."""
+    factor, lengths = rank.reduced.factor, nonzero(rank.lengths)
+    allowed = np.linalg.qr((rows / lengths).T, mode="complete")[0][:, len(rows) :]
+    left, singular, _ = np.linalg.svd(factor / lengths @ allowed)
+    return left[:, np.count_nonzero(singular > 1e-11) :].T @ factor
 
 
 def _whitened(root: Array, values: Array, tolerance: float) -> tuple[Array, int]:
