@@ -137,6 +137,8 @@ def test_leave_one_out_residuals_of_a_large_ridge_fit(rng):
     [
         ("69 usable rows", lambda fit: fit.robust(SMALL[1:])),
         ("69 usable rows", lambda fit: fit.diagnostics(SMALL[1:])),
+        ("69 usable rows", lambda fit: fit.diagnostics(dd.from_pandas(SMALL[1:], npartitions=3))),
+        ("residuals differ", lambda fit: fit.diagnostics(SMALL.assign(y=SMALL.z))),
         ("residuals differ", lambda fit: fit.robust(SMALL.assign(y=SMALL.z))),
         (
             "weights differ",
@@ -259,3 +261,13 @@ def test_an_unknown_term_is_answered_with_the_known_ones():
     assert "q" not in tests
     with pytest.raises(bf.BasisfitError, match=r"^There is no term 'q'. The terms are 'a', 'g'"):
         tests["q"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"penalty": 3.0}, {"prior": bf.Prior()}, {"prior": bf.Prior(1, 1)}, {"y_std": "w"}],
+)
+def test_lazy_diagnostics_accept_the_rows_of_the_fit(options):
+    fit = bf.lm("y + z ~ poly(a, 3) + g", SMALL, **options)
+    lazy = fit.diagnostics(dd.from_pandas(SMALL, npartitions=3))
+    assert_allclose(lazy.studentized.compute(), fit.diagnostics(SMALL).studentized)

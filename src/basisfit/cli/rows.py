@@ -11,12 +11,11 @@ import numpy as np
 from basisfit.cli.common import load_fit, reading_options, say_inferred, say_scale, take_reading
 from basisfit.errors import BasisfitError
 from basisfit.inference.influence import Diagnostics
-from basisfit.inference.same_rows import check_same_rows
+from basisfit.inference.same_rows import Seen, check_same_rows
 from basisfit.numerics import Array
 from basisfit.outputs import whole_file, whole_output
-from basisfit.result.decisions import diagnostics_job, fitted_tally, own_rows
+from basisfit.result.decisions import diagnostics_job, own_rows, seen_in
 from basisfit.result.evaluate import Cautions
-from basisfit.rows import Tally
 from basisfit.sources.options import File
 
 _output = click.option(
@@ -69,17 +68,17 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
     source = own_rows(
         as_formula_reader(fit._reader), File(data, **take_reading(options)), None, None, None
     )
-    job, tally = diagnostics_job(fit), Tally()
+    job, seen = diagnostics_job(fit), Seen()
 
     def results(batch: Any) -> tuple[list[Array], Cautions]:
-        nonlocal tally
-        (*values, weights), cautions = job.of_rows(source.rows(batch))
-        tally = tally.plus(fitted_tally(values[0], weights))
-        return values, cautions
+        nonlocal seen
+        outputs, cautions = job.of_rows(source.rows(batch))
+        seen = seen.plus(seen_in(outputs))
+        return outputs[:4], cautions
 
     with _destination(output, model, source) as file:
         _write(file, source, Diagnostics._fields, results)
-        check_same_rows(fit._solution, tally, None)
+        check_same_rows(fit._solution, *seen)
 
 
 def _destination(output: str, model: str, source: Any) -> AbstractContextManager[IO[bytes]]:

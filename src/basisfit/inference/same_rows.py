@@ -1,5 +1,7 @@
 """Robust errors and diagnostics mean something only on the rows that were fitted."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from basisfit.errors import BasisfitError
@@ -8,13 +10,23 @@ from basisfit.rows import Tally
 from basisfit.solve.solution import Solution
 
 
-def check_same_rows(solution: Solution, tally: Tally, rss: Array | None) -> None:
+class Seen(NamedTuple):
+    """The sums by which rows are recognised."""
+
+    tally: Tally = Tally()
+    rss: Any = 0.0
+
+    def plus(self, other: "Seen") -> "Seen":
+        return Seen(self.tally.plus(other.tally), self.rss + other.rss)
+
+
+def check_same_rows(solution: Solution, tally: Tally, rss: Array) -> None:
     fitted = solution.summary.tally
     if tally.n != fitted.n:
         problem = f"there are {tally.n:,} usable rows, and the fit had {fitted.n:,}"
     elif not np.isclose(tally.weight, fitted.weight, rtol=1e-6, atol=0):
         problem = "their weights differ"
-    elif rss is not None and not np.allclose(
+    elif not np.allclose(
         rss, solution.rss, rtol=1e-3, atol=1e8 * solution.summary.rounding_squares()
     ):
         problem = "their residuals differ"

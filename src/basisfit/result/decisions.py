@@ -14,7 +14,7 @@ from basisfit.inference import influence
 from basisfit.inference.axis import axis_of
 from basisfit.inference.calibration import Calibration, Inversion
 from basisfit.inference.robust import robust
-from basisfit.inference.same_rows import check_same_rows
+from basisfit.inference.same_rows import Seen, check_same_rows
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.result import rowwise
@@ -86,14 +86,14 @@ def _fold_clusters(
 
 
 def _fill_diagnostics(solution: Solution, block: Evaluated, *outputs: Array) -> None:
-    """The four diagnostics, then each fitted row's weight."""
+    """The four diagnostics, then each fitted row's weight and weighted squared residual."""
     assert block.leverage is not None
-    results = influence.influence(
-        solution, side_by_side(block.y) - block.mean, block.leverage, block.weights
-    )
+    residuals = side_by_side(block.y) - block.mean
+    results = influence.influence(solution, residuals, block.leverage, block.weights)
     for out, values in zip(outputs, results, strict=False):
         out[:] = values
     outputs[4][:] = 1.0 if block.weights is None else block.weights[:, None]
+    outputs[5][:] = outputs[4] * residuals * residuals
     if len(solution.rss) > 1:  # A row with any target missing was dropped for them all.
         dropped = np.isnan(results.leverage).any(axis=1)
         for out in outputs:
@@ -102,20 +102,28 @@ def _fill_diagnostics(solution: Solution, block: Evaluated, *outputs: Array) -> 
 
 def diagnostics_job(fit: "Fit") -> Job:
     solution = replace(fit._without_rows(), spread=influence.hat_spread(fit._solution))
-    return Job(solution, partial(_fill_diagnostics, solution), 5, with_leverage=True)
+    return Job(solution, partial(_fill_diagnostics, solution), 6, with_leverage=True)
 
 
-def fitted_tally(leverage: Array, weights: Array) -> Tally:
-    leverage, weights = (each if each.ndim == 1 else each[:, 0] for each in (leverage, weights))
-    fitted = ~np.isnan(leverage)
-    return Tally(int(fitted.sum()), 0, float(weights.sum(where=fitted)))
+def seen_in(outputs: list[Array]) -> Seen:
+    """From the outputs of a `diagnostics_job`."""
+    leverage, weights, squares = (
+        each[:, None] if each.ndim == 1 else each for each in (outputs[0], *outputs[4:])
+    )
+    fitted = ~np.isnan(leverage[:, 0])
+    tally = Tally(int(fitted.sum()), 0, float(weights[:, 0].sum(where=fitted)))
+    return Seen(tally, squares.sum(axis=0, where=fitted[:, None]))
 
 
 def diagnostics(fit: "Fit", x: Any, y: Any, weights: Any, y_std: Any) -> influence.Diagnostics:
-    *results, used = fit._run(diagnostics_job(fit), own_rows(fit._reader, x, y, weights, y_std))
-    if isinstance(used, np.ndarray):
-        check_same_rows(fit._solution, fitted_tally(results[0], used), None)
-    return influence.Diagnostics(*results)
+    job, source = diagnostics_job(fit), own_rows(fit._reader, x, y, weights, y_std)
+    outputs = fit._run(job, source)
+    if isinstance(outputs[0], np.ndarray):
+        seen = seen_in(outputs)
+    else:  # No lazy part can tell that others are missing, so the check takes a pass of its own.
+        seen = source.fold(lambda rows: seen_in(job.of_rows(rows)[0]), Seen.plus)
+    check_same_rows(fit._solution, *seen)
+    return influence.Diagnostics(*outputs[:4])
 
 
 def invert(
