@@ -271,3 +271,30 @@ def test_lazy_diagnostics_accept_the_rows_of_the_fit(options):
     fit = bf.lm("y + z ~ poly(a, 3) + g", SMALL, **options)
     lazy = fit.diagnostics(dd.from_pandas(SMALL, npartitions=3))
     assert_allclose(lazy.studentized.compute(), fit.diagnostics(SMALL).studentized)
+
+
+def notes(fit):
+    return " ".join(str(fit).partition("Needs attention:")[2].split())
+
+
+@pytest.mark.parametrize(("row", "size"), [(100, 1000), (70, 1000), (100, 9)])
+def test_an_outlier_of_low_leverage_is_named(rng, row, size):
+    x = np.arange(200.0)
+    said = notes(bf.fit(x, x + rng.normal(size=200) + size * (x == row)))
+    assert said.startswith("- One point") and f"x = {row} " in said and "uneven" not in said
+
+
+def test_too_small_a_y_std_blames_no_point(rng):
+    x = np.linspace(1, 10, 20)
+    for _ in range(10):
+        said = notes(bf.fit(x, x + 5 * rng.normal(size=20), y_std=1.0))
+        assert "as y_std allows" in said and "One point" not in said
+
+
+@pytest.mark.parametrize("level", "pqr")
+def test_a_noisy_level_is_noticed(level):
+    data = LARGE[:120]
+    fit = bf.lm("y ~ a + g", data.assign(y=data.a + data.z * np.where(data.g == level, 10, 1)))
+    assert "-fold with g, " in notes(fit)
+    assert notes(fit).endswith("Give weights, or use robust errors.")
+    assert not set("{}") & set(notes(fit))

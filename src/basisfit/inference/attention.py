@@ -4,9 +4,11 @@ The checks use the rows that the fit keeps, which are all of them up to about 2,
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from basisfit.bases.category import Category
 from basisfit.errors import listing
 from basisfit.inference.influence import Diagnostics, of_sample
 from basisfit.numerics import Array
@@ -34,7 +36,8 @@ def concerns(solution: Solution, targets: int, describe: Describe) -> list[list[
             )
     if summary.sample is None or model.width > 10 * _MOST_COLUMNS:
         return found
-    columns, residuals, diagnostics = of_sample(solution)
+    # A row is judged against the others, since a stated noise level may be wrong.
+    columns, residuals, diagnostics = of_sample(replace(solution, known_variance=None))
     for k, notes in enumerate(found):
         dof = float(np.ravel(solution.dof)[min(k, np.size(solution.dof) - 1)])
         if dof >= 4 and solution.rss[k] > 1e4 * summary.rounding_squares()[k]:
@@ -58,7 +61,7 @@ def _of_target(
     assert sample is not None
     model = summary.design.model
     roots = np.ones(len(residuals)) if sample.weights is None else np.sqrt(sample.weights)
-    levels = {i for feature, used in model.features if feature.label == "C" for i in used}
+    levels = {used[0]: f.column for f, used in model.features if isinstance(f, Category)}
     axes = {
         name: sample.x[:, i]
         for i, name in enumerate(model.inputs[:_MOST_INPUTS])
@@ -76,33 +79,31 @@ def _of_target(
             else "Try a higher degree, or a smooth."
         )
         yield f"The residuals still curve with {bent}. {fix}"
-    if (row := _deciding_row(rows, dof, summary.tally.n)) is not None:
+
+    def point(row: int, verdict: str) -> str:
         where = ", ".join(describe(i, value) for i, value in enumerate(sample.x[row, :4].tolist()))
         where = (where or "the row") + ", …" * (len(model.inputs) > 4)
-        yield (
-            f"One point decides much of the fit: {where} with target {sample.y[row, k]:.6g}. "
+        return (
+            f"One point {verdict}: {where} with target {sample.y[row, k]:.6g}. "
             "Check it, or fit without it."
         )
+
+    categories = {name: sample.x[:, i] for i, name in levels.items()}
+    uneven = _uneven_noise(axes, categories, rows.studentized)
+    sizes = np.abs(np.where(np.isnan(rows.studentized), 0.0, rows.studentized))
+    worst = int(sizes.argmax())
+    # A curve or uneven noise explains a large residual, unless that outweighs all the others.
+    unexplained = (bent is None and uneven is None) or sizes[worst] > np.sqrt(dof)
+    if (row := _deciding_row(rows, dof, summary.tally.n)) is not None:
+        yield point(row, "decides much of the fit")
     elif (
         len(residuals) < summary.tally.n / 2
         and 3 * np.mean(np.square(residuals * roots)) < solution.rss[k] / summary.tally.n
     ):
         yield "A few rows with very large residuals make up most of the error. Find them with diagnostics."
-    elif (
-        bent is None
-        and solution.covariance is None
-        and (
-            uneven := _uneven_noise(
-                axes
-                | {
-                    name: sample.x[:, i]
-                    for i, name in enumerate(model.inputs)
-                    if i in levels and sample.x[:, i].max() == 1
-                },
-                rows.studentized,
-            )
-        )
-    ):
+    elif unexplained and _is_outlier(sizes[worst], dof, summary.tally.n):
+        yield point(worst, "is far off the fit")
+    elif bent is None and solution.covariance is None and uneven:
         yield (
             f"The noise is uneven: it changes {uneven[1]:.1f}-fold with {uneven[0]}, "
             f"so the errors and intervals may mislead. Give weights{advice}."
@@ -116,13 +117,18 @@ def _of_target(
             )
 
 
-def _deciding_row(rows: Diagnostics, dof: float, n: int) -> int | None:
-    """One that is both off the others' fit and pulls it far; or one that stands alone."""
+def _is_outlier(studentized: float, dof: float, n: int) -> bool:
+    """Bonferroni's test, for the largest of n."""
     from scipy.special import stdtr
 
+    return bool(2 * n * stdtr(dof - 1, -abs(studentized)) < _FALSE_ALARM)
+
+
+def _deciding_row(rows: Diagnostics, dof: float, n: int) -> int | None:
+    """One that is both off the others' fit and pulls it far; or one that stands alone."""
     pull = np.nan_to_num(rows.cooks_distance, nan=0.0)
     row = int(pull.argmax())
-    if pull[row] > 0.5 and 2 * n * stdtr(dof - 1, -abs(rows.studentized[row])) < _FALSE_ALARM:
+    if pull[row] > 0.5 and _is_outlier(rows.studentized[row], dof, n):
         return row
     leverage = np.nan_to_num(rows.leverage, nan=0.0)
     row = int(leverage.argmax())
@@ -169,27 +175,46 @@ def _span(matrix: Array, tolerance: float = 1e-10) -> Array:
     return left[:, singular > tolerance]
 
 
-def _uneven_noise(axes: dict[str, Array], studentized: Array) -> tuple[str, float] | None:
-    """The axis along which the residuals' size trends, and its ratio between the ends."""
-    from scipy.special import ndtr
-
+def _uneven_noise(
+    axes: dict[str, Array], categories: dict[str, Array], studentized: Array
+) -> tuple[str, float] | None:
+    """The input with which the residuals' size changes, and by what ratio."""
     known = np.isfinite(studentized)
     sizes = np.abs(studentized[known])
     if len(sizes) < 15:
         return None
-    for name, values in axes.items():
-        values = values[known]
-        ranks = np.searchsorted(np.sort(values), values) + np.searchsorted(
-            np.sort(values), values, "right"
-        )
-        if not np.ptp(ranks):
-            continue
-        trend = np.corrcoef(ranks, np.minimum(sizes, 3))[0, 1] * np.sqrt(len(sizes))
-        low, high = np.quantile(values, [0.25, 0.75])
-        spreads = sizes[values <= low].mean(), sizes[values >= high].mean()
-        if (
-            2 * ndtr(-abs(trend)) < _FALSE_ALARM / len(axes)
-            and max(spreads) > 1.5 * min(spreads) > 0
-        ):
-            return name, max(spreads) / min(spreads)
+    for inputs, check in ((categories, _odd_level), (axes, _trend)):
+        for name, values in inputs.items():
+            if not np.ptp(values := values[known]):
+                continue
+            chance, one, other = check(values, sizes)
+            low, high = sorted((sizes[one].mean(), sizes[other].mean()))
+            if chance < _FALSE_ALARM / (len(axes) + len(categories)) and high > 1.5 * low > 0:
+                return name, high / low
     return None
+
+
+def _trend(values: Array, sizes: Array) -> tuple[float, Array, Array]:
+    """The chance of such a trend in the sizes, and the rows at either end."""
+    from scipy.special import ndtr
+
+    z = np.corrcoef(_ranks(values), np.minimum(sizes, 3))[0, 1] * np.sqrt(len(sizes))
+    low, high = np.quantile(values, [0.25, 0.75])
+    return 2 * ndtr(-abs(z)), values <= low, values >= high
+
+
+def _odd_level(values: Array, sizes: Array) -> tuple[float, Array, Array]:
+    """The chance that any level's sizes rank so far from the rest, then its rows and the rest."""
+    from scipy.special import ndtr
+
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks, n = _ranks(sizes), len(sizes)
+    sums = np.bincount(codes, ranks - ranks.mean())
+    z = np.abs(sums) / np.sqrt(ranks.var(ddof=1) * counts * (n - counts) / n)
+    tests = len(z) if len(z) > 2 else 1  # Two levels make one comparison.
+    return 2 * tests * ndtr(-z.max()), codes == z.argmax(), codes != z.argmax()
+
+
+def _ranks(values: Array) -> Array:
+    ordered = np.sort(values)
+    return np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
