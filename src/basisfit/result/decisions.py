@@ -152,6 +152,10 @@ def invert(
     solution, noise = fit._solution, fit._noise(y_std is not None)
     model, ranges = solution.summary.design.model, solution.summary.ranges()
     precision = noise.usual_weight
+    if any(np.size(numbers(v, "weights or y_std")) != 1 for v in (weights, y_std) if v is not None):
+        raise BasisfitError(
+            "weights or y_std is one number for all the readings. Call invert once for each value."
+        )
     if (given := row_weights(weights, y_std, 1)) is not None:
         precision = positive_number("weights or y_std", given[0].item()) ** (
             1 if y_std is None else -2
