@@ -246,7 +246,7 @@ def test_the_only_row_of_a_level_takes_the_pooled_noise(kind):
     ],
 )
 @pytest.mark.parametrize("empty", ["p", "r"])
-@pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
+@pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning", "ignore:The design matrix is rank")
 def test_anova_against_refits(formula, term, without, within, empty):
     data = SMALL.assign(h=np.where((SMALL.site > 7) & (SMALL.g != empty), "v", "u"))
     fit = bf.lm(f"y ~ {formula}", data)
@@ -268,7 +268,7 @@ def test_an_unknown_term_is_answered_with_the_known_ones():
     [{}, {"penalty": 3.0}, {"prior": bf.Prior()}, {"prior": bf.Prior(1, 1)}, {"y_std": "w"}],
 )
 def test_lazy_diagnostics_accept_the_rows_of_the_fit(options):
-    fit = bf.lm("y + z ~ poly(a, 3) + g", SMALL, **options)
+    fit = bf.lm("y + b ~ poly(a, 3) + g", SMALL, **options)
     lazy = fit.diagnostics(dd.from_pandas(SMALL, npartitions=3))
     assert_allclose(lazy.studentized.compute(), fit.diagnostics(SMALL).studentized)
 
@@ -298,3 +298,12 @@ def test_a_noisy_level_is_noticed(level):
     assert "-fold with g, " in notes(fit)
     assert notes(fit).endswith("Give weights, or use robust errors.")
     assert not set("{}") & set(notes(fit))
+
+
+def test_a_nearly_singular_fit_knows_its_own_rows():
+    x = np.linspace(1, 10, 200)
+    with pytest.warns(bf.BasisfitWarning, match="cannot determine"):
+        fit = bf.fit(x, np.sin(x), bf.Gaussian(40, width=2.0))
+    assert fit.diagnostics(x, np.sin(x)).leverage.sum() == pytest.approx(fit.rank, rel=1e-2)
+    with pytest.raises(bf.BasisfitError, match="residuals differ"):
+        fit.diagnostics(x, np.cos(x))

@@ -141,7 +141,7 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
 def _containing(model: Model) -> Iterator[list[int]]:
     """For each term, those with a column that is one of its own times something of other inputs."""
     # All the values of a feature count as one factor, so that a category's coding does not matter.
-    factors = [("", (name,)) for name in model.inputs]
+    factors: list[tuple[str, tuple[str, ...]]] = [("", (name,)) for name in model.inputs]
     for feature, used in model.features:
         factors += [(feature.label, tuple(model.inputs[i] for i in used))] * feature.size
     shapes = [

@@ -6,7 +6,9 @@ import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
+from basisfit.numerics.linalg import norms
 from basisfit.rows import Tally
+from basisfit.solve.rank import TOLERANCE
 from basisfit.solve.solution import Solution
 
 
@@ -22,12 +24,14 @@ class Seen(NamedTuple):
 
 def check_same_rows(solution: Solution, tally: Tally, rss: Array) -> None:
     fitted = solution.summary.tally
+    # Nearly dependent columns have large coefficients that cancel, which blurs the residuals.
+    blur = TOLERANCE * norms(solution.summary.reduced.factor, 0) @ np.abs(solution.working)
     if tally.n != fitted.n:
         problem = f"there are {tally.n:,} usable rows, and the fit had {fitted.n:,}"
     elif not np.isclose(tally.weight, fitted.weight, rtol=1e-6, atol=0):
         problem = "their weights differ"
     elif not np.allclose(
-        rss, solution.rss, rtol=1e-3, atol=1e8 * solution.summary.rounding_squares()
+        rss, solution.rss, rtol=1e-3, atol=1e8 * solution.summary.rounding_squares() + 1e3 * blur**2
     ):
         problem = "their residuals differ"
     else:
