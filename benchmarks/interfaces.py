@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import polars as pl
-import polars_ds as pds
 from arrays import coefficients, linear_data, polars_ds_fit, with_errors
 from harness import Call, Contest, Workload
 from scipy.spatial.distance import cdist
@@ -31,11 +30,10 @@ def table(n: int, form: str) -> Contest:
         x[::37, 2] = np.nan
     frame = pl.DataFrame(x, nan_to_null=True).with_columns(y=y, w=weights)
     inputs = frame.columns[:6]
-    options = {"null_policy": "skip"} if form == "missing" else {}
+    options = {"weights": {"weights": pl.col("w")}, "missing": {"null_policy": "skip"}}.get(
+        form, {}
+    )
     peers: dict[str, Call] = {"polars-ds": partial(polars_ds_fit, frame, inputs, **options)}
-    if form == "weights":  # Its plain fit cannot take weights under Polars 2.
-        report = pds.lin_reg_report(*inputs, target="y", add_bias=True, weights="w")
-        peers["polars-ds"] = lambda: np.roll(frame.select(report).to_series().struct["beta"], 1)
     if form != "missing":
         peers["scikit-learn Ridge"] = lambda: coefficients(exact().fit(x, y, weights))
     if form not in ("pandas", "Polars"):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +16,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import basisfit as bf
+from basisfit.numerics.threads import overlapped
 
 
 def large_fits(_=None):
@@ -119,3 +121,18 @@ def test_the_design_never_exists(rng, basis):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 150e6
+
+
+def test_work_that_fails_leaves_no_task_running_and_the_threads_usable():
+    running = []
+
+    def work(task):
+        running.append(task)
+        time.sleep(0.002 * task)
+        running.remove(task)
+        return 1 / task
+
+    with pytest.raises(ZeroDivisionError):
+        list(overlapped(work, range(9), 2))
+    assert not running
+    assert list(overlapped(work, [4, 2, 1], 2)) == [0.25, 0.5, 1]

@@ -1,13 +1,13 @@
 """Threads that each run single-threaded BLAS, within the limits that the user has set.
 
-Workers live for one call only, so a forked child inherits no pool.
+Starting threads costs a millisecond, so idle ones are kept. They end before a fork.
 """
 
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -76,8 +76,18 @@ class _ThreadState(threading.local):
 
 
 _shared_hold, _thread = _Hold(per_thread=False), _ThreadState()
+_idle_pools: dict[tuple[int, Any], ThreadPoolExecutor] = {}
+
+
+def _end_idle_pools() -> None:
+    for key in list(_idle_pools):
+        if pool := _idle_pools.pop(key, None):
+            pool.shutdown()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_shared_hold.reset_in_child)
+    os.register_at_fork(before=_end_idle_pools, after_in_child=_idle_pools.clear)
 
 
 @contextmanager
@@ -140,7 +150,7 @@ def overlapped(
     start: Callable[[], None] | None = None,
 ) -> Iterator[Result]:
     """`map`, with a few tasks under way ahead of the one that is yielded."""
-    pool = ThreadPoolExecutor(workers, "basisfit", start)
+    pool = _idle_pools.pop((workers, start), None) or ThreadPoolExecutor(workers, "basisfit", start)
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
@@ -150,7 +160,9 @@ def overlapped(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([future for future in pending if not future.cancel()])
+        if _idle_pools.setdefault((workers, start), pool) is not pool:
+            pool.shutdown()
 
 
 def spans(count: int, most: int) -> list[slice]:
