@@ -30,9 +30,7 @@ def table(n: int, form: str) -> Contest:
         x[::37, 2] = np.nan
     frame = pl.DataFrame(x, nan_to_null=True).with_columns(y=y, w=weights)
     inputs = frame.columns[:6]
-    options = {"weights": {"weights": pl.col("w")}, "missing": {"null_policy": "skip"}}.get(
-        form, {}
-    )
+    options = {"weights": {"weights": "w"}, "missing": {"null_policy": "skip"}}.get(form, {})
     peers: dict[str, Call] = {"polars-ds": partial(polars_ds_fit, frame, inputs, **options)}
     if form != "missing":
         peers["scikit-learn Ridge"] = lambda: coefficients(exact().fit(x, y, weights))

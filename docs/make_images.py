@@ -36,8 +36,8 @@ def main() -> None:
             save_open_figure(DOCS / image)
         else:
             exec(code, namespace)
-    bf.lm("signal_mV ~ poly(temp_C, 3)", DOCS.parent / "examples" / "sensor.csv").plot()
-    save_open_figure(DOCS / "images" / "sensor.png")
+    bf.lm("energy_kWh ~ s(temp_C) + site", DOCS.parent / "examples" / "energy.csv").plot()
+    save_open_figure(DOCS / "images" / "energy.png")
 
 
 if __name__ == "__main__":
