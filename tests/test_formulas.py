@@ -243,3 +243,11 @@ def test_only_basisfit_errors_come_out(formula):
         fit = bf.lm(formula, DATA)
         assert len(fit.interval(DATA)[0]) == 90
         assert formula.strip() in str(fit)
+
+
+@pytest.mark.parametrize("other", ["LAB", "lab.", "\uff4cab"])
+def test_levels_that_look_alike_stay_apart_with_a_warning(other):
+    data = {"g": ["lab", "lab", other, other], "y": [1, 2, 5, 8]}
+    with pytest.warns(bf.BasisfitWarning, match="count as different levels"):
+        fit = bf.lm("y ~ g", data)
+    assert_allclose(fit.predict(data), [1.5, 1.5, 6.5, 6.5])

@@ -36,10 +36,18 @@ def polished(design, y, weights=None):
 
 def assert_as_good_as_qr(fit, design, y, weights=None):
     qr, coef, rss = polished(design, y, weights)
-    allowed = max(1e-11, 10 * scaled_error(qr.coef, coef, qr.lengths))
+    # Near singularity QR's error is one random number, which a lucky row order makes tiny.
+    orders = (slice(None, None, -1), np.random.default_rng(0).permutation(len(y)))
+    qrs = [qr] + [
+        dense_fit(design[order], y[order], None if weights is None else weights[order])
+        for order in (orders if fit.condition > 1e6 else ())
+    ]
+    allowed = max(1e-11, *(10 * scaled_error(each.coef, coef, qr.lengths) for each in qrs))
     assert scaled_error(fit.coef, coef, qr.lengths) < allowed
     rounding = 1e-16 * max(np.sqrt(y @ y / rss), 10 * fit.condition / len(y))
-    assert_allclose(fit.rss, rss, rtol=max(1e-11, rounding, 10 * abs(qr.rss / rss - 1)))
+    assert_allclose(
+        fit.rss, rss, rtol=max(1e-11, rounding, *(10 * abs(each.rss / rss - 1) for each in qrs))
+    )
     assert_allclose(
         fit.stderr / fit.sigma, np.sqrt(qr.unit_cov.diagonal()), rtol=1e-10 + 1e-14 * fit.condition
     )

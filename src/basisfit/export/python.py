@@ -15,7 +15,7 @@ def _days(values, origin, zoned):
 
     def moment(value):
         if value is None or str(value) in ("", "NaT", "nan", "<NA>"):
-            return np.datetime64("NaT")
+            return np.datetime64("NaT", "us")
         if isinstance(value, str):
             value = datetime.fromisoformat(value.strip().replace("Z", "+00:00"))
         has_zone = getattr(value, "tzinfo", None) is not None

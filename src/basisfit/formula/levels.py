@@ -1,10 +1,11 @@
 """The first pass over a table: each category's levels, and the origin of its dates."""
 
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
-from basisfit.errors import BasisfitError, listing
+from basisfit.errors import BasisfitError, listing, warn
 from basisfit.formula.reader import Levels, TableSource
 from basisfit.rows import EVERY_ROW, Selection, all_positive, side_by_side, surely_finite
 from basisfit.sources.cells import Coded, Times, all_numbers, number_label
@@ -45,6 +46,8 @@ def learn_levels(source: TableSource) -> None:
         name: _ordered(list(labels), seen.declared.get(name), options)
         for name, labels in seen.labels.items()
     }
+    for name, found in levels.items():
+        _mention_lookalikes(name, found.labels)
     origin = str(seen.earliest[0].astype("datetime64[D]")) if seen.earliest else None
     source.with_reader(levels=levels, origin=origin)
 
@@ -74,6 +77,19 @@ def _limited(name: str, labels: dict[str, None]) -> dict[str, None]:
             f"{listing(labels, 4)}. If it identifies rows, leave it out of the formula."
         )
     return labels
+
+
+def _mention_lookalikes(name: str, labels: tuple[str, ...]) -> None:
+    """They cannot be merged unasked: Aa and AA are different genotypes."""
+    first: dict[str, str] = {}
+    for label in labels:
+        plain = " ".join(normalize("NFKC", label).casefold().rstrip(".").split())
+        if (other := first.setdefault(plain, label)) != label:
+            warn(
+                f"The column {name!r} has both {other!r} and {label!r}, which count as different "
+                "levels. If they are one, spell them alike."
+            )
+            return
 
 
 def _ordered(labels: list[str], declared: list[str | None] | None, options: ReadOptions) -> Levels:
