@@ -18,6 +18,12 @@ class TooFewRows(BasisfitError):
     """A fit that more rows could make possible."""
 
 
+class NoSuchKey(BasisfitError, KeyError):
+    """Also a `KeyError`, which a mapping's `in` and `get` rely on."""
+
+    __str__ = BasisfitError.__str__
+
+
 class BasisfitWarning(UserWarning):
     """A result that stands but needs attention."""
 

@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from basisfit.groups.fits import Fits
     from basisfit.groups.stack import Stack
 
-_ARRAYS = ("factors", "centres", "tallies", "ranges")
-
 
 def lm_by(
     formula: str,
@@ -137,6 +135,8 @@ class _Recipe:
         )
 
     def save(self, fits: "Fits", path: Any) -> None:
+        from basisfit.groups.stack import ARRAYS
+
         prior, stack = self.options.prior, fits._stack
         content = {
             "basis": parts.basis_json(self.basis),
@@ -146,13 +146,13 @@ class _Recipe:
             "by": fits.by,
             "keys": stack.keys,
             "ungrouped": stack.ungrouped,
-            **{name: document.packed(getattr(stack, name)) for name in _ARRAYS},
+            **{name: document.packed(getattr(stack, name)) for name in ARRAYS},
         }
         document.write(path, "groups", content, self.reader.paths)
 
 
 def fits_from(content: document.Json) -> "Fits":
-    from basisfit.groups.stack import Stack
+    from basisfit.groups.stack import ARRAYS, Stack
 
     reader, basis, given = (
         parts.reader_from(content["reader"]),
@@ -176,7 +176,7 @@ def fits_from(content: document.Json) -> "Fits":
         (count, 2, len(model.inputs)),
     )
     arrays = (
-        document.unpacked(content[name], shape) for name, shape in zip(_ARRAYS, shapes, strict=True)
+        document.unpacked(content[name], shape) for name, shape in zip(ARRAYS, shapes, strict=True)
     )
     if not by or not keys or model.inputs != reader.labels.inputs:
         raise ValueError("its parts disagree")

@@ -1,13 +1,16 @@
 """What the commands share."""
 
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import IO, Any
 
 import click
 import numpy as np
 
 from basisfit.api.loading import load
 from basisfit.errors import BasisfitError
+from basisfit.outputs import whole_file, whole_output
 from basisfit.result.fit import Fit
 
 _READING = {
@@ -30,6 +33,15 @@ _READING = {
         "--sheet", metavar="NAME", help="A workbook's sheet, by name or number from 1."
     ),
 }
+
+
+output_option = click.option(
+    "-o", "--output", metavar="FILE", default="-", help="Write here, not to standard output."
+)
+
+
+def destination(output: str, inputs: list[str]) -> AbstractContextManager[IO[bytes]]:
+    return whole_output(sys.stdout.buffer) if output == "-" else whole_file(output, inputs)
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,12 +1,9 @@
 """`basisfit export`."""
 
-import sys
-
 import click
 
-from basisfit.cli.common import load_fit, say_scale
+from basisfit.cli.common import destination, load_fit, output_option, say_scale
 from basisfit.export import DIALECTS, STYLES, cell_notes, equation
-from basisfit.outputs import whole_file, whole_output
 
 
 @click.command()
@@ -17,16 +14,14 @@ from basisfit.outputs import whole_file, whole_output
 @click.option(
     "--dialect", type=click.Choice(DIALECTS), help="For sql with dates; sqlite by default."
 )
-@click.option(
-    "-o", "--output", metavar="FILE", default="-", help="Write here, not to standard output."
-)
+@output_option
 def export(
     model: str, style: str, target: str | None, cells: str | None, dialect: str | None, output: str
 ) -> None:
     """Write the saved MODEL as an equation, a spreadsheet formula or code."""
     fit = load_fit(model)
     text = equation(fit, style, target=target, cells=cells, dialect=dialect)
-    with whole_output(sys.stdout.buffer) if output == "-" else whole_file(output, [model]) as file:
+    with destination(output, [model]) as file:
         file.write(f"{text}\n".encode())
     notes = cell_notes(fit, cells) if style == "excel" else []
     if style == "excel" and target is None and len(fit.targets) > 1:

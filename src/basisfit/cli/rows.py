@@ -1,6 +1,5 @@
 """`basisfit predict` and `basisfit diagnose`: a table written back with more columns."""
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import IO, Any
@@ -8,19 +7,22 @@ from typing import IO, Any
 import click
 import numpy as np
 
-from basisfit.cli.common import load_fit, reading_options, say_inferred, say_scale, take_reading
+from basisfit.cli.common import (
+    destination,
+    load_fit,
+    output_option,
+    reading_options,
+    say_inferred,
+    say_scale,
+    take_reading,
+)
 from basisfit.errors import BasisfitError
 from basisfit.inference.influence import Diagnostics
 from basisfit.inference.same_rows import Seen, check_same_rows
 from basisfit.numerics import Array
-from basisfit.outputs import whole_file, whole_output
 from basisfit.result.decisions import diagnostics_job, own_rows, seen_in
 from basisfit.result.evaluate import Cautions
 from basisfit.sources.options import File
-
-_output = click.option(
-    "-o", "--output", metavar="FILE", default="-", help="Write here, not to standard output."
-)
 
 
 @click.command()
@@ -33,7 +35,7 @@ _output = click.option(
     default="prediction",
     help="An interval for a new observation (the default), or for the curve.",
 )
-@_output
+@output_option
 @reading_options
 def predict(model: str, data: str, level: float, kind: str, output: str, **options: Any) -> None:
     """Write DATA as CSV, with the prediction of the saved MODEL and its interval on each row."""
@@ -58,7 +60,7 @@ def predict(model: str, data: str, level: float, kind: str, output: str, **optio
 @click.command()
 @click.argument("model")
 @click.argument("data")
-@_output
+@output_option
 @reading_options
 def diagnose(model: str, data: str, output: str, **options: Any) -> None:
     """Write the DATA that MODEL was fitted to as CSV, with each row's leverage and influence."""
@@ -86,11 +88,7 @@ def _destination(output: str, model: str, source: Any) -> AbstractContextManager
         raise BasisfitError(
             f"The output is CSV, which {output} would misname. End the name with .csv."
         )
-    return (
-        whole_output(sys.stdout.buffer)
-        if output == "-"
-        else whole_file(output, [model, *source.table.paths])
-    )
+    return destination(output, [model, *source.table.paths])
 
 
 def _write(

@@ -71,7 +71,9 @@ class Layout:
         self.anchored = np.flatnonzero(self.steps[:, 3] == ANCHORED)
         self.curved_steps = [(i, s) for i, s in enumerate(steps) if s.variable in self.curved]
         self.is_flat = max(self.column_degrees) <= 1
-        self.runs = self._group(steps, piece_widths)
+        # Each variable's piece, and its position there.
+        self.homes = [(piece, i) for piece, width in enumerate(piece_widths) for i in range(width)]
+        self.runs = self._group(steps)
         self._expand(steps, monomials)
 
     def reads_only(self, inputs: int) -> bool:
@@ -89,8 +91,8 @@ class Layout:
         by_depth = sorted(enumerate(columns), key=lambda item: len(item[1]))
         return [Step(column, place[f[:-1]], *f[-1]) for column, f in by_depth if f]
 
-    def _group(self, steps: list[Step], piece_widths: Sequence[int]) -> list[Run]:
-        homes = [(piece, i) for piece, width in enumerate(piece_widths) for i in range(width)]
+    def _group(self, steps: list[Step]) -> list[Run]:
+        homes = self.homes
         keys = [
             (s.parent, homes[s.variable][0], s.column - i, s.variable - i)
             for i, s in enumerate(steps)

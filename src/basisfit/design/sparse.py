@@ -40,11 +40,10 @@ def _groups(model: Model) -> dict[tuple[tuple[int, ...], tuple[int, ...]], Array
     """
     if model.sparse_groups is None:
         layout = model.layout
-        homes = [(piece, i) for piece, width in enumerate(model.piece_widths) for i in range(width)]
         steps = {(v, level): step for step, (v, level) in enumerate(layout.steps[:, 2:].tolist())}
         groups: dict[Any, Array] = {}
         for column, factors in enumerate(layout.column_factors):
-            local = [homes[v] for v, _ in factors if v in layout.fixed]
+            local = [layout.homes[v] for v, _ in factors if v in layout.fixed]
             pieces = tuple(piece for piece, _ in local)
             key: Any = tuple(steps[f] for f in factors if f[0] not in layout.fixed), pieces
             place = tuple(i + 1 for _, i in local)
@@ -64,11 +63,9 @@ class SparseDesign:
             [table for (_, pieces), table in self.groups.items() if not pieces], int
         )
         self.slots = _slots(design.model)
-        widths = design.model.piece_widths
-        self._homes = [(piece, i) for piece, width in enumerate(widths) for i in range(width)]
 
     def entries(self, x: Array, root_weights: Array | None) -> Entries:
-        design = self.design
+        design, layout = self.design, self.design.model.layout
         pieces: list[Any] = [x]
         for feature, used in design.model.features:
             evaluate = feature.local_values if isinstance(feature, LocalFeature) else feature.values
@@ -77,7 +74,7 @@ class SparseDesign:
         for (steps, local), table in self.groups.items():
             common = root_weights
             for step in (step for step in steps if step >= 0):
-                piece, i = self._homes[design.model.layout.variables[step]]
+                piece, i = layout.homes[layout.variables[step]]
                 factor = (pieces[piece][:, i] - design.shifts[step]) * design.scales[step]
                 common = factor if common is None else common * factor
             if not local:

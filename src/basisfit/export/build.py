@@ -64,7 +64,7 @@ def build(fit: "Fit", targets: list[int]) -> Equations:
     return Equations(
         tuple(arguments.values()),
         {fit.targets[k]: _Builder(fit._solution, k, inputs).expression() for k in targets},
-        np.datetime64(reader.origin or "1970-01-01", "D"),
+        reader.day_zero(),
     )
 
 

@@ -13,7 +13,7 @@ from basisfit.formula.syntax import Node, parse, quoted
 from basisfit.numerics import Array
 from basisfit.rows import Labels, Part, Rows
 from basisfit.sources.arrays import row_weights
-from basisfit.sources.cells import CATEGORY, NUMBER, Coded, Kind, Times, number_label
+from basisfit.sources.cells import CATEGORY, NUMBER, TRUTHS, Coded, Kind, Times, number_label
 from basisfit.sources.distributed_tables import DaskTable
 from basisfit.sources.keys import grouping, respelled, settled
 from basisfit.sources.opening import open_table
@@ -54,6 +54,9 @@ class FormulaReader:
     def target_nodes(self) -> list[Node]:
         return [parse(text, "sum") for text in self.targets]
 
+    def day_zero(self) -> np.datetime64:
+        return np.datetime64(self.origin or "1970-01-01")
+
     def check(self) -> None:
         """For one that was loaded: raises unless every expression and column is sound."""
         if (len(self.inputs), len(self.targets)) != (
@@ -82,16 +85,14 @@ class FormulaReader:
         ]
         if not all(text is None or isinstance(text, str) for text in optional):
             raise ValueError("a name or a format is not text")
-        np.datetime64(self.origin or "1970-01-01")
+        self.day_zero()
 
     def describe(self, index: int, value: float) -> str:
         node = self.input_nodes[index]
         if name := category_of(node):
             return f"{name} = {self.levels[name].labels[int(value)]!r}"
         if node.kind == "name" and self.kinds[node.text].name == "date":
-            moment = np.datetime64(self.origin or "1970-01-01") + np.timedelta64(
-                round(value * 86_400), "s"
-            )
+            moment = self.day_zero() + np.timedelta64(round(value * 86_400), "s")
             return f"{node.text} = {str(moment).removesuffix('T00:00:00')}"
         return f"{self.labels.inputs[index]} = {value:.10g}"
 
@@ -281,9 +282,7 @@ class TableSource:
                 f"The times in {name!r} {here}{' a' * times.zoned} time zone, but those in the fit {there}. "
                 "Give both a time zone, or neither."
             )
-        return (times.values - np.datetime64(self.reader.origin or "1970-01-01")) / np.timedelta64(
-            1, "D"
-        )
+        return (times.values - self.reader.day_zero()) / np.timedelta64(1, "D")
 
     def _codes(self, name: str, column: Coded, batch: Batch) -> Array:
         levels = self.reader.levels.get(name)
@@ -291,8 +290,8 @@ class TableSource:
             return np.where(column.codes < 0, np.nan, column.codes)
         known = {label: float(code) for code, label in enumerate(levels.labels)}
         for label, code in list(known.items()):  # A frame holds a file's True as a number.
-            if label.lower() in ("true", "false"):
-                known.setdefault(str(int(label.lower() == "true")), code)
+            if digit := TRUTHS.get(label.lower()):
+                known.setdefault(digit, code)
         labels = column.labels
         if levels.numeric:
             labels = [

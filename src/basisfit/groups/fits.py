@@ -10,7 +10,7 @@ import polars as pl
 
 from basisfit.checks import one_of
 from basisfit.design.design import Design
-from basisfit.errors import BasisfitError, BasisfitWarning, counted, listing, warn
+from basisfit.errors import BasisfitError, BasisfitWarning, NoSuchKey, counted, listing, warn
 from basisfit.formula.reader import FormulaReader, TableSource
 from basisfit.groups.results import solve_stack
 from basisfit.groups.stack import Stack
@@ -82,7 +82,7 @@ class Fits(Mapping[Any, Fit]):
     def __getitem__(self, group: Any) -> Fit:
         position = self._index.find(key_of(group))
         if position is None or position < 0:
-            raise _NoSuchGroup(f"There is no group {group!r}. The groups are {listing(self)}.")
+            raise NoSuchKey(f"There is no group {group!r}. The groups are {listing(self)}.")
         with np.errstate(all="ignore"), serial_blas(), warnings.catch_warnings():
             warnings.simplefilter("ignore", BasisfitWarning)
             try:
@@ -261,10 +261,6 @@ class Fits(Mapping[Any, Fit]):
         lines = aligned([[", ".join(self.by), "n", *self.names[:8], "sigma", "flag"], *rows])
         more = [f"... and {len(self) - shown:,} more groups"] * (len(self) > shown)
         return "\n".join([f"{self.formula}, for each {', '.join(self.by)}", "", *lines, *more])
-
-
-class _NoSuchGroup(BasisfitError, KeyError):
-    __str__ = BasisfitError.__str__
 
 
 class _NotFitted(BasisfitError, AttributeError):

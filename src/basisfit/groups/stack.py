@@ -17,9 +17,10 @@ from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
 from basisfit.rows import EVERY_ROW, Rows, Tally, all_positive, side_by_side, surely_finite
-from basisfit.summary.summarise import check_defined
+from basisfit.summary.summarise import refuse_overflow
 from basisfit.summary.summary import MAX_ENTRIES, Reduced, Summary
 
+ARRAYS = ("factors", "centres", "tallies", "ranges")  # A stack has these for each group.
 _BLOCK_ENTRIES = 1 << 17
 
 
@@ -59,10 +60,7 @@ class Stack:
         return Summary(design, reduced, centres[self.variables :], tally, None, self.ranges[group])
 
     def taken(self, groups: Array) -> "Stack":
-        arrays = {
-            name: getattr(self, name)[groups]
-            for name in ("factors", "centres", "tallies", "ranges")
-        }
+        arrays = {name: getattr(self, name)[groups] for name in ARRAYS}
         return replace(self, keys=[self.keys[group] for group in groups.tolist()], **arrays)
 
     def renamed(self, keys: list[Hashable]) -> "Stack":
@@ -84,10 +82,7 @@ class Stack:
         theirs = np.array([position.setdefault(key, len(position)) for key in other.keys], np.intp)
         _check_size(len(position), self.factors.shape[1])
         new = other.taken(np.flatnonzero(theirs >= len(self.keys)))
-        arrays = (
-            np.concatenate([getattr(self, n), getattr(new, n)])
-            for n in ("factors", "centres", "tallies", "ranges")
-        )
+        arrays = (np.concatenate([getattr(self, n), getattr(new, n)]) for n in ARRAYS)
         merged = Stack(self.model, list(position), *arrays, self.ungrouped + other.ungrouped)  # type: ignore[call-arg, arg-type]
         added, both = (
             other.taken(np.flatnonzero(theirs < len(self.keys))),
@@ -190,8 +185,7 @@ def stack_of(rows: Rows, groups: Array, keys: list[Hashable], model: Model) -> S
     else:
         factors = _triangles(columns_at(EVERY_ROW).T, groups, count)
     if not np.isfinite(factors).all():
-        check_defined(side_by_side(x), model)
-        raise BasisfitError("The basis overflows float64 on these rows. Rescale x or the weights.")
+        refuse_overflow(side_by_side(x), model)
     return Stack(model, keys, factors, centres, tallies, ranges, ungrouped)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from basisfit.design.conversion import dense, to_user
 from basisfit.design.model import Model
-from basisfit.errors import BasisfitError, listing
+from basisfit.errors import NoSuchKey, listing
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.rank import Rank, find_rank
@@ -26,13 +26,6 @@ class FTest(NamedTuple):
     p: Any
 
 
-class _NoSuchTermError(BasisfitError, KeyError):
-    """Also a `KeyError`, which `in` and `get` rely on."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
 class Anova(Mapping[str, FTest]):
     """A test for each term by its name, and the `overall` one.
 
@@ -44,7 +37,7 @@ class Anova(Mapping[str, FTest]):
 
     def __getitem__(self, term: str) -> FTest:
         if term not in self._terms:
-            raise _NoSuchTermError(f"There is no term {term!r}. The terms are {listing(self)}.")
+            raise NoSuchKey(f"There is no term {term!r}. The terms are {listing(self)}.")
         return self._terms[term]
 
     def __iter__(self) -> Iterator[str]:

@@ -46,8 +46,9 @@ class Calibration:
         grid = np.unique(
             np.concatenate([self.low - width * _OUTSIDE, *parts, self.high + width * _OUTSIDE])
         )
-        grid = grid[np.isfinite(self.mean(grid))]
-        slopes = np.sign(np.diff(self.mean(grid)))
+        values = self.mean(grid)
+        defined = np.isfinite(values)
+        grid, slopes = grid[defined], np.sign(np.diff(values[defined]))
         turns = np.flatnonzero(slopes[:-1] * slopes[1:] < 0)
         if not len(turns):
             return grid

@@ -13,7 +13,7 @@ from basisfit.numerics import Array
 from basisfit.sources.options import ReadOptions
 
 Place = Callable[[int], str]
-_TRUTHS = {"true": "1", "false": "0"}
+TRUTHS = {"true": "1", "false": "0"}
 _PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _NUMERAL = r"[+\-\x{2212}]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _GROUPS = r"[+-]?[1-9][0-9]{0,2}(?:%s[0-9]{3})+(?:%s[0-9]*)?"
@@ -89,7 +89,7 @@ def _tidy(cells: pl.Series, decimal: str) -> pl.Series:
     """Without thousands separators, and with a decimal point. Null where the marks disagree."""
     other = "," if decimal == "." else "."
     thousands = f"(?:[{other}]|{_SPACE})"
-    cell = pl.first().str.replace("\u2212", "-", literal=True).str.to_lowercase().replace(_TRUTHS)
+    cell = pl.first().str.replace("\u2212", "-", literal=True).str.to_lowercase().replace(TRUTHS)
     grouped = cell.str.contains("^" + _GROUPS % (thousands, f"[{decimal}]") + "$")
     plain = (
         pl.when(grouped)
@@ -185,7 +185,7 @@ def number_label(label: str, options: ReadOptions) -> str | None:
     """One spelling for each number; None for a marker of a missing value; other text unchanged."""
     if label.lower() in options.markers():
         return None
-    label = _TRUTHS.get(label.lower(), label)
+    label = TRUTHS.get(label.lower(), label)
     if re.fullmatch(r"[+-]?[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})", label):
         label = label.replace(",", ".")
     if re.fullmatch(r"[+-]?[0-9]{1,300}", label):
@@ -203,6 +203,6 @@ def all_numbers(labels: Iterable[str], options: ReadOptions) -> bool:
     """Whether each label is a number or a marker. Then 1, 01 and 1.0 are one, and NA is missing."""
     return all(
         is_number(label)
-        or (label.lower() not in _TRUTHS and is_number(number_label(label, options) or "0"))
+        or (label.lower() not in TRUTHS and is_number(number_label(label, options) or "0"))
         for label in labels
     )

@@ -29,8 +29,8 @@ class LazyTable(Table):
         self._frame, self._title, self._first = frame, title, 0
         self._rows: int | None = None
         with self._reading():
-            self._empty = FrameTable(frame.collect_schema().to_frame(), options)
             self._schema = frame.collect_schema()
+            self._empty = FrameTable(self._schema.to_frame(), options)
         self.names, self.data_names = self._empty.names, self._empty.data_names
         self._head = cache(self._read_head)
 

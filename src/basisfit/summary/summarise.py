@@ -1,6 +1,7 @@
 """Picks the way from rows to their summary. Every way gives QR's accuracy."""
 
 from collections.abc import Iterator
+from typing import NoReturn
 
 import numpy as np
 
@@ -87,8 +88,7 @@ def _reduce_block(block: Block, design: Design, offset: Array) -> Reduced:
     else:
         reduced = _corrected(Reduced.of(columns.copy("F"), targets.copy("F")), columns, targets)
     if not surely_finite(reduced.factor) and not np.isfinite(reduced.factor).all():
-        check_defined(block.x, design.model)
-        raise BasisfitError("The basis overflows float64 on these rows. Rescale x or the weights.")
+        refuse_overflow(block.x, design.model)
     return reduced
 
 
@@ -202,6 +202,11 @@ def _by_blocks(rows: Rows, model: Model) -> Partial:
 
     parts: Iterator[Partial] = in_order(work, spans(rows.count, length), 24 * length * width)
     return merge_pairwise(parts, merge)
+
+
+def refuse_overflow(x: Array, model: Model) -> NoReturn:
+    check_defined(x, model)
+    raise BasisfitError("The basis overflows float64 on these rows. Rescale x or the weights.")
 
 
 def check_defined(x: Array, model: Model) -> None:
