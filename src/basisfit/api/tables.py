@@ -66,7 +66,12 @@ def lm(
 
 
 def table_for(
-    formula: str | None, data: Any, reading: dict[str, Any], also: Sequence[Any] = ()
+    formula: str | None,
+    data: Any,
+    reading: dict[str, Any],
+    also: Sequence[Any] = (),
+    *,
+    on_workers: bool = False,
 ) -> "Table":
     """Opens the data, knowing which columns the formula and the other options name."""
     from basisfit.formula.arithmetic import columns_in
@@ -74,6 +79,5 @@ def table_for(
     from basisfit.sources.opening import open_table
 
     named = [] if formula is None else [column.text for column in columns_in(parsed(formula))]
-    return open_table(
-        data, ReadOptions.of(reading), named + [name for name in also if isinstance(name, str)]
-    )
+    named += [name for name in also if isinstance(name, str)]
+    return open_table(data, ReadOptions.of(reading), named, on_workers=on_workers)

@@ -132,7 +132,7 @@ def fit(
     reserved = [*by, *filter(None, (options["weights"], options["y_std"], sandwich.get("cluster")))]
     address, remarks = options.pop("scheduler"), list[str]()
     table = table_for(
-        formula, data, take_reading(options) | {"cluster": address is not None}, [target, *reserved]
+        formula, data, take_reading(options), [target, *reserved], on_workers=address is not None
     )
     for name, path in outputs.items():
         check_output(

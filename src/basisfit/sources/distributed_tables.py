@@ -16,7 +16,7 @@ from basisfit.sources.cluster import fold_parts, in_partition
 from basisfit.sources.files import check_alike
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.options import ReadOptions
-from basisfit.sources.table import Batch, Requests, Table
+from basisfit.sources.table import Batch, Requests, Spelling, Table
 
 RANGE_BYTES = 1 << 27
 _HEAD_ROWS = 2000
@@ -135,6 +135,9 @@ class SharedFiles(Table):
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
         return self._table.kind(name, numeric=numeric, usual=usual)
+
+    def spelling(self, name: str) -> Spelling:
+        return self._table.spelling(name)
 
     def example(self, name: str) -> Any:
         return self._table.example(name)

@@ -9,7 +9,7 @@ from basisfit.errors import BasisfitError, listing
 from basisfit.sources.cells import Kind
 from basisfit.sources.dates import AmbiguousDates
 from basisfit.sources.options import ReadOptions
-from basisfit.sources.table import Batch, Requests, Table, loosely
+from basisfit.sources.table import Batch, Requests, Spelling, Table, loosely
 
 
 class FilesTable(Table):
@@ -50,6 +50,9 @@ class FilesTable(Table):
         if doubt:
             raise doubt
         return kind
+
+    def spelling(self, name: str) -> Spelling:
+        return self._first.spelling(name)
 
     def example(self, name: str) -> Any:
         return self._first.example(name)

@@ -28,8 +28,13 @@ from basisfit.sources.text.workbook import WorkbookTable
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def open_table(data: Any, options: ReadOptions, wanted: Sequence[str] = ()) -> Table:
-    """`wanted` names help to tell a file's header from its title."""
+def open_table(
+    data: Any, options: ReadOptions, wanted: Sequence[str] = (), *, on_workers: bool = False
+) -> Table:
+    """`wanted` names help to tell a file's header from its title.
+
+    With `on_workers`, Dask's workers read the files.
+    """
     if isinstance(data, Table):
         return data
     if isinstance(data, File):
@@ -45,7 +50,7 @@ def open_table(data: Any, options: ReadOptions, wanted: Sequence[str] = ()) -> T
         open_one = partial(_open_path, options=options, wanted=tuple(wanted))
         table = open_one(paths[0]) if len(paths) == 1 else FilesTable(paths, open_one, options)
         table.paths = tuple(os.path.abspath(path) for path in paths if path != "-")
-        return SharedFiles(table, open_one) if options.cluster else table
+        return SharedFiles(table, open_one) if on_workers else table
     if hasattr(data, "npartitions") and hasattr(data, "columns"):
         return DaskTable(data, options)
     if isinstance(data, pl.LazyFrame):

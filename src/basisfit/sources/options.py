@@ -22,7 +22,6 @@ class ReadOptions:
     header: bool | None = None
     skip: int | None = None
     sheet: str | int | None = None
-    cluster: bool = False  # Whether Dask's workers read the files.
 
     def __post_init__(self) -> None:
         given = (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 from unicodedata import normalize
 
 import polars as pl
@@ -17,6 +17,8 @@ from basisfit.sources.options import ReadOptions
 from basisfit.sources.progress import read_ahead, with_progress
 
 Requests = tuple[tuple[str, Kind], ...]
+# How a column's text was kept: as typed values, or as the cells of a sheet, with or without quotes.
+Spelling = Literal["exact", "bare", "quoted"]
 
 
 @dataclass
@@ -55,6 +57,10 @@ class Table(ABC):
     @abstractmethod
     def example(self, name: str) -> Any:
         """One of the column's values."""
+
+    def spelling(self, name: str) -> Spelling:
+        """In a "quoted" column a marker without quotes is null already, so any NA left is a level."""
+        return "exact"
 
     def fold(
         self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]

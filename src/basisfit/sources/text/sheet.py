@@ -14,7 +14,7 @@ from basisfit.errors import BasisfitError, counted
 from basisfit.sources.cells import Column, Kind, Place, is_number, present, without_sentinels
 from basisfit.sources.inference import chosen_decimal, from_text, kind_of_text
 from basisfit.sources.options import ReadOptions
-from basisfit.sources.table import Batch, Requests, Table
+from basisfit.sources.table import Batch, Requests, Spelling, Table
 from basisfit.sources.text.header import Record, find_header
 
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|summe|gesamt):?")
@@ -122,6 +122,9 @@ class SheetTable(Table):
                 self, name, sample, partial(self._all_cells, name), usual
             )
         return self._kinds[name, usual]
+
+    def spelling(self, name: str) -> Spelling:
+        return "bare"
 
     def example(self, name: str) -> Any:
         return next(iter(present(self.sample(name), self.options).drop_nulls()), None)
