@@ -13,10 +13,11 @@ from basisfit.numerics.threads import as_worker
 from basisfit.rows import Part, merge_pairwise
 from basisfit.sources.cells import Kind
 from basisfit.sources.cluster import fold_parts, in_partition
-from basisfit.sources.files import check_alike
+from basisfit.sources.files import WrappedTable, check_alike
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.options import ReadOptions
-from basisfit.sources.table import Batch, Requests, Spelling, Table
+from basisfit.sources.paths import DataFile
+from basisfit.sources.table import Batch, Requests, Table
 
 RANGE_BYTES = 1 << 27
 _HEAD_ROWS = 2000
@@ -118,40 +119,27 @@ def _on_partition(
     return work(replace(batch, share=1 / count))
 
 
-class SharedFiles(Table):
+class SharedFiles(WrappedTable):
     """Files that every worker can open at the same paths, each whole or in a few ranges."""
 
-    def __init__(self, table: Table, open_one: Callable[[str], Table]) -> None:
-        super().__init__(table.options)
-        if not table.paths:
+    def __init__(
+        self, table: Table, files: Sequence[DataFile], open_one: Callable[[DataFile], Table]
+    ) -> None:
+        super().__init__(table)
+        if any(file.path == "-" for file in files):
             raise BasisfitError(
                 "A cluster cannot read standard input. Give files that its workers can open."
             )
-        self._table, self._open_one, self.paths = table, open_one, table.paths
-        self.names, self.data_names, self.notes = table.names, table.data_names, table.notes
-
-    def find(self, name: str) -> str:
-        return self._table.find(name)
-
-    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
-        return self._table.kind(name, numeric=numeric, usual=usual)
-
-    def spelling(self, name: str) -> Spelling:
-        return self._table.spelling(name)
-
-    def example(self, name: str) -> Any:
-        return self._table.example(name)
-
-    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
-        return self._table.batches(requests, whole=whole)
+        self._files = [file._replace(path=os.path.abspath(file.path)) for file in files]
+        self._open_one = open_one
 
     def fold(
         self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
     ) -> Part:
         parts = [
-            (path, (i, count))
-            for path in self.paths
-            for count in [_range_count(path)]
+            (file, (i, count))
+            for file in self._files
+            for count in [_range_count(file.path)]
             for i in range(count)
         ]
         first = self.paths[0], tuple(self.data_names)
@@ -167,18 +155,18 @@ def _range_count(path: str) -> int:
 
 
 def _on_range(
-    open_one: Callable[[str], Table],
+    open_one: Callable[[DataFile], Table],
     first: tuple[str, Sequence[str]],
     requests: Requests,
     work: Callable[[Batch], Part],
     merge: Callable[[Part, Part], Part],
     count: int,
     index: int,
-    path: str,
+    file: DataFile,
     part: tuple[int, int],
 ) -> Part | None:
-    table = open_one(path)
-    check_alike(table, path, *first)
+    table = open_one(file)
+    check_alike(table, file.path, *first)
 
     def reduced() -> Part:
         batches = table.batches(table.requests_like(requests))

@@ -1,47 +1,62 @@
-"""Polars lazy frames and Parquet files, a batch at a time."""
+"""Polars lazy frames, a batch at a time."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from basisfit.errors import BasisfitError
 from basisfit.numerics.threads import spans
-from basisfit.sources.cells import Kind
+from basisfit.rows import numbered_from_zero
+from basisfit.sources.cells import Kind, Place
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.options import ReadOptions
+from basisfit.sources.periods import period_starts
 from basisfit.sources.table import Batch, Requests, Table
 
 _BATCH_ENTRIES = 3_000_000
 _BATCHES_PER_SCAN = 5
 _HEAD_ROWS = 2000
+_MAX_DECIMAL_DIGITS = 38
+
+
+@contextmanager
+def polars_errors(title: str, fix: str = "Check that it is whole.") -> Iterator[None]:
+    try:
+        yield
+    except BasisfitError:
+        raise
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise BasisfitError(f"Cannot read {title}: {cause}. {fix}") from None
 
 
 class LazyTable(Table):
+    """A frame whose `rows` are counted can be read in ranges."""
+
     def __init__(
-        self, frame: pl.LazyFrame, options: ReadOptions, title: str = "the lazy frame"
+        self,
+        frame: pl.LazyFrame,
+        options: ReadOptions,
+        title: str = "the lazy frame",
+        rows: int | None = None,
     ) -> None:
         super().__init__(options)
-        self._frame, self._title, self._first = frame, title, 0
-        self._rows: int | None = None
-        with self._reading():
+        self._frame = frame
+        self._title = title
+        self._rows = rows
+        self._first = 0
+        with polars_errors(title):
             self._schema = frame.collect_schema()
-            self._empty = FrameTable(self._schema.to_frame(), options)
-        self.names, self.data_names = self._empty.names, self._empty.data_names
+        named = FrameTable(dict.fromkeys(self._schema), options)
+        self.names = named.names
+        self.data_names = named.data_names
         self._head = cache(self._read_head)
-
-    @staticmethod
-    def of_parquet(path: Path, options: ReadOptions, title: str) -> "LazyTable":
-        table = LazyTable(
-            pl.scan_parquet(path, glob=False, hive_partitioning=False), options, title
-        )
-        with table._reading():
-            table._rows = table._frame.select(pl.len()).collect().item()
-        return table
+        self._empty = cache(self._read_no_rows)
 
     def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
         if self._rows is not None and not count_lines:
@@ -52,27 +67,44 @@ class LazyTable(Table):
             )
         return self._rows is not None
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (pl.exceptions.PolarsError, OSError) as error:
-            cause = str(error).splitlines()[0]
-            raise BasisfitError(
-                f"Cannot read {self._title}: {cause}. Check that it is whole."
-            ) from None
+    def _selected(self, names: Sequence[str]) -> pl.LazyFrame:
+        for name in names:
+            dtype = self._schema[name]
+            if isinstance(dtype, pl.Decimal) and dtype.precision > _MAX_DECIMAL_DIGITS:
+                raise BasisfitError(
+                    f"The column {name!r} of {self._title} holds decimals of {dtype.precision} digits, "
+                    f"and at most {_MAX_DECIMAL_DIGITS} can be read. Save it as floats, or remove it."
+                )
+        return self._frame.select(map(exactly, names))
+
+    def _restored(self, series: pl.Series) -> pl.Series:
+        """A column in a type that the rest of Polars can work with."""
+        dtype = series.dtype
+        if isinstance(dtype, pl.BaseExtension):
+            series = series.ext.storage()
+            if dtype.ext_name() == "pandas.period":
+                return period_starts(series, json.loads(dtype.ext_metadata() or "")["freq"])
+        if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
+            return series.dt.convert_time_zone("UTC")
+        return series
+
+    def _table(self, frame: pl.DataFrame, place: Place = numbered_from_zero) -> FrameTable:
+        columns = {series.name: self._restored(series) for series in frame}
+        return FrameTable(pl.DataFrame(columns), self.options, place)
+
+    def _read_no_rows(self, name: str) -> FrameTable:
+        with polars_errors(self._title):
+            self._selected([name])
+            return self._table(pl.DataFrame(schema={name: self._schema[name]}))
 
     def _read_head(self, name: str) -> FrameTable:
-        with self._reading():
-            head = FrameTable(
-                self._frame.select(_column(name)).drop_nulls().head(_HEAD_ROWS).collect(),
-                self.options,
-            )
+        with polars_errors(self._title):
+            head = self._table(self._selected([name]).drop_nulls().head(_HEAD_ROWS).collect())
         head.notes = self.notes
         return head
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
-        table = self._head(name) if self._schema[name] == pl.String else self._empty
+        table = self._head(name) if self._schema[name] == pl.String else self._empty(name)
         return table.kind(name, numeric=numeric, usual=usual)
 
     def example(self, name: str) -> Any:
@@ -84,8 +116,8 @@ class LazyTable(Table):
             if whole
             else list(dict.fromkeys(name for name, _ in requests)) or self.names[:1]
         )
-        selected, start, index = self._frame.select(map(_column, names)), 0, 0
-        with self._reading():
+        selected, start, index = self._selected(names), 0, 0
+        with polars_errors(self._title):
             for frame in self._frames(selected, max(_BATCH_ENTRIES // len(names), 1000)):
                 yield self._batch(frame, requests, start, index)
                 start, index = start + len(frame), index + 1
@@ -104,15 +136,13 @@ class LazyTable(Table):
             )
 
     def _batch(self, frame: pl.DataFrame, requests: Requests, start: int, index: int) -> Batch:
-        table = FrameTable(
-            frame,
-            self.options,
-            lambda row: f"row {self._first + start + row + 1:,} of {self._title}",
+        table = self._table(
+            frame, lambda row: f"row {self._first + start + row + 1:,} of {self._title}"
         )
         done = (start + len(frame)) / self._rows if self._rows else 0.0
         return replace(table.batch(requests, index), done=done)
 
 
-def _column(name: str) -> pl.Expr:
+def exactly(name: str) -> pl.Expr:
     """pl.col would take a name such as ^a$ or * for a pattern."""
     return pl.col(f"^{pl.escape_regex(name)}$")

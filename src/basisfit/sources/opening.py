@@ -1,31 +1,35 @@
 """Whatever users call data, as a `Table`."""
 
-import glob
 import os
-import shutil
-import sys
-import tempfile
-import weakref
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError
 from basisfit.sources.distributed_tables import DaskTable, SharedFiles
-from basisfit.sources.files import FilesTable
+from basisfit.sources.files import FilesTable, KeyedTable
+from basisfit.sources.formats import open_path
 from basisfit.sources.frames import FrameTable
+from basisfit.sources.json_records import JsonTable
 from basisfit.sources.lazy import LazyTable
 from basisfit.sources.options import File, ReadOptions
+from basisfit.sources.parquet import ParquetTable
+from basisfit.sources.paths import DataFile, files_at
 from basisfit.sources.table import Table
 from basisfit.sources.text.delimited import DelimitedTable
 from basisfit.sources.text.workbook import WorkbookTable
 
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LAYOUT = ("sep", "encoding", "header", "skip", "sheet")
+# What each kind of table is called, and the options that it has no use for.
+_FORMATS: dict[type[Table], tuple[str, tuple[str, ...]]] = {
+    DelimitedTable: ("delimited text", ("sheet",)),
+    WorkbookTable: ("a workbook", ("sep", "encoding")),
+    JsonTable: ("JSON", ("sep", "header", "skip", "sheet")),
+    ParquetTable: ("Parquet", _LAYOUT),
+}
 
 
 def open_table(
@@ -38,7 +42,7 @@ def open_table(
     if isinstance(data, Table):
         return data
     if isinstance(data, File):
-        return open_table(data.path, replace(options, **data.options), wanted)
+        return open_table(data.path, data.added_to(options), wanted, on_workers=on_workers)
     if isinstance(data, str | os.PathLike):
         data = [data]
     if (
@@ -46,11 +50,13 @@ def open_table(
         and data
         and all(isinstance(each, str | os.PathLike) for each in data)
     ):
-        paths = [path for each in data for path in _expanded(os.fsdecode(each))]
-        open_one = partial(_open_path, options=options, wanted=tuple(wanted))
-        table = open_one(paths[0]) if len(paths) == 1 else FilesTable(paths, open_one, options)
-        table.paths = tuple(os.path.abspath(path) for path in paths if path != "-")
-        return SharedFiles(table, open_one) if on_workers else table
+        return _open_files(files_at(list(map(os.fsdecode, data))), options, wanted, on_workers)
+    table = _open_frame(data, options)
+    _refuse_unused(options, [table])
+    return table
+
+
+def _open_frame(data: Any, options: ReadOptions) -> Table:
     if hasattr(data, "npartitions") and hasattr(data, "columns"):
         return DaskTable(data, options)
     if isinstance(data, pl.LazyFrame):
@@ -65,53 +71,39 @@ def open_table(
     )
 
 
-def _expanded(pattern: str) -> list[str]:
-    pattern = os.path.expanduser(pattern)
-    if os.path.isdir(pattern):
-        names = [
-            name for name in sorted(os.listdir(pattern)) if not name.startswith((".", "_", "~$"))
-        ]
-        paths = [path for name in names if os.path.isfile(path := os.path.join(pattern, name))]
-    elif pattern == "-" or os.path.exists(pattern):
-        return [pattern]
+def _open_files(
+    files: list[DataFile], options: ReadOptions, wanted: Sequence[str], on_workers: bool
+) -> Table:
+    open_one = partial(_open_file, options=options, wanted=tuple(wanted))
+    if len(files) == 1:
+        table = open_one(files[0])
+        _refuse_unused(options, [table])
     else:
-        paths = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
-    if not paths:
-        raise BasisfitError(f"There is no file at {pattern!r}. Check the path.")
-    return paths
+        table = FilesTable(files, open_one)
+        _refuse_unused(options, map(table.opened, range(len(files))))
+    table.paths = tuple(os.path.abspath(file.path) for file in files if file.path != "-")
+    return SharedFiles(table, files, open_one) if on_workers else table
 
 
-def _open_path(name: str, options: ReadOptions, wanted: Sequence[str]) -> Table:
-    try:
-        if name == "-":
-            return _spooled(sys.stdin.buffer, "standard input", options, wanted)
-        if not os.path.isfile(name):
-            with open(name, "rb") as pipe:
-                return _spooled(pipe, name, options, wanted)
-        return _open_file(Path(name), name, options, wanted)
-    except OSError as error:
-        raise BasisfitError(f"Cannot read {name}: {error.strerror or error}.") from None
+def _open_file(file: DataFile, options: ReadOptions, wanted: Sequence[str]) -> Table:
+    keys = {key.name for key in file.keys}
+    table = open_path(file.path, options, [name for name in wanted if name not in keys])
+    return KeyedTable(table, file.keys) if keys else table
 
 
-def _spooled(stream: IO[bytes], title: str, options: ReadOptions, wanted: Sequence[str]) -> Table:
-    """A fit may read its rows twice, so a pipe is copied to a file that lives as long as its table."""
-    folder = tempfile.TemporaryDirectory(prefix="basisfit-")
-    try:
-        with (path := Path(folder.name, "spool")).open("wb") as file:
-            shutil.copyfileobj(stream, file)
-        table = _open_file(path, title, options, wanted)
-    except BaseException:
-        folder.cleanup()
-        raise
-    weakref.finalize(table, folder.cleanup)
-    return table
-
-
-def _open_file(path: Path, title: str, options: ReadOptions, wanted: Sequence[str]) -> Table:
-    with path.open("rb") as file:
-        start = file.read(5)
-    if start[:4] == b"PAR1" and not start[4:].isalnum() and start[4:] not in b",;\t \r\n":
-        return LazyTable.of_parquet(path, options, title)
-    if start[:4] in _WORKBOOK_STARTS:
-        return WorkbookTable(path, title, wanted, options)
-    return DelimitedTable(path, title, wanted, options)
+def _refuse_unused(options: ReadOptions, tables: Iterable[Table]) -> None:
+    """An option is used if any of the tables uses it."""
+    unused = [name for name in _LAYOUT if getattr(options, name) is not None]
+    formats = set()
+    for table in tables:
+        reader = table.inner if isinstance(table, KeyedTable) else table
+        called, ignored = _FORMATS.get(type(reader), ("a table of named columns", _LAYOUT))
+        formats.add(called)
+        unused = [name for name in unused if name in ignored]
+        if not unused:
+            return
+    name = unused[0]
+    flag = "no-header" if name == "header" and not options.header else name
+    raise BasisfitError(
+        f"{name}= (--{flag}) does not apply to {' or '.join(sorted(formats))}. Leave it out."
+    )

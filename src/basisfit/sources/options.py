@@ -1,7 +1,7 @@
 """What users can say about how a table is to be read."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from basisfit.checks import one_of, whole_number
@@ -32,6 +32,10 @@ class ReadOptions:
         )
         if self.decimal is not None:
             one_of("decimal", self.decimal, (".", ","))
+        if self.header not in (None, True, False) or type(self.header) is int:
+            raise BasisfitError(
+                f"header is {self.header!r}; give True or False. To pass over lines, give skip=."
+            )
         if self.skip is not None:
             whole_number("skip", self.skip, 0)
         if self.sep is not None:
@@ -63,3 +67,14 @@ class File:
     def __init__(self, path: Any, **options: Any) -> None:
         ReadOptions.of(options)
         self.path, self.options = path, options
+
+    def added_to(self, options: ReadOptions) -> ReadOptions:
+        """The file's options replace those that stay with a fit; no other may be given twice."""
+        merged = replace(options, **self.options)
+        for name in self.options:
+            given = getattr(options, name)
+            if given not in (getattr(options.lasting(), name), getattr(merged, name)):
+                raise BasisfitError(
+                    f"{name}= is given both in bf.File and beside it. Give it once."
+                )
+        return merged

@@ -36,7 +36,9 @@ def native_numbers(series: Any) -> Array | None:
     import polars as pl
 
     series = series if isinstance(series, pl.Series) else pl.Series(series)
-    if series.dtype.is_float() or (series.dtype.is_integer() and series.dtype != pl.Int128):
+    if series.dtype.is_float() or (
+        series.dtype.is_integer() and series.dtype not in (pl.Int128, pl.UInt128)
+    ):
         return series.to_numpy()
     convertible = series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)
     return series.cast(pl.Float64).to_numpy() if convertible else None

@@ -1,25 +1,37 @@
 """One sheet of a workbook. Its cells go through the same rules as those of a text file."""
 
 import datetime
-import re
 import zipfile
+import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+from xml.etree.ElementTree import ParseError
 
 import polars as pl
 
 from basisfit.errors import BasisfitError, listing
+from basisfit.sources.cells import Kind
 from basisfit.sources.options import ReadOptions
-from basisfit.sources.table import loosely
+from basisfit.sources.table import Batch, Requests, loosely
 from basisfit.sources.text.header import Record
-from basisfit.sources.text.sheet import Cells, SheetTable
+from basisfit.sources.text.sheet import _TOTAL, Cells, SheetTable
+from basisfit.sources.text.workbook_xml import Markup, markup_of
 
-MAX_CELLS = 50_000_000
-_MAX_UNPACKED_BYTES = 2 << 30
+if TYPE_CHECKING:
+    from python_calamine import CalamineWorkbook
+
 _SAMPLE_ROWS = 5000
-_NOT_CALCULATED = "a formula with no value: open and save the workbook"
+_LAST_ROWS = 10
+_NOT_CALCULATED = "a formula with no value"
+
+
+class _Sheet(NamedTuple):
+    name: str
+    records: list[Record]
+    merged_lines: set[int]  # Where a cell that is merged down several rows starts.
 
 
 class WorkbookTable(SheetTable):
@@ -28,19 +40,43 @@ class WorkbookTable(SheetTable):
 
         options = replace(options, decimal=options.decimal or ".")  # Typed numbers leave no doubt.
         try:
-            _check_size(path, title)
+            markup = markup_of(path, title)
             with path.open("rb") as file:
                 book = CalamineWorkbook.from_filelike(file)
-            name, records = _chosen_sheet(book, path, title, wanted, options)
-        except (CalamineError, zipfile.BadZipFile) as error:
+            name, records, merged_lines = _chosen_sheet(book, markup, title, wanted, options)
+        except (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, KeyError) as error:
             raise BasisfitError(
                 f"Cannot read {title} as a workbook: {error}. Check that it is whole."
             ) from None
         super().__init__(records[:_SAMPLE_ROWS], wanted, options, f"sheet {name!r} of {title}")
         self._rows = [r for r in records if r.line > self.header_lines and not r.is_comment]
-        self.check_last_rows(self._rows[-10:])
+        labelled = [row for row in self._rows if row.line in merged_lines]
+        self.check_last_rows(labelled[-_LAST_ROWS:] + self._rows[-_LAST_ROWS:])
+        self._uncalculated = {
+            j: row.line
+            for row in reversed(self._rows)
+            if _NOT_CALCULATED in row.cells
+            for j, cell in enumerate(row.cells)
+            if cell == _NOT_CALCULATED
+        }
         if len(book.sheet_names) > 1 and options.sheet is None:
             self.notes.insert(0, f"sheet {name!r}")
+
+    def _check_calculated(self, name: str) -> None:
+        if line := self._uncalculated.get(self.positions[name]):
+            raise BasisfitError(
+                f"The column {name!r} has {_NOT_CALCULATED} at row {line} of {self.title}. "
+                "Open the workbook, recalculate it (Ctrl+Shift+F9 in LibreOffice) and save it."
+            )
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        self._check_calculated(name)
+        return super().kind(name, numeric=numeric, usual=usual)
+
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        for name, _ in requests:
+            self._check_calculated(name)
+        return super().batches(requests, whole=whole)
 
     def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
         columns = {
@@ -52,29 +88,13 @@ class WorkbookTable(SheetTable):
         )
 
 
-def _check_size(path: Path, title: str) -> None:
-    """A sheet is read whole, empty cells too."""
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        too_large = sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES
-        for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
-            with archive.open(name) as part:
-                corner = re.search(
-                    rb'<dimension ref="[A-Z0-9]+:([A-Z]{1,3})([0-9]{1,8})"', part.read(4096)
-                )
-            if corner:
-                too_large |= _column_number(corner[1]) * int(corner[2]) > MAX_CELLS
-    if too_large:
-        raise BasisfitError(
-            f"{title} is past the limit for a workbook, {MAX_CELLS:,} cells in a sheet's used range "
-            "and 2 GB unpacked. Save the sheet as CSV."
-        )
-
-
 def _chosen_sheet(
-    book: Any, path: Path, title: str, wanted: Sequence[str], options: ReadOptions
-) -> tuple[str, list[Record]]:
+    book: "CalamineWorkbook",
+    markup: dict[str, Markup],
+    title: str,
+    wanted: Sequence[str],
+    options: ReadOptions,
+) -> _Sheet:
     """The one asked for; else the first that has the wanted columns; else the first with a table."""
     names, asked = book.sheet_names, options.sheet
     hidden = {
@@ -91,51 +111,43 @@ def _chosen_sheet(
                 f"{title} has no sheet {asked!r}. Give one of {listing(names)}, or its number from 1."
             )
         names = matches[:1]
-    best, keys = ((-1, False), "", list[Record]()), set(map(loosely, wanted))
+    keys = set(map(loosely, wanted))
+    best = (-1, False), _Sheet("", [], set())
     for name in sorted(names, key=hidden.__contains__):
-        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
-        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-        for (top, left), (bottom, right) in sheet.merged_cell_ranges:
-            for row in (
-                rows[top + 1 : bottom + 1] if left == right else ()
-            ):  # A label beside its rows.
-                row[left : left + 1] = rows[top][left : left + 1]
-        for line, column in _never_calculated(path, book.sheet_names.index(name)):
-            if line < len(rows) and column < len(rows[line]):
-                rows[line][column] = _NOT_CALCULATED
-        records = _records(rows, options.skip or 0, options.decimal or ".")
+        sheet = _read_sheet(book, name, markup.get(name, Markup()), options)
+        records = sheet.records
         found = len(keys & {loosely(cell) for record in records[:300] for cell in record.cells})
         has_numbers = any(cell[-1:].isdigit() for record in records[1:300] for cell in record.cells)
         if (found, has_numbers) > best[0]:
-            best = (found, has_numbers), name, records
+            best = (found, has_numbers), sheet
         if found == len(keys) and has_numbers:
             break
-    return best[1:]
+    return best[1]
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
-
-
-def _never_calculated(path: Path, sheet: int) -> list[tuple[int, int]]:
-    """Programs that only write workbooks give every formula the value 0, or none."""
-    part = f"xl/worksheets/sheet{sheet + 1}.xml"
-    if not zipfile.is_zipfile(path):
-        return []
-    with zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
-        if (
-            part not in names
-            or "xl/workbook.xml" not in names
-            or b'fullCalcOnLoad="1"' not in archive.read("xl/workbook.xml")
-        ):
-            return []
-        formulas = re.findall(
-            rb'<c r="([A-Z]{1,3})(\d+)"[^>]*><f[^<]*</f>(?:<v>([^<]*))?', archive.read(part)
+def _read_sheet(
+    book: "CalamineWorkbook", name: str, markup: Markup, options: ReadOptions
+) -> _Sheet:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=markup.merged is None)
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    for line, column in markup.uncalculated:
+        if line < len(rows) and column < len(rows[line]):
+            rows[line][column] = _NOT_CALCULATED
+    merged = [
+        (top, bottom, left, rows[top][left])
+        for (top, left), (bottom, right) in (
+            sheet.merged_cell_ranges if markup.merged is None else markup.merged
         )
-    if any(value not in (b"", b"0") for *_, value in formulas):
-        return []
-    return [(int(line) - 1, _column_number(letters) - 1) for letters, line, _ in formulas]
+        if top < min(bottom, len(rows)) and left == right < len(rows[top])
+    ]
+    uses = Counter(str(label) for *_, label in merged)
+    for top, bottom, left, label in merged:
+        # A label beside its rows is each row's. Copies of "Average" would pass for a level.
+        if uses[str(label)] > 1 or not _TOTAL.fullmatch(str(label).strip()):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = label
+    records = _records(rows, options.skip or 0, options.decimal or ".")
+    return _Sheet(name, records, {top + 1 for top, *_ in merged})
 
 
 def _records(rows: list[list[Any]], skip: int, decimal: str) -> list[Record]:
