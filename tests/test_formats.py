@@ -109,6 +109,7 @@ CONTAINERS = {
     "JSON array": lambda: json.dumps(FRAME.to_dicts(), indent=2).encode(),
     "JSON from Windows": lambda: LINES.decode().replace("\n", "\r\n\r\n").encode("utf-16"),
     "JSON with a mark": lambda: FRAME.write_json().encode("utf-8-sig"),
+    "JSON from a README": lambda: b"```json\n// Run 1\n" + LINES + b"```\n",
     "settings above a table": lambda: b'{"rate": "fast"}\n' + CSV,
     "zip from macOS": lambda: zipped(
         {"d/": "", "d/a.csv": CSV, "__MACOSX/d/._a.csv": "\0", "d/.DS_Store": "\0", "README": "Hi"}
@@ -276,6 +277,7 @@ def with_column(column):
 
 ODD_COLUMNS = {
     "offset": pa.array([86_400 * x for x in X], pa.timestamp("s", "+05:30")),
+    "compact offset": pa.array([86_400 * x for x in X], pa.timestamp("s", "-0330")),
     "decimal256": pa.array(map(decimal.Decimal, X), pa.decimal256(20, 2)),
     "UInt128": None,
     "period": pa.array(pd.Series(pd.period_range("2024-01-01", periods=5))),
@@ -284,7 +286,8 @@ ODD_COLUMNS = {
 
 
 @pytest.mark.parametrize("name", ODD_COLUMNS)
-def test_odd_parquet_types(name):
+def test_odd_parquet_types(name, monkeypatch):
+    monkeypatch.delenv("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", raising=False)
     if name == "UInt128":
         FRAME.with_columns(c=pl.col("x").cast(pl.UInt128)).write_parquet("data")
     else:

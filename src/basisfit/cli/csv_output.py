@@ -5,6 +5,7 @@ from typing import IO
 
 import polars as pl
 
+from basisfit.errors import BasisfitError
 from basisfit.sources.cells import NUMBER_PATTERN
 
 _STARTS_FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001  The wide forms start one too.
@@ -17,8 +18,14 @@ def write_csv(file: IO[bytes], columns: Sequence[tuple[str, pl.Series]], *, head
         pl.DataFrame([[name or None] for name in names], orient="col").write_csv(
             file, include_header=False
         )
-    frame = pl.DataFrame([_writable(series).alias(str(j)) for j, (_, series) in enumerate(columns)])
-    frame.write_csv(file, include_header=False)
+    try:
+        frame = pl.DataFrame({str(j): _writable(series) for j, (_, series) in enumerate(columns)})
+        frame.write_csv(file, include_header=False)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OverflowError) as error:
+        cause = str(error).partition("\n")[0]
+        raise BasisfitError(
+            f"A column cannot be written as CSV: {cause}. Remove any with impossible dates or zones."
+        ) from None
 
 
 def _writable(series: pl.Series) -> pl.Series:

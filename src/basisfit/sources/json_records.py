@@ -8,10 +8,13 @@ from typing import IO
 import polars as pl
 
 from basisfit.errors import BasisfitError
+from basisfit.sources.cells import is_number
 from basisfit.sources.lazy import LazyTable, polars_errors
 from basisfit.sources.options import ReadOptions
+from basisfit.sources.table import Spelling
 
 _CHUNK_CHARACTERS = 1 << 23
+_REMARK = re.compile(r"(?m)^[ \t\ufeff]*(?://|```).*")  # A comment, or a fence from Markdown.
 _RECORD = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _TITLE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*[^{\s]")  # Settings above a delimited table.
 _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*"|NaN|-?Infinity')
@@ -20,7 +23,7 @@ _FIX = 'Give one JSON object for each row, as to_json(orient="records") writes i
 
 
 def is_json(head: bytes) -> bool:
-    text = head.decode(json.detect_encoding(head), "replace")
+    text = _REMARK.sub("", head.decode(json.detect_encoding(head), "replace"))
     return bool(_RECORD.match(text)) and not _TITLE.match(text)
 
 
@@ -31,6 +34,8 @@ def copy_as_strict_json(path: Path, title: str, encoding: str | None, copy: IO[b
     try:
         with path.open(encoding=encoding) as stream:
             while text := stream.read(_CHUNK_CHARACTERS) + stream.readline():
+                if "//" in text or "```" in text:
+                    text = _REMARK.sub("", text)
                 if "NaN" in text or "Infinity" in text:
                     text = _STRING_OR_CONSTANT.sub(lambda m: _CONSTANTS.get(m[0], m[0]), text)
                 copy.write((text if copy.tell() else text.lstrip("\ufeff \t\n")).encode())
@@ -55,3 +60,8 @@ class JsonTable(LazyTable):
         super().__init__(frame, options, title)
         if all(dtype.is_nested() for dtype in self._schema.values()):
             raise BasisfitError(f"{title} holds collections, not rows of values. {_FIX}")
+
+    def spelling(self, name: str) -> Spelling:
+        """Words are as in any text file. A number in quotes, such as "3.10", was meant as text."""
+        example = self.example(name)
+        return "quoted" if isinstance(example, str) and not is_number(example) else "exact"

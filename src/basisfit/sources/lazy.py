@@ -12,7 +12,7 @@ import polars as pl
 from basisfit.errors import BasisfitError
 from basisfit.numerics.threads import spans
 from basisfit.rows import numbered_from_zero
-from basisfit.sources.cells import Kind, Place
+from basisfit.sources.cells import NUMBER, Kind, Place
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.periods import period_starts
@@ -56,7 +56,6 @@ class LazyTable(Table):
         self.names = named.names
         self.data_names = named.data_names
         self._head = cache(self._read_head)
-        self._empty = cache(self._read_no_rows)
 
     def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
         if self._rows is not None and not count_lines:
@@ -67,14 +66,18 @@ class LazyTable(Table):
             )
         return self._rows is not None
 
+    def _dtype(self, name: str) -> pl.DataType:
+        dtype = self._schema[name]
+        if isinstance(dtype, pl.Decimal) and dtype.precision > _MAX_DECIMAL_DIGITS:
+            raise BasisfitError(
+                f"The column {name!r} of {self._title} holds decimals of {dtype.precision} digits, "
+                f"and at most {_MAX_DECIMAL_DIGITS} can be read. Save it as floats, or remove it."
+            )
+        return dtype
+
     def _selected(self, names: Sequence[str]) -> pl.LazyFrame:
         for name in names:
-            dtype = self._schema[name]
-            if isinstance(dtype, pl.Decimal) and dtype.precision > _MAX_DECIMAL_DIGITS:
-                raise BasisfitError(
-                    f"The column {name!r} of {self._title} holds decimals of {dtype.precision} digits, "
-                    f"and at most {_MAX_DECIMAL_DIGITS} can be read. Save it as floats, or remove it."
-                )
+            self._dtype(name)
         return self._frame.select(map(exactly, names))
 
     def _restored(self, series: pl.Series) -> pl.Series:
@@ -92,11 +95,6 @@ class LazyTable(Table):
         columns = {series.name: self._restored(series) for series in frame}
         return FrameTable(pl.DataFrame(columns), self.options, place)
 
-    def _read_no_rows(self, name: str) -> FrameTable:
-        with polars_errors(self._title):
-            self._selected([name])
-            return self._table(pl.DataFrame(schema={name: self._schema[name]}))
-
     def _read_head(self, name: str) -> FrameTable:
         with polars_errors(self._title):
             head = self._table(self._selected([name]).drop_nulls().head(_HEAD_ROWS).collect())
@@ -104,7 +102,15 @@ class LazyTable(Table):
         return head
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
-        table = self._head(name) if self._schema[name] == pl.String else self._empty(name)
+        dtype = self._dtype(name)
+        if dtype.is_float():
+            return NUMBER
+        with polars_errors(self._title):
+            table = (
+                self._head(name)
+                if dtype == pl.String
+                else self._table(pl.DataFrame(schema={name: dtype}))
+            )
         return table.kind(name, numeric=numeric, usual=usual)
 
     def example(self, name: str) -> Any:

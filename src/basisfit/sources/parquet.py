@@ -13,7 +13,7 @@ from basisfit.errors import BasisfitError
 from basisfit.sources.lazy import LazyTable, exactly, polars_errors
 from basisfit.sources.options import ReadOptions
 
-_PART_HOUR_OFFSET = re.compile(rb"[+-]\d\d:(?!00)\d\d")
+_PART_HOUR_OFFSET = re.compile(rb"[+-][01]\d:?(?!00)[0-5]\d\0")  # A string of the Arrow schema.
 
 
 class ParquetTable(LazyTable):
