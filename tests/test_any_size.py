@@ -21,7 +21,7 @@ from test_cli import run
 
 import basisfit as bf
 from basisfit.sources import distributed_tables
-from basisfit.sources.cluster import DaskRows
+from basisfit.sources.dask_rows import DaskRows
 from basisfit.sources.text import chunks
 from basisfit.summary.summarise import summarise
 

@@ -20,7 +20,9 @@ from basisfit.numerics import Array
 from basisfit.result.fit import Fit
 from basisfit.result.rowwise import design_matrix
 from basisfit.rows import Labels, surely_finite
-from basisfit.sources.arrays import ArrayReader, columns_of
+from basisfit.sources.alignment import by_position
+from basisfit.sources.array_reader import ArrayReader
+from basisfit.sources.arrays import columns_of
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
@@ -109,6 +111,7 @@ class BasisRegressor(RegressorMixin, _WithBasis):
     """`bf.fit` as an estimator, with its options. With `penalty=a` it equals `Ridge(alpha=a)`.
 
     `fit_` is the `Fit`. `coef_` and `intercept_` follow scikit-learn's shapes.
+    As everywhere in scikit-learn, rows are paired by position, whatever their index.
     """
 
     def __init__(
@@ -155,7 +158,7 @@ class BasisRegressor(RegressorMixin, _WithBasis):
                 y,
                 self.basis,
                 intercept=self.intercept,
-                weights=sample_weight,
+                weights=by_position(sample_weight),
                 missing="raise",
                 **self._options(),
             )
@@ -175,7 +178,7 @@ class BasisRegressor(RegressorMixin, _WithBasis):
         X, y = self._inputs(X, reset=not hasattr(self, "_stream")), self._targets(y)
         stream = self._stream_so_far()
         with _naming_faults(X=X, y=y):
-            stream.update(X, y, sample_weight)
+            stream.update(X, y, by_position(sample_weight))
         try:
             self._keep(stream.solve(**self._options()), stream)
         except TooFewRows as error:

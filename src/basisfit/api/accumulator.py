@@ -20,7 +20,8 @@ from basisfit.options import Options, Prior
 from basisfit.result.fit import Fit
 from basisfit.rows import Block, Rows, Tally
 from basisfit.solve.refine import MAX_ENTRIES
-from basisfit.sources.arrays import ArrayReader, columns_of
+from basisfit.sources.array_reader import ArrayReader
+from basisfit.sources.arrays import columns_of
 from basisfit.storage import document, parts
 from basisfit.summary.summarise import check_defined, summarise
 from basisfit.summary.summary import Partial, merge

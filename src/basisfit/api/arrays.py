@@ -12,7 +12,9 @@ from basisfit.errors import BasisfitError
 from basisfit.options import Options, Prior
 from basisfit.result.fit import Fit
 from basisfit.rows import Labels
-from basisfit.sources.arrays import ArrayReader, Columns, any_lazy, columns_of
+from basisfit.sources.array_reader import ArrayReader
+from basisfit.sources.arrays import Columns, any_lazy, columns_of
+from basisfit.sources.dask_rows import described
 
 
 def fit(
@@ -33,6 +35,7 @@ def fit(
 
     Args:
         x: (n,) or (n, d) numbers, a series or a frame. Named columns are matched by name later.
+            Arguments with a pandas index are paired by its labels.
         y: (n,), or (n, k) for k targets, which share the basis and the rows.
         basis: The functions phi; `Linear()` by default.
         intercept: Whether the model has w0.
@@ -52,8 +55,6 @@ def fit(
     )
     plain = type(x) is type(y) is np.ndarray and weights is y_std
     if not plain and any_lazy(x, y, weights, y_std):
-        from basisfit.sources.cluster import described
-
         reader = reader_for(
             inputs := described(x, "x"), described(y, "y"), basis, y_std is not None, missing
         )

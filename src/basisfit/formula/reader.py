@@ -12,6 +12,7 @@ from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node, parse, quoted
 from basisfit.numerics import Array
 from basisfit.rows import Labels, Part, Rows
+from basisfit.sources.alignment import aligned
 from basisfit.sources.arrays import row_weights
 from basisfit.sources.cells import CATEGORY, NUMBER, TRUTHS, Coded, Kind, Times, number_label
 from basisfit.sources.distributed_tables import DaskTable
@@ -170,7 +171,8 @@ class TableSource:
         self._read_through = False
         self._by = tuple((table.find(name), CATEGORY) for name in by)
         self._spellings: dict[int, dict[str, str | None]] = {}  # By place among the columns.
-        self.weights = y_std if weights is None else weights
+        what, given = ("y_std", y_std) if weights is None else ("weights", weights)
+        self.weights = aligned(given, what, table.row_index)
         self.targets = reader.target_nodes if with_targets else []
         targets = reader.labels.targets if with_targets else ()
         refuse = fitting and reader.labels.refuse_missing

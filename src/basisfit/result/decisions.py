@@ -23,6 +23,7 @@ from basisfit.result.predictive import critical_value
 from basisfit.result.rowwise import Job
 from basisfit.rows import Rows, Tally, side_by_side
 from basisfit.solve.solution import Solution
+from basisfit.sources.alignment import aligned, first_index
 from basisfit.sources.arrays import numbers, row_weights
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ def robust_solution(
         y, kind = None, y  # robust(data, "HC1")
     named = isinstance(cluster, str) and fit.formula is not None
     source = own_rows(fit._reader, x, y, weights, y_std, **({"by": [cluster]} if named else {}))
+    index = None if fit.formula is None else source.table.row_index
+    index = index or first_index({"x": x, "y": y, "weights": weights, "y_std": y_std})
+    cluster = aligned(cluster, "cluster", index)
     clusters = (
         None if cluster is None else partial(_fold_clusters, source, None if named else cluster)
     )

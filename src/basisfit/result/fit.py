@@ -19,6 +19,7 @@ from basisfit.result.predictive import Predictive, critical_value, generator, t_
 from basisfit.result.rowwise import Job, Noise
 from basisfit.rows import Source
 from basisfit.solve.solution import Solution
+from basisfit.sources.alignment import row_index
 from basisfit.storage import document, parts, solutions
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Fit(Estimates):
             self._reader.read(x, None, weights, y_std),
             lazy=False,
         )
-        return Predictive(means, scales, np.inf if plug_in else self._test_dof())
+        return Predictive(means, scales, np.inf if plug_in else self._test_dof(), row_index(x, "x"))
 
     def design(self, x: Any) -> Array:
         """The design matrix, with a column for each of `names`."""

@@ -1,6 +1,6 @@
 """Student's t, or the Gaussian as its limit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from basisfit.checks import confidence_level, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
+from basisfit.sources.alignment import RowIndex, aligned
 from basisfit.sources.arrays import numbers
 
 
@@ -46,6 +47,7 @@ class Predictive:
     mean: Array
     scale: Array
     dof: Any
+    _index: RowIndex | None = field(default=None, repr=False)
 
     @property
     def std(self) -> Array:
@@ -56,7 +58,7 @@ class Predictive:
     def logpdf(self, y: Any) -> Array:
         from scipy.special import betaln
 
-        values = np.ma.filled(numbers(y, "y").astype(np.float64), np.nan)
+        values = np.ma.filled(numbers(aligned(y, "y", self._index), "y").astype(np.float64), np.nan)
         try:
             np.broadcast_shapes(values.shape, self.mean.shape)
         except ValueError:

@@ -1,14 +1,15 @@
-"""Arrays, lists, series and frames of numbers as `Rows`, without copying them."""
+"""Arrays, lists, series and frames of numbers as columns, without copying them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.errors import BasisfitError, check_distinct, listing, no_such_column
+from basisfit.errors import BasisfitError, check_distinct
 from basisfit.numerics import Array
-from basisfit.rows import Labels, Rows, Source
+from basisfit.sources.alignment import RowIndex, aligned_column, row_index
 
 
 class Columns(NamedTuple):
@@ -19,6 +20,7 @@ class Columns(NamedTuple):
     flat: bool  # Given as a vector.
     matrix: Array | None = None
     column: Callable[[int], Any] | None = None
+    index: RowIndex | None = None
 
     def pick(self, positions: Sequence[int] | None = None) -> list[Array]:
         if self.matrix is not None:
@@ -43,24 +45,26 @@ def any_lazy(*values: Any) -> bool:
 
 
 def columns_of(value: Any, what: str) -> Columns:
-    name = None
-    if type(value) is not np.ndarray and not isinstance(value, list | tuple | float | int):
-        if (named := _named_columns(value, what)) is not None:
+    name = index = None
+    plain = type(value) is np.ndarray and not value.dtype.names
+    if not plain and not isinstance(value, list | tuple | float | int):
+        index = row_index(value, what)
+        if (named := _named_columns(value, what, index)) is not None:
             return named
         name = getattr(value, "name", None)
     array = numbers(value, what)
     if array.ndim < 2:
-        return Columns(
-            1, (name,) if name and isinstance(name, str) else None, True, array.reshape(-1, 1)
-        )
+        names = (name,) if name and isinstance(name, str) else None
+        return Columns(1, names, True, array.reshape(-1, 1), None, index)
     if array.ndim > 2 or not array.shape[1]:
         raise BasisfitError(f"{what} has shape {array.shape}; give (rows,) or (rows, columns).")
     return Columns(array.shape[1], None, False, array)
 
 
-def _named_columns(value: Any, what: str) -> Columns | None:
+def _named_columns(value: Any, what: str, index: RowIndex | None) -> Columns | None:
+    get: Callable[[Any], Any]
     if isinstance(value, Mapping):
-        keys, get = list(value), value.__getitem__
+        keys, get = list(value), partial(aligned_column, value, index)
     elif isinstance(value, np.ndarray):
         if not value.dtype.names:
             return None
@@ -75,7 +79,7 @@ def _named_columns(value: Any, what: str) -> Columns | None:
     if not names:
         raise BasisfitError(f"{what} has no columns; give at least one.")
     check_distinct(names)
-    return Columns(len(names), names, False, column=lambda i: get(keys[i]))
+    return Columns(len(names), names, False, column=lambda i: get(keys[i]), index=index)
 
 
 def numbers(value: Any, what: str) -> Array:
@@ -86,7 +90,11 @@ def numbers(value: Any, what: str) -> Array:
         raise BasisfitError(
             f"{what} is sparse, and dense values are needed. Pass {what}.toarray()."
         )
-    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "fiub":
+    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ma.MaskedArray):
+        with suppress(TypeError, ValueError):  # Rows of unequal length are refused below.
+            value = np.ma.stack(value)
+    value = mask_as_missing(value)
+    if isinstance(value, np.ma.MaskedArray):
         return np.ma.MaskedArray(np.asarray(value.data), value.mask)
     if hasattr(value, "null_count") or hasattr(value, "isna"):
         from basisfit.sources.series import native_numbers
@@ -109,6 +117,17 @@ def numbers(value: Any, what: str) -> Array:
     if array.dtype.kind not in "fiub":
         raise not_numbers(what, repr(array.flat[0]) if array.size else str(array.dtype))
     return array
+
+
+def mask_as_missing(value: Any) -> Any:
+    """Masked objects and text become None, and masked times NaT. Real numbers keep their mask."""
+    if not isinstance(value, np.ma.MaskedArray) or value.dtype.kind in "fiub":
+        return value
+    if value.dtype.kind in "Mm":
+        return value.filled(np.array("NaT", value.dtype))
+    if value.dtype.kind in "OUST":
+        return np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))
+    return value.data
 
 
 def not_numbers(what: str, found: str) -> BasisfitError:
@@ -134,95 +153,13 @@ def row_weights(weights: Any, y_std: Any, count: int) -> Array | None:
     if (array := numbers(given, what)).ndim == 0:
         return np.broadcast_to(array, count)
     array = vector(array, what)
-    _check_lengths([array], count, what)
+    check_lengths([array], count, what)
     return array
 
 
-def _check_lengths(pieces: list[Array], count: int, what: str) -> None:
+def check_lengths(pieces: list[Array], count: int, what: str) -> None:
     for piece in pieces:
         if len(piece) != count:
             raise BasisfitError(
                 f"{what} has {len(piece):,} rows but x has {count:,}. Give one value per row."
             )
-
-
-class ArrayReader(NamedTuple):
-    """Reads x and y as they were given to the fit: by name where both have names, else by position."""
-
-    scope: tuple[str, ...]
-    named: bool
-    labels: Labels
-    single_target: bool
-    formula: str | None = None
-    notes: tuple[str, ...] = ()
-    paths: tuple[str, ...] = ()
-
-    def rows(self, x: Columns, y: Columns | None, weights: Any, y_std: Any) -> Rows:
-        inputs = self.inputs_of(x)
-        count = len(inputs[0])
-        if len(inputs) > 1:
-            _check_lengths(inputs, count, "A later column")
-        targets = [] if y is None else self.targets_of(y)
-        _check_lengths(targets, count, "y")
-        labels = self.labels
-        if y is None or labels.weights_are_std != (y_std is not None):
-            labels = labels._replace(
-                targets=labels.targets if y else (), weights_are_std=y_std is not None
-            )
-        return Rows(inputs, targets, row_weights(weights, y_std, count), labels, count)
-
-    def read(
-        self,
-        x: Any,
-        y: Any = None,
-        weights: Any = None,
-        y_std: Any = None,
-        *,
-        targets: bool = False,
-    ) -> Source:
-        if targets and y is None:
-            raise BasisfitError("y is missing. Pass both x and y.")
-        if any_lazy(x, y, weights, y_std):
-            from basisfit.sources.cluster import DaskRows
-
-            return DaskRows(self, x, y if targets else None, weights, y_std)
-        return self.rows(
-            columns_of(x, "x"), columns_of(y, "y") if targets else None, weights, y_std
-        )
-
-    def describe(self, index: int, value: float) -> str:
-        return f"{self.labels.inputs[index]} = {value:.10g}"
-
-    def remarks(self, target: int) -> list[str]:
-        return []
-
-    def inputs_of(self, x: Columns) -> list[Array]:
-        scope, inputs = self.scope, self.labels.inputs
-        if x.names is not None and not x.flat and (self.named or set(inputs) <= set(x.names)):
-            return x.pick(_positions(inputs, x.names))
-        if x.flat and x.matrix is not None and len(x.matrix) == len(scope) > 1:
-            x = Columns(len(scope), None, False, x.matrix.T)  # One row.
-        if x.width != len(scope):
-            raise BasisfitError(
-                f"x has {x.width:,} columns but the model has {len(scope):,}: {listing(scope)}. "
-                "Give those columns, with a row for each point."
-            )
-        return x.pick(None if inputs is scope else _positions(inputs, scope))
-
-    def targets_of(self, y: Columns) -> list[Array]:
-        names = self.labels.targets
-        if y.names is not None and set(names) <= set(y.names):
-            return y.pick(_positions(names, y.names))
-        if y.width != len(names):
-            raise BasisfitError(
-                f"y has {y.width:,} columns but the model has {len(names):,} targets."
-            )
-        return y.pick()
-
-
-def _positions(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
-    position = {name: i for i, name in enumerate(names)}
-    for name in wanted:
-        if name not in position:
-            raise BasisfitError(no_such_column(name, names))
-    return [position[name] for name in wanted]

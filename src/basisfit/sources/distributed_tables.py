@@ -6,13 +6,10 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
 from basisfit.errors import BasisfitError
-from basisfit.numerics.threads import as_worker
 from basisfit.rows import Part, merge_pairwise
 from basisfit.sources.cells import Kind
-from basisfit.sources.cluster import fold_parts, in_partition
+from basisfit.sources.dask_tasks import blocks_of, fold_parts, in_partition, on_index
 from basisfit.sources.files import WrappedTable, check_alike
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.options import ReadOptions
@@ -54,31 +51,19 @@ class DaskTable(Table):
             or list(self._frame.columns[:1])
         ]
 
-    def _tasks(
-        self, requests: Requests, work: Callable[[Batch], Any]
-    ) -> list[Callable[[Any], Any]]:
-        count = self._frame.npartitions
-        return [
-            partial(_on_partition, work, requests, self.options, index, count)
-            for index in range(count)
-        ]
-
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
-        partitions = (self._frame if whole else self._selected(requests)).partitions
-        for task, partition in zip(
-            self._tasks(requests, lambda batch: batch), partitions, strict=False
-        ):
-            yield task(partition.compute())
+        frame = self._frame if whole else self._selected(requests)
+        read = partial(_on_partition, lambda batch: batch, requests, self.options)
+        for index, partition in enumerate(frame.partitions):
+            yield read(index, frame.npartitions, partition.compute())
 
     def fold(
         self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
     ) -> Part:
-        return fold_parts(
-            list(
-                zip(self._tasks(requests, work), self._selected(requests).to_delayed(), strict=True)
-            ),
-            merge,
-        )
+        blocks = blocks_of({"data": self._selected(requests)})["data"]
+        read = partial(_on_partition, work, requests, self.options)
+        tasks = [(partial(read, index, len(blocks)), block) for index, block in enumerate(blocks)]
+        return fold_parts(tasks, merge)
 
     def lazily(
         self,
@@ -88,23 +73,8 @@ class DaskTable(Table):
         targets: Sequence[str],
     ) -> list[Any]:
         """Results on the frame's own index: series for one target, and frames for several."""
-        import pandas as pd
-
-        width, options = len(targets), self.options
-
-        def results(part: Any, partition_info: Any = None) -> Any:
-            with as_worker():
-                arrays = _on_partition(
-                    work, requests, options, (partition_info or {}).get("number", 0), 1, part
-                )
-            return pd.DataFrame(np.column_stack(arrays), index=part.index)
-
-        meta = pd.DataFrame(np.empty((0, outputs * width)), index=self._frame._meta.index)
-        both = self._selected(requests).map_partitions(results, meta=meta)
-        if width == 1:
-            return [both[j].rename(targets[0]) for j in range(outputs)]
-        names = [dict(enumerate(targets, start=j * width)) for j in range(outputs)]
-        return [both[list(each)].rename(columns=each) for each in names]
+        read = partial(_on_partition, work, requests, self.options)
+        return on_index(read, [self._selected(requests)], outputs, targets)
 
 
 def _on_partition(

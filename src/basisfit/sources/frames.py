@@ -13,7 +13,8 @@ import polars as pl
 from basisfit.errors import BasisfitError, check_distinct
 from basisfit.numerics import Array
 from basisfit.rows import numbered_from_zero
-from basisfit.sources.arrays import vector
+from basisfit.sources.alignment import aligned_column, row_index
+from basisfit.sources.arrays import mask_as_missing, vector
 from basisfit.sources.cells import (
     NUMBER,
     TEXT,
@@ -61,8 +62,11 @@ class FrameTable(Table):
 
     def __init__(self, frame: Any, options: ReadOptions, place: Place = numbered_from_zero) -> None:
         super().__init__(options)
+        self.row_index = row_index(frame, "the data")
         keys, self._get = (
-            (list(frame), frame.__getitem__) if isinstance(frame, Mapping) else frame_columns(frame)
+            (list(frame), partial(aligned_column, frame, self.row_index))
+            if isinstance(frame, Mapping)
+            else frame_columns(frame)
         )
         self.names = [str(key) for key in keys]
         check_distinct(self.names)
@@ -76,7 +80,7 @@ class FrameTable(Table):
 
     def _column(self, name: str) -> _Typed:
         if name not in self._typed:
-            self._typed[name] = _typed(self._get(self._keys[name]), name)
+            self._typed[name] = _typed(mask_as_missing(self._get(self._keys[name])), name)
         return self._typed[name]
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:

@@ -12,6 +12,7 @@ import polars as pl
 
 from basisfit.errors import BasisfitError, no_such_column
 from basisfit.rows import Part, merge_pairwise
+from basisfit.sources.alignment import RowIndex
 from basisfit.sources.cells import NUMBER, Column, Kind, Place
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.progress import read_ahead, with_progress
@@ -39,6 +40,7 @@ class Table(ABC):
 
     names: Sequence[str]
     data_names: Sequence[str]
+    row_index: RowIndex | None = None
     in_memory = False
     paths: tuple[str, ...] = ()  # The files that it comes from.
 

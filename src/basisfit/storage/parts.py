@@ -15,7 +15,7 @@ from basisfit.design.model import Model, model_of
 from basisfit.design.nodes import Nodes
 from basisfit.errors import BasisfitError
 from basisfit.rows import Labels, Tally
-from basisfit.sources.arrays import ArrayReader
+from basisfit.sources.array_reader import ArrayReader
 from basisfit.sources.options import ReadOptions
 from basisfit.storage.document import Json, packed, texts, unpacked
 from basisfit.summary.summary import Reduced, Summary

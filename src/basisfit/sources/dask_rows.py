@@ -1,41 +1,43 @@
-"""Dask collections, and files read by a cluster's workers. Each part is reduced where it lives."""
+"""Dask arrays, series and frames of numbers, cut alike into blocks of rows."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.numerics.threads import as_worker
-from basisfit.rows import Labels, Part, Rows, merge_pairwise
-from basisfit.sources.arrays import ArrayReader, Columns, any_lazy, columns_of, vector
+from basisfit.numerics import Array
+from basisfit.rows import EVERY_ROW, Labels, Part, Rows
+from basisfit.sources.alignment import RowIndex, Unpaired, aligned, first_index, order_for
+from basisfit.sources.arrays import Columns, any_lazy, columns_of, vector
+from basisfit.sources.dask_tasks import (
+    blocks_of,
+    fold_parts,
+    in_partition,
+    is_frame,
+    is_shuffled,
+    on_index,
+    on_worker,
+)
 
-_FAN_IN = 8
 Lengths = tuple[Any, ...]  # Of blocks of rows; NaN where they have not been counted.
 
 
-def fold_parts(tasks: Sequence[tuple[Any, ...]], merge: Callable[[Part, Part], Part]) -> Part:
-    """Run each (function, *arguments) through the user's own scheduler, and merge them as a tree."""
-    from dask import delayed
+class _Reader(Protocol):
+    """What pairs the arguments of one block."""
 
-    results = [delayed(_on_worker)(*task) for task in tasks]
-    while len(results) > 1:
-        batches = (results[start : start + _FAN_IN] for start in range(0, len(results), _FAN_IN))
-        results = [delayed(_on_worker)(partial(_merged, merge), *batch) for batch in batches]
-    return results[0].compute()
+    @property
+    def labels(self) -> Labels: ...
 
+    def rows(self, x: Columns, y: Columns | None, weights: Any, y_std: Any) -> Rows: ...
 
-def _on_worker(function: Callable[..., Part], *arguments: Any) -> Part:
-    with as_worker():
-        return function(*arguments)
+    def inputs_of(self, x: Columns) -> list[Array]: ...
 
-
-def _merged(merge: Callable[[Part, Part], Part], *parts: Part) -> Part:
-    return merge_pairwise(parts, merge)
+    def targets_of(self, y: Columns) -> list[Array]: ...
 
 
 def described(value: Any, what: str) -> Columns:
@@ -54,16 +56,15 @@ def described(value: Any, what: str) -> Columns:
 class DaskRows:
     """The `Source` for Dask arrays, series and data frames of numbers."""
 
-    def __init__(self, reader: ArrayReader, x: Any, y: Any, weights: Any, y_std: Any) -> None:
+    def __init__(self, reader: _Reader, x: Any, y: Any, weights: Any, y_std: Any) -> None:
         described_y = None if y is None else described(y, "y")
         none = (None if each is None else 1.0 for each in (weights, y_std))
         self.labels: Labels = reader.rows(
             _no_rows(described(x, "x")), described_y and _no_rows(described_y), *none
         ).labels
         self.reader = reader
-        self.lengths, self.blocks = _aligned(
-            reader, {"x": x, "y": y, "weights": weights, "y_std": y_std}
-        )
+        self.arguments = {"x": x, "y": y, "weights": weights, "y_std": y_std}
+        self.lengths, self.blocks = _cut_alike(reader, self.arguments)
 
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
         count = len(self.blocks)
@@ -78,12 +79,14 @@ class DaskRows:
     def lazily(
         self, work: Callable[[Rows], list[Any]], outputs: int, targets: int | None
     ) -> list[Any]:
-        """Results with a row for each of x's, as Dask arrays."""
+        """Results with a row for each of x's, as Dask arrays; or as series, after a shuffle."""
         import dask.array as da
         from dask import delayed
 
+        if self._follows_a_shuffle():
+            return self._on_index(work, outputs)
         parts = [
-            delayed(_on_worker)(partial(_work_on, work, self.reader, i, len(self.blocks)), *block)
+            delayed(on_worker)(partial(_work_on, work, self.reader, i, len(self.blocks)), *block)
             for i, block in enumerate(self.blocks)
         ]
         tail = () if targets is None else (targets,)
@@ -97,6 +100,18 @@ class DaskRows:
             for j in range(outputs)
         ]
 
+    def _follows_a_shuffle(self) -> bool:
+        """An array of results would then not be in the order of the frame's next shuffle."""
+        x = self.arguments["x"]
+        by_row = [each for each in self.arguments.values() if any_lazy(each) or np.ndim(each)]
+        alike = is_frame(x) and all(is_frame(v) and v.divisions == x.divisions for v in by_row)
+        return alike and is_shuffled(x)
+
+    def _on_index(self, work: Callable[[Rows], list[Any]], outputs: int) -> list[Any]:
+        results = partial(_work_on, work, self.reader)
+        targets = self.reader.labels.targets
+        return on_index(results, list(self.arguments.values()), outputs, targets)
+
 
 def _no_rows(columns: Columns) -> Columns:
     return Columns(columns.width, columns.names, columns.flat, np.empty((0, columns.width)))
@@ -104,33 +119,40 @@ def _no_rows(columns: Columns) -> Columns:
 
 def _work_on(
     work: Callable[[Rows], Part],
-    reader: ArrayReader,
+    reader: _Reader,
     index: int,
     count: int,
     x: Any,
     y: Any,
     *weights: Any,
 ) -> Part:
-    rows = reader.rows(columns_of(x, "x"), None if y is None else columns_of(y, "y"), *weights)
+    try:
+        rows = reader.rows(columns_of(x, "x"), None if y is None else columns_of(y, "y"), *weights)
+    except Unpaired:
+        raise BasisfitError(
+            f"The indexes of the Dask arguments do not pair their rows in partition {index}. Take "
+            "them from one frame, or pair them by position with .to_dask_array() on each."
+        ) from None
     return work(replace(rows, batch=index, share=1 / count, place=partial(in_partition, index)))
 
 
-def in_partition(index: int, row: int) -> str:
-    return f"row {row} of partition {index} (counting from 0)"
-
-
-def _aligned(reader: ArrayReader, values: dict[str, Any]) -> tuple[Lengths, list[tuple[Any, ...]]]:
+def _cut_alike(reader: _Reader, values: dict[str, Any]) -> tuple[Lengths, list[tuple[Any, ...]]]:
     """The length of each block of rows, and its part of each value, with names and masks intact."""
     lazy = {name: value for name, value in values.items() if any_lazy(value)}
     eager = {
-        name: _in_memory(reader, name, value)
+        name: value
         for name, value in values.items()
         if name not in lazy and value is not None and (name in ("x", "y") or np.ndim(value))
     }
-    parts = {name: _blocks(value) for name, value in lazy.items()}
-    first, cuts = next(iter(lazy)), {_cuts(value) for value in lazy.values()}
+    parts = blocks_of(lazy)
+    if reference := first_index(eager):
+        reference = _lazy_index(lazy, parts) or reference
+    eager = {name: _in_memory(reader, name, value, reference) for name, value in eager.items()}
+    first = next(iter(lazy))
+    cuts = {_cuts(value) for value in lazy.values()}
+    uneven = len(cuts) > 1 or len(set(map(len, parts.values()))) > 1
     lengths = getattr(lazy[first], "chunks", [(np.nan,) * len(parts[first])])[0]
-    if eager or len(cuts) > 1 or (None in cuts and len(lazy) > 1):
+    if eager or uneven or (None in cuts and len(lazy) > 1):
         sizes = _counted(lazy, parts)
         lengths = sizes[first]
         edges = list(pairwise(accumulate(lengths, initial=0)))
@@ -146,16 +168,28 @@ def _aligned(reader: ArrayReader, values: dict[str, Any]) -> tuple[Lengths, list
     return lengths, list(zip(*columns, strict=True))
 
 
-def _in_memory(reader: ArrayReader, name: str, value: Any) -> Any:
+def _lazy_index(lazy: dict[str, Any], parts: dict[str, list[Any]]) -> RowIndex | None:
+    """That of the first Dask frame. It is no longer than the argument in memory that needs it."""
+    from dask import compute
+
+    for name in (name for name, value in lazy.items() if is_frame(value)):
+        first, *rest = compute(*(part.index for part in parts[name]))
+        return RowIndex(name, first.append(rest))
+    return None
+
+
+def _in_memory(reader: _Reader, name: str, value: Any, reference: RowIndex | None) -> Any:
     """An array; or, of named columns, a dict of those that the model uses."""
     if name not in ("x", "y"):
-        return vector(value, name)
+        return vector(aligned(value, name, reference), name)
     columns = columns_of(value, name)
+    order = order_for(columns.index, reference)
+    rows = EVERY_ROW if order is None else order
     if columns.matrix is not None:
-        return columns.matrix
-    if name == "x":
-        return dict(zip(reader.labels.inputs, reader.inputs_of(columns), strict=True))
-    return dict(zip(reader.labels.targets, reader.targets_of(columns), strict=True))
+        return columns.matrix[rows]
+    names = reader.labels.inputs if name == "x" else reader.labels.targets
+    pieces = reader.inputs_of(columns) if name == "x" else reader.targets_of(columns)
+    return {column: piece[rows] for column, piece in zip(names, pieces, strict=True)}
 
 
 def _cuts(value: Any) -> tuple[Any, ...] | None:
@@ -211,9 +245,3 @@ def _joined(*pieces: Any) -> Any:
 
         return pd.concat(pieces)
     return (np.ma if any(map(np.ma.isMaskedArray, pieces)) else np).concatenate(pieces)
-
-
-def _blocks(value: Any) -> list[Any]:
-    if not hasattr(value, "chunks"):
-        return value.to_delayed()
-    return list((value.rechunk({1: -1}) if value.ndim > 1 else value).to_delayed().ravel())
