@@ -30,9 +30,9 @@ class ArrayReader(NamedTuple):
         if len(inputs) > 1:
             check_lengths(inputs, count, "A later column")
         targets = [] if y is None else self.targets_of(y)
-        reference = x.index or (y and y.index)
+        reference = x.row_index or (y and y.row_index)
         if reference:
-            if y and (order := order_for(y.index, reference)) is not None:
+            if y and (order := order_for(y.row_index, reference)) is not None:
                 check_lengths(targets, len(order), "y")
                 targets = [target[order] for target in targets]
             weights = aligned(weights, "weights", reference)
@@ -71,7 +71,7 @@ class ArrayReader(NamedTuple):
     def _as_one_row(self, x: Columns) -> Columns:
         """A vector with a value for each input. A frame's row has their names as its index."""
         assert x.matrix is not None
-        names = tuple(map(str, x.index.labels)) if x.index else ()
+        names = tuple(map(str, x.row_index.labels)) if x.row_index else ()
         if set(self.labels.inputs) <= set(names):
             return Columns(len(names), names, False, x.matrix.T)
         if len(x.matrix) == len(self.scope):

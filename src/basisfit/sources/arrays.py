@@ -20,7 +20,7 @@ class Columns(NamedTuple):
     flat: bool  # Given as a vector.
     matrix: Array | None = None
     column: Callable[[int], Any] | None = None
-    index: RowIndex | None = None
+    row_index: RowIndex | None = None
 
     def pick(self, positions: Sequence[int] | None = None) -> list[Array]:
         if self.matrix is not None:
@@ -79,7 +79,7 @@ def _named_columns(value: Any, what: str, index: RowIndex | None) -> Columns | N
     if not names:
         raise BasisfitError(f"{what} has no columns; give at least one.")
     check_distinct(names)
-    return Columns(len(names), names, False, column=lambda i: get(keys[i]), index=index)
+    return Columns(len(names), names, False, column=lambda i: get(keys[i]), row_index=index)
 
 
 def numbers(value: Any, what: str) -> Array:
@@ -124,7 +124,7 @@ def mask_as_missing(value: Any) -> Any:
     if not isinstance(value, np.ma.MaskedArray) or value.dtype.kind in "fiub":
         return value
     if value.dtype.kind in "Mm":
-        return value.filled(np.array("NaT", value.dtype))
+        return value.filled(value.dtype.type("NaT"))
     if value.dtype.kind in "OUST":
         return np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))
     return value.data

@@ -183,7 +183,7 @@ def _in_memory(reader: _Reader, name: str, value: Any, reference: RowIndex | Non
     if name not in ("x", "y"):
         return vector(aligned(value, name, reference), name)
     columns = columns_of(value, name)
-    order = order_for(columns.index, reference)
+    order = order_for(columns.row_index, reference)
     rows = EVERY_ROW if order is None else order
     if columns.matrix is not None:
         return columns.matrix[rows]

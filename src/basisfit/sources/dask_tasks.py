@@ -56,7 +56,8 @@ def blocks_of(collections: Mapping[str, Any]) -> dict[str, list["Delayed"]]:
     from dask.base import collections_to_expr
 
     frames = {name: each for name, each in collections.items() if is_frame(each)}
-    blocks = {name: _of_array(each) for name, each in collections.items() if name not in frames}
+    arrays = {name: each for name, each in collections.items() if name not in frames}
+    blocks = {name: _of_array(each, alone=len(collections) == 1) for name, each in arrays.items()}
     if frames:
         # Optimised apart, each would read, cut and shuffle its own columns in its own way.
         plan = collections_to_expr(list(frames.values())).optimize()
@@ -66,12 +67,17 @@ def blocks_of(collections: Mapping[str, Any]) -> dict[str, list["Delayed"]]:
     return blocks
 
 
-def _of_array(array: Any) -> list["Delayed"]:
+def _of_array(array: Any, *, alone: bool) -> list["Delayed"]:
     """An array that was made from a frame holds a finished shuffle of its own."""
+    from dask.graph_manipulation import clone
+
     array = array.rechunk({1: -1}) if array.ndim > 1 else array
     layers = (layer for layer in array.dask.layers.values() if layer.is_materialized())
-    if not any(_writes_to_disk(key) for layer in layers for key in layer):
+    if alone or not any(_writes_to_disk(key) for layer in layers for key in layer):
         return list(array.to_delayed().ravel())
+    array = clone(
+        array, seed=0
+    )  # Or the caller's tasks would replace these, which share their keys.
     return _delayed(_in_fixed_order(array.dask), [array.__dask_keys__()])[0]
 
 
