@@ -179,6 +179,13 @@ def test_columns_of_parquet_files_are_cut_alike(tmp_path):
     assert_allclose(bf.fit(m[["x", "z", "w", "k"]], m.exact).coef, [1, 2, 0, 0, 0], atol=1e-12)
 
 
+def test_arrays_that_were_sorted_apart_are_refused():
+    x = dd.from_pandas(DATA, 7).sort_values("k").x.values
+    y = dd.from_pandas(DATA, 3).sort_values("k").y.values
+    with pytest.raises(bf.BasisfitError, match="shuffled x and y separately"):
+        bf.fit(x, y)
+
+
 def test_dask_indexes_are_paired_or_refused():
     m = dd.from_pandas(DATA, 4)
     assert_allclose(bf.fit(m.x, DATA.y.sort_values(), weights=DATA.w[::-1]).coef, WEIGHTED)

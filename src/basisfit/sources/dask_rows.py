@@ -22,6 +22,7 @@ from basisfit.sources.dask_tasks import (
     is_shuffled,
     on_index,
     on_worker,
+    shuffle_inputs,
 )
 
 Lengths = tuple[Any, ...]  # Of blocks of rows; NaN where they have not been counted.
@@ -159,6 +160,7 @@ def _cut_alike(reader: _Reader, values: dict[str, Any]) -> tuple[Lengths, list[t
         for name, own in sizes.items():
             _check_count(name, sum(own), first, sum(lengths))
             if own != lengths:
+                _check_shuffles(name, first, lazy, parts)
                 parts[name] = _recut(parts[name], own, edges)
         for name, value in eager.items():
             for piece in value.values() if isinstance(value, dict) else [value]:
@@ -215,6 +217,18 @@ def _check_count(name: str, count: int, first: str, expected: int) -> None:
     if count != expected:
         raise BasisfitError(
             f"{name} has {count:,} rows but {first} has {expected:,}. Give one value per row."
+        )
+
+
+def _check_shuffles(name: str, first: str, lazy: dict[str, Any], parts: dict[str, Any]) -> None:
+    """Sorts that were planned apart and cut their rows differently also order ties differently."""
+    if is_frame(lazy[name]) and is_frame(lazy[first]):
+        return
+    inputs = {shuffle_inputs(parts[each][0]) for each in (name, first)}
+    if len(inputs - {0}) > 1:
+        raise BasisfitError(
+            f"Dask shuffled {first} and {name} separately, so their rows may not match. Pass the "
+            "frame's columns in place of arrays, or make the arrays from frame.persist()."
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -13,7 +14,10 @@ if TYPE_CHECKING:
     from dask.delayed import Delayed
 
 _FAN_IN = 8
-_DISK_WRITE = "shuffle-partition-"  # Dask's name for the tasks that feed a shuffle on disk.
+# How Dask names the store of a shuffle on disk, its writes, and the tasks that feed any shuffle.
+_DISK_STORE = "zpartd-"
+_DISK_WRITE = "shuffle-partition-"
+_FEEDS = (_DISK_WRITE, "shuffle-transfer-", "hash-join-transfer-", "group-")
 
 
 def fold_parts(tasks: Sequence[tuple[Any, ...]], merge: Callable[[Part, Part], Part]) -> Part:
@@ -61,54 +65,69 @@ def blocks_of(collections: Mapping[str, Any]) -> dict[str, list["Delayed"]]:
     if frames:
         # Optimised apart, each would read, cut and shuffle its own columns in its own way.
         plan = collections_to_expr(list(frames.values())).optimize()
-        graph = _in_fixed_order(plan.__dask_graph__())
         keys = plan.__dask_keys__() if len(frames) > 1 else [plan.__dask_keys__()]
-        blocks |= zip(frames, _delayed(graph, keys), strict=True)
+        blocks |= zip(frames, _in_fixed_order(plan.__dask_graph__(), keys), strict=True)
     return blocks
+
+
+def shuffle_inputs(block: "Delayed") -> int:
+    """How many partitions feed the shuffles in this block's graph."""
+    return sum(_is_named(key, _FEEDS) for key in block.dask)
 
 
 def _of_array(array: Any, *, alone: bool) -> list["Delayed"]:
     """An array that was made from a frame holds a finished shuffle of its own."""
-    from dask.graph_manipulation import clone
-
     array = array.rechunk({1: -1}) if array.ndim > 1 else array
     layers = (layer for layer in array.dask.layers.values() if layer.is_materialized())
-    if alone or not any(_writes_to_disk(key) for layer in layers for key in layer):
+    if alone or not any(_is_named(key, _FEEDS) for layer in layers for key in layer):
         return list(array.to_delayed().ravel())
-    array = clone(
-        array, seed=0
-    )  # Or the caller's tasks would replace these, which share their keys.
-    return _delayed(_in_fixed_order(array.dask), [array.__dask_keys__()])[0]
+    return _in_fixed_order(array.dask, [array.__dask_keys__()])[0]
 
 
-def _delayed(graph: dict[Any, Any], keys: list[list[Any]]) -> list[list["Delayed"]]:
-    from uuid import uuid4
-
-    from dask.core import flatten
-    from dask.delayed import Delayed
-    from dask.highlevelgraph import HighLevelGraph
-
-    layer = f"basisfit-blocks-{uuid4().hex}"
-    whole = HighLevelGraph.from_collections(layer, graph)
-    return [[Delayed(key, whole, layer=layer) for key in flatten(own)] for own in keys]
-
-
-def _in_fixed_order(graph: Mapping[Any, Any]) -> dict[Any, Any]:
+def _in_fixed_order(graph: Mapping[Any, Any], keys: list[list[Any]]) -> list[list["Delayed"]]:
     """A shuffle on disk leaves rows in the order that its writes finish, so they take turns.
 
     Dask's other shuffles keep the order of their input.
     """
+    from dask.core import flatten
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+
     tasks = dict(graph)
     previous: dict[str, Any] = {}
-    for key in sorted(filter(_writes_to_disk, tasks)):
+    for key in sorted(key for key in tasks if _is_named(key, _DISK_WRITE)):
         if key[0] in previous:
             tasks[key] = (_after, previous[key[0]], tasks[key])
         previous[key[0]] = key
-    return tasks
+    renamed = _rename_shuffled(tasks) if previous else {}
+    layer = f"blocks-{uuid4().hex}"
+    whole = HighLevelGraph.from_collections(layer, tasks)
+    return [[Delayed(renamed.get(k, k), whole, layer=layer) for k in flatten(own)] for own in keys]
 
 
-def _writes_to_disk(key: Any) -> bool:
-    return isinstance(key, tuple) and str(key[0]).startswith(_DISK_WRITE)
+def _rename_shuffled(tasks: dict[Any, Any]) -> dict[Any, Any]:
+    """New keys from each shuffle onwards, or the caller's own tasks could stand in for these."""
+    from dask._task_spec import convert_legacy_graph
+    from dask.core import reverse_dict
+
+    nodes = convert_legacy_graph(tasks)
+    dependents = reverse_dict({key: node.dependencies for key, node in nodes.items()})
+    waiting = [key for key in nodes if _is_named(key, _DISK_STORE)]
+    renamed: dict[Any, Any] = {}
+    while waiting:
+        if (key := waiting.pop()) not in renamed:
+            renamed[key] = (
+                (f"{key[0]}-ordered", *key[1:]) if isinstance(key, tuple) else f"{key}-ordered"
+            )
+            waiting += dependents[key]
+    for key, new in renamed.items():
+        del tasks[key]
+        tasks[new] = nodes[key].substitute(renamed, key=new)
+    return renamed
+
+
+def _is_named(key: Any, starts: str | tuple[str, ...]) -> bool:
+    return isinstance(key, tuple) and str(key[0]).startswith(starts)
 
 
 def _after(_earlier: object, result: Part) -> Part:
