@@ -131,10 +131,11 @@ def test_unseen_levels():
     data = {"g": list("aabbc"), "y": [1, 2, 3, 4, 9], "w": [1, 1, 1, 1, 0]}
     fit = bf.lm("y ~ .", data, weights="w")
     assert fit.names == ["Intercept", "g[b]"]
+    assert np.isnan(fit.predict(data)[4])
     with pytest.raises(
-        bf.BasisfitError, match=r"'g' has the level 'c' at row 4.*levels are 'a', 'b'"
+        bf.BasisfitError, match=r"'g' has the level 'd' at row 4.*levels are 'a', 'b'"
     ):
-        fit.predict(data)
+        fit.predict({"g": list("aabbd")})
 
 
 @pytest.mark.parametrize(

@@ -159,13 +159,13 @@ def test_markers_and_identifiers_as_keys():
 
     with pytest.warns(bf.BasisfitWarning, match="Dropped 2 rows"):
         fits = fitted("1", "2", "NA")
-    assert list(fits) == [1, 2] and "NA" not in fits
-    assert_allclose(fits.predict({"k": ["2.0", "NA"]}), [2.5, np.nan])
+    assert list(fits) == ["1", "2"] and 1 in fits and "NA" not in fits
+    assert_allclose(fits.predict({"k": [2.0, None]}), [2.5, np.nan])
     with pytest.raises(bf.BasisfitError, match="marked 'NA'"):
         fitted("1", "NA", missing="raise")
     assert list(fitted("007", "7", "NA", "EU")) == ["007", "7", "EU", "NA"]
     fits = fitted("007", "123")
-    assert list(fits) == ["007", "123"] and 7 in fits
+    assert list(fits) == ["007", "123"] and 7 not in fits
     assert len(fitted("1" * 40, "1" * 39 + "2", "1.0")) == 3
 
 

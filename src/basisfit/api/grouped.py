@@ -49,7 +49,7 @@ def lm_by(
     """
     from basisfit.formula.binding import bind
     from basisfit.groups.stack import Stack, stack_of
-    from basisfit.sources.keys import grouping, settled
+    from basisfit.sources.keys import grouping, settled_keys
 
     options = Options.checked(intercept, penalty, penalize_intercept, prior, criterion)
     one_of("missing", missing, ("drop", "raise"))
@@ -80,7 +80,8 @@ def lm_by(
             Stack.merge,
         )
         # Whether a column holds numbers is known only once all its keys have been seen.
-        keys = settled(stack.keys, len(names), source.reader.options)
+        keys, matchings = settled_keys(table, names, stack.keys, stack.tallies[:, 0])
+        source.with_reader(keys=matchings)
         if missing == "raise" and None in keys:
             raise BasisfitError(
                 f"The group is missing in the rows marked {stack.keys[keys.index(None)]!r}. "

@@ -8,7 +8,7 @@ from basisfit.bases.fourier import Fourier
 from basisfit.errors import BasisfitError
 from basisfit.export.tree import Argument, Chain, Expression, Number, call, product, shifted, total
 from basisfit.formula.arithmetic import columns_in
-from basisfit.formula.reader import FormulaReader, Levels, category_of
+from basisfit.formula.reader import FormulaReader, category_of
 from basisfit.formula.syntax import Node
 from basisfit.sources.cells import is_number
 
@@ -19,7 +19,8 @@ def arguments_of(reader: FormulaReader, nodes: list[Node]) -> dict[str, Argument
     categories = set(map(category_of, nodes))
 
     def argument(name: str) -> Argument:
-        labels, numeric = reader.levels[name] if name in categories else Levels((), False)
+        labels = reader.levels[name].labels if name in categories else ()
+        numeric = name in categories and reader.levels[name].matching.numeric
         kind, _, zoned = reader.kinds[name] if name in quantities else (None, None, False)
         # Numeric levels are printed without quotes, so a saved model's word is not taken for it.
         return Argument(name, kind, zoned, labels, numeric and all(map(is_number, labels)))

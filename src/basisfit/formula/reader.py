@@ -14,17 +14,18 @@ from basisfit.numerics import Array
 from basisfit.rows import Labels, Part, Rows
 from basisfit.sources.alignment import aligned
 from basisfit.sources.arrays import row_weights
-from basisfit.sources.cells import CATEGORY, NUMBER, TRUTHS, Coded, Kind, Times, number_label
+from basisfit.sources.cells import CATEGORY, NUMBER, Coded, Kind, Times
 from basisfit.sources.distributed_tables import DaskTable
-from basisfit.sources.keys import grouping, respelled, settled
+from basisfit.sources.keys import grouping, respelled
+from basisfit.sources.labels import MISSING, LabelIndex, Matching, note_spellings, settle
 from basisfit.sources.opening import open_table
 from basisfit.sources.options import ReadOptions
-from basisfit.sources.table import Batch, Requests, Table
+from basisfit.sources.table import Batch, Requests, Spelling, Table
 
 
 class Levels(NamedTuple):
     labels: tuple[str, ...]
-    numeric: bool  # Then 1, 01 and 1.0 are one level, and NA is missing.
+    matching: Matching
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class FormulaReader:
     options: ReadOptions
     notes: Sequence[str] = ()  # What was inferred about the table; like `paths`, not saved.
     paths: tuple[str, ...] = ()
+    keys: tuple[Matching, ...] = ()  # Of the columns that make groups.
 
     @property
     def single_target(self) -> bool:
@@ -54,6 +56,10 @@ class FormulaReader:
     @cached_property
     def target_nodes(self) -> list[Node]:
         return [parse(text, "sum") for text in self.targets]
+
+    @cached_property
+    def indexes(self) -> dict[str, LabelIndex]:
+        return {name: LabelIndex(*levels, self.options) for name, levels in self.levels.items()}
 
     def day_zero(self) -> np.datetime64:
         return np.datetime64(self.origin or "1970-01-01")
@@ -170,9 +176,11 @@ class TableSource:
         self._first_rows: Rows | None = None
         self._read_through = False
         self._by = tuple((table.find(name), CATEGORY) for name in by)
-        self._spellings: dict[int, dict[str, str | None]] = {}  # By place among the columns.
         what, given = ("y_std", y_std) if weights is None else ("weights", weights)
         self.weights = aligned(given, what, table.row_index)
+        self.key_spellings = [table.spelling(name) for name, _ in self._by]
+        self._renamed: dict[int, dict[str, str | None]] = {}  # By place among the columns.
+        self._spellings: dict[str, Spelling] = {}
         self.targets = reader.target_nodes if with_targets else []
         targets = reader.labels.targets if with_targets else ()
         refuse = fitting and reader.labels.refuse_missing
@@ -183,6 +191,7 @@ class TableSource:
                 found = table.find(name)
                 if category_of(node):
                     self.requests[name, True] = found, CATEGORY
+                    self._spellings[name] = table.spelling(found)
                 else:
                     self.requests[name, False] = found, table.kind_like(found, reader.kinds[name])
         if isinstance(self.weights, str):
@@ -203,9 +212,8 @@ class TableSource:
             seen: set[Any] = self.table.fold(
                 (request,), lambda batch: set(grouping(batch.columns)[1]), set.union
             )
-            labels = list(seen)
-            if (keys := settled(labels, 1, self.reader.options)) != labels:
-                self._spellings[place] = dict(zip(map(str, labels), keys, strict=True))
+            if renamed := settle(self.table, request[0], seen, dict).renamed:
+                self._renamed[place] = renamed
 
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
         def of_batch(batch: Batch) -> Part:
@@ -224,10 +232,10 @@ class TableSource:
             return work(self._first)
 
         def noting(batch: Batch) -> Part:
-            for place, spellings in self._spellings.items():
+            for place, renamed in self._renamed.items():
                 column = batch.columns[place]
                 assert isinstance(column, Coded)
-                batch.columns[place] = respelled(column, spellings, self.reader.options)
+                batch.columns[place] = respelled(column, renamed, self.reader.options)
             self._first, self._first_rows = (
                 batch if not batch.index and batch.share == 1 else None,
                 None,
@@ -290,20 +298,20 @@ class TableSource:
         levels = self.reader.levels.get(name)
         if levels is None:  # The levels are still being looked for.
             return np.where(column.codes < 0, np.nan, column.codes)
-        known = {label: float(code) for code, label in enumerate(levels.labels)}
-        for label, code in list(known.items()):  # A frame holds a file's True as a number.
-            if digit := TRUTHS.get(label.lower()):
-                known.setdefault(digit, code)
-        labels = column.labels
-        if levels.numeric:
-            labels = [
-                None if label is None else number_label(label, self.reader.options)
-                for label in labels
-            ]
+        index, spelling = self.reader.indexes[name], self._spellings[name]
+        found = [MISSING if each is None else index.find(each, spelling) for each in column.labels]
         unseen = np.nan if self.fitting else -1.0
         codes = np.array(
-            [np.nan if label is None else known.get(label, unseen) for label in labels] + [np.nan]
+            [unseen if at is None else np.nan if at == MISSING else at for at in [*found, MISSING]],
+            float,
         )
+        if not self.fitting and not levels.matching.numeric and self.table is not None:
+            others = {
+                label: levels.labels[at]
+                for label, at in zip(column.labels, found, strict=True)
+                if label and at is not None and at != MISSING and label != levels.labels[at]
+            }
+            note_spellings(self.table, name, others)
         values = codes[column.codes]
         if (codes < 0).any() and (values < 0).any():
             row = int((values < 0).argmax())

@@ -20,7 +20,7 @@ from basisfit.result.evaluate import Cautions
 from basisfit.result.fit import Fit
 from basisfit.result.predictive import critical_value, two_sided_p
 from basisfit.rows import side_by_side
-from basisfit.sources.keys import KeyIndex, grouping, key_of, typed_columns
+from basisfit.sources.keys import KeyIndex, evident_matchings, grouping, key_of, typed_columns
 from basisfit.sources.table import Batch
 from basisfit.summary.summary import Summary
 from basisfit.summary.survey import no_usable_rows
@@ -47,7 +47,8 @@ class Fits(Mapping[Any, Fit]):
         save: Callable[["Fits", Any], None],
         as_pandas: bool = False,
     ) -> None:
-        values = typed_columns(stack.keys, len(by))
+        self._matchings = reader.keys or evident_matchings(stack.keys, len(by), reader.options)
+        values = typed_columns(stack.keys, self._matchings)
         order = np.lexsort(values[::-1])
         self._stack, self._values = stack.taken(order), [column[order] for column in values]
         self._reader, self._solve, self._save, self._as_pandas = reader, solve, save, as_pandas
@@ -77,7 +78,7 @@ class Fits(Mapping[Any, Fit]):
 
     @cached_property
     def _index(self) -> KeyIndex:
-        return KeyIndex(self._stack.keys, len(self.by), self._reader.options)
+        return KeyIndex(self._stack.keys, self._matchings, self._reader.options)
 
     def __getitem__(self, group: Any) -> Fit:
         position = self._index.find(key_of(group))
@@ -179,7 +180,7 @@ class Fits(Mapping[Any, Fit]):
         """The mean and, given a level, the lower and upper limits."""
         stack, results, rows = self._stack, self._results, source.rows(batch)
         model, (codes, keys) = stack.model, grouping(batch.columns[-len(self.by) :])
-        found = list(map(self._index.find, keys))
+        found = [self._index.find(key, source.key_spellings) for key in keys]
         if None in found:
             place = batch.place(int((codes == (unknown := found.index(None))).argmax()))
             raise BasisfitError(

@@ -1,1 +1,3 @@
 """Where rows come from: arrays, frames and files."""
+
+from basisfit.sources import forks  # noqa: F401  Its hooks must be in place before any fork.

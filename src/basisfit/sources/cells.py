@@ -1,7 +1,8 @@
 """What cells of text mean: numbers, dates, categories, or nothing."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -10,18 +11,20 @@ import polars as pl
 
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
+from basisfit.sources.forks import polars_is_stuck
 from basisfit.sources.options import ReadOptions
 
 Place = Callable[[int], str]
 TRUTHS = {"true": "1", "false": "0"}
 _PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_NUMERAL = r"[+\-\x{2212}]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
+# These patterns serve both Polars and `re`.
+_NUMERAL = r"[+\-\u2212]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _GROUPS = r"[+-]?[1-9][0-9]{0,2}(?:%s[0-9]{3})+(?:%s[0-9]*)?"
-_SPACE = r"[ '\x{a0}\x{202f}]"
+_SPACE = r"[ '\u00a0\u202f]"
 NUMBER_PATTERN = (
     "^(?:"
     + "|".join(
-        [_NUMERAL, _GROUPS % (f"(?:[.,]|{_SPACE})", "[.,]"), "(?i)[+-]?inf(?:inity)?|true|false"]
+        [_NUMERAL, _GROUPS % (f"(?:[.,]|{_SPACE})", "[.,]"), "(?i:[+-]?inf(?:inity)?|true|false)"]
     )
     + ")$"
 )
@@ -142,6 +145,8 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
             return labelled(
                 codes, [low + step for step in np.flatnonzero(seen).tolist()], False, options
             )
+    if polars_is_stuck() and not declared:
+        return labelled(*factorized(cells.to_list()), False, options)
     distinct = (
         cells.dtype.categories if isinstance(cells.dtype, pl.Enum) else cells.drop_nulls().unique()
     )
@@ -153,7 +158,16 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
         found = cells.replace_strict(
             distinct, range(len(distinct)), default=None, return_dtype=pl.Int32
         )
-    return labelled(found.fill_null(-1).to_numpy(), distinct.to_list(), declared, options)
+    codes = found.to_numpy()
+    if found.null_count():
+        codes = np.nan_to_num(codes, nan=-1).astype(np.int32)
+    return labelled(codes, distinct.to_list(), declared, options)
+
+
+def factorized(values: Sequence[Any]) -> tuple[Array, list[Any]]:
+    """Each value's position among the distinct values, and those."""
+    position = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    return np.fromiter(map(position.__getitem__, values), np.intp, len(values)), list(position)
 
 
 def labelled(codes: Array, values: list[Any], declared: bool, options: ReadOptions) -> Coded:
@@ -167,42 +181,26 @@ def labelled(codes: Array, values: list[Any], declared: bool, options: ReadOptio
     return Coded(codes, labels, declared)
 
 
+def as_text(value: Any) -> str | None:
+    """None for each library's missing value. A period is its start."""
+    if type(value) is str:
+        return value
+    if value is None or str(value) in ("<NA>", "NaT") or value != value:
+        return None
+    return str(getattr(value, "start_time", value))
+
+
 def _label(value: Any) -> str:
+    if isinstance(value, Decimal):
+        value = int(value) if value.is_finite() and value == int(value) else float(value)
     if isinstance(value, np.bool_ | np.floating):
         value = float(value)
     if isinstance(value, float | bool) and (
         value != value or (abs(value) < 1e18 and value == int(value))
     ):
         return "" if value != value else str(int(value))
-    return normalize("NFC", str(value)).strip().removesuffix(" 00:00:00")
+    return normalize("NFC", as_text(value) or "").strip().removesuffix(" 00:00:00")
 
 
 def is_number(text: str) -> bool:
     return re.fullmatch(_PLAIN, text) is not None
-
-
-def number_label(label: str, options: ReadOptions) -> str | None:
-    """One spelling for each number; None for a marker of a missing value; other text unchanged."""
-    if label.lower() in options.markers():
-        return None
-    label = TRUTHS.get(label.lower(), label)
-    if re.fullmatch(r"[+-]?[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})", label):
-        label = label.replace(",", ".")
-    if re.fullmatch(r"[+-]?[0-9]{1,300}", label):
-        return str(int(label))
-    if not is_number(label):
-        return label
-    return (
-        str(int(value))
-        if (value := float(label)).is_integer() and abs(value) < 1e30
-        else repr(value)
-    )
-
-
-def all_numbers(labels: Iterable[str], options: ReadOptions) -> bool:
-    """Whether each label is a number or a marker. Then 1, 01 and 1.0 are one, and NA is missing."""
-    return all(
-        is_number(label)
-        or (label.lower() not in TRUTHS and is_number(number_label(label, options) or "0"))
-        for label in labels
-    )

@@ -18,20 +18,38 @@ from basisfit.sources.arrays import mask_as_missing, vector
 from basisfit.sources.cells import (
     NUMBER,
     TEXT,
+    Coded,
     Column,
     Kind,
     Place,
     Times,
+    as_text,
+    factorized,
     labelled,
     to_coded,
     without_sentinels,
 )
-from basisfit.sources.inference import chosen_decimal, from_text, kind_of_text
+from basisfit.sources.forks import polars_is_stuck
+from basisfit.sources.inference import (
+    FEW_LEVELS,
+    are_labels,
+    chosen_decimal,
+    from_text,
+    kind_of_text,
+)
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.series import frame_columns, is_pandas, native_numbers
 from basisfit.sources.table import Batch, Requests, Table
 
 _SAMPLE_ROWS = 2000
+_NO_VALUE: dict[str, Any] = {
+    "O": None,
+    "U": None,
+    "M": np.datetime64("NaT"),
+    "m": np.timedelta64("NaT"),
+}
+_NUMBER_STARTS = frozenset("0123456789+-.tTfF")
+_LARGEST_EXACT = 2.0**53  # Beyond it, floats skip whole numbers.
 
 
 @dataclass
@@ -41,6 +59,8 @@ class _Text:
     values: pl.Series
     codes: Array | None = None
     categorical: bool = False
+    declared: list[Any] | None = None  # The categories themselves, which need not be text.
+    ordered: bool = True  # Whether their order was chosen.
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
@@ -48,7 +68,17 @@ class _Text:
     def cells(self, every: int = 1) -> pl.Series:
         if self.codes is None:
             return self.values.gather_every(every).cast(pl.String)
-        return self.values.extend_constant(None, 1).gather(self.codes[::every])
+        # The code -1 takes the null at the end.
+        ended = self.values.clone().append(pl.Series([None], dtype=pl.String))
+        return ended.gather(self.codes[::every].astype(np.int64) % len(ended))
+
+    def holds_text(self) -> bool:
+        return self.declared is None or any(isinstance(each, str) for each in self.declared)
+
+    def distinct(self) -> list[str]:
+        if self.codes is not None or polars_is_stuck():
+            return list(set(self.values.to_list()) - {None})
+        return self.values.drop_nulls().unique().to_list()
 
     def sample(self) -> pl.Series:
         return self.cells(len(self) // _SAMPLE_ROWS + 1)
@@ -90,19 +120,35 @@ class FrameTable(Table):
         if not isinstance(column, _Text):
             return NUMBER
         sample = column.sample()
-        # Whole numbers and truths that someone typed as text are labels.
-        if not numeric and (
-            column.categorical or (_all_labels(sample) and _all_labels(column.values))
-        ):
+        if not numeric and (column.categorical or self._are_labels(column, sample)):
             return TEXT
-        return kind_of_text(self, name, sample, lambda: [column.cells()], usual)
+        kind = kind_of_text(self, name, sample, lambda: [column.cells()], usual)
+        if kind == NUMBER and column.categorical and column.holds_text():
+            return TEXT
+        if kind == NUMBER and isinstance(self.example(name), str):
+            self.note(f"text in {name} as numbers")
+        return kind
+
+    def _are_labels(self, column: _Text, sample: pl.Series) -> bool:
+        """A rare label can settle it, so all are looked at unless the sample rules it out."""
+        some = set(sample.to_list()) - {None}
+        if some and not any(cell.strip()[:1] in _NUMBER_STARTS for cell in some):
+            return False
+        if len(some) > FEW_LEVELS and not are_labels(some, len(column), self.options):
+            return False
+        return are_labels(column.distinct(), len(column), self.options)
 
     def example(self, name: str) -> Any:
         column = self._column(name)
         if isinstance(column, _Text):
-            return next(iter(column.sample().drop_nulls()), None)
+            if column.declared is not None and column.codes is not None:
+                code = column.codes.max(initial=-1)
+                return column.declared[code] if code >= 0 else None
+            return next((cell for cell in column.sample().to_list() if cell is not None), None)
         values = column.values if isinstance(column, Times) else column
-        return next(iter(values[values == values][:1].tolist()), None)
+        if (values[:1] != values[:1]).any():
+            values = values[values == values]
+        return next(iter(values[:1].tolist()), None)
 
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
         yield self.batch(requests, 0)
@@ -133,14 +179,16 @@ class FrameTable(Table):
         column = self._column(name)
         if isinstance(column, _Text):
             if kind.name == "category" and column.codes is not None:
-                return labelled(
-                    column.codes, column.values.to_list(), column.categorical, self.options
-                )
+                labels = column.declared or column.values.to_list()
+                in_order = column.categorical and column.ordered
+                return labelled(column.codes, labels, in_order, self.options)
             if kind.name == "category":
                 return to_coded(column.values, self.options)
             decimal = partial(chosen_decimal, self, {name: column.sample()}, usual=".")
             return from_text(column.cells(), name, kind, decimal, self.options, self._place)
         if kind.name == "category":
+            if not isinstance(column, Times) and (exact := self._identifiers(name, column)):
+                return exact
             values = column.values.astype("datetime64[us]") if isinstance(column, Times) else column
             return to_coded(
                 pl.Series(values.view(np.uint8) if values.dtype == bool else values), self.options
@@ -158,23 +206,32 @@ class FrameTable(Table):
             f"but it should hold {kind.name}s."
         )
 
+    def _identifiers(self, name: str, numbers: Array) -> Coded | None:
+        """The levels of a column's own values, where making floats of them may have merged some."""
+        if numbers.dtype.kind != "f" or not (np.abs(numbers) >= _LARGEST_EXACT).any():
+            return None
+        given = self._get(self._keys[name])
+        if is_pandas(given):
+            codes, distinct = given.factorize()
+            return labelled(codes, distinct.tolist(), False, self.options)
+        if hasattr(given, "null_count"):
+            return to_coded(pl.Series(given), self.options)
+        values = given.ravel().tolist() if isinstance(given, np.ndarray) else list(given)
+        return labelled(*factorized(values), False, self.options)
+
 
 def _length(column: _Typed) -> int:
     return len(column.values if isinstance(column, Times) else column)
-
-
-def _all_labels(cells: pl.Series) -> bool:
-    return cells.cast(pl.String).str.contains(
-        "(?i)^(?:[0-9]+|true|false)$"
-    ).all() and cells.null_count() < len(cells)
 
 
 def _typed(values: Any, name: str) -> _Typed:
     what = f"The column {name!r}"
     if is_pandas(values):
         return _from_pandas(values, what)
+    if isinstance(values, pl.Series):
+        return _from_polars(values, what)
     if hasattr(values, "null_count"):
-        return _from_polars(values if isinstance(values, pl.Series) else pl.Series(values), what)
+        return _from_arrow(values, what)
     with suppress(BasisfitError):
         array = vector(values, what)
         return (
@@ -185,6 +242,8 @@ def _typed(values: Any, name: str) -> _Typed:
     array = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
     if array.ndim > 1 or array.dtype.kind == "c":
         return vector(array, what)
+    if isinstance(array, np.ma.MaskedArray) and array.dtype.kind in "OUMm":
+        array = np.where(np.ma.getmaskarray(array), _NO_VALUE[array.dtype.kind], array.data)
     if (
         array.dtype == object
         and array.size
@@ -199,6 +258,11 @@ def _typed(values: Any, name: str) -> _Typed:
 
 
 def _from_pandas(series: Any, what: str) -> _Typed:
+    array = series.array if hasattr(series, "array") else series
+    if hasattr(series.dtype, "freq"):  # A period is the date of its start.
+        return Times(array.to_timestamp().to_numpy(), zoned=False)
+    if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "index_type"):
+        return _from_arrow(array.__arrow_array__(), what)
     if series.dtype.kind in "Mm":
         zoned = getattr(series.dtype, "tz", None) is not None
         if not zoned and not isinstance(series.dtype, np.dtype):
@@ -210,8 +274,7 @@ def _from_pandas(series: Any, what: str) -> _Typed:
             zoned=zoned,
         )
     if series.dtype == "category":
-        array = series.array if hasattr(series, "array") else series
-        return _Text(_as_text(array.categories), np.asarray(array.codes), categorical=True)
+        return _categories(array.categories.tolist(), np.asarray(array.codes))
     if (numbers := native_numbers(series)) is not None:
         with suppress(BasisfitError):
             return vector(numbers, what)
@@ -222,6 +285,20 @@ def _from_pandas(series: Any, what: str) -> _Typed:
     except TypeError:
         raise BasisfitError(f"{what} holds collections. Give numbers, text or dates.") from None
     return _Text(_as_text(distinct), codes)
+
+
+def _from_arrow(array: Any, what: str) -> _Typed:
+    if getattr(array.type, "extension_name", None) == "pandas.period":
+        return _from_pandas(array.to_pandas(), what)
+    if not hasattr(array.type, "index_type"):
+        return _from_polars(pl.Series(array), what)
+    whole = array.combine_chunks() if hasattr(array, "chunks") else array
+    codes = whole.indices.cast("int64").fill_null(-1).to_numpy()
+    return _categories(whole.dictionary.to_pylist(), codes, ordered=array.type.ordered)
+
+
+def _categories(values: list[Any], codes: Array, *, ordered: bool = True) -> _Text:
+    return _Text(_as_text(values), codes, categorical=True, declared=values, ordered=ordered)
 
 
 def _from_polars(series: pl.Series, what: str) -> _Typed:
@@ -242,8 +319,4 @@ def _from_numpy_times(values: Array, *, zoned: bool) -> Array | Times:
 
 
 def _as_text(values: Any) -> pl.Series:
-    texts = [
-        None if value is None or str(value) in ("<NA>", "NaT") or value != value else str(value)
-        for value in list(values)
-    ]
-    return pl.Series(texts, dtype=pl.String)
+    return pl.Series(list(map(as_text, list(values))), dtype=pl.String)

@@ -1,11 +1,13 @@
 """The kind of a column of text cells, and its decimal mark, judged from some of the cells."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.sources import dates
+from basisfit.sources import dates, plain_text
 from basisfit.sources.cells import (
     NUMBER,
     NUMBER_PATTERN,
@@ -14,15 +16,29 @@ from basisfit.sources.cells import (
     Kind,
     Place,
     decimal_mark,
+    is_number,
     present,
     to_coded,
     to_numbers,
 )
+from basisfit.sources.forks import polars_is_stuck
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Table
 
+FEW_LEVELS = 20
+_FEW_CODES = 10
+_CURRENCY = r"$\u00a2-\u00a5\u0e3f\u20a0-\u20c0\uffe0\uffe1\uffe5\uffe6"
 # A number with a unit, a currency sign or the like, which should not pass for a category.
-_DECORATED = r"^[(\p{Sc}<>~]?\s*[+-]?\p{Sc}?[0-9][0-9.,]*\s*(?:[%°\p{Sc}\p{L}/]{1,6}[²³23]?)?\)?$"
+_DECORATED = (
+    rf"[({_CURRENCY}<>~]?\s*[+-]?[{_CURRENCY}]?[0-9][0-9.,]*\s*"
+    rf"(?:(?:[%°{_CURRENCY}/]|[^\W\d_]){{1,6}}[²³23]?)?\)?$"
+)
+_TIMELY = (
+    r"(?i)\d[:/]\d|\d{4}-\d|\d{4} ?q\d|q\d.?\d{4}"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d"
+)
+_BAND = r"(?i)[0-9]+ ?(?:\+|plus|or (?:more|less|fewer)|(?:[-\u2013]|to) ?[0-9]+)"
+_SEASON = r"([0-9]{4})[-/\u2013]((?:[0-9]{2}){1,2})"
 
 
 class NotNumbers(BasisfitError):
@@ -47,17 +63,17 @@ def kind_of_text(
 ) -> Kind:
     """`usual` is a date format that settles any doubt between day and month."""
     options = table.options
+    if usual is None and options.date_format is None and _are_seasons(sample, options):
+        return TEXT
+    if polars_is_stuck():
+        texts = plain_text.present(sample, options)
+        return plain_text.date_kind(name, texts, options) or _number_or_text(name, texts)
     cells = present(sample, options).drop_nulls()
     formats = dates.possible_formats(cells, options.date_format) if len(cells) else []
     if not formats:
-        numeric = cells.str.contains(NUMBER_PATTERN)
-        # Many readings beside one or two words are numbers with a marker, however common that is.
-        marked = cells.filter(numeric).n_unique() >= 5 and cells.filter(~numeric).n_unique() <= 2
-        if marked or numeric.sum() * 2 >= len(cells):
+        if not cells.cast(pl.Float64, strict=False).null_count():
             return NUMBER
-        _refuse_decorated(name, cells)
-        _refuse_unread(name, cells)
-        return TEXT
+        return _number_or_text(name, cells.to_list())
     if usual is None or usual not in formats:
         usual = dates.settle(name, formats, (present(each, options) for each in everything()))
     if usual not in ("%Y-%m-%d", options.date_format):
@@ -65,31 +81,79 @@ def kind_of_text(
     return Kind("date", usual, dates.names_a_zone(cells, usual))
 
 
-def _refuse_decorated(name: str, cells: pl.Series) -> None:
-    decorated = cells.filter(cells.str.contains(_DECORATED) & ~cells.str.contains(NUMBER_PATTERN))
-    measured = decorated.str.contains(r"[0-9][.,][0-9]|[%\p{Sc}]").any() or decorated.n_unique() > 9
-    if (
-        len(decorated) * 2 > len(cells)
-        and measured
-        and decorated.str.replace_all("[0-9.,+-]", "").n_unique() <= 3
-    ):
+def _number_or_text(name: str, cells: list[str | None]) -> Kind:
+    counts = Counter(cell for cell in cells if cell is not None)
+    numbers = set(filter(re.compile(NUMBER_PATTERN).match, counts))
+    words = [cell for cell in counts if cell not in numbers]
+    if _are_counts_and_bands(counts):
+        return TEXT
+    # Many readings beside one or two words are numbers with a marker, however common that is.
+    if (len(numbers) >= 5 and len(words) <= 2) or _share(numbers, counts) >= 0.5 or not counts:
+        return NUMBER
+    _refuse_decorated(name, words, counts)
+    _refuse_unread(name, counts)
+    return TEXT
+
+
+def _share(cells: Iterable[str], counts: Counter[str]) -> float:
+    return sum(counts[cell] for cell in cells) / max(counts.total(), 1)
+
+
+def _are_seasons(sample: pl.Series, options: ReadOptions) -> bool:
+    """Such as 2008-09 and 2009-10, of which the first few would pass for months."""
+    start = plain_text.present(sample.head(FEW_LEVELS), options)
+    if not all(re.fullmatch(_SEASON, cell) for cell in start if cell):
+        return False
+    cells = set(filter(None, plain_text.present(sample, options)))
+    years = (re.fullmatch(_SEASON, cell) for cell in cells)
+    return len(cells) > 1 and all(y and str(int(y[1]) + 1).endswith(y[2]) for y in years)
+
+
+def _are_counts_and_bands(distinct: Collection[str]) -> bool:
+    """Such as 0, 1, 2 and 3+."""
+    others = [cell for cell in distinct if not cell.isdecimal()]
+    few = bool(others) and len(distinct) <= FEW_LEVELS
+    return few and all(re.fullmatch(_BAND, cell) for cell in others)
+
+
+def are_labels(distinct: Collection[str], rows: int, options: ReadOptions) -> bool:
+    """Whether what someone typed as text names levels, though much of it reads as numbers."""
+    if distinct and all(cell.isdecimal() or cell.lower() in ("true", "false") for cell in distinct):
+        return True
+    if len(distinct) > FEW_LEVELS:
+        return False
+    cells = {cell.strip() for cell in distinct if cell.strip().lower() not in options.markers()}
+    if all(map(is_number, cells)):  # As numbers, 3.10 would be 3.1, or come before 3.9.
+        versions = any(cell.endswith(".10") and cell[:-2] + "9" in cells for cell in cells)
+        return versions or len(set(map(float, cells))) < len(cells)
+    numbers = list(filter(re.compile(NUMBER_PATTERN).match, cells))
+    codes = 0 < len(numbers) < len(cells) and all(map(str.isdecimal, numbers))
+    return _are_counts_and_bands(cells) or (
+        codes and len(numbers) <= _FEW_CODES and rows >= 2 * len(cells)
+    )
+
+
+def _refuse_decorated(name: str, words: list[str], counts: Counter[str]) -> None:
+    decorated = list(filter(re.compile(_DECORATED).match, words))
+    measured = len(decorated) > 9 or any(
+        re.search(f"[0-9][.,][0-9]|[%{_CURRENCY}]", cell) for cell in decorated
+    )
+    units = {re.sub("[0-9.,+-]", "", cell) for cell in decorated}
+    if _share(decorated, counts) > 0.5 and measured and len(units) <= 3:
         raise NotNumbers(
             f"The column {name!r} holds numbers with a unit or sign, such as {decorated[0]!r}. "
             f"Remove that to fit them as numbers{_or_category(name)}."
         )
 
 
-def _refuse_unread(name: str, cells: pl.Series) -> None:
+def _refuse_unread(name: str, counts: Counter[str]) -> None:
     """Times in an unknown spelling would otherwise become one level for each row."""
-    if (cells == cells[0]).all() and cells[0].startswith("a formula with no value"):
-        raise BasisfitError(f"The column {name!r} holds {cells[0]}.")
-    timely = cells.str.contains(
-        r"(?i)\d[:/]\d|\d{4}-\d|\d{4} ?q\d|q\d.?\d{4}"
-        r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d"
-    )
-    if timely.sum() * 2 > len(cells) and cells.n_unique() * 2 > len(cells) >= 3:
+    if len(counts) == 1 and (only := next(iter(counts))).startswith("a formula with no value"):
+        raise BasisfitError(f"The column {name!r} holds {only}.")
+    timely = list(filter(re.compile(_TIMELY).search, counts))
+    if _share(timely, counts) > 0.5 and len(counts) * 2 > counts.total() >= 3:
         raise NotNumbers(
-            f"The column {name!r} seems to hold dates or times, such as {cells.filter(timely)[0]!r}, in a "
+            f"The column {name!r} seems to hold dates or times, such as {timely[0]!r}, in a "
             "spelling that is not known. Give date_format= (--date-format)"
             f"{_or_category(name)}."
         )
@@ -123,6 +187,11 @@ def from_text(
     options: ReadOptions,
     place: Place,
 ) -> Column:
+    if polars_is_stuck() and kind.name in ("number", "date"):
+        texts = plain_text.present(cells, options)
+        if kind.name == "date":
+            return plain_text.to_times(name, texts)
+        return plain_text.to_numbers(name, texts, options)
     if kind.name == "number":
         return to_numbers(cells, name, decimal(), options, place)
     if kind.name == "date":

@@ -1,15 +1,25 @@
 """Which group each row is in. A key is a label, or a tuple of them for several columns."""
 
-import re
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from basisfit.numerics import Array
-from basisfit.sources.cells import Coded, all_numbers, is_number, labelled, number_label
+from basisfit.sources.cells import Coded, is_number, labelled
+from basisfit.sources.labels import (
+    MISSING,
+    LabelIndex,
+    Matching,
+    are_numbers,
+    are_plain_integers,
+    settle,
+)
 from basisfit.sources.options import ReadOptions
+from basisfit.sources.table import Spelling, Table
 
 
 def grouping(columns: Sequence[Any]) -> tuple[Array, list[Hashable]]:
@@ -51,83 +61,97 @@ def key_of(value: Any) -> Hashable:
     return labelled(np.empty(0, int), [value], False, ReadOptions()).labels[0]
 
 
-def typed_columns(keys: Sequence[Any], count: int) -> list[Array]:
-    """For each grouping column its labels, as numbers where they are all spelled as numbers print."""
-    columns = []
-    for labels in _by_column(keys, count):
-        if _plain_integers(labels):
-            columns.append(np.array(list(map(int, labels))))
-        elif all(is_number(label) and key_of(float(label)) == label for label in labels):
-            columns.append(np.array(labels, float))
-        else:
-            columns.append(np.array(labels))
-    return columns
+def typed_columns(keys: Sequence[Any], matchings: Sequence[Matching]) -> list[Array]:
+    """For each grouping column its labels, as numbers where they are numbers and print alike."""
+    return [
+        _as_numbers(labels) if matching.numeric else np.array(labels)
+        for labels, matching in zip(_by_column(keys, len(matchings)), matchings, strict=True)
+    ]
+
+
+def _as_numbers(labels: Sequence[str]) -> Array:
+    if are_plain_integers(labels):
+        for integer in (np.int64, np.uint64):
+            with suppress(OverflowError):
+                return np.array(list(map(int, labels)), integer)
+    elif all(is_number(label) and key_of(float(label)) == label for label in labels):
+        return np.array(labels, float)
+    return np.array(labels)
 
 
 def _by_column(keys: Sequence[Any], count: int) -> Iterable[Sequence[str]]:
     return [keys] if count == 1 else zip(*keys, strict=True)
 
 
-def _plain_integers(labels: Sequence[str]) -> bool:
-    joined = "\n".join(labels)
-    matched = re.fullmatch(r"(?:(?:0|-?[1-9][0-9]{0,17})(?:\n|$))*+", joined)
-    return bool(matched) and joined.count("\n") < len(labels)
+def settled_keys(
+    table: Table, by: Sequence[str], keys: list[Any], counts: Array
+) -> tuple[list[Any], tuple[Matching, ...]]:
+    """All of a table's keys as their levels, or None if missing; and how each column matches."""
+    columns: list[Sequence[str | None]] = []
+    matchings = []
+    for name, labels in zip(by, _by_column(keys, len(by)) if keys else (), strict=False):
+        distinct = labels if len(by) == 1 else set(labels)
+        matching, renamed = settle(
+            table, table.find(name), distinct, partial(_rows, labels, counts)
+        )
+        columns.append([renamed.get(label, label) for label in labels] if renamed else labels)
+        matchings.append(matching)
+    if len(columns) == 1:
+        return list(columns[0]), tuple(matchings)
+    return [None if None in key else key for key in zip(*columns, strict=True)], tuple(matchings)
 
 
-def settled(keys: list[Any], count: int, options: ReadOptions) -> list[Any]:
-    """All of a table's keys as C() reads levels: one spelling for each number, None if missing."""
-    columns = [_settled(labels, options) for labels in _by_column(keys, count)]
-    if count == 1:
-        return list(columns[0])
-    return [None if None in key else key for key in zip(*columns, strict=True)]
+def _rows(labels: Sequence[str], counts: Array) -> Counter[str]:
+    rows: Counter[str] = Counter()
+    for label, count in zip(labels, counts.tolist(), strict=True):
+        rows[label] += count
+    return rows
 
 
-def _settled(labels: Sequence[str], options: ReadOptions) -> Sequence[str | None]:
-    if len(set(map(len, labels))) == 1 and "".join(labels).isdigit():
-        return labels  # Codes of one width have one spelling each.
-    if _plain_integers(labels) or not all_numbers(distinct := set(labels), options):
-        return labels
-    numbers = {label: number_label(label, options) for label in sorted(distinct)}
-    # A code such as 007 is shown with its zeros.
-    codes = {n: label for label, n in numbers.items() if n and re.fullmatch("0[0-9]+", label)}
-    shown = {label: n and codes.get(n, n) for label, n in numbers.items()}
-    return list(map(shown.__getitem__, labels)) if any(shown.values()) else labels
+def evident_matchings(keys: list[Any], count: int, options: ReadOptions) -> tuple[Matching, ...]:
+    """For a saved file that does not say how its keys match."""
+    return tuple(Matching(are_numbers(labels, options)) for labels in _by_column(keys, count))
 
 
-def respelled(column: Coded, spellings: dict[str, str | None], options: ReadOptions) -> Coded:
-    labels = [spellings.get(label or "") or "" for label in column.labels]
+def respelled(column: Coded, renamed: dict[str, str | None], options: ReadOptions) -> Coded:
+    labels = [(label and renamed.get(label, label)) or "" for label in column.labels]
     return labelled(column.codes, labels, column.declared, options)
 
 
 class KeyIndex:
-    """Finds a key however its numbers and truths are spelled, as files and frames differ in that."""
+    """Finds keys among the groups of a fit."""
 
-    def __init__(self, keys: list[Any], count: int, options: ReadOptions) -> None:
-        self._keys, self._count, self._options = keys, count, options
+    def __init__(
+        self, keys: list[Any], matchings: Sequence[Matching], options: ReadOptions
+    ) -> None:
+        self._keys, self._matchings, self._options = keys, matchings, options
         self._exact = {key: position for position, key in enumerate(keys)}
 
-    def find(self, key: Any) -> int | None:
-        """The key's position; -1 if it marks a missing value, and None if it is unknown."""
+    def find(self, key: Any, spellings: Sequence[Spelling] = ()) -> int | None:
+        """The key's position; MISSING; or None if it is unknown. Labels are exact by default."""
         if (position := self._exact.get(key)) is not None:
             return position
-        if (len(key) if isinstance(key, tuple) else 1) != self._count:
+        labels = key if isinstance(key, tuple) else (key,)
+        if len(labels) != len(self._matchings) or not all(isinstance(x, str) for x in labels):
             return None
-        loose = self._loosely(key)
-        return -1 if None in loose else self._loose.get(loose)
-
-    def _loosely(self, key: Any) -> tuple[str | None, ...]:
-        return tuple(
-            number_label(label, self._options) if numeric and isinstance(label, str) else label
-            for label, numeric in zip(key if self._count > 1 else [key], self._numeric, strict=True)
-        )
-
-    @cached_property
-    def _numeric(self) -> list[bool]:
-        return [
-            all(is_number(number_label(label, self._options) or "") for label in set(labels))
-            for labels in _by_column(self._keys, self._count)
+        found = [
+            index.find(label, spellings[i] if spellings else "exact")
+            for i, (label, index) in enumerate(zip(labels, self._indexes, strict=True))
         ]
+        if MISSING in found:
+            return MISSING
+        levels = tuple(
+            None if at is None else each[at] for at, each in zip(found, self._levels, strict=True)
+        )
+        return self._exact.get(levels if len(levels) > 1 else levels[0])
 
     @cached_property
-    def _loose(self) -> dict[Any, int]:
-        return {self._loosely(key): position for key, position in self._exact.items()}
+    def _levels(self) -> list[list[str]]:
+        return [list(set(labels)) for labels in _by_column(self._keys, len(self._matchings))]
+
+    @cached_property
+    def _indexes(self) -> list[LabelIndex]:
+        return [
+            LabelIndex(levels, matching, self._options)
+            for levels, matching in zip(self._levels, self._matchings, strict=True)
+        ]

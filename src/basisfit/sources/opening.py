@@ -11,6 +11,7 @@ import polars as pl
 from basisfit.errors import BasisfitError
 from basisfit.sources.distributed_tables import DaskTable, SharedFiles
 from basisfit.sources.files import FilesTable, KeyedTable
+from basisfit.sources.forks import need_polars
 from basisfit.sources.formats import open_path
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.json_records import JsonTable
@@ -50,6 +51,7 @@ def open_table(
         and data
         and all(isinstance(each, str | os.PathLike) for each in data)
     ):
+        need_polars("Reading a file")
         return _open_files(files_at(list(map(os.fsdecode, data))), options, wanted, on_workers)
     table = _open_frame(data, options)
     _refuse_unused(options, [table])
@@ -60,6 +62,7 @@ def _open_frame(data: Any, options: ReadOptions) -> Table:
     if hasattr(data, "npartitions") and hasattr(data, "columns"):
         return DaskTable(data, options)
     if isinstance(data, pl.LazyFrame):
+        need_polars("Reading a lazy frame")
         return LazyTable(data, options)
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}

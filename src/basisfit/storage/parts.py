@@ -66,7 +66,11 @@ def reader_json(reader: Any) -> Json:
             for name in ("formula", "inputs", "targets", "origin", "weights")
         },
         "columns": {name: kind._asdict() for name, kind in reader.kinds.items()},
-        "levels": {name: levels._asdict() for name, levels in reader.levels.items()},
+        "levels": {
+            name: {"labels": levels.labels, **levels.matching._asdict()}
+            for name, levels in reader.levels.items()
+        },
+        "keys": [matching._asdict() for matching in reader.keys],
         "na": reader.options.na,
         "date_format": reader.options.date_format,
     }
@@ -82,6 +86,11 @@ def reader_from(item: Json) -> Any:
         )
     from basisfit.formula.reader import FormulaReader, Levels
     from basisfit.sources.cells import Kind
+    from basisfit.sources.labels import Matching
+
+    def matching(each: Json) -> Matching:
+        dropped = texts(each["dropped"]) if "dropped" in each else ()
+        return Matching(bool(each["numeric"]), "loose" in each and bool(each["loose"]), dropped)
 
     reader = FormulaReader(
         texts([item["formula"]])[0],
@@ -90,12 +99,13 @@ def reader_from(item: Json) -> Any:
         texts(item["targets"]),
         {name: Kind(**kind) for name, kind in item["columns"].items()},
         {
-            name: Levels(texts(each["labels"]), bool(each["numeric"]))
+            name: Levels(texts(each["labels"]), matching(each))
             for name, each in item["levels"].items()
         },
         item["origin"],
         item["weights"],
         ReadOptions(item["na"], item["date_format"]),
+        keys=tuple(map(matching, item.get("keys", ()))),
     )
     reader.check()
     return reader
