@@ -26,6 +26,7 @@ from basisfit.export import STYLES, equation
 from basisfit.export.build import fit_arguments
 from basisfit.formula.reader import Levels
 from basisfit.formula.syntax import quoted
+from basisfit.sources.labels import Matching
 
 ROWS = 3000
 LEVELS = [
@@ -366,7 +367,7 @@ def test_one_target_and_chosen_cells():
 
 def test_levels_that_only_claim_to_be_numbers_stay_text():
     fit = case("y ~ zoned * g").fit
-    levels = {"g": Levels(("1", "2", "f()"), True)}
+    levels = {"g": Levels(("1", "2", "f()"), Matching(numeric=True))}
     altered = replace(fit, _reader=replace(fit._reader, levels=levels))
     assert "'f()'" in equation(altered, "python") and "'f()'" in equation(altered, "sql")
 

@@ -89,6 +89,21 @@ def test_text_in_a_frame_is_exact(frame):
     assert list(bf.lm_by("y ~ x", data, "g")) == TEXTS[0]
 
 
+@pytest.mark.parametrize("frame", ["pandas", "polars", "lazy", "dask"])
+def test_a_late_version_makes_levels(frame):
+    data = table(["3.1"] * 1000 + ["3.9"] * 1000 + ["3.10"])
+    assert levels_of(FRAMES[frame](data), "g") == TEXTS[0]
+
+
+def test_an_array_of_clusters_is_read_as_a_column_is():
+    data = table(["3.1", "3.10", "3.9"])
+    fit = bf.lm("y ~ x", data)
+    assert "over 3 clusters" in str(fit.robust(data, cluster=data["g"]))
+    for cluster in ("g", table(["1", "2", "NA"])["g"]):
+        with pytest.raises(bf.BasisfitError, match="no cluster"):
+            fit.robust(data | {"g": table(["1", "2", "NA"])["g"]}, cluster=cluster)
+
+
 def test_a_text_level_is_not_found_by_its_value(tmp_path):
     fit = reloaded(bf.lm("y ~ C(g)", table(["3.1", "3.2"])), tmp_path)
     fits = reloaded(bf.lm_by("y ~ x", table(["3.1", "3.2"]), "g"), tmp_path)

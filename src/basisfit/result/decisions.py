@@ -62,10 +62,7 @@ def robust_solution(
 def _fold_clusters(
     source: Any, labels: Any, work: Callable[..., Any], merge: Callable[..., Any]
 ) -> Any:
-    from basisfit.sources.cells import CATEGORY
-    from basisfit.sources.frames import FrameTable
-    from basisfit.sources.keys import grouping
-    from basisfit.sources.options import ReadOptions
+    from basisfit.sources.keys import clusters_of, grouping
 
     if labels is None:
         return source.fold_batches(
@@ -77,14 +74,14 @@ def _fold_clusters(
         raise BasisfitError(
             "cluster is a label for each row of arrays, or a column's name for a formula fit. Give it so."
         )
-    batch = FrameTable({"cluster": labels}, ReadOptions()).batch((("cluster", CATEGORY),), 0)
+    codes, keys = clusters_of(labels)
 
     def with_labels(rows: Rows) -> Any:
-        if rows.count != batch.count:
+        if rows.count != len(codes):
             raise BasisfitError(
-                f"cluster has {batch.count:,} rows but x has {rows.count:,}. Give one label per row."
+                f"cluster has {len(codes):,} rows but x has {rows.count:,}. Give one label per row."
             )
-        return work(rows, grouping(batch.columns))
+        return work(rows, (codes, keys))
 
     return source.fold(with_labels, merge)
 

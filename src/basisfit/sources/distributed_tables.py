@@ -40,7 +40,8 @@ class DaskTable(Table):
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
         typed = self._frame._meta[self._keys[name]].dtype.kind in "fiubMm"
-        return (self._empty if typed else self._head(name)).kind(name, numeric=numeric, usual=usual)
+        head = self._empty if typed else self._head(name)
+        return head.kind_in(self, name, numeric=numeric, usual=usual)
 
     def example(self, name: str) -> Any:
         return self._head(name).example(name)

@@ -16,6 +16,7 @@ from basisfit.rows import numbered_from_zero
 from basisfit.sources.alignment import aligned_column, row_index
 from basisfit.sources.arrays import mask_as_missing, vector
 from basisfit.sources.cells import (
+    CATEGORY,
     NUMBER,
     TEXT,
     Coded,
@@ -25,6 +26,7 @@ from basisfit.sources.cells import (
     Times,
     as_text,
     factorized,
+    is_number,
     labelled,
     to_coded,
     without_sentinels,
@@ -129,6 +131,18 @@ class FrameTable(Table):
             self.note(f"text in {name} as numbers")
         return kind
 
+    def kind_in(self, whole: Table, name: str, *, numeric: bool, usual: str | None) -> Kind:
+        """For the first rows of a table, where a 3.10 further on would make labels of 3.1 and 3.9."""
+        column = self._column(name)
+        if not numeric and isinstance(column, _Text) and not column.categorical:
+            some = column.distinct()
+            doubtful = 0 < len(some) <= FEW_LEVELS and all(map(is_number, some))
+            if doubtful and not are_labels(some, len(column), self.options):
+                labels, rows = whole.fold(((name, CATEGORY),), _few_labels, _merge_few)
+                if len(labels) <= FEW_LEVELS and are_labels(labels, rows, self.options):
+                    return TEXT
+        return self.kind(name, numeric=numeric, usual=usual)
+
     def _are_labels(self, column: _Text, sample: pl.Series) -> bool:
         """A rare label can settle it, so all are looked at unless the sample rules it out."""
         some = set(sample.to_list()) - {None}
@@ -218,6 +232,19 @@ class FrameTable(Table):
             return to_coded(pl.Series(given), self.options)
         values = given.ravel().tolist() if isinstance(given, np.ndarray) else list(given)
         return labelled(*factorized(values), False, self.options)
+
+
+def _few_labels(batch: Batch) -> tuple[list[str], int]:
+    """One more than FEW_LEVELS stands for any number more."""
+    (column,) = batch.columns
+    assert isinstance(column, Coded)
+    return list(set(filter(None, column.labels)))[: FEW_LEVELS + 1], batch.count
+
+
+def _merge_few(
+    first: tuple[list[str], int], second: tuple[list[str], int]
+) -> tuple[list[str], int]:
+    return list({*first[0], *second[0]})[: FEW_LEVELS + 1], first[1] + second[1]
 
 
 def _length(column: _Typed) -> int:

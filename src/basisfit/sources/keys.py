@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from basisfit.numerics import Array
-from basisfit.sources.cells import Coded, is_number, labelled
+from basisfit.sources.cells import CATEGORY, Coded, is_number, labelled
+from basisfit.sources.frames import FrameTable
 from basisfit.sources.labels import (
     MISSING,
     LabelIndex,
@@ -116,6 +117,17 @@ def evident_matchings(keys: list[Any], count: int, options: ReadOptions) -> tupl
 def respelled(column: Coded, renamed: dict[str, str | None], options: ReadOptions) -> Coded:
     labels = [(label and renamed.get(label, label)) or "" for label in column.labels]
     return labelled(column.codes, labels, column.declared, options)
+
+
+def clusters_of(labels: Any) -> tuple[Array, list[Hashable]]:
+    """The `grouping` of an array of labels, as if they were a column of a frame."""
+    table = FrameTable({"cluster": labels}, ReadOptions())
+    (column,) = table.batch((("cluster", CATEGORY),), 0).columns
+    codes, keys = grouping([column])
+    renamed = settle(table, "cluster", cast(list[str], keys), dict).renamed
+    if not renamed:
+        return codes, keys
+    return grouping([respelled(cast(Coded, column), renamed, table.options)])
 
 
 class KeyIndex:

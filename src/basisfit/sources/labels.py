@@ -212,12 +212,12 @@ def _by_word(
     words = _alike([label for label in labels if label not in _WORD_MARKERS], _word)
     rows = counts() if words else {}
 
-    def rank(label: str) -> tuple[float, bool, bool]:
-        return -rows.get(label, 0), label.casefold() != _plain(label), label.isupper()
+    def rank(label: str) -> tuple[float, bool, str]:
+        return -rows.get(label, 0), label.casefold() != _plain(label), label.swapcase()
 
     renamed: dict[str, str | None] = {}
     for spellings in words:
-        shown, *others = sorted(spellings[::-1], key=rank)  # Ties go to lower case.
+        shown, *others = sorted(spellings, key=rank)
         renamed |= dict.fromkeys(others, shown)
     return renamed
 

@@ -111,7 +111,7 @@ class LazyTable(Table):
                 if dtype == pl.String
                 else self._table(pl.DataFrame(schema={name: dtype}))
             )
-        return table.kind(name, numeric=numeric, usual=usual)
+        return table.kind_in(self, name, numeric=numeric, usual=usual)
 
     def example(self, name: str) -> Any:
         return self._head(name).example(name)
