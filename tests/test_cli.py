@@ -2,6 +2,11 @@
 
 import csv
 import json
+import os
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -160,3 +165,69 @@ def test_gaps_and_counters_do_not_mislead_the_choice(rng, tmp_path):
         tmp_path / "a.csv", index=False
     )
     assert run("fit", tmp_path / "a.csv").stdout.startswith("y ~ x\n")
+
+
+COMMAND = [sys.executable, "-m", "basisfit"]
+
+
+@pytest.fixture
+def job(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n0,1\n1,3.1\n2,5\n3,7.2\n")
+    bf.lm("y ~ x", tmp_path / "a.csv").save(tmp_path / "m.json")
+    return tmp_path
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a full device")
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--help",
+        "fit a.csv",
+        "predict m.json a.csv",
+        "diagnose m.json a.csv",
+        "invert m.json 2",
+        "export m.json",
+    ],
+)
+def test_output_that_cannot_be_written_is_no_traceback(job, words):
+    def ending(stdout):
+        done = subprocess.run(
+            COMMAND + words.split(), cwd=job, stdout=stdout, stderr=subprocess.PIPE
+        )
+        lines = done.stderr.decode().splitlines()
+        return done.returncode, [line for line in lines if "rror" in line or "Exception" in line]
+
+    with open("/dev/full", "wb") as full:
+        assert ending(full) == (2, ["Error: Cannot write the output: No space left on device."])
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as closed:
+        assert ending(closed) == (1, [])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_command_that_is_stopped_leaves_no_spool(tmp_path, name):
+    with subprocess.Popen(
+        [*COMMAND, "fit", "-"],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        process.stdin.write(b"1,2\n" * 500_000)  # More than a pipe holds, so spooling has begun.
+        process.stdin.flush()
+        process.send_signal(signal.Signals[name])
+        message = process.communicate(timeout=60)[1]
+    assert process.returncode == 128 + signal.Signals[name]
+    assert message.decode() == f"Error: Stopped by {name}.\n"
+    assert not list(tmp_path.glob("basisfit*"))
+
+
+def test_windows_does_not_expand_a_glob(job, monkeypatch):
+    (job / "b.csv").write_text((job / "a.csv").read_text())
+    monkeypatch.chdir(job)
+    monkeypatch.setattr("click.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["basisfit", "predict", "m.json", "?.csv", "-o", "out.csv"])
+    main(standalone_mode=False)
+    assert len(pd.read_csv("out.csv")) == 8

@@ -106,6 +106,34 @@ print(round(bf.fit(x, 3 * x).coef[1], 9), len(add_gram.stats.cache_hits))
     assert run(code, **environment) == "3.0 0"
     if home_is_writable:
         assert run(code, **environment) == "3.0 1"
+        with (package / "numerics" / "simd.py").open("a") as source:
+            source.write("# An upgrade.\n")
+        assert run(code, **environment) == "3.0 0"
+
+
+def test_large_jobs_work_without_the_compiler():
+    code = """
+import numpy as np, basisfit as bf
+x, g = np.random.default_rng(0).random(400_000), np.arange(400_000) % 40
+table = {"x": x, "g": g, "y": 3 * x}
+for formula in "y ~ x", "y ~ poly(x, 3)", "y ~ spline(x, 8)", "y ~ x + C(g)":
+    fit = bf.lm(formula, table)
+    assert np.allclose(fit.predict(table), 3 * x) and np.allclose(fit.interval(table), 3 * x)
+assert np.allclose(bf.lm_by("y ~ x", table, "g").coef, [0, 3])
+"""
+    run(code, NUMBA_DISABLE_JIT="1")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_a_write_that_is_stopped_leaves_nothing(tmp_path):
+    code = """
+import signal
+from basisfit.outputs import whole_file
+with whole_file("out.json") as file:
+    signal.raise_signal(signal.SIGTERM)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (143, b"", [])
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,49 @@
 import os
 import secrets
 import shutil
+import signal
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from basisfit.errors import BasisfitError
+
+_STOPS = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]
+
+
+class Stopped(SystemExit):
+    """A request to end the process, with the status that a shell gives for its signal."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.name = signal.Signals(number).name
+
+
+@contextmanager
+def unwinding_when_stopped() -> Iterator[None]:
+    """SIGTERM and SIGHUP raise `Stopped`, so that temporary files are removed on the way out.
+
+    A signal that the program handles or ignores is left alone.
+    """
+    in_main = threading.current_thread() is threading.main_thread()
+    taken = [stop for stop in _STOPS if in_main and signal.getsignal(stop) is signal.SIG_DFL]
+    received: list[int] = []
+
+    def on_signal(number: int, _frame: object) -> None:
+        received.append(number)
+        raise Stopped(number)
+
+    for stop in taken:
+        signal.signal(stop, on_signal)
+    try:
+        yield
+    finally:
+        for stop in taken:
+            signal.signal(stop, signal.SIG_DFL)
+        if received:  # A library may have swallowed it, or turned it into an error of its own.
+            raise Stopped(received[0])
 
 
 def check_output(path: Any, inputs: Iterable[Any]) -> None:
@@ -42,6 +79,12 @@ def whole_output(stream: IO[bytes]) -> Iterator[IO[bytes]]:
 def whole_file(path: Any, inputs: Iterable[Any] = ()) -> Iterator[IO[bytes]]:
     """An earlier file at the path stays until the new one is complete."""
     check_output(path, inputs)
+    with unwinding_when_stopped(), _replacing(path) as file:
+        yield file
+
+
+@contextmanager
+def _replacing(path: Any) -> Iterator[IO[bytes]]:
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".basisfit-{secrets.token_hex(6)}.tmp")
     try:

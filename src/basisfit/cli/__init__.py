@@ -5,6 +5,7 @@ import gc
 import io
 import sys
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -16,13 +17,35 @@ from basisfit.cli.invert import invert
 from basisfit.cli.rows import diagnose, predict
 from basisfit.design import tiles
 from basisfit.errors import BasisfitError, BasisfitWarning
+from basisfit.outputs import Stopped, unwinding_when_stopped
 
 
 class _Refusal(click.ClickException):
     exit_code = 2
 
 
+def _last_words(message: str) -> None:
+    with suppress(OSError):  # Standard error may be on the same disk, or the same lost terminal.
+        click.echo(f"Error: {message}.", err=True)
+
+
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """Click ends quietly on a closed pipe. Globs reach the commands whole, on Windows too."""
+        options["windows_expand_args"] = False
+        try:
+            with unwinding_when_stopped():
+                return super().main(*arguments, **options)
+        except Stopped as stop:
+            _last_words(f"Stopped by {stop.name}")
+            raise
+        except OSError as error:
+            what = f"use {error.filename}" if error.filename else "write the output"
+            _last_words(f"Cannot {what}: {error.strerror or error}")
+            with suppress(OSError):  # Or Python would try again at exit, and print a second error.
+                sys.stdout.close()
+            sys.exit(_Refusal.exit_code)
+
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings(), tiles.one_job_only():
             warnings.simplefilter("always", BasisfitWarning)

@@ -41,6 +41,8 @@ output_option = click.option(
 
 
 def destination(output: str, inputs: list[str]) -> AbstractContextManager[IO[bytes]]:
+    if output == "-" and sys.stdout is None:
+        raise BasisfitError("Standard output is closed. Give a file with -o.")
     return whole_output(sys.stdout.buffer) if output == "-" else whole_file(output, inputs)
 
 

@@ -25,7 +25,12 @@ def one_job_only() -> Iterator[None]:
 
 
 def worth_compiling(rows: int, width: int) -> bool:
-    return rows * width >= _compile_from and rows >= 2 * width + 64
+    """Every compiled pass asks this first."""
+    if rows * width < _compile_from or rows < 2 * width + 64:
+        return False
+    from numba import config
+
+    return not config.DISABLE_JIT
 
 
 def suits_tiles(design: Design, rows: int, targets: int, *, mixed: bool) -> bool:

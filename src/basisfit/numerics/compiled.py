@@ -1,18 +1,34 @@
 """What the Numba kernels share: compilation with a cache, and access to columns in place."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
 from typing import Any
 
+import llvmlite
 import numba
 import numpy as np
 
 from basisfit.numerics import Array
 
 
+@cache
+def _build_digest() -> str:
+    """Of what kernels are built from. Numba itself watches only the kernel's own file and the CPU."""
+    settings = numba.config.BOUNDSCHECK, numba.config.OPT, llvmlite.__version__, np.__version__
+    digest = sha256(repr(settings).encode())
+    for source in sorted(files("basisfit.numerics").iterdir(), key=lambda each: each.name):
+        if source.name.endswith(".py") and source.is_file():
+            digest.update(source.read_bytes())
+    return digest.hexdigest()[:12]
+
+
 def kernel(*fastmath: str, inline: bool = False) -> Callable[[Callable[..., Any]], Any]:
     """Compile without the GIL. Numba caches beside the source, or else in the user's cache folder."""
 
     def compile_(function: Callable[..., Any]) -> Any:
+        function.__qualname__ += f"_{_build_digest()}"  # Numba names its cache files after this.
         options = {
             "nogil": True,
             "error_model": "numpy",
