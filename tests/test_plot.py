@@ -321,3 +321,30 @@ def test_unsuitable_fits_are_refused(cubic, wave, table):
         with pytest.raises(bf.BasisfitError, match=message):
             draw()
     assert not plt.get_fignums()
+
+
+def test_only_the_named_term_is_drawn():
+    t = np.linspace(0, 10, 500)
+    trend, season = 0.1 * (t - 4) ** 2, np.sin(2 * np.pi * t)
+    fit = bf.lm("y ~ spline(t, 5) + fourier(t, 1, period=1)", {"t": t, "y": trend + season})
+    for position, part in enumerate([trend, season]):
+        ax = fit.plot("terms", terms=[position]).axes[0]
+        grid, curve = ax.lines[0].get_data()
+        assert np.abs(curve - np.interp(grid, t, part - part.mean())).max() < 0.01
+        assert np.abs(ax.collections[0].get_offsets()[:, 1] - (part - part.mean())).max() < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("formula", "kind", "options"),
+    [
+        ("y ~ a", "fit", {"seed": 1}),
+        ("y ~ a", "fit", {"level": 0.5, "bands": False}),
+        ("y ~ a + b", "fit", {"equation": True}),
+        ("y ~ a", "terms", {"terms": []}),
+        ("y ~ a", "basis", {"target": 0}),
+        ("y ~ poly(a, auto)", "selection", {"data": {}}),
+    ],
+)
+def test_an_option_with_no_part_in_the_picture_is_refused(table, formula, kind, options):
+    with pytest.raises(bf.BasisfitError, match=next(iter(options))):
+        bf.lm(formula, table).plot(kind, **options)

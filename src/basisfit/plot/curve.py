@@ -16,24 +16,32 @@ from basisfit.plot.scale import Scale
 from basisfit.plot.style import RED, add_legend, letter
 from basisfit.plot.view import View
 
+_NO_SEED = object()  # None asks for fresh draws.
+
 
 def draw_fit(
     view: View,
     canvas: Canvas,
     *,
-    level: float = 0.95,
+    level: float | None = None,
     bands: bool = True,
-    equation: bool = True,
+    equation: bool | None = None,
     truth: Any = None,
     samples: int = 0,
-    seed: Any = 0,
+    seed: Any = _NO_SEED,
     domain: Any = None,
 ) -> None:
-    level, bands = confidence_level(level), flag("bands", bands)
+    bands = flag("bands", bands)
+    if level is not None and not bands:
+        raise BasisfitError("level is for the bands, and bands=False draws none. Leave one out.")
+    if seed is not _NO_SEED and not samples:
+        raise BasisfitError("seed is for sampled curves. Add samples=5, or leave it out.")
+    level = confidence_level(0.95 if level is None else level)
+    seed = 0 if seed is _NO_SEED else seed
     if len(view.model.inputs) != 1:
-        if truth is not None or samples or domain is not None:
+        if equation or truth is not None or samples or domain is not None:
             raise BasisfitError(
-                "truth, samples and domain apply to one input, and this fit has "
+                "equation, truth, samples and domain apply to one input, and this fit has "
                 f"{counted(len(view.model.inputs), 'input')}. Leave them out."
             )
         draw_terms(view, canvas, level=level if bands else None)
@@ -57,7 +65,7 @@ def draw_fit(
         keep_in_sight(ax, np.append(view.y, view.y - view.residuals))
     elif not scale.levels:
         ax.set_xlim(*scale.shown(grid[[0, -1]]))
-    letter(ax, title=caption(view) if flag("equation", equation) else None)
+    letter(ax, title=caption(view) if equation is None or flag("equation", equation) else None)
     add_legend(ax)
 
 

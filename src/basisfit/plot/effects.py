@@ -1,7 +1,8 @@
 """Each term's effect: how the prediction moves with its inputs, the others being typical.
 
 Terms on the same inputs share a panel, as x and x² must. An interaction's panel includes its main
-effects, so that no panel depends on an origin or on how levels are coded.
+effects, so that no panel depends on an origin or on how levels are coded. Other terms that were not
+asked for are left out, even on the same input.
 """
 
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from basisfit.bases.base import Term
+from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 from basisfit.plot.canvas import Canvas
 from basisfit.plot.marks import draw_band, draw_mean, keep_in_sight, scatter
@@ -23,7 +26,8 @@ _SURFACE_SIZE = 60
 
 class Panel(NamedTuple):
     inputs: tuple[str, ...]
-    terms: list[str]
+    terms: list[int]  # Positions in the model.
+    named: bool  # The caller chose them.
 
 
 def draw_terms(
@@ -45,21 +49,39 @@ def draw_terms(
 
 
 def _panels(view: View, wanted: Any) -> list[Panel]:
-    terms = view.model.terms
-    if wanted is not None:
-        names = [term.name for term in terms]
-        keys = wanted if isinstance(wanted, list | tuple | range) else [wanted]
-        terms = [terms[position_of("A term", key, names)] for key in keys]
+    names = [term.name for term in view.model.terms]
+    keys = range(len(names)) if wanted is None else wanted
+    keys = keys if isinstance(keys, list | tuple | range) else [keys]
+    if names and not keys:
+        raise BasisfitError("terms is empty. Name at least one term, or leave it out.")
     panels: dict[frozenset[str], Panel] = {}
-    for term in terms:
+    for position in dict.fromkeys(position_of("A term", key, names) for key in keys):
+        term = view.model.terms[position]
         # More than two inputs cannot be drawn together, so each is varied in turn.
         groups = [term.inputs] if len(term.inputs) <= 2 else [(name,) for name in term.inputs]
         for inputs in groups:
-            panels.setdefault(frozenset(inputs), Panel(inputs, [])).terms.append(term.name)
+            empty = Panel(inputs, [], named=wanted is not None)
+            panels.setdefault(frozenset(inputs), empty).terms.append(position)
     return list(panels.values())
 
 
+def _inseparable(terms: list[Term], named: list[int]) -> list[int]:
+    """The named terms, and all that share a factor with them, such as x with x² or with x:z."""
+    factors = [{factor for column in term.columns for factor in column} for term in terms]
+    kept = set(named)
+    while True:
+        shared = set().union(*(factors[position] for position in kept))
+        more = {position for position, own in enumerate(factors) if own & shared} - kept
+        if not more:
+            return sorted(kept)
+        kept |= more
+
+
 def _draw_panel(ax: Axes, view: View, panel: Panel, level: float | None) -> None:
+    terms, inputs = view.model.terms, set(panel.inputs)
+    drawn = _inseparable(terms, panel.terms)
+    hidden = [i for i in range(len(terms)) if i not in drawn] if panel.named else []
+    view = view.without([view.model.term_columns[i] for i in hidden])
     scales = [view.scale(view.model.inputs.index(name)) for name in panel.inputs]
     scales.sort(key=lambda scale: (bool(scale.levels), -len(scale.levels)))
     rows = view.varied(scales, *(view.x[:, scale.index] for scale in scales))
@@ -75,9 +97,10 @@ def _draw_panel(ax: Axes, view: View, panel: Panel, level: float | None) -> None
         letter(ax, y=f"effect on {view.name}")
         keep_in_sight(ax, partial)
     scales[0].label(ax)
-    inputs = set(panel.inputs)
-    entangled = any(inputs & set(t.inputs) and set(t.inputs) - inputs for t in view.model.terms)
-    letter(ax, title=" + ".join(panel.terms) + ", others typical" * entangled)
+    shown = [term for i, term in enumerate(terms) if i not in hidden]
+    entangled = any(inputs & set(t.inputs) and set(t.inputs) - inputs for t in shown)
+    names = [terms[i].name for i in drawn if i in panel.terms or set(terms[i].inputs) == inputs]
+    letter(ax, title=" + ".join(names) + ", others typical" * entangled)
 
 
 def _mesh(scales: list[Scale]) -> tuple[Array, ...]:

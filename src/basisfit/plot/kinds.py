@@ -39,12 +39,14 @@ KINDS: dict[str, Callable[..., None]] = {
 
 _OF_CANVAS = ("ax", "fig")
 _OF_VIEW = ("target", "x", "y", "data")
+_UNUSED = {"selection": ("x", "y", "data"), "basis": ("target",)}
 
 
 def draw(fit: "Fit", kind: str = "fit", **options: Any) -> Figure:
     """The same as `fit.plot(kind, **options)`."""
     one_of("kind", kind, list(KINDS))
     valid = [*list(signature(KINDS[kind]).parameters)[2:], *_OF_CANVAS, *_OF_VIEW]
+    valid = [name for name in valid if name not in _UNUSED.get(kind, ())]
     if unknown := [name for name in options if name not in valid]:
         raise BasisfitError(
             f"The {kind!r} plot has no option {listing(unknown)}. Its options are {listing(valid, 20)}."

@@ -1,6 +1,7 @@
 """One target of a fit, with the rows to show: all the numbers that the pictures need."""
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -57,6 +58,14 @@ class View:
         block, self.total = points_of(fit, x, y, data)
         self.x, self.y, self.weights = block.x, block.y[:, self.target], block.weights
         self.coef = self.solution.coef[:, self.target]
+        self._hidden: list[slice] = []
+
+    def without(self, columns: list[slice]) -> "View":
+        """A view whose curves leave these columns out. Its residuals are still the whole model's."""
+        part = copy(self)
+        part.residuals = self.residuals
+        part._hidden = columns
+        return part
 
     def own(self, values: Any) -> Any:
         """This target's part of something with a last axis of targets, or shared by them all."""
@@ -118,7 +127,10 @@ class View:
 
     def _columns(self, x: Array) -> Iterator[Array]:
         for span in spans(len(x), max(_BLOCK_ENTRIES // self.model.width, 1)) or [EVERY_ROW]:
-            yield self.summary.design.columns(x[span])
+            columns = self.summary.design.columns(x[span])
+            for hidden in self._hidden:
+                columns[:, hidden] = 0.0
+            yield columns
 
     def centre(self, x: Array, weights: Array | None) -> Array:
         """The mean working columns. Effects are measured from them."""
