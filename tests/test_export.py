@@ -10,7 +10,7 @@ import subprocess
 import warnings
 from contextlib import closing
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import cache
 from typing import NamedTuple
 
@@ -64,6 +64,7 @@ def make_table():
     day = pd.Timestamp("2019-03-04") + pd.to_timedelta(random.integers(0, 1500, ROWS), "D")
     # Eighths of a day are exact in a spreadsheet's cell.
     time = day + pd.to_timedelta(3 * random.integers(0, 8, ROWS), "h")
+    shift = pd.date_range("2020-01-01", periods=5, freq="8h")[np.arange(ROWS) % 5]
     columns = {
         "x": x,
         "z": z,
@@ -80,6 +81,10 @@ def make_table():
         "day": day,
         "time": time,
         "zoned": time.tz_localize("UTC").tz_convert("Asia/Kolkata"),
+        "code": np.array(["01", "02", "10"])[np.arange(ROWS) % 3],
+        "month": pd.date_range("2020-01-01", periods=4, freq="MS")[np.arange(ROWS) % 4],
+        "shift": shift,
+        "zoned_shift": shift.tz_localize("UTC").tz_convert("Asia/Kolkata"),
         "y": np.sin(x) + z + 0.1 * noise,
         "wiggly": np.sin(x**2 / 2) + 0.05 * noise,
         "positive": np.exp(x / 5 + 0.1 * noise),
@@ -115,6 +120,9 @@ FORMULAS = [
     "y ~ odd * x + C(j) + j:z + C(flag)",
     "y ~ g:C(j) + g:poly(x, 2) - 1",
     "y ~ many",
+    "y ~ C(code) + x",
+    "y ~ C(month) + C(shift):x",
+    "y ~ C(zoned_shift)",
     "y ~ answer * z",
     "y ~ I(-x^2 + i / (j + 1) - (z - x)) + I((-z)^2 * 2^-x) + I(i / i^2) + I(- -x / -i)",
     "log(positive) ~ log(x) + log10(i) + sqrt(x) + abs(z) + exp(z) + sin(x):cos(z)",
@@ -165,7 +173,7 @@ def case(name):
 
     missing = [spoiled(place, None) for place in range(len(arguments))]
     unseen = [
-        spoiled(place, "NORTH" if each.is_text else 77)
+        spoiled(place, datetime(1999, 1, 1) if each.moments else "NORTH" if each.is_text else 77)
         for place, each in enumerate(arguments)
         if each.levels and each.name != "flag"
     ]
@@ -224,13 +232,55 @@ def test_duckdb(name):
     import duckdb
 
     this = case(name)
-    options = {"dialect": "duckdb"} if any(each.kind == "date" for each in this.arguments) else {}
+    dated = any(each.kind == "date" or each.moments for each in this.arguments)
+    options = {"dialect": "duckdb"} if dated else {}
     through_sql(duckdb.connect(), this, {"f": "DOUBLE", "i": "INTEGER", "b": "BOOLEAN"}, **options)
+
+
+@pytest.mark.parametrize("formula", ["y ~ C(month) + C(shift)", "y ~ C(zoned_shift) + C(code)"])
+def test_duckdb_matches_levels_in_typed_columns(formula):
+    duckdb = pytest.importorskip("duckdb")
+    fit, connection = bf.lm(formula, TABLE), duckdb.connect()
+    connection.execute("SET TimeZone = 'America/Lima'")
+    connection.register("t", TABLE[["month", "shift", "zoned_shift", "code"]])
+    values = connection.execute(
+        f"SELECT {equation(fit, 'sql', dialect='duckdb')} FROM t"
+    ).fetchall()
+    np.testing.assert_allclose(np.array(values, float).ravel(), fit.predict(TABLE), atol=1e-12)
+
+
+def test_sql_matches_numeric_levels_that_are_held_as_text():
+    fit = bf.lm("y ~ C(g)", {"g": [0, 0, 1, 1], "y": [1, 3, 5, 7]})
+    with closing(sqlite3.connect(":memory:")) as connection:
+        pd.DataFrame({"g": ["00", "01", "1.0", "1st", "no"]}).to_sql("t", connection)
+        values = connection.execute(f"SELECT {equation(fit, 'sql')} FROM t").fetchall()
+    np.testing.assert_allclose(np.array(values, float).ravel(), [2, 6, 6, np.nan, np.nan])
+    query = f"SELECT {equation(fit, 'sql')} FROM (VALUES ('00'), ('01'), ('1.0')) t(g)"
+    np.testing.assert_allclose(pytest.importorskip("duckdb").sql(query).fetchall(), [[2], [6], [6]])
+
+
+def test_columns_that_differ_in_case_are_refused_only_by_sql():
+    table = TABLE.rename(columns={"x": "t", "z": "T"})
+    fit = bf.lm("y ~ t + T", table)
+    np.testing.assert_allclose(as_function(fit)(table["t"], table["T"]), fit.predict(table))
+    assert "double t, double T" in equation(fit, "c")
+    with pytest.raises(bf.BasisfitError, match="'t' and 'T'"):
+        equation(fit, "sql")
+
+
+@pytest.mark.parametrize("options", [{"digits": 3}, {"cells": {"x": "A1", "other": "B1"}}])
+def test_options_without_a_use_are_refused(options):
+    with pytest.raises(bf.BasisfitError):
+        bf.lm("y ~ x", TABLE).equation("excel", **options)
 
 
 def c_value(argument, value):
     if value is None:
         return "0" if argument.is_text else "NAN"
+    if argument.moments:
+        value = f"{value.astimezone(UTC) if value.tzinfo else value:%F %T}".removesuffix(
+            " 00:00:00"
+        )
     if argument.is_text:
         return '"' + "".join(f"\\x{byte:x}" for byte in str(value).encode()) + '"'
     return repr(float(value.timestamp() if argument.kind == "date" else value))

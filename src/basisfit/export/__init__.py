@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from basisfit.checks import one_of, whole_number
-from basisfit.errors import BasisfitError
+from basisfit.errors import BasisfitError, listing
 from basisfit.export.build import build, fit_arguments
 from basisfit.export.c import C
 from basisfit.export.excel import Excel, cells_for
@@ -15,6 +15,7 @@ from basisfit.export.python import Python
 from basisfit.export.readable import Latex, Text
 from basisfit.export.sql import DIALECTS, Sql
 from basisfit.export.tree import Argument, Equations
+from basisfit.sources.cells import is_number
 
 if TYPE_CHECKING:
     from basisfit.result.fit import Fit
@@ -31,6 +32,7 @@ def equation(
     target: str | int | None = None,
     cells: Any = None,
     dialect: str | None = None,
+    **unknown: object,
 ) -> str:
     """The fitted mean in the user's own columns, in a centred form that reproduces `predict`.
 
@@ -38,6 +40,10 @@ def equation(
     "excel", in place of A2, B2, …. `dialect` says how "sql" reads dates: "sqlite" or "duckdb".
     """
     one_of("style", style, STYLES)
+    if unknown:
+        raise BasisfitError(
+            f"equation has no option {listing(unknown)}. Its options are target, cells and dialect."
+        )
     for name, value, owner in (("cells", cells, "excel"), ("dialect", dialect, "sql")):
         if value is not None and style != owner:
             raise BasisfitError(f"{name} is for the style {owner!r}, not {style!r}. Leave it out.")
@@ -63,7 +69,8 @@ def cell_notes(fit: "Fit", cells: Any = None) -> list[str]:
     places = cells_for(arguments, cells)
     return [
         f"{places[each.name]} is {each.name!r}"
-        + (", as a date" + " in UTC" * each.zoned) * (each.kind == "date")
+        + (", as a date" + " in UTC" * each.zoned) * (each.kind == "date" or bool(each.moments))
+        + ", as text" * (each.is_text and any(map(is_number, each.levels)))
         for each in arguments
     ]
 
@@ -78,6 +85,11 @@ def _chosen(targets: list[str], target: Any) -> list[int]:
 
 
 def _check(argument: Argument, style: str) -> None:
+    if style in ("python", "excel", "sql") and any(moment % 1000 for moment in argument.moments):
+        raise BasisfitError(
+            f"The levels of {argument.name!r} are times finer than a millisecond, which the style "
+            f"{style!r} cannot match. Round them, or number them, and fit again."
+        )
     if style not in ("excel", "sql", "c"):
         return
     if argument.kind and argument.is_text:

@@ -96,9 +96,10 @@ class C(Printer):
         )
         for argument, name in self.names.items():
             unit = ", in seconds since 1970-01-01" + " UTC" * argument.zoned
-            notes.append(
-                f" * {name}: the column {_string(argument.name)}{unit * (argument.kind == 'date')}"
-            )
+            form = unit * (argument.kind == "date")
+            if argument.moments:
+                form = f", as text such as {_string(argument.levels[-1])}"
+            notes.append(f" * {name}: the column {_string(argument.name)}{form}")
             parameters.append(f"const char *{name}" if argument.is_text else f"double {name}")
             fault = f"!{name}" if argument.is_text else f"isnan({name})"
             if argument.levels:

@@ -36,8 +36,9 @@ def cells_for(arguments: Sequence[Argument], cells: Any) -> dict[str, str]:
     names = [argument.name for argument in arguments]
     if cells is None:
         return {name: f"{_letters(index)}2" for index, name in enumerate(names)}
+    given: list[Any]
     if isinstance(cells, Mapping):
-        given = [cells.get(name) for name in names]
+        given = [cells.get(name) for name in names] if len(cells) == len(names) else [cells]
     elif isinstance(cells, str):
         given = [cell.strip() for cell in cells.split(",")]
     else:
@@ -69,6 +70,14 @@ def _string(text: str) -> str:
         f"CHAR({ord(part)})" if part < " " else '"' + part.replace('"', '""') + '"'
         for part in _TEXT_PART.findall(text)
     )
+
+
+def _check_date(origin: np.datetime64) -> None:
+    if origin < _FIRST_DATE:
+        raise BasisfitError(
+            f"The dates start on {origin}, and Excel's are right only from {_FIRST_DATE}. "
+            "Fit to a column of years or days instead, or export it as sql, python or c."
+        )
 
 
 def _too_long() -> BasisfitError:
@@ -112,11 +121,7 @@ class Excel(Printer):
         cell, origin = self.cells[argument.name], self.equations.origin
         if argument.kind != "date":
             return cell
-        if origin < _FIRST_DATE:
-            raise BasisfitError(
-                f"The dates start on {origin}, and Excel's are right only from {_FIRST_DATE}. "
-                "Fit to a column of years or days instead, or export it as sql, python or c."
-            )
+        _check_date(origin)
         return f"({cell}-DATE({str(origin).replace('-', ',')}))"
 
     def call(self, call: Call) -> str:
@@ -178,6 +183,8 @@ class Excel(Printer):
         return f"{text}+SUMPRODUCT({weights}*ABS({self.show(u, ATOM)}-{knots})^{len(rest)})"
 
     def _level(self, argument: Argument, level: str) -> str:
+        if argument.moments:
+            return _literal(argument.milliseconds(level))
         if argument.is_text:
             return _string(level)
         if float(_literal(float(level))) != float(level) and level.isdecimal():
@@ -187,8 +194,18 @@ class Excel(Printer):
             )
         return _literal(float(level))
 
-    def _has(self, argument: Argument, levels: str) -> str:
+    def _value(self, argument: Argument) -> str:
+        """A level that is a number or a date may be held as text, such as 01."""
         cell = self.cells[argument.name]
+        if argument.kind or not (argument.numeric_levels or argument.moments):
+            return cell
+        return f'IF(ISTEXT({cell}),IFERROR(VALUE({cell}),""),{cell})'
+
+    def _has(self, argument: Argument, levels: str) -> str:
+        cell = self._value(argument)
+        if argument.moments:
+            _check_date(np.datetime64(min(argument.moments), "us").astype("datetime64[D]"))
+            return f"(ROUND((N({cell})-DATE(1970,1,1))*864E5,0)={levels})"
         if argument.is_flag:  # As text, TRUE is "TRUE" in Excel and "1" in LibreOffice.
             cell = f'IF(ISLOGICAL({cell}),IF({cell},"true","false"),{cell})'
             return f"EXACT(LOWER({cell}),LOWER({levels}))"
@@ -199,7 +216,7 @@ class Excel(Printer):
     def _guard(self) -> str:
         """Otherwise an empty cell would count as 0, and an unseen level as the baseline."""
         arguments = self.equations.arguments
-        cells = [self.cells[argument.name] for argument in arguments if not argument.is_text]
+        cells = [self._value(argument) for argument in arguments if not argument.is_text]
         groups = (cells[i : i + _MAX_OPERANDS] for i in range(0, len(cells), _MAX_OPERANDS))
         counts = [f"COUNT({','.join(group)})" for group in groups]
         categories = [argument for argument in arguments if argument.levels]

@@ -19,7 +19,7 @@ def _days(values, origin, zoned):
         if isinstance(value, str):
             value = datetime.fromisoformat(value.strip().replace("Z", "+00:00"))
         has_zone = getattr(value, "tzinfo", None) is not None
-        if has_zone != zoned and not isinstance(value, np.datetime64):
+        if zoned is not None and has_zone != zoned and not isinstance(value, np.datetime64):
             raise ValueError(f"{value} must have {'a' if zoned else 'no'} time zone, as in the fit.")
         return value.astimezone(timezone.utc).replace(tzinfo=None) if has_zone else value
 
@@ -98,7 +98,7 @@ class Python(Printer):
         parts = [
             "import numpy as np",
             f"def predict({', '.join(self.names.values())}):\n    " + "\n    ".join(body),
-            _DAYS * any(argument.kind == "date" for argument in arguments),
+            _DAYS * any(argument.kind == "date" or argument.moments for argument in arguments),
             _CODES * any(argument.levels for argument in arguments),
             _SPLINE * bool(self.curves),
         ]
@@ -123,7 +123,11 @@ class Python(Printer):
 
     def _conversions(self, argument: Argument) -> list[tuple[str, str]]:
         name, pairs = self.names[argument], []
-        if argument.levels:
+        if argument.moments:
+            days = f"_days({name}, '1970-01-01', zoned=None)"
+            levels = ", ".join(str(argument.milliseconds(level)) for level in argument.levels)
+            pairs.append((self._code(argument), f"_codes(np.round({days} * 864e5), [{levels}])"))
+        elif argument.levels:
             levels = ", ".join(map(repr if argument.is_text else str, argument.levels))
             pairs.append((self._code(argument), f"_codes({name}, [{levels}])"))
         if argument.kind == "date":

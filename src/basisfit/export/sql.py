@@ -1,7 +1,9 @@
 """One SQL expression. Only dates differ between the dialects."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
+from basisfit.errors import BasisfitError
 from basisfit.export.printer import Printer, polynomials
 from basisfit.export.tree import Argument, Curve, Equations, Expression, Lookup, Number
 
@@ -13,9 +15,27 @@ def _quoted(text: str, mark: str) -> str:
 
 
 def _level(argument: Argument, level: str) -> str:
+    if argument.moments:
+        return str(argument.milliseconds(level))
     if argument.is_flag:
         return "'true', '1'" if level.lower() == "true" else "'false', '0'"
     return _quoted(level, "'") if argument.is_text else level
+
+
+def _as_double(argument: Argument) -> bool:
+    """Numeric levels may be held as text, such as 01. A double would merge very long ones."""
+    exact = argument.numeric_levels and all(abs(float(each)) < 2**53 for each in argument.levels)
+    return bool(argument.levels) and exact
+
+
+def _check_names(names: Iterable[str]) -> None:
+    first: dict[bytes, str] = {}
+    for name in names:
+        if (other := first.setdefault(name.encode().lower(), name)) != name:
+            raise BasisfitError(
+                f"SQL ignores case, so it takes {other!r} and {name!r} for one column. "
+                "Rename one and fit again, or export it as python, c or excel."
+            )
 
 
 class Sql(Printer):
@@ -28,6 +48,8 @@ class Sql(Printer):
     def __init__(self, equations: Equations, dialect: str) -> None:
         super().__init__(equations)
         self.dialect = dialect
+        _check_names(argument.name for argument in equations.arguments)
+        _check_names(equations.targets)
 
     def document(self) -> str:
         targets = self.equations.targets
@@ -67,7 +89,16 @@ class Sql(Printer):
 
     def _among(self, argument: Argument, *levels: str) -> str:
         name = _quoted(argument.name, '"')
-        if argument.is_text:
+        if argument.moments and self.dialect == "duckdb":
+            # A cast to TIMESTAMP drops an offset, and one to TIMESTAMPTZ assumes the local zone.
+            zoned = f"regexp_matches(CAST({name} AS TEXT), ':.*[-+Z]')"
+            utc, plain = (f"epoch_ms(CAST({name} AS TIMESTAMP{tz}))" for tz in ("TZ", ""))
+            name = f"CASE WHEN {zoned} THEN {utc} ELSE {plain} END"
+        elif argument.moments:
+            name = f"round((julianday({name}) - 2440587.5) * 864e5)"
+        elif _as_double(argument):
+            name = f"CAST({name} AS DOUBLE)"
+        elif argument.is_text:
             name = f"{'lower' if argument.is_flag else 'trim'}(CAST({name} AS TEXT))"
         return f"{name} IN ({', '.join(_level(argument, level) for level in levels)})"
 
@@ -80,4 +111,7 @@ class Sql(Printer):
             self._among(each, *each.levels) if each.levels else f"{self.show(each)} IS NOT NULL"
             for each in arguments
         ]
+        # SQLite casts any text to a number, but compares only numerals as numbers.
+        names = (_quoted(each.name, '"') for each in arguments if _as_double(each))
+        tests += [f"CAST({name} AS DOUBLE) = {name}" for name in names]
         return f"CASE WHEN {' AND '.join(tests)} THEN\n  {value}\nEND"

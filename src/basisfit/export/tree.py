@@ -19,10 +19,14 @@ class Argument:
     zoned: bool = False
     levels: tuple[str, ...] = ()
     numeric_levels: bool = False
+    moments: tuple[int, ...] = ()  # Where the levels are dates: each, in microseconds since 1970.
 
     @property
     def is_text(self) -> bool:
         return bool(self.levels) and not self.numeric_levels
+
+    def milliseconds(self, level: str) -> int:
+        return self.moments[self.levels.index(level)] // 1000
 
     @property
     def is_flag(self) -> bool:

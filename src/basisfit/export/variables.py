@@ -1,5 +1,7 @@
 """A model's inputs and features, as expressions in the user's own columns."""
 
+import re
+from datetime import UTC, datetime, timedelta
 from math import pi
 
 from basisfit.bases.base import Feature
@@ -23,10 +25,25 @@ def arguments_of(reader: FormulaReader, nodes: list[Node]) -> dict[str, Argument
         numeric = name in categories and reader.levels[name].matching.numeric
         kind, _, zoned = reader.kinds[name] if name in quantities else (None, None, False)
         # Numeric levels are printed without quotes, so a saved model's word is not taken for it.
-        return Argument(name, kind, zoned, labels, numeric and all(map(is_number, labels)))
+        numeric = numeric and all(map(is_number, labels))
+        return Argument(name, kind, zoned, labels, numeric, _moments(labels))
 
     names = dict.fromkeys(column.text for node in nodes for column in columns_in(node))
     return {name: argument(name) for name in names}
+
+
+def _moments(labels: tuple[str, ...]) -> tuple[int, ...]:
+    """Levels that are distinct dates are matched as dates, as each program spells them its own way."""
+    if not all(re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9]{2}:|$)", each) for each in labels):
+        return ()
+    try:
+        times = [datetime.fromisoformat(label) for label in labels]
+    except ValueError:
+        return ()
+    epoch = datetime(1970, 1, 1, tzinfo=UTC)
+    spans = (time.replace(tzinfo=time.tzinfo or UTC) - epoch for time in times)
+    moments = tuple(span // timedelta(microseconds=1) for span in spans)
+    return moments if len(set(moments)) == len(moments) else ()
 
 
 def input_expression(node: Node, arguments: dict[str, Argument]) -> Expression:
