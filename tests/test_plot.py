@@ -341,7 +341,6 @@ def test_only_the_named_term_is_drawn():
         ("y ~ a", "fit", {"level": 0.5, "bands": False}),
         ("y ~ a + b", "fit", {"equation": True}),
         ("y ~ a", "terms", {"terms": []}),
-        ("y ~ a", "basis", {"target": 0}),
         ("y ~ poly(a, auto)", "selection", {"data": {}}),
     ],
 )

@@ -16,7 +16,7 @@
 
 Every kind takes `ax` (one Axes for each panel) or `fig`; `target`, a name or a position, which is
 the first by default; and `x` and `y`, or a table as `data`, in place of the fit's sample of rows.
-An option with no part in the picture is refused, as are rows for "selection" and a target for "basis".
+An option with no part in the picture is refused, as are rows for "selection".
 
 `panels`, `posterior` and `projection` take fits as arguments.
 """

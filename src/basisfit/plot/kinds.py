@@ -39,7 +39,7 @@ KINDS: dict[str, Callable[..., None]] = {
 
 _OF_CANVAS = ("ax", "fig")
 _OF_VIEW = ("target", "x", "y", "data")
-_UNUSED = {"selection": ("x", "y", "data"), "basis": ("target",)}
+_UNUSED = {"selection": ("x", "y", "data")}
 
 
 def draw(fit: "Fit", kind: str = "fit", **options: Any) -> Figure:
