@@ -316,6 +316,8 @@ def test_pandas_categories_in_parquet(levels, ordered):
     assert_allclose(fit.coef, [2, 3, 6])
     assert fit.names == bf.lm("y ~ g", frame).names
     assert_allclose(fit.predict(frame), [8, 8, 2, 5, 2, 5])
+    frame[:0].to_parquet("empty")
+    assert bf.lm("y ~ g", ["empty", "data"]).names == fit.names
 
 
 def test_an_order_that_cannot_be_read_is_refused(monkeypatch):

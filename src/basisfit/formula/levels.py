@@ -25,7 +25,9 @@ class _Labels(NamedTuple):
     def plus(self, other: "_Labels", name: str) -> "_Labels":
         counts = _limited(name, self.counts + other.counts)
         dropped = sorted({*self.dropped, *other.dropped} - counts.keys())[:MAX_LEVELS]
-        return _Labels(counts, dropped, self.declared if self.declared == other.declared else None)
+        # A part with no rows, such as an empty file, has no say in the order.
+        orders = [part.declared for part in (self, other) if part.counts] or [self.declared]
+        return _Labels(counts, dropped, orders[0] if orders[0] == orders[-1] else None)
 
 
 class _Seen(NamedTuple):

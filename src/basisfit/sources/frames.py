@@ -222,7 +222,7 @@ class FrameTable(Table):
 
     def _identifiers(self, name: str, numbers: Array) -> Coded | None:
         """The levels of a column's own values, where making floats of them may have merged some."""
-        if numbers.dtype.kind != "f" or not (np.abs(numbers) >= _LARGEST_EXACT).any():
+        if numbers.dtype.kind != "f" or not (np.abs(numbers) >= np.float64(_LARGEST_EXACT)).any():
             return None
         given = self._get(self._keys[name])
         if is_pandas(given):
