@@ -7,6 +7,7 @@ import re
 import shutil
 import sqlite3
 import subprocess
+import tempfile
 import warnings
 from contextlib import closing
 from dataclasses import replace
@@ -81,6 +82,7 @@ def make_table():
         "day": day,
         "time": time,
         "zoned": time.tz_localize("UTC").tz_convert("Asia/Kolkata"),
+        "site": np.resize(["depot", "DEPOT", "Depot.", "Müller", "müller", "mW", "MW"], ROWS),
         "code": np.array(["01", "02", "10"])[np.arange(ROWS) % 3],
         "month": pd.date_range("2020-01-01", periods=4, freq="MS")[np.arange(ROWS) % 4],
         "shift": shift,
@@ -129,7 +131,17 @@ FORMULAS = [
     "y + wiggly ~ poly(x, 3) + g",
     "y ~ " + " + ".join(map(quoted, NAMES)),
 ]
+
+
+def from_a_file():
+    """There, the spellings of a word are one level."""
+    with tempfile.TemporaryDirectory() as folder:
+        TABLE[["y", "x", "site"]].to_csv(path := os.path.join(folder, "sites.csv"), index=False)
+        return bf.lm("y ~ site * x", path)
+
+
 OTHERS = {
+    "spellings": from_a_file,
     "ridge": lambda: bf.lm("y ~ poly(x, 4) + g", TABLE, penalty=3.0),
     "auto": lambda: bf.lm("y ~ gaussian(x, 20)", TABLE, penalty="auto", weights="i"),
     "prior": lambda: bf.fit(TABLE[["x"]], TABLE["y"], bf.Polynomial(3), prior=bf.Prior(1, 2)),

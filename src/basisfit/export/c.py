@@ -12,7 +12,7 @@ _RESERVED = re.compile(
     "enum|extern|false|float|for|goto|if|inline|int|long|nullptr|register|restrict|return|short|"
     "signed|sizeof|static|static_assert|struct|switch|thread_local|true|typedef|typeof|"
     "typeof_unqual|union|unsigned|void|volatile|while|"
-    "cos|exp|fabs|fmin|fmod|isnan|log|log10|pow|sin|sqrt|strcmp|spline_at|pieces_[0-9]+|"
+    "cos|exp|fabs|fmin|fmod|isnan|log|log10|pow|sin|sqrt|strcmp|same_word|spline_at|pieces_[0-9]+|"
     r"errno|i386|linux|math_errhandling|unix|M_\w+|[A-Z][A-Z0-9_]{2,}"
 )
 _SPLINE = """\
@@ -25,6 +25,17 @@ static double spline_at(double x, const double *pieces, int rows, int columns)
     while (--columns)
         value = value * (x - pieces[0]) + pieces[columns];
     return value;
+}"""
+_SAME_WORD = """\
+/* Whether the text spells the word, but for the case of ASCII letters and final dots. */
+static int same_word(const char *text, const char *word)
+{
+    for (; *word; text++, word++)
+        if ((*text >= 'A' && *text <= 'Z' ? *text - 'A' + 'a' : *text) != *word)
+            return 0;
+    while (*text == '.')
+        text++;
+    return !*text;
 }"""
 
 
@@ -58,6 +69,7 @@ class C(Printer):
         names = [f"predict_{target}" for target in targets] if len(targets) > 1 else ["predict"]
         functions = list(map(self._function, identifiers(names, lambda _: False), targets))
         parts = ["#include <math.h>\n#include <string.h>", *[_SPLINE] * bool(self.curves)]
+        parts += [_SAME_WORD] * any(argument.words for argument in self.names)
         for number, curve in enumerate(self.curves, 1):
             rows = "".join(f"    {row},\n" for row in table_rows(curve))
             parts.append(f"static const double pieces_{number}[] = {{\n{rows}}};")
@@ -82,6 +94,9 @@ class C(Printer):
 
     def _has(self, argument: Argument, level: str) -> str:
         name = self.names[argument]
+        if level in argument.words:
+            word = level.rstrip(".").encode().lower().decode()
+            return f"same_word({name}, {_string(word)})"
         return (
             f"!strcmp({name}, {_string(level)})"
             if argument.is_text

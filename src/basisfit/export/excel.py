@@ -142,14 +142,19 @@ class Excel(Printer):
 
     def lookup(self, lookup: Lookup) -> str:
         argument = lookup.argument
+        words = tuple(each for each in lookup.branches if each[0] in argument.words)
+        codes = tuple(each for each in lookup.branches if each[0] not in argument.words)
+        if words and codes:
+            return (
+                f"({self.lookup(Lookup(argument, words))}+{self.lookup(Lookup(argument, codes))})"
+            )
+        has = self._has_word if words and not argument.is_flag else self._has
         levels = [self._level(argument, level) for level, _ in lookup.branches]
         values = [self.show(branch, PRODUCT) for _, branch in lookup.branches]
         constants = re.compile(r'[-0-9.E]+|"([^"]|"")*"')  # All that an array may hold.
         if len(levels) > 1 and all(map(constants.fullmatch, levels + values)):
-            return f"SUMPRODUCT({self._has(argument, _array(levels))}*{_array(values)})"
-        terms = (
-            f"{v}*{self._has(argument, level)}" for level, v in zip(levels, values, strict=True)
-        )
+            return f"SUMPRODUCT({has(argument, _array(levels))}*{_array(values)})"
+        terms = (f"{v}*{has(argument, level)}" for level, v in zip(levels, values, strict=True))
         return f"({'+'.join(terms)})"
 
     def curve(self, curve: Curve) -> str:
@@ -185,6 +190,8 @@ class Excel(Printer):
     def _level(self, argument: Argument, level: str) -> str:
         if argument.moments:
             return _literal(argument.milliseconds(level))
+        if level in argument.words and not argument.is_flag:
+            return _string(level.rstrip(".") + ".")
         if argument.is_text:
             return _string(level)
         if float(_literal(float(level))) != float(level) and level.isdecimal():
@@ -200,6 +207,11 @@ class Excel(Printer):
         if argument.kind or not (argument.numeric_levels or argument.moments):
             return cell
         return f'IF(ISTEXT({cell}),IFERROR(VALUE({cell}),""),{cell})'
+
+    def _has_word(self, argument: Argument, levels: str) -> str:
+        """Both sides end in one dot."""
+        cell = self.cells[argument.name]
+        return f'EXACT(LOWER({cell})&IF(RIGHT({cell})=".","","."),LOWER({levels}))'
 
     def _has(self, argument: Argument, levels: str) -> str:
         cell = self._value(argument)

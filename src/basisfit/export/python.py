@@ -30,11 +30,15 @@ def _days(values, origin, zoned):
     return (values - np.datetime64(origin)) / np.timedelta64(1, "D")
 '''
 _CODES = '''
-def _codes(values, levels):
+def _codes(values, levels, words=()):
     """Each value's place among the levels; NaN where it is missing."""
     from unicodedata import normalize
 
+    def plain(word):
+        return " ".join(normalize("NFKC", word).casefold().rstrip(".").split())
+
     places = {level: place for place, level in enumerate(levels)}
+    spellings = {plain(levels[place]): levels[place] for place in words}
 
     def code(value):
         level = normalize("NFC", str(value)).strip()
@@ -42,6 +46,8 @@ def _codes(values, levels):
             return np.nan
         if not isinstance(levels[0], str):
             level = int(level) if level.isdecimal() else float(value)
+        elif level not in places:
+            level = spellings.get(plain(level))
         if level not in places:
             raise ValueError(f"The fit never saw the level {value!r}. Its levels are {levels}.")
         return places[level]
@@ -129,7 +135,9 @@ class Python(Printer):
             pairs.append((self._code(argument), f"_codes(np.round({days} * 864e5), [{levels}])"))
         elif argument.levels:
             levels = ", ".join(map(repr if argument.is_text else str, argument.levels))
-            pairs.append((self._code(argument), f"_codes({name}, [{levels}])"))
+            words = [i for i, level in enumerate(argument.levels) if level in argument.words]
+            loosely = f", words={words}" * bool(words)
+            pairs.append((self._code(argument), f"_codes({name}, [{levels}]{loosely})"))
         if argument.kind == "date":
             origin = self.equations.origin
             pairs.append((name, f"_days({name}, '{origin}', zoned={bool(argument.zoned)})"))

@@ -28,6 +28,14 @@ def _as_double(argument: Argument) -> bool:
     return bool(argument.levels) and exact
 
 
+def _among_words(text: str, argument: Argument, levels: tuple[str, ...]) -> str:
+    """The database lowers both sides, as SQLite lowers only ASCII."""
+    words = (_level(argument, each.rstrip(".")) for each in levels if each in argument.words)
+    test = f"lower(rtrim({text}, '.')) IN ({', '.join(f'lower({word})' for word in words)})"
+    codes = [_level(argument, each) for each in levels if each not in argument.words]
+    return f"({test} OR {text} IN ({', '.join(codes)}))" if codes else test
+
+
 def _check_names(names: Iterable[str]) -> None:
     first: dict[bytes, str] = {}
     for name in names:
@@ -100,6 +108,8 @@ class Sql(Printer):
             name = f"CAST({name} AS DOUBLE)"
         elif argument.is_text:
             name = f"{'lower' if argument.is_flag else 'trim'}(CAST({name} AS TEXT))"
+            if not argument.is_flag and not argument.words.isdisjoint(levels):
+                return _among_words(name, argument, levels)
         return f"{name} IN ({', '.join(_level(argument, level) for level in levels)})"
 
     def _guarded(self, expression: Expression) -> str:

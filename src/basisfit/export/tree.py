@@ -20,6 +20,7 @@ class Argument:
     levels: tuple[str, ...] = ()
     numeric_levels: bool = False
     moments: tuple[int, ...] = ()  # Where the levels are dates: each, in microseconds since 1970.
+    words: frozenset[str] = frozenset()  # Levels that match whatever their case or final dot.
 
     @property
     def is_text(self) -> bool:

@@ -26,7 +26,9 @@ def arguments_of(reader: FormulaReader, nodes: list[Node]) -> dict[str, Argument
         kind, _, zoned = reader.kinds[name] if name in quantities else (None, None, False)
         # Numeric levels are printed without quotes, so a saved model's word is not taken for it.
         numeric = numeric and all(map(is_number, labels))
-        return Argument(name, kind, zoned, labels, numeric, _moments(labels))
+        moments = _moments(labels)
+        words = reader.indexes[name].words() if labels and not moments else frozenset()
+        return Argument(name, kind, zoned, labels, numeric, moments, words)
 
     names = dict.fromkeys(column.text for node in nodes for column in columns_in(node))
     return {name: argument(name) for name in names}

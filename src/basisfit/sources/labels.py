@@ -91,6 +91,16 @@ class LabelIndex:
         position = self._find_respelled(label, spelling)
         return MISSING if position is None and label in self._dropped else position
 
+    def words(self) -> frozenset[str]:
+        """The levels that new rows of any table may spell in another case."""
+        levels = self._levels if self._matching.loose else ()
+        words = (each for each in levels if _word(each) == _word(each.swapcase()))
+        return frozenset(
+            each
+            for each in words
+            if self._by_word[_word(each)] is not None and each != each.swapcase()
+        )
+
     def _find_respelled(self, label: str, spelling: Spelling) -> int | None:
         if self._matching.numeric:
             number = number_label(label, self._options)
