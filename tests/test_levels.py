@@ -136,6 +136,8 @@ def test_a_file_reads_numbers_by_value_and_bands_as_levels(tmp_path):
     assert "in g, '1.0' as '1'" in bf.lm("y ~ C(g)", path).notes
     for labels in (TEXTS[3], TEXTS[5], TEXTS[6]):
         assert levels_of(written(tmp_path, labels), "g") == labels
+    with pytest.raises(bf.BasisfitError, match="holds numbers, but has"):
+        bf.lm("y ~ g", written(tmp_path, ["1", "2", "3+", "4"]))
 
 
 IDENTIFIERS = {
@@ -211,10 +213,12 @@ def test_a_level_of_dropped_rows_gives_nan(route, tmp_path):
             fit.predict(table(["d"]))
 
 
-def test_the_command_line_predicts_for_dropped_and_respelled_levels(tmp_path):
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_command_line_predicts_for_dropped_and_respelled_levels(grouped, tmp_path):
     data = table(["depot", "lab", "office"])
     data["y"][8:] = np.nan
-    bf.lm("y ~ g", data).save(model := tmp_path / "model.json")
+    fit = bf.lm_by("y ~ 1", data, "g") if grouped else bf.lm("y ~ g", data)
+    fit.save(model := tmp_path / "model.json")
     new = written(tmp_path, ["DEPOT", "office"])
     result = CliRunner().invoke(main, ["predict", str(model), str(new)])
     assert "'DEPOT' as 'depot'" in result.stderr

@@ -257,6 +257,10 @@ class TableSource:
             return None
         return self.table.lazily(self.all_requests, work, outputs, self.reader.labels.targets)
 
+    def note_spellings(self, name: str, renamed: dict[str, str]) -> None:
+        if self.table is not None:  # A worker has none.
+            note_spellings(self.table, name, renamed)
+
     def with_reader(self, **changes: Any) -> None:
         self.reader, self._first_rows = replace(self.reader, **changes), None
 
@@ -305,13 +309,13 @@ class TableSource:
             [unseen if at is None else np.nan if at == MISSING else at for at in [*found, MISSING]],
             float,
         )
-        if not self.fitting and not levels.matching.numeric and self.table is not None:
+        if not self.fitting and not levels.matching.numeric:
             others = {
                 label: levels.labels[at]
                 for label, at in zip(column.labels, found, strict=True)
                 if label and at is not None and at != MISSING and label != levels.labels[at]
             }
-            note_spellings(self.table, name, others)
+            self.note_spellings(name, others)
         values = codes[column.codes]
         if (codes < 0).any() and (values < 0).any():
             row = int((values < 0).argmax())

@@ -187,6 +187,8 @@ class Fits(Mapping[Any, Fit]):
                 f"The group {keys[unknown]!r} at {place} was not in the fit. "
                 f"Its groups are {listing(self)}."
             )
+        for column, name in enumerate(self.by):
+            source.note_spellings(name, self._index.respellings(keys, found, column))
         groups = np.array([*found, -1])[codes]
         outputs = [
             np.empty((batch.count, len(self.targets))) for _ in range(1 if level is None else 3)

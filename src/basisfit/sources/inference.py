@@ -37,7 +37,7 @@ _TIMELY = (
     r"(?i)\d[:/]\d|\d{4}-\d|\d{4} ?q\d|q\d.?\d{4}"
     r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d"
 )
-_BAND = r"(?i)[0-9]+ ?(?:\+|plus|or (?:more|less|fewer)|(?:[-\u2013]|to) ?[0-9]+)"
+_BAND = r"(?i)([0-9]{1,3}) ?(?:\+|plus|or more|(?:[-\u2013]|to) ?([0-9]{1,3}))"
 _SEASON = r"([0-9]{4})[-/\u2013]((?:[0-9]{2}){1,2})"
 
 
@@ -110,10 +110,15 @@ def _are_seasons(sample: pl.Series, options: ReadOptions) -> bool:
 
 
 def _are_counts_and_bands(distinct: Collection[str]) -> bool:
-    """Such as 0, 1, 2 and 3+."""
-    others = [cell for cell in distinct if not cell.isdecimal()]
-    few = bool(others) and len(distinct) <= FEW_LEVELS
-    return few and all(re.fullmatch(_BAND, cell) for cell in others)
+    """Such as 0, 1, 2 and 3+. Beside a 4, the 3+ would be a stray."""
+    if len(distinct) > FEW_LEVELS:
+        return False
+    counts = [float(cell) for cell in distinct if cell.isdecimal()]
+    bands = [re.fullmatch(_BAND, cell) for cell in distinct if not cell.isdecimal()]
+    return bool(bands) and all(
+        band and not any(float(band[1]) <= count <= float(band[2] or "inf") for count in counts)
+        for band in bands
+    )
 
 
 def are_labels(distinct: Collection[str], rows: int, options: ReadOptions) -> bool:

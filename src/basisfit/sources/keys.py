@@ -157,6 +157,21 @@ class KeyIndex:
         )
         return self._exact.get(levels if len(levels) > 1 else levels[0])
 
+    def respellings(
+        self, keys: Sequence[Any], found: Sequence[int | None], column: int
+    ) -> dict[str, str]:
+        """The words of one column that were found in another spelling, with that spelling."""
+        if self._matchings[column].numeric:
+            return {}
+        pairs = [
+            (key, self._keys[at])
+            for key, at in zip(keys, found, strict=True)
+            if at is not None and at != MISSING and key != self._keys[at]
+        ]
+        if len(self._matchings) > 1:
+            pairs = [(key[column], known[column]) for key, known in pairs]
+        return {label: level for label, level in pairs if label != level}
+
     @cached_property
     def _levels(self) -> list[list[str]]:
         return [list(set(labels)) for labels in _by_column(self._keys, len(self._matchings))]
