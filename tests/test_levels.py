@@ -123,6 +123,13 @@ def test_other_text_is_read_as_numbers_and_noted():
             bf.lm("y ~ g", table(labels))
 
 
+def test_labels_where_numbers_or_dates_are_needed():
+    with pytest.raises(bf.BasisfitError, match=r"holds text, such as '3\+'"):
+        bf.lm("g ~ y", table(["0", "1", "3+"]))
+    fit = bf.lm("y ~ g", {"g": np.array(["2008-09-01", "2008-09-02"], "M8[D]"), "y": [0, 1]})
+    assert_allclose(fit.predict({"g": ["2008-09", "2009-10"]}), [0, 395], atol=1e-9)
+
+
 def test_declared_text_is_never_numbers():
     with pytest.raises(bf.BasisfitError, match="holds text"):
         bf.lm("y ~ poly(g, 1)", FRAMES["category"](table(["0.5", "1.5"])))
@@ -244,7 +251,7 @@ def test_codes_and_genotypes_stay_apart(tmp_path):
     assert_count(written(tmp_path, ["Aa", "AA", "aa", "mW", "MW", "AaBb", "AABB", "aabb"]), 8)
 
 
-@pytest.mark.parametrize("frame", ["dict", "pandas", "object", "arrow", "dask"])
+@pytest.mark.parametrize("frame", ["dict", "pandas", "object", "arrow", "polars", "lazy", "dask"])
 def test_a_period_is_the_date_of_its_start(frame):
     years = pd.period_range("2019", periods=4, freq="Y")
     days = np.array([0.0, 365, 731, 1096])

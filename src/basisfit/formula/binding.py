@@ -14,7 +14,7 @@ from basisfit.formula.reader import FormulaReader, TableSource, category_of
 from basisfit.formula.syntax import Node, parse
 from basisfit.formula.terms import Coding, Factors, Terms, codings, expand
 from basisfit.rows import Labels
-from basisfit.sources.cells import Kind
+from basisfit.sources.cells import CATEGORY, Coded, Kind, is_number
 from basisfit.sources.inference import NotNumbers, without_category
 from basisfit.sources.table import Table
 
@@ -145,10 +145,20 @@ def _numeric_kind(node: Node, table: Table) -> Kind:
         raise NotNumbers(without_category(error, name)) from None
     if kind.name == "text":
         raise node.error(
-            f"The column {node.text!r} holds text, such as {table.example(name)!r}, "
+            f"The column {node.text!r} holds text, such as {_a_word(table, name)!r}, "
             "and numbers are needed here. Text can only stand as a category among the terms."
         )
     return kind
+
+
+def _a_word(table: Table, name: str) -> str:
+    """Of 0, 1 and 3+, the last shows why they are not numbers."""
+    example = str(table.example(name))
+    if not is_number(example):
+        return example
+    (column,) = next(table.batches(((name, CATEGORY),))).columns
+    assert isinstance(column, Coded)
+    return next((label for label in column.labels if label and not is_number(label)), example)
 
 
 def _label(node: Node) -> str:

@@ -31,7 +31,7 @@ from basisfit.sources.cells import (
     to_coded,
     without_sentinels,
 )
-from basisfit.sources.forks import polars_is_stuck
+from basisfit.sources.forks import need_polars, polars_is_stuck
 from basisfit.sources.inference import (
     FEW_LEVELS,
     are_labels,
@@ -40,6 +40,7 @@ from basisfit.sources.inference import (
     kind_of_text,
 )
 from basisfit.sources.options import ReadOptions
+from basisfit.sources.periods import without_extension
 from basisfit.sources.series import frame_columns, is_pandas, native_numbers
 from basisfit.sources.table import Batch, Requests, Table
 
@@ -329,6 +330,9 @@ def _categories(values: list[Any], codes: Array, *, ordered: bool = True) -> _Te
 
 
 def _from_polars(series: pl.Series, what: str) -> _Typed:
+    if isinstance(series.dtype, pl.BaseExtension):
+        need_polars(f"{what}, of an extension type,")
+        series = without_extension(series)
     if (numbers := native_numbers(series)) is not None:
         return numbers
     if series.dtype in (pl.Date, pl.Datetime, pl.Duration):

@@ -1,6 +1,5 @@
 """Polars lazy frames, a batch at a time."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +14,7 @@ from basisfit.rows import numbered_from_zero
 from basisfit.sources.cells import NUMBER, Kind, Place
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.options import ReadOptions
-from basisfit.sources.periods import period_starts
+from basisfit.sources.periods import without_extension
 from basisfit.sources.table import Batch, Requests, Table
 
 _BATCH_ENTRIES = 3_000_000
@@ -83,13 +82,9 @@ class LazyTable(Table):
     def _restored(self, series: pl.Series) -> pl.Series:
         """A column in a type that the rest of Polars can work with."""
         dtype = series.dtype
-        if isinstance(dtype, pl.BaseExtension):
-            series = series.ext.storage()
-            if dtype.ext_name() == "pandas.period":
-                return period_starts(series, json.loads(dtype.ext_metadata() or "")["freq"])
         if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
             return series.dt.convert_time_zone("UTC")
-        return series
+        return without_extension(series)
 
     def _table(self, frame: pl.DataFrame, place: Place = numbered_from_zero) -> FrameTable:
         columns = {series.name: self._restored(series) for series in frame}

@@ -1,5 +1,6 @@
 """A pandas Period, which Arrow and Parquet keep as a count from 1970, as the time it starts."""
 
+import json
 import re
 from datetime import date
 
@@ -37,3 +38,12 @@ def period_starts(ordinals: pl.Series, frequency: str) -> pl.Series:
     kept = "ns" if _UNITS.get(unit) == "ns" else "us" if unit in _UNITS and unit != "D" else "D"
     times = pl.Series(ordinals.name, starts.astype(f"datetime64[{kept}]"))
     return times.scatter(ordinals.is_null().arg_true(), None)
+
+
+def without_extension(series: pl.Series) -> pl.Series:
+    """Periods as their starts, and any other extension type as it is stored."""
+    if not isinstance(dtype := series.dtype, pl.BaseExtension):
+        return series
+    if dtype.ext_name() != "pandas.period":
+        return series.ext.storage()
+    return period_starts(series.ext.storage(), json.loads(dtype.ext_metadata() or "")["freq"])

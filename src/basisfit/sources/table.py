@@ -110,7 +110,7 @@ class Table(ABC):
         """How to read a column that had the kind `fitted` in the fit."""
         if fitted.name == "number":
             return NUMBER
-        kind = self.kind(name, numeric=True, usual=fitted.date_format)
+        kind = self.kind(name, numeric=True, usual=fitted.date_format or "%Y-%m-%d")
         if kind.name == "date":
             return kind
         if self.example(name) is None:
