@@ -130,6 +130,15 @@ def test_labels_where_numbers_or_dates_are_needed():
     assert_allclose(fit.predict({"g": ["2008-09", "2009-10"]}), [0, 395], atol=1e-9)
 
 
+@pytest.mark.parametrize("labels", [[1, 2, 10], [1.0, 2.5], [False, True]])
+def test_categories_of_numbers_in_parquet_are_as_in_the_frame(labels, tmp_path):
+    frame = FRAMES["category"](table(labels))
+    frame.to_parquet(path := tmp_path / "table.parquet")
+    assert list(bf.lm_by("y ~ x", path, "g")) == labels
+    for formula in ("y ~ g", "y ~ poly(g, 1)"):
+        assert_allclose(bf.lm(formula, path).predict(frame), bf.lm(formula, frame).predict(path))
+
+
 def test_declared_text_is_never_numbers():
     with pytest.raises(bf.BasisfitError, match="holds text"):
         bf.lm("y ~ poly(g, 1)", FRAMES["category"](table(["0.5", "1.5"])))

@@ -6,10 +6,13 @@ import os
 import re
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from basisfit.errors import BasisfitError
+from basisfit.sources.cells import NUMBER, Kind
+from basisfit.sources.keys import key_of
 from basisfit.sources.lazy import LazyTable, exactly, polars_errors
 from basisfit.sources.options import ReadOptions
 
@@ -35,6 +38,20 @@ class ParquetTable(LazyTable):
         self._whole = frame
         self._levels = cache(self._read_levels)
 
+    def _has_number_levels(self, name: str) -> bool:
+        """An Enum holds them as text, which declared levels of numbers are not."""
+        dtype = self._schema[name]
+        return name in self._is_ordered and (dtype.is_numeric() or dtype == pl.Boolean)
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        if numeric and self._has_number_levels(name):
+            return NUMBER
+        return super().kind(name, numeric=numeric, usual=usual)
+
+    def example(self, name: str) -> Any:
+        label = super().example(name)
+        return float(label) if label and self._has_number_levels(name) else label
+
     def _restored(self, series: pl.Series) -> pl.Series:
         series = super()._restored(series)
         if series.name not in self._is_ordered or isinstance(series.dtype, pl.Enum):
@@ -43,7 +60,7 @@ class ParquetTable(LazyTable):
         # Rows appended later may have levels that the first rows did not declare.
         levels = pl.concat([self._levels(series.name), values.drop_nulls().unique()])
         levels = levels.unique(maintain_order=True)
-        labels = [str(level) for level in levels]
+        labels = [level if isinstance(level, str) else str(key_of(level)) for level in levels]
         return values.replace_strict(levels, labels, default=None, return_dtype=pl.Enum(labels))
 
     def _read_levels(self, name: str) -> pl.Series:
