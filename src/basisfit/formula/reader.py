@@ -198,7 +198,7 @@ class TableSource:
             self.requests[self.weights, False] = table.find(self.weights), NUMBER
         elif np.ndim(self.weights) and not table.in_memory:
             raise BasisfitError(
-                "With a file, weights and y_std name a column. Add them to the file."
+                "With a file or a lazy frame, weights and y_std name a column. Add them to it."
             )
 
     @property
