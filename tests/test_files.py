@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,11 @@ import polars as pl
 import pytest
 import xlsxwriter
 from numpy.testing import assert_allclose
+from reference import shared
 
 import basisfit as bf
+from basisfit.sources.opening import open_table
+from basisfit.sources.options import ReadOptions
 from basisfit.sources.text import chunks
 
 ROWS = [
@@ -296,3 +300,121 @@ def test_what_a_workbook_hides(tmp_path):
         sheet.write_formula(3, 0, "=1/0", None, "#DIV/0!")
     with pytest.raises(bf.BasisfitError, match="'#DIV/0!' at row 4"):
         bf.lm("y ~ 1", path)
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "options", "note"),
+    [
+        ("sentinel.txt", "y ~ x", {"na": -999.99}, "spaces"),
+        ("yymmdd.csv", "y ~ when", {"date_format": "%y.%m.%d"}, ""),
+        ("two_blocks.txt", "A2 ~ A1", {}, "ends above line 9, 'Results'"),
+        ("year_header.csv", "`2001` ~ `2000`", {}, "1 title line"),
+        ("end_marker.txt", "c2 ~ c1", {}, "ends above line 8"),
+        ("two_headers.lvm", "y ~ x", {}, "7 title lines"),
+        ("scope_units.csv", "`1` ~ `x-axis`", {}, "units"),
+        ("two_unit_rows.csv", "y ~ x", {}, "'Avg Avg'"),
+        ("mixed_space.data", "y ~ x", {}, "spaces"),
+        ("nul_title.txt", "y ~ x", {}, "1 title line"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Dropped")
+def test_exports_of_instruments(write, name, formula, options, note):
+    path = write(shared(f"files/{name}").read_bytes())
+    fit = bf.lm(formula, path, **options)
+    assert fit.n == 5
+    assert_allclose(fit.coef[1], 1.97)
+    assert note in "; ".join(fit.notes)
+    if not options:  # The same table is found without the formula's help.
+        table = open_table(path, ReadOptions())
+        assert_allclose(bf.lm(formula, table).coef, [0.09, 1.97])
+
+
+LONG = "".join(f"{i},{2 * i}\n" for i in range(700))
+
+
+@pytest.mark.parametrize(
+    "trailer", ["END\n", "END,\n", "\nMade by,me\nRows,700\n", "\na,b,c\n1,2,3\n"]
+)
+def test_a_trailer_far_down_is_skipped_and_said(write, trailer):
+    fit = bf.lm("y ~ x", write("x,y\n" + LONG + trailer))
+    assert fit.n == 700
+    assert "the table ends above line" in fit.notes[-1]
+
+
+@pytest.mark.parametrize("rows", [GOOD, LONG], ids=["short", "long"])
+@pytest.mark.parametrize(
+    "between", ["Run two\n", "\nx,y\n", "\na,b\n", "oops,bad\n", "5\n", "\n5kg,1\n"]
+)
+def test_rows_below_a_break_are_never_cut_off(write, rows, between):
+    for parts in (rows + between + GOOD, GOOD + between + rows):
+        for wanted in (["x", "y"], []):
+            with pytest.raises(bf.BasisfitError, match=r"[Ll]ine \d+"):
+                bf.lm("y ~ x", open_table(write("x,y\n" + parts), ReadOptions(), wanted))
+
+
+def test_a_long_preamble(write):
+    settings = "".join(f"Setting {i},{i}\n" for i in range(30))
+    assert bf.lm("y ~ x", write(settings + "x,y\n" + GOOD)).n == 4
+    assert bf.lm("y ~ x", write("words\n" * 900 + "x,y\n" + GOOD), skip=900).n == 4
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_small_files_in_each_encoding(write, encoding):
+    assert bf.lm("`Δt` ~ `µ`", write(("Δt,µ\n" + GOOD * 5).encode(encoding))).n == 20
+    fit = bf.lm("y ~ g", write("g,y\nÄ,1\nÖ,3\nÄ,1\n".encode("cp1252")))
+    assert fit.names[1] == "g[Ö]"
+
+
+def test_cells_that_look_like_something_else(write):
+    note = '"Jo\nA, B, 3\n1, 2, x"'
+    assert bf.lm("y ~ x", write(f"x,y,note\n1,2,{note}\n2,4,b\n3,7,c\n")).n == 3
+    assert bf.lm("y ~ x", write(f"note,x,y\n{note},1,2\nb,2,4\nc,3,7\n")).n == 3
+    assert bf.lm("y ~ x", write("term,x,y\nx^2,1,2\nx^3,2,4\nx^4,3,7\n")).n == 3
+
+
+def test_quotes_tell_a_missing_word_from_the_word_na(write):
+    rows = '"","y","g"\n"1",1,"no"\n"2",2,"no"\n"3",5,"yes"\n"4",6,"yes"\n"5",30,NA\n'
+    with pytest.warns(bf.BasisfitWarning, match="Dropped 1 row"):
+        fit = bf.lm("y ~ g", write(rows))
+    assert_allclose(fit.coef, [1.5, 4])
+    assert "NA without quotes in g as missing" in fit.notes
+    with pytest.warns(bf.BasisfitWarning, match="Dropped 1 row"):
+        fit = bf.lm("y ~ g - 1", write(rows + '"6",9,"NA"\n'))
+    assert dict(zip(fit.names, fit.coef.round(9), strict=True))["g[NA]"] == 9
+
+
+@pytest.mark.parametrize(
+    ("spelling", "cells"),
+    [
+        ("%y.%m.%d", ["22.03.05", "22.03.06", "22.03.07"]),
+        ("%y/%m/%d", ["22/03/05", "22/03/06", "22/03/07"]),
+        ("%H:%M:%S", ["0:01:00", "0:02:00", "0:03:00"]),
+        ("%b-%y", ["Jul-24", "Aug-24", "Sep-24"]),
+        ("%d/%m", ["27/03", "28/03", "29/03"]),
+    ],
+)
+def test_the_date_format_that_a_message_asks_for_works(write, spelling, cells):
+    path = write("x,y\n" + "".join(f"{cell},{i}\n" for i, cell in enumerate(cells)))
+    with pytest.raises(bf.BasisfitError, match="date_format="):
+        bf.lm("y ~ x", path)
+    assert_allclose(bf.lm("y ~ x", path, date_format=spelling).predict(path), [0, 1, 2], atol=1e-9)
+
+
+@pytest.mark.parametrize("code", [-999.99, -200, 9999, -32768, 9.96921e36])
+def test_a_repeated_code_is_refused_with_two_ways_on(write, tmp_path, code):
+    rows = "x,y\n" + "".join(f"{i},{i % 40}\n" for i in range(700))
+    path = write(rows + f"1,{code}\n" + "2,2\n" * 20 + f"3,{code}\n")
+    with pytest.raises(bf.BasisfitError, match="in 2 rows") as caught:
+        bf.lm("y ~ x", path)
+    na, keep = re.findall(r"--(?:na|keep)=(\S+)\)", str(caught.value))
+    with pytest.warns(bf.BasisfitWarning, match="Dropped 2 rows"):
+        assert bf.lm("y ~ x", path, na=na).n == 720
+    bf.lm("y ~ x", path, keep=keep).save(tmp_path / "model")
+    assert len(bf.load(tmp_path / "model").residuals(path)) == 722
+
+
+@pytest.mark.parametrize("values", [[0, 0], [1000, 1000], [5321.5, 5321.5], [-999], [99, 99, 98.5]])
+def test_zeros_caps_and_outliers_are_fitted(write, values):
+    cells = [50 + i / 10 for i in range(20)] + values
+    path = write("x,y\n" + "".join(f"{i},{y}\n" for i, y in enumerate(cells)))
+    assert bf.lm("y ~ x", path).n == len(cells)

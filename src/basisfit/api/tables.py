@@ -33,7 +33,7 @@ def lm(
 
     `data` is a path, a glob, a folder or a list of paths; a dict of columns; or a pandas, Polars,
     Arrow or Dask table. The options are those of `fit`, where `weights` and `y_std` name a column.
-    `na`, `date_format`, `sep`, `decimal`, `encoding`, `header`, `skip` and `sheet` override what
+    `na`, `keep`, `date_format`, `sep`, `decimal`, `encoding`, `header`, `skip` and `sheet` override what
     is inferred about the table.
     """
     # Polars and the parser take longer to import than all that arrays need.

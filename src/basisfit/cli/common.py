@@ -17,6 +17,13 @@ _READING = {
     "na": click.option(
         "--na", multiple=True, metavar="TEXT", help="More text that marks a missing value."
     ),
+    "keep": click.option(
+        "--keep",
+        multiple=True,
+        type=float,
+        metavar="NUMBER",
+        help="Fit this, though it looks like a code.",
+    ),
     "date_format": click.option(
         "--date-format", metavar="F", help="As in strftime, such as %d/%m/%Y."
     ),

@@ -1,5 +1,6 @@
 """Dates as people spell them."""
 
+import re
 from collections.abc import Iterable
 from itertools import product
 
@@ -29,7 +30,8 @@ _SHAPES: dict[str, tuple[str, ...]] = {
     rf"{_DAY}/\d{{4}}": ("%m/%Y",),
     **{rf"{_MONTH}{s}\d{{4}}": (f"%B{s}%Y",) for s in " -"},
 }
-_SHAPES[rf"{_DAY}[-]{_DAY}[-]\d{{2}}"] += ("%y-%m-%d",)
+for _mark in "-/.":
+    _SHAPES[rf"{_DAY}[{_mark}]{_DAY}[{_mark}]\d{{2}}"] += (f"%y{_mark}%m{_mark}%d",)
 _TAIL = r"(?:(?:T|,? +)\d{1,2}:\d{2}.*)?$"
 DATE_PATTERN = f"^(?:{'|'.join(_SHAPES)}){_TAIL}"
 
@@ -53,11 +55,16 @@ def possible_formats(cells: pl.Series, given: str | None) -> list[str]:
         return []
     shape = max(_SHAPES, key=lambda shape: cells.str.contains(f"^{shape}{_TAIL}").sum())
     counts = {each: _read_count(cells, each) for each in _SHAPES[shape]}
-    return [
-        each
-        for each, count in counts.items()
-        if count == max(counts.values()) and count * 2 >= len(cells)
-    ]
+    most = max(counts.values())
+    formats = [each for each, count in counts.items() if count == most and count * 2 >= len(cells)]
+    # 13.01.24 and 14.01.24 are a day apart, not a year. With dashes, year first is too common to rule out.
+    if len(formats) > 1 and formats[-1] in ("%y.%m.%d", "%y/%m/%d"):
+        spans = [
+            np.ptp(times[~np.isnat(times)]) for times, _ in (_parse(cells, f) for f in formats)
+        ]
+        if spans[-1] > 2 * min(spans):
+            formats.pop()
+    return formats
 
 
 def settle(name: str, formats: list[str], batches: Iterable[pl.Series]) -> str:
@@ -146,6 +153,9 @@ def _parse(cells: pl.Series, date_format: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _strptime(cells: pl.Series, date_format: str) -> pl.Series:
+    if not re.search("%-?[YyFDsc+]", date_format):  # Times of day, or days of the year.
+        cells = "1972 " + cells if re.search("%-?[mbBj]", date_format) else "1972 001 " + cells
+        date_format = ("%Y " if re.search("%-?[mbBj]", date_format) else "%Y %j ") + date_format
     try:
         return cells.str.to_datetime(date_format, time_unit="us", strict=False, cache=False)
     except pl.exceptions.PolarsError:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 from basisfit.checks import one_of, whole_number
 from basisfit.errors import BasisfitError, listing
 
@@ -22,6 +24,7 @@ class ReadOptions:
     header: bool | None = None
     skip: int | None = None
     sheet: str | int | None = None
+    keep: Any = ()  # Numbers that look like codes for a missing value, and are not.
 
     def __post_init__(self) -> None:
         given = (
@@ -30,6 +33,12 @@ class ReadOptions:
         object.__setattr__(
             self, "na", tuple(str(text).strip() for text in given if text is not None)
         )
+        try:
+            object.__setattr__(self, "keep", tuple(np.ravel(self.keep).astype(float).tolist()))
+        except (TypeError, ValueError):
+            raise BasisfitError(
+                f"keep is {self.keep!r}; give a number, or a list of them."
+            ) from None
         if self.decimal is not None:
             one_of("decimal", self.decimal, (".", ","))
         if self.header not in (None, True, False) or type(self.header) is int:
@@ -55,7 +64,7 @@ class ReadOptions:
 
     def lasting(self) -> "ReadOptions":
         """The options that belong to the data, not to one file, and so hold for predictions too."""
-        return ReadOptions(self.na, self.date_format)
+        return ReadOptions(self.na, self.date_format, keep=self.keep)
 
     def markers(self) -> list[str]:
         return ["", *(text.lower() for text in MARKERS + self.na)]

@@ -73,6 +73,7 @@ def reader_json(reader: Any) -> Json:
         "keys": [matching._asdict() for matching in reader.keys],
         "na": reader.options.na,
         "date_format": reader.options.date_format,
+        **({"keep": reader.options.keep} if reader.options.keep else {}),
     }
 
 
@@ -104,7 +105,7 @@ def reader_from(item: Json) -> Any:
         },
         item["origin"],
         item["weights"],
-        ReadOptions(item["na"], item["date_format"]),
+        ReadOptions(item["na"], item["date_format"], keep=item.get("keep", ())),
         keys=tuple(map(matching, item.get("keys", ()))),
     )
     reader.check()

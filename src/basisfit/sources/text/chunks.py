@@ -7,10 +7,11 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from charset_normalizer import from_bytes
+import chardet
 
 from basisfit.errors import BasisfitError
 
@@ -18,18 +19,29 @@ HEAD_BYTES = 1 << 19
 CHUNK_BYTES = 1 << 23  # Small enough to be parsed from cache.
 MAX_RECORD_BYTES = 1 << 26
 _HEAD_ROWS = 600
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _OPENING_QUOTE = re.compile(rb'(?:^|[\n,;\t| ])"')
 
 
 class TextFile:
-    def __init__(self, path: Path, title: str, encoding: str | None) -> None:
-        self.path, self.title = path, title
+    def __init__(self, path: Path, title: str, encoding: str | None, skip: int) -> None:
+        self.path = path
+        self.title = title
         with self._open() as file:
             head = file.read(HEAD_BYTES)
-            self._packed, self._size = isinstance(file, gzip.GzipFile), path.stat().st_size
-        self.encoding = _checked(encoding) if encoding else _encoding_of(head, title)
+            self._packed = isinstance(file, gzip.GzipFile)
+            self._size = path.stat().st_size
+        found = encoding or chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
+        # UTF-8 reads ASCII too, and whatever else may come below the head.
+        self.encoding = (
+            _checked(found).removesuffix("-sig") if found and found != "ascii" else "utf-8"
+        )
         with self._open() as file, io.TextIOWrapper(file, self.encoding, "replace", "") as stream:
-            lines = list(_first_lines(stream))
+            lines = list(
+                _first_lines(
+                    islice(iter(lambda: stream.readline(MAX_RECORD_BYTES), ""), skip, None)
+                )
+            )
         self._as_it_is = self.encoding == "utf-8" and not any(line.endswith("\r") for line in lines)
         self.head = [line.rstrip("\r\n").removeprefix("\ufeff") + "\n" for line in lines]
 
@@ -97,21 +109,18 @@ class TextFile:
                             f"{self.title} has a line end within quotes, "
                             "so a cluster cannot split it. Use Parquet."
                         )
-                done = raw.tell() / max(stop, 1)
-                yield (
-                    chunk if chunk.endswith(b"\n") else chunk + b"\n",
-                    done,
-                )
+                yield chunk if chunk.endswith(b"\n") else chunk + b"\n", raw.tell() / max(stop, 1)
 
 
-def _first_lines(stream: IO[str]) -> Iterator[str]:
+def _first_lines(lines: Iterator[str]) -> Iterator[str]:
     """Enough to judge the table by, past any comments."""
     rows = size = 0
-    while rows < _HEAD_ROWS and (size < HEAD_BYTES or rows < 12) and size < MAX_RECORD_BYTES:
-        if not (line := stream.readline(MAX_RECORD_BYTES)):
-            break
-        rows, size = rows + (not line.startswith("# ")), size + len(line)
+    for line in lines:
         yield line
+        rows += not line.startswith("# ")
+        size += len(line)
+        if rows >= _HEAD_ROWS or size >= (HEAD_BYTES if rows >= 12 else MAX_RECORD_BYTES):
+            return
 
 
 def _whole_lines(stream: IO[bytes] | IO[str], stop: int | None) -> bytes:
@@ -150,16 +159,3 @@ def _checked(encoding: str) -> str:
             f'encoding is {encoding!r}; give one such as "utf-8" or "cp1252".'
         ) from None
     return codecs.lookup(encoding).name
-
-
-def _encoding_of(head: bytes, title: str) -> str:
-    end = len(head)
-    if end == HEAD_BYTES:  # Stop between characters.
-        end = next((at for at in range(end - 2, 0, -2) if head[at] < 0x80), end)
-    match = from_bytes(head[:end], cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if match is None or "\0" in str(match):
-        raise BasisfitError(
-            f"{title} is not text in UTF-8, UTF-16 or Windows-1252, nor gzip, Parquet or a workbook. "
-            "Save it as one of these, or give encoding= (--encoding)."
-        )
-    return codecs.lookup(match.encoding).name

@@ -1,4 +1,4 @@
-"""Delimited text. Polars parses regular chunks; the csv module takes any with oddities."""
+"""Delimited text. Polars parses whole rows; a chunk with anything else is taken record by record."""
 
 import csv
 import io
@@ -8,34 +8,42 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from statistics import mode
 
 import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError, counted
 from basisfit.numerics.threads import may_use_threads, overlapped
-from basisfit.sources.cells import is_number
 from basisfit.sources.options import MARKERS, ReadOptions
+from basisfit.sources.table import Spelling
 from basisfit.sources.text.chunks import MAX_RECORD_BYTES, TextFile
-from basisfit.sources.text.header import Record
-from basisfit.sources.text.separator import SEPARATORS, find_separator
+from basisfit.sources.text.layout import Body, Record, shapes_of
+from basisfit.sources.text.separator import SEPARATORS, find_separator, split
 from basisfit.sources.text.sheet import Cells, SheetTable
 
 CHUNKS_PER_BATCH = 2
+_BARE_MARKERS = ["NA", "NULL"]  # As R and databases write them among quoted words.
+_QUOTED_MARKER = re.compile(rb'"(NA|NULL)"(?<!""NA")(?<!""NULL")(?!")')
 
 
 class DelimitedTable(SheetTable):
     def __init__(self, path: Path, title: str, wanted: Sequence[str], options: ReadOptions) -> None:
-        self.file, self.title = TextFile(path, title, options.encoding), title
         skip = options.skip or 0
-        lines = self.file.head[skip:]
+        self.title = title
+        self.file = TextFile(path, title, options.encoding, skip)
+        lines = self.file.head
         declared = re.fullmatch(r'"?sep=(.)"?\s*', "".join(lines[:1]))  # As Excel writes it.
         if declared:
             lines, skip = lines[1:], skip + 1
-        self.sep = options.sep or (declared[1] if declared else find_separator(lines))
+        self.sep, self.width = find_separator(
+            lines, wanted, options.sep or (declared and declared[1])
+        )
         recent = [line for line in lines[-50:] if line.strip() and not line.startswith("# ")]
-        self.width = mode(map(self._cell_count, recent)) if recent else 0
+        if sum("\0" in line for line in recent) * 2 >= max(len(recent), 1):
+            raise BasisfitError(
+                f"{title} is not text in UTF-8, UTF-16 or Windows-1252, nor another kind of table. "
+                "Save it as CSV, or give encoding= (--encoding)."
+            )
         self._hashes_are_data = sum(line.startswith("#") for line in recent) * 5 > len(recent) + 5
         self.names_rows = self.sep in " \t" or all(line.startswith('"') for line in recent)
         self.usual_decimal = None if self.sep == ";" else "."
@@ -46,29 +54,34 @@ class DelimitedTable(SheetTable):
             self.notes.insert(0, f"{self.file.encoding} text")
         self._range, self._lines_before = (0, 1), self.header_lines
         self._least_cells = cache(self._count_least_cells)
+        self._is_quoted = cache(self._quotes_words)
+
+    def spelling(self, name: str) -> Spelling:
+        return "quoted" if self._is_quoted(self.positions[name]) else "bare"
+
+    def _quotes_words(self, j: int) -> bool:
+        lines = self.file.head[self.header_lines - (self.options.skip or 0) :]
+        text = "".join(lines).replace('""', '"')
+        words = dict.fromkeys(cells[j] for cells in self._sample if cells[j:])
+        some = [word for word in words if word.strip() not in ("", *_BARE_MARKERS)][:20]
+        return bool(some) and all(f'"{word}"' in text for word in some)
 
     def _records(self, lines: Iterable[str], first: int) -> Iterator[Record]:
         """Those that are not empty."""
         comments: list[Record] = []
-        starts, quoted = [first], [False]
+        start, line = first, ""
 
         def uncommented() -> Iterator[str]:
+            nonlocal line
             for number, line in enumerate(lines, first):
+                line = line.removesuffix("\n").removesuffix("\x1a")  # DOS's end-of-file mark.
                 if self.sep == " ":
-                    line = line.replace("\t", " ").strip() + "\n"
-                quoted[0] = (
-                    line.strip() == '""' and self.width == 1
-                )  # A missing value, not an empty row.
-                line = (
-                    line.removesuffix("\n").removesuffix("\x1a") + "\n"
-                )  # DOS's end-of-file mark.
-                if number == starts[0] and self._is_comment(line):
+                    line = line.replace("\t", " ").strip()
+                if number == start and self._is_comment(line):
                     cells = line.lstrip("# ").split(None if self.sep == " " else self.sep)
-                    comments.append(
-                        Record(number, number, [cell.strip().strip('"') for cell in cells], True)
-                    )
-                    line = "\n"
-                yield line
+                    comments.append(Record(start, start, [c.strip(' "') for c in cells], True))
+                    line = ""
+                yield line + "\n"
 
         csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
         reader = csv.reader(uncommented(), delimiter=self.sep, skipinitialspace=True)
@@ -77,16 +90,13 @@ class DelimitedTable(SheetTable):
                 last = first + reader.line_num - 1
                 if comments:
                     yield comments.pop()
-                elif quoted[0] or any(map(str.strip, cells)):
-                    yield Record(starts[0], last, cells)
-                starts[0] = last + 1
+                elif any(map(str.strip, cells)) or (self.width == 1 and line.strip() == '""'):
+                    yield Record(start, last, cells)
+                start = last + 1
         except csv.Error as error:
             raise BasisfitError(
-                f"Cannot read line {starts[0]:,} of {self.title}: {error}. Check its quotes."
+                f"Cannot read line {start:,} of {self.title}: {error}. Check its quotes."
             ) from None
-
-    def _cell_count(self, line: str) -> int:
-        return len(re.sub(r'"[^"]*"', "text", line).split(None if self.sep == " " else self.sep))
 
     def _is_comment(self, line: str) -> bool:
         """A row may start with #N/A or #12, and a header with #, but then it has a row's cells."""
@@ -95,7 +105,7 @@ class DelimitedTable(SheetTable):
             return False
         return (
             line.startswith("# ")
-            or self._cell_count(line) != self.width
+            or len(split(line, self.sep)) != self.width
             or (self.width == 1 and line[1:4] != "N/A")
         )
 
@@ -113,33 +123,58 @@ class DelimitedTable(SheetTable):
     def _read_chunks(
         self, numbers: Sequence[int], texts: Sequence[int], decimal: str
     ) -> Iterator[Cells]:
-        first, chunk = self._lines_before + 1, b""
+        used = [*numbers, *texts]
+        quoted = list(filter(self._is_quoted, texts))
+        body = Body(self.layout, self.options, self.title)
+        first = self._lines_before + 1
+        last: list[Record] = []
 
         def parsed(piece: tuple[bytes, float]) -> tuple[bytes, float, pl.DataFrame | None]:
-            return *piece, self._parse(piece[0], numbers, texts, decimal)
+            # Parsers drop quotes. Padding, which labels lose later, tells "NA" from NA until then.
+            chunk = _QUOTED_MARKER.sub(rb'"\1 "', piece[0]) if quoted else piece[0]
+            return chunk, piece[1], self._parse(chunk, numbers, texts, decimal)
 
         # Polars starts each parse on one core, so a second parse fills the gaps.
-        pieces, large = (
-            self.file.chunks(self.header_lines, *self._range),
-            self.file.is_large and may_use_threads(),
-        )
+        pieces = self.file.chunks(self.header_lines, *self._range)
+        large = self.file.is_large and may_use_threads()
         for chunk, done, frame in overlapped(parsed, pieces, 2) if large else map(parsed, pieces):
             # Without quotes, each line is a row.
             lines = len(frame) if frame is not None and b'"' not in chunk else chunk.count(b"\n")
-            if frame is None or len(frame) != lines:
-                cells = self._read_slowly(chunk, first, [*numbers, *texts])
+            if frame is None or len(frame) != lines or body.end or body.last_line < first - 1:
+                text = io.StringIO(chunk.decode(errors="replace"), newline=None)
+                records = list(self._records(text, first))
+                if any(record.is_comment for record in records):
+                    self.note("# comments among the rows skipped")
+                rows = self.rows_of(records, body)
+                cells = self._cells_of(rows, used)
             else:
                 columns = {int(series.name): series for series in frame}
                 cells = Cells(columns, lines, partial(self._place, range(first, first + lines)))
+                body.last_line = first + lines - 1
+                tail = chunk[-8192:].decode(errors="replace").split("\n")[:-1][-10:]
+                rows = list(self._records(tail, first + lines - len(tail)))
             first += lines
-            yield replace(cells, done=done)
+            last = (last + rows)[-10:]
+            yield replace(cells, columns=self._without_bare_markers(cells, quoted), done=done)
         if self._range[0] + 1 == self._range[1]:
-            tail = chunk[-8192:].decode(errors="replace").split("\n")[:-1][-10:]
-            self.check_last_rows(
-                [r for r in self._records(tail, first - len(tail)) if not r.is_comment]
+            self.check_last_rows(last)
+        elif body.end:
+            raise BasisfitError(
+                f"The table in {self.title} ends at {body.end}, far above the end of the file, "
+                "so a cluster cannot split it. Remove the rest."
             )
-        if not chunk:
-            yield self._read_slowly(b"", first, [*numbers, *texts])
+        if first == self._lines_before + 1:
+            yield self._cells_of([], used)
+
+    def _without_bare_markers(self, cells: Cells, quoted: Sequence[int]) -> dict[int, pl.Series]:
+        columns = dict(cells.columns)
+        for j in quoted:
+            if (bare := columns[j].is_in(_BARE_MARKERS).fill_null(False)).any():
+                self.note(
+                    f"{columns[j].filter(bare)[0]} without quotes in {self.headings[j]} as missing"
+                )
+                columns[j] = columns[j].set(bare, None)
+        return columns
 
     def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
         if self.file.can_split:
@@ -166,27 +201,25 @@ class DelimitedTable(SheetTable):
             or (b"#" in chunk and re.search(rb"(?m)^ *#(?!N/A)", chunk))
         ):
             return None
-        read = partial(
-            pl.read_csv,
-            chunk,
-            has_header=False,
-            separator=self.sep,
-            encoding="utf8-lossy",
-            columns=used,
-            raise_if_empty=False,
-        )
-        typed = {str(j): pl.Float64 if j in set(numbers) else pl.String for j in range(self.width)}
-        attempts = [partial(read, schema=dict.fromkeys(typed, pl.String))]
-        if numbers and (decimal == "." or (sep != b"," and b"." not in chunk)):
-            parsed = partial(read, schema=typed, decimal_comma=decimal == ",")
-            # Markers slow the parser, and in a column of text NA is a level.
-            attempts[:0] = (
-                [parsed] if texts else [parsed, partial(parsed, null_values=list(MARKERS))]
-            )
-        for attempt in attempts:
+        typed = numbers and (decimal == "." or (sep != b"," and b"." not in chunk))
+        # Markers slow the parser, and in a column of text NA may be a level.
+        marked = not texts and any(letter in chunk for letter in (b"N", b"n", b"?"))
+        for floats in (set(numbers), set()) if typed else (set[int](),):
             try:
-                frame = attempt()
-            except pl.exceptions.PolarsError:
+                frame = pl.read_csv(
+                    chunk,
+                    has_header=False,
+                    separator=self.sep,
+                    encoding="utf8-lossy",
+                    columns=used,
+                    schema={
+                        str(j): pl.Float64 if j in floats else pl.String for j in range(self.width)
+                    },
+                    decimal_comma=bool(floats) and decimal == ",",
+                    null_values=list(MARKERS) if floats and marked else None,
+                    raise_if_empty=False,
+                )
+            except (pl.exceptions.PolarsError, OSError):  # It takes a leading x^ for compression.
                 continue
             return frame if self._is_regular(chunk, frame) else None
         return None
@@ -196,18 +229,16 @@ class DelimitedTable(SheetTable):
         sep = self.sep.encode()
         if b'"' in chunk and sep != b" " and re.search(re.escape(sep) + rb' +"', chunk):
             return False
-        empty = (
-            pl.all().is_null()
-            if pl.String not in frame.dtypes
-            else pl.all().cast(pl.String).str.strip_chars().fill_null("") == ""
-        )
-        may_be_empty = all(series.null_count() or series.dtype == pl.String for series in frame)
-        if (
-            may_be_empty
-            and frame.select(pl.all_horizontal(empty).any()).item()
-            and re.search(rb'(?m)^[ \t\r"' + re.escape(sep) + rb"]*\n", chunk)
+        others = frame.drop("0", strict=False)
+        if all(
+            s.null_count() or (s.dtype == pl.String and (s.str.strip_chars() == "").any())
+            for s in others
         ):
-            return False
+            # An empty row, or words alone where there should be a number.
+            words = rb"(?:[^\n%s0-9][^\n%s]*)?" % (re.escape(sep), re.escape(sep))
+            lone = words * (self.layout.shape.numeric[:1] == [0] and self.width > 1)
+            if re.search(rb'\n%s[ \t\r"%s]*\n' % (lone, re.escape(sep)), b"\n" + chunk):
+                return False
         if frame.width == self.width and not frame[:, -1].null_count():
             return True
         outline = chunk.translate(None, bytes(set(range(256)) - set(sep + b'"\n')))
@@ -223,12 +254,7 @@ class DelimitedTable(SheetTable):
                 return j + 1
         return 1
 
-    def _read_slowly(self, chunk: bytes, first: int, used: Sequence[int]) -> Cells:
-        lines = io.StringIO(chunk.decode(errors="replace"), newline=None)
-        records = list(self._records(lines, first))
-        if any(record.is_comment for record in records):
-            self.note("# comments among the rows skipped")
-        records = [record for record in records if not record.is_comment]
+    def _cells_of(self, records: list[Record], used: Sequence[int]) -> Cells:
         for record in records:
             cells = record.cells
             if re.match(r" *#(?![A-Z/0]+[!?]|N/A)", cells[0]) and not self._hashes_are_data:
@@ -236,7 +262,7 @@ class DelimitedTable(SheetTable):
                     f"Line {record.line} of {self.title} starts with #, yet has the cells of a row. Write "
                     "'# ' with a space to skip it, or remove the # to keep it."
                 )
-            if record.last_line > record.line and _swallows_rows(cells, self.sep, self.width):
+            if record.last_line > record.line and self._swallows_rows(cells):
                 raise BasisfitError(
                     f"A quote opens at line {record.line} of {self.title} and takes in the "
                     "rows below. Close or remove it."
@@ -250,6 +276,13 @@ class DelimitedTable(SheetTable):
         return Cells(
             columns, len(records), partial(self._place, [record.line for record in records])
         )
+
+    def _swallows_rows(self, cells: list[str]) -> bool:
+        """Whether nearly every line of a record with a quoted line end is a row of the table."""
+        rows = [split(line, self.sep) for line in self.sep.join(cells).split("\n") if line.strip()]
+        shapes = shapes_of(rows, self.options)
+        whole = sum(len(row) == self.width and self.layout.shape.fits(row) for row in shapes)
+        return whole >= 0.9 * len(rows)
 
     def _check_length(self, record: Record) -> None:
         cells = record.cells
@@ -279,13 +312,6 @@ def _joined(parts: list[Cells]) -> Cells:
         j: pl.concat([part.columns[j] for part in parts], rechunk=True) for j in parts[0].columns
     }
     return Cells(columns, starts[-1], place, parts[-1].done)
-
-
-def _swallows_rows(cells: list[str], sep: str, width: int) -> bool:
-    """Whether the later lines of a quoted cell look like rows of the table."""
-    later = [line for cell in cells for line in cell.split("\n")[1:]]
-    rows = (line.split(sep) for line in later if line.count(sep) == width - 1)
-    return any(is_number(cell.strip().replace(",", ".")) for row in rows for cell in row)
 
 
 def _single_spaced(chunk: bytes) -> bytes:

@@ -1,48 +1,50 @@
 """What separates the cells of a text file."""
 
 import re
+from collections.abc import Sequence
+from statistics import mode
 
-SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+from basisfit.sources.dates import DATE_PATTERN
+from basisfit.sources.table import loosely
 
-_COMMA_NUMBERS = re.compile(r"[+-]?\d+(,\d+)?( [+-]?\d+(,\d+)?)*")
-_SPACE_IN_TIME = re.compile(r"(?<=\d) (?=\d{1,2}:\d\d|[AP]M\b)")
-_LONE_NUMBER = re.compile(r"(^| )[+-]?\.?\d[\d.,eE+-]*( |$)")
+# In order of preference: the first are the least likely to be part of a cell.
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+
+_QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
+_VALUE = r'(?:[+-]?[.,]?\d+(?:[.,]\d*)?(?:[eE][+-]?\d+)?|")'
+_WHOLE = re.compile(rf"{_VALUE}|[+-]?\d{{1,3}}([., ]\d{{3}})+([.,]\d*)?|{DATE_PATTERN}")
+_HAS_VALUE = re.compile(rf"(^|[\s,;|]){_VALUE}($|[\s,;|])")
+_JOINED = re.compile(rf"[\t,;|] *{_VALUE}($|[\t,;|])|^{_VALUE} *[\t,;|]|^{_VALUE}( +{_VALUE})+$")
 
 
-def find_separator(lines: list[str]) -> str:
-    """Judged on later lines, which are past any title."""
-    rows = [
-        line
-        for line in lines[:400]
-        if line.strip(" \t\r\n,;|\x1a") and not re.match(r" *#(?![0-9])", line)
-    ]
-    rows = [re.sub(" +", " ", re.sub(r'"[^"]*"', "text", row)).strip(" \n") for row in rows]
-    later = [_SPACE_IN_TIME.sub("T", row) for row in rows[len(rows) // 2 :][-20:]]
-    if not rows:
-        return ","
-    first = next(
-        (i for i, row in enumerate(rows) if re.search(r"(^|[ ,;\t|])[+-]?\.?\d", row) and i), 0
-    )
-    header = rows[first - 1] if first else ","  # The line above the first numbers.
-    if not any(re.search(r"[;\t|]|(?<!\d),|,(?!\d)|,\S*,", row) for row in later):
-        # Commas between digits are decimal marks if a header without any has a word for each cell.
-        counts = {row.count(" ") for row in later}
-        spaced_numbers = all(" " in row and _COMMA_NUMBERS.fullmatch(row) for row in later)
-        if spaced_numbers or (
-            "," not in header and {header.count(" ")} == counts and not _LONE_NUMBER.search(header)
-        ):
-            if counts == {0} and all(map(_COMMA_NUMBERS.fullmatch, later)):
-                return ";"
-            if counts != {0} and any(map(_LONE_NUMBER.search, later)):
-                return " "
-    marks = [mark for mark in ",;\t|" if sum(mark in row for row in later) * 2 > len(later)]
-    marks = [mark for mark in marks if mark in header or not first] or marks
-    if len(marks) > 1:
-        from clevercsv import Detector
+def split(line: str, sep: str) -> list[str]:
+    """With a lone quote for each quoted cell."""
+    return [cell.strip() for cell in _QUOTED.sub('"', line).split(None if sep == " " else sep)]
 
-        dialect = Detector().detect("\n".join(later) + "\n", delimiters=marks)
-        return dialect.delimiter if dialect and dialect.delimiter in marks else marks[-1]
-    if marks:
-        return marks[0]
-    spaced = sum(" " in row and bool(_LONE_NUMBER.search(row)) for row in later) * 2 > len(later)
-    return " " if spaced else ","
+
+def find_separator(lines: list[str], wanted: Sequence[str], given: str | None) -> tuple[str, int]:
+    """The one that leaves no values joined and suits a header, and how many cells it gives a row."""
+    text = "".join(line for line in lines if not re.match(r" *#(?![0-9])", line))
+    rows = [row for row in _QUOTED.sub('"', text).split("\n") if row.strip(" \t,;|\x1a")]
+    data = [row for row in rows if _HAS_VALUE.search(row)]
+    words = [row for row in rows if not _HAS_VALUE.search(row)][:100]
+    later = (data or rows)[len(data or rows) // 2 :][:20]
+    if not later:
+        return given or ",", 0
+    masked = [row.replace('"', '""') for row in later]
+    widths = {sep: mode(len(split(row, sep)) for row in masked) for sep in given or SEPARATORS}
+
+    def merit(sep: str) -> tuple[bool, ...]:
+        joined = _JOINED if sep != "\n" else _HAS_VALUE
+        cells = ([cell for cell in split(row, sep) if not _WHOLE.fullmatch(cell)] for row in masked)
+        faulty = sum(any(map(joined.search, row)) for row in cells)
+        headers = [cells for row in words if len(cells := split(row, sep)) == widths.get(sep, 1)]
+        named = any(set(map(loosely, wanted)) <= set(map(loosely, cells)) for cells in headers)
+        return faulty * 2 <= len(later), bool(wanted) and named, bool(headers) or sep == "\t"
+
+    spaced = len(data) * 2 > len(rows) or len(data) > 1
+    found = [sep for sep, width in widths.items() if width > 1 and (sep != " " or spaced)]
+    sep = given or max([*found, "\n"], key=merit)  # A line end stands for a single column.
+    if sep == "\n":
+        return ";" if re.search(r"\w,", "".join(rows[1:])) else ",", 1
+    return sep, widths[sep]

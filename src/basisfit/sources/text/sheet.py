@@ -10,13 +10,15 @@ from typing import Any
 
 import polars as pl
 
-from basisfit.errors import BasisfitError, counted
+from basisfit.errors import BasisfitError
 from basisfit.sources.cells import Column, Kind, Place, is_number, present, without_sentinels
 from basisfit.sources.inference import chosen_decimal, from_text, kind_of_text
 from basisfit.sources.options import ReadOptions
+from basisfit.sources.sentinels import refusing_sentinels
 from basisfit.sources.table import Batch, Requests, Spelling, Table
-from basisfit.sources.text.header import Record, find_header
+from basisfit.sources.text.layout import Body, Record, find_layout
 
+_LAYOUT_ROWS = 600
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|summe|gesamt):?")
 
 
@@ -39,23 +41,25 @@ class SheetTable(Table):
     ) -> None:
         super().__init__(options)
         self.title = title
-        header = find_header(records, wanted, options, title)
-        self.header_lines = header.last_line
-        body = [r for r in records if r.line > header.last_line and not r.is_comment]
-        self.headings = _over_the_data(header.names, body, self.names_rows)
-        if self.headings[1:] == header.names:
+        self.layout = find_layout(records[:_LAYOUT_ROWS], wanted, options, title)
+        self.header_lines = self.layout.last_line
+        self.notes += self.layout.notes
+        self._sample = [row.cells for row in self.rows_of(records)]
+        self.headings = _over_the_data(list(self.layout.headings), self._sample, self.names_rows)
+        if len(self.headings) > 1 and tuple(self.headings[1:]) == self.layout.headings:
             self.note("the first column as row names")
         self.width = len(self.headings)
-        self._sample = [record.cells for record in body]
         self._kinds: dict[tuple[str, str | None], Kind] = {}
         self._decimal = cache(self._find_decimal)
-        self._name_columns(found=header.found)
-        if header.titles:
-            self.note(f"{counted(header.titles, 'title line')} skipped")
-        if header.has_units:
-            self.note("a row of units skipped")
-        if not header.found:
-            self.note("no header, so columns c1, c2 and so on")
+        self._name_columns(found=self.layout.has_header)
+
+    def rows_of(self, records: Sequence[Record], body: Body | None = None) -> list[Record]:
+        """The table's rows among the records from the top, or among the next that `body` meets."""
+        body = body or Body(self.layout, self.options, self.title)
+        rows = list(body.rows([record for record in records if record.line > self.header_lines]))
+        if body.end:
+            self.note(f"the table ends above line {body.end.line}, {body.end}")
+        return rows
 
     def _name_columns(self, *, found: bool) -> None:
         counts, taken = Counter(self.headings), set(self.headings)
@@ -86,8 +90,7 @@ class SheetTable(Table):
                 if _TOTAL.fullmatch(cell.strip()) and not elsewhere:
                     raise BasisfitError(
                         f"Line {record.line} of {self.title} is labelled {cell.strip()!r}, "
-                        "so it looks like a "
-                        "summary of the rows above. Remove it, or start it with '# ' to skip it."
+                        "so it looks like a summary of the rows above. Remove it."
                     )
 
     def find(self, name: str) -> str:
@@ -140,6 +143,10 @@ class SheetTable(Table):
             return chosen_decimal(self, others, usual=self.usual_decimal)
 
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        batches = self._batches(requests, whole=whole)
+        return refusing_sentinels(batches, requests, self.options, self.title)
+
+    def _batches(self, requests: Requests, *, whole: bool) -> Iterator[Batch]:
         numeric = tuple(name for name, kind in requests if kind.name == "number")
         decimal = self._decimal(numeric) if numeric else "."
         texts = {self.positions[name] for name, kind in requests if kind.name != "number"}
@@ -189,18 +196,16 @@ class SheetTable(Table):
         return [(self.headings[j], series) for j, series in zip(shown, columns, strict=True)]
 
 
-def _over_the_data(names: list[str], body: list[Record], names_rows: bool) -> list[str]:
+def _over_the_data(names: list[str], body: list[list[str]], names_rows: bool) -> list[str]:
     """A heading for each column of the data."""
     if not body:
         return names
-    width = Counter(len(record.cells) for record in body).most_common(1)[0][0]
+    width = Counter(map(len, body)).most_common(1)[0][0]
+    rows = [cells for cells in body if len(cells) == width]
     if width == len(names) + 1 and names[-1]:
-        rows = [record.cells for record in body if len(record.cells) == width]
         labels = {cells[0] for cells in rows}
         names_rows = names_rows or not any(map(is_number, labels))
         if names_rows and any(cells[-1].strip() for cells in rows) and len(labels) == len(rows):
             return ["", *names]
-    unused = all(
-        not cell.strip() for r in body if len(r.cells) == width for cell in r.cells[len(names) :]
-    )
+    unused = not any(cell.strip() for cells in rows for cell in cells[len(names) :])
     return names + [""] * (width - len(names)) if unused else names

@@ -16,7 +16,7 @@ from basisfit.errors import BasisfitError, listing
 from basisfit.sources.cells import Kind
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch, Requests, loosely
-from basisfit.sources.text.header import Record
+from basisfit.sources.text.layout import Record
 from basisfit.sources.text.sheet import _TOTAL, Cells, SheetTable
 from basisfit.sources.text.workbook_xml import Markup, markup_of
 
@@ -49,7 +49,7 @@ class WorkbookTable(SheetTable):
                 f"Cannot read {title} as a workbook: {error}. Check that it is whole."
             ) from None
         super().__init__(records[:_SAMPLE_ROWS], wanted, options, f"sheet {name!r} of {title}")
-        self._rows = [r for r in records if r.line > self.header_lines and not r.is_comment]
+        self._rows = self.rows_of(records)
         labelled = [row for row in self._rows if row.line in merged_lines]
         self.check_last_rows(labelled[-_LAST_ROWS:] + self._rows[-_LAST_ROWS:])
         self._uncalculated = {
