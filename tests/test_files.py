@@ -413,6 +413,21 @@ def test_a_repeated_code_is_refused_with_two_ways_on(write, tmp_path, code):
     assert len(bf.load(tmp_path / "model").residuals(path)) == 722
 
 
+def test_codes_are_found_in_any_format_and_across_files(tmp_path):
+    frame = pl.DataFrame({"x": range(7), "y": [2.1, 3.9, 6.2, -999.99, 7.8, 10, -999.99]})
+    frame.cast({"y": pl.Float32}).write_parquet(tmp_path / "a.parquet")
+    frame.write_excel(tmp_path / "a.xlsx")
+    frame[:4].write_csv(tmp_path / "a.csv")
+    frame[4:].write_csv(tmp_path / "b.csv")
+    for name in ("a.parquet", "a.xlsx", "*.csv"):
+        with pytest.raises(bf.BasisfitError, match="in 2 rows") as caught:
+            bf.lm("y ~ x", tmp_path / name)
+        na, keep = re.findall(r"--(?:na|keep)=(\S+)\)", str(caught.value))
+        assert bf.lm("y ~ x", tmp_path / name, keep=keep).n == 7
+        with pytest.warns(bf.BasisfitWarning, match="Dropped 2 rows"):
+            bf.lm("y ~ x", tmp_path / name, na=na)
+
+
 @pytest.mark.parametrize("values", [[0, 0], [1000, 1000], [5321.5, 5321.5], [-999], [99, 99, 98.5]])
 def test_zeros_caps_and_outliers_are_fitted(write, values):
     cells = [50 + i / 10 for i in range(20)] + values

@@ -14,6 +14,7 @@ from basisfit.sources.files import WrappedTable, check_alike
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.paths import DataFile
+from basisfit.sources.sentinels import CheckedTable
 from basisfit.sources.table import Batch, Requests, Table
 
 RANGE_BYTES = 1 << 27
@@ -140,7 +141,7 @@ def _on_range(
     check_alike(table, file.path, *first)
 
     def reduced() -> Part:
-        batches = table.batches(table.requests_like(requests))
+        batches = CheckedTable(table).batches(table.requests_like(requests))
         return merge_pairwise(
             (
                 work(replace(b, index=index * _BATCHES_PER_PART + b.index, share=1 / count))

@@ -19,6 +19,7 @@ from basisfit.sources.lazy import LazyTable
 from basisfit.sources.options import File, ReadOptions
 from basisfit.sources.parquet import ParquetTable
 from basisfit.sources.paths import DataFile, files_at
+from basisfit.sources.sentinels import CheckedTable
 from basisfit.sources.table import Table
 from basisfit.sources.text.delimited import DelimitedTable
 from basisfit.sources.text.workbook import WorkbookTable
@@ -85,6 +86,7 @@ def _open_files(
         table = FilesTable(files, open_one)
         _refuse_unused(options, map(table.opened, range(len(files))))
     table.paths = tuple(os.path.abspath(file.path) for file in files if file.path != "-")
+    table = CheckedTable(table)
     return SharedFiles(table, files, open_one) if on_workers else table
 
 

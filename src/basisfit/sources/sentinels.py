@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
-from basisfit.sources.options import ReadOptions
+from basisfit.sources.files import WrappedTable
 from basisfit.sources.table import Batch, Requests
 
 # As loggers and surveys write them: runs of one digit, the ends of an integer type, or huge.
@@ -62,21 +62,22 @@ class _Column:
                 yield code
 
 
-def refusing_sentinels(
-    batches: Iterable[Batch], requests: Requests, options: ReadOptions, title: str
-) -> Iterator[Batch]:
-    """Judged after the last batch, as a code may come late, and so may values that explain it."""
-    columns = {j: _Column() for j, (_, kind) in enumerate(requests) if kind.name == "number"}
-    for batch in batches:
+class CheckedTable(WrappedTable):
+    """Files, whose columns of numbers are searched for codes as they are read."""
+
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        """Judged after the last one, as a code may come late, and so may values that explain it."""
+        columns = {j: _Column() for j, (_, kind) in enumerate(requests) if kind.name == "number"}
+        for batch in self.inner.batches(requests, whole=whole):
+            for j, column in columns.items():
+                column.add(np.asarray(batch.columns[j]))
+            yield batch
         for j, column in columns.items():
-            column.add(np.asarray(batch.columns[j]))
-        yield batch
-    for j, column in columns.items():
-        for code in (code for code in column.sentinels() if code not in options.keep):
-            text = repr(code).removesuffix(".0")
-            raise BasisfitError(
-                f"The column {requests[j][0]!r} of {title} has {text} in {column.codes[code]:,} rows, "
-                f"far from its other values ({column.low:g} to {column.high:g}), so it looks like a code "
-                f"for a missing value. Drop those rows with na={text} (--na={text}), "
-                f"or fit them with keep={text} (--keep={text})."
-            )
+            for code in (code for code in column.sentinels() if code not in self.options.keep):
+                text = repr(code).removesuffix(".0")
+                raise BasisfitError(
+                    f"The column {requests[j][0]!r} has {text} in {column.codes[code]:,} rows, far from "
+                    f"its other values ({column.low:g} to {column.high:g}), so it looks like a code for "
+                    f"a missing value. Drop those rows with na={text} (--na={text}), "
+                    f"or fit them with keep={text} (--keep={text})."
+                )

@@ -14,12 +14,11 @@ from basisfit.errors import BasisfitError
 from basisfit.sources.cells import Column, Kind, Place, is_number, present, without_sentinels
 from basisfit.sources.inference import chosen_decimal, from_text, kind_of_text
 from basisfit.sources.options import ReadOptions
-from basisfit.sources.sentinels import refusing_sentinels
 from basisfit.sources.table import Batch, Requests, Spelling, Table
 from basisfit.sources.text.layout import Body, Record, find_layout
 
 _LAYOUT_ROWS = 600
-_TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|summe|gesamt):?")
+TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|summe|gesamt):?")
 
 
 @dataclass
@@ -87,7 +86,7 @@ class SheetTable(Table):
         for record in last:
             for j, cell in enumerate(record.cells):
                 elsewhere = sum(cells[j : j + 1] == [cell] for cells in self._sample) > 1
-                if _TOTAL.fullmatch(cell.strip()) and not elsewhere:
+                if TOTAL.fullmatch(cell.strip()) and not elsewhere:
                     raise BasisfitError(
                         f"Line {record.line} of {self.title} is labelled {cell.strip()!r}, "
                         "so it looks like a summary of the rows above. Remove it."
@@ -143,10 +142,6 @@ class SheetTable(Table):
             return chosen_decimal(self, others, usual=self.usual_decimal)
 
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
-        batches = self._batches(requests, whole=whole)
-        return refusing_sentinels(batches, requests, self.options, self.title)
-
-    def _batches(self, requests: Requests, *, whole: bool) -> Iterator[Batch]:
         numeric = tuple(name for name, kind in requests if kind.name == "number")
         decimal = self._decimal(numeric) if numeric else "."
         texts = {self.positions[name] for name, kind in requests if kind.name != "number"}

@@ -17,7 +17,7 @@ from basisfit.sources.cells import Kind
 from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Batch, Requests, loosely
 from basisfit.sources.text.layout import Record
-from basisfit.sources.text.sheet import _TOTAL, Cells, SheetTable
+from basisfit.sources.text.sheet import TOTAL, Cells, SheetTable
 from basisfit.sources.text.workbook_xml import Markup, markup_of
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def _read_sheet(
     uses = Counter(str(label) for *_, label in merged)
     for top, bottom, left, label in merged:
         # A label beside its rows is each row's. Copies of "Average" would pass for a level.
-        if uses[str(label)] > 1 or not _TOTAL.fullmatch(str(label).strip()):
+        if uses[str(label)] > 1 or not TOTAL.fullmatch(str(label).strip()):
             for row in rows[top + 1 : bottom + 1]:
                 row[left] = label
     records = _records(rows, options.skip or 0, options.decimal or ".")
