@@ -91,6 +91,9 @@ SAVED = {
     "notes": text(
         rows=[[*ROWS[0], "note"], [*ROWS[1], '"a, b\nc"'], [*ROWS[2], '5" pipe'], *ROWS[3:]]
     ),
+    "numbered prose": "".join(f"Lamp {i} is on\n" for i in range(20)) + text(";"),
+    "a query's output": text("|").replace("\n", "\n---+---\n", 1) + "(8 rows)\n",
+    "a source below": text() + ",,,\nSource: synthetic,,,\n",
     "decomposed accents": text().replace("ü", "u\u0308", 1),
     **{
         spelling: dated(spelling)

@@ -28,10 +28,11 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_each_file_fits_and_its_chosen_formula_reproduces_the_fit(name):
     path = shared(f"real/{name}")
-    chosen = json.loads(run("fit", path, "--json").stdout)
+    options = ["--json", "--keep=-9.99", "--keep=-0.99"]  # Codes in the monthly CO2 file.
+    chosen = json.loads(run("fit", path, *options).stdout)
     assert chosen["n"] == FILES[name]
     assert None not in chosen["stderr"]
-    assert json.loads(run("fit", path, chosen["formula"], "--json").stdout) == chosen
+    assert json.loads(run("fit", path, chosen["formula"], *options).stdout) == chosen
 
 
 def test_the_prostate_table():

@@ -32,7 +32,7 @@ _SHAPES: dict[str, tuple[str, ...]] = {
 }
 for _mark in "-/.":
     _SHAPES[rf"{_DAY}[{_mark}]{_DAY}[{_mark}]\d{{2}}"] += (f"%y{_mark}%m{_mark}%d",)
-_TAIL = r"(?:(?:T|,? +)\d{1,2}:\d{2}.*)?$"
+_TAIL = r"(?:(?:T|,? +)\d{1,2}:\d{2}(?::\d{2}(?:[.,]\d+)?)?[ .A-Za-z]*(?:[+-][\d:]+)?)?$"
 DATE_PATTERN = f"^(?:{'|'.join(_SHAPES)}){_TAIL}"
 
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]

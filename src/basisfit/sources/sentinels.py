@@ -13,7 +13,7 @@ from basisfit.sources.table import Batch, Requests
 
 # As loggers and surveys write them: runs of one digit, the ends of an integer type, or huge.
 _CODE = re.compile(
-    r"-9|-?9+[789](\.9+|\.25)?|-?9\.99+|-?(7{3,}|8{3,})(\.[78]+)?|-(1{4,}|6{3,})"
+    r"-9|-0\.99+|-?9+[789](\.9+|\.25)?|-?9\.99+|-?(7{3,}|8{3,})(\.[78]+)?|-(1{4,}|6{3,})"
     r"|-?3276[678]|65535|-?214748364[78]|4294967295|-?[0-9.]+e\+([23]\d|\d{3})"
 )
 _ROUND = re.compile(r"-[1-9]00+")  # A positive one is more likely a cap.

@@ -18,6 +18,7 @@ from basisfit.sources.table import loosely
 
 _WORDS_PER_NUMBER = 10  # In the length of a run, so that prose does not outweigh a small table.
 _HEADER_ROWS = 4  # With the rows of units below it.
+_DECADE = 10
 _YEAR = re.compile(r"(1[89]|20)\d\d")
 _UNIT = re.compile(
     r"-+|%|[$€£]|[\[(].*[\])]|(?:°|[Dd]eg ?)[CF]?|ppm|ppb|rpm|psi|min|sec|hours?|days?|years?|counts?|dB"
@@ -42,7 +43,7 @@ def shapes_of(rows: Sequence[Sequence[str]], options: ReadOptions) -> list[str]:
         pl.when(cell == "").then(pl.lit(" "))
         .when(cell.str.to_lowercase().is_in(options.markers())).then(pl.lit("m"))
         .when(cell.str.contains(rf"{NUMBER_PATTERN}|{DATE_PATTERN}|^\d+:\d\d")).then(pl.lit("n"))
-        .when(cell.str.contains(r"^[-+.(<>~\p{Sc} ]*\d")).then(pl.lit("d"))
+        .when(cell.str.contains(r"^[-+.(<>~\p{Sc} ]*\d\S*( \S{1,3})?$")).then(pl.lit("d"))
         .otherwise(pl.lit("w"))
     )  # fmt: skip
     cells = pl.Series([cell for row in rows for cell in row], dtype=pl.String)
@@ -96,7 +97,7 @@ class Shape:
         if after_gap:
             return "w" in held or not held.strip() or ragged
         alone = len(row) > 1 and row.rstrip() == "w" == held[0]
-        return not held.strip("w ") and (alone or (ragged and "n" not in row))
+        return alone or (ragged and (held[0] == "w" == row[0] or not row.strip("w ")))
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,9 @@ class Body:
 
     def _check_trailer(self, records: Sequence[Record], end: Record) -> None:
         for line, shape in self._shapes(records).items():
-            if self.shape.fits(shape) and len(shape.rstrip()) <= len(self.shape.usual):
+            # Any cell but the first may be missing; without that, it is the heading of a matrix.
+            filled = shape[0] + shape[1:].replace(" ", "m")
+            if self.shape.fits(filled) and len(shape.rstrip()) <= len(self.shape.usual):
                 raise BasisfitError(
                     f"Line {end.line} of {self.title}, {end}, breaks the table, whose rows go on at "
                     f"line {line}. Remove what lies between, or keep one table in the file."
@@ -162,6 +165,8 @@ def find_layout(
     if header is not None:
         units = list(takewhile(top.is_below_header, range(header + 1, top.first)))
         notes += [f"a row of units skipped, {rows[row]}" for row in units]
+        if header == top.first:
+            notes.append(f"numbers as the header, {rows[header]}")
         last_line = rows[header + len(units)].last_line
         layout = Layout(top.names(rows[header]), True, last_line, top.shape, ())
     elif options.header is None:  # np.savetxt writes the header as a comment.
@@ -182,16 +187,26 @@ class _Top:
         self.rows, self.keys, self.options = rows, keys, options
         self.shapes = shapes_of([row.cells for row in rows], options)
         run = self.run = self._first_long_run()
-        self.shape = Shape.of([self.shapes[row] for row in run[len(run) // 2 :]])
+        below = takewhile(self._goes_on, range(run[-1] + 1, len(rows)))
+        self.shape = Shape.of([self.shapes[row] for row in [*run[len(run) // 2 :], *below]])
         self.width = len(self.shape.usual)
         self.numbered = tuple(f"c{j + 1}" for j in range(self.width))
         # Rows above the run may be the table's too, unless the header in use comes after them.
         named = max(range(run[0] + 1), key=self._matches) if keys else 0
         self.first = next(filter(self._is_row, range(named, len(rows))), len(rows))
 
+    def _goes_on(self, row: int) -> bool:
+        """Whether it is as wide as the row above, and next to it: a number may be one code among words."""
+        same = len(self.shapes[row].replace(" ", "")) == len(self.shapes[row - 1])
+        return same and self._is_adjacent(row)
+
+    def _is_adjacent(self, row: int) -> bool:
+        return row > 0 and self.rows[row].line == self.rows[row - 1].last_line + 1
+
     def _first_long_run(self) -> list[int]:
         def length(run: list[int]) -> int:
-            letters = "".join(self.shapes[row] for row in run)
+            width = mode(len(self.shapes[row]) for row in run)
+            letters = "".join(self.shapes[row] for row in run if len(self.shapes[row]) == width)
             return letters.count("n") * _WORDS_PER_NUMBER + len(letters.replace(" ", ""))
 
         def is_named(run: list[int]) -> bool:
@@ -227,11 +242,13 @@ class _Top:
 
     def _holds_units(self, row: int) -> bool:
         """Under a full row: known units, or one word twice, as no header has it."""
-        if not row or self.rows[row].line > self.rows[row - 1].last_line + 1:
+        if not self._is_adjacent(row):
             return False
         cells = self._numeric_cells(row)
         known = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
-        return self._is_full(row - 1) and (known * 2 > len(cells) or len(set(cells)) < len(cells))
+        return self._is_full(row - 1) and (
+            known >= min(max(len(cells), 1), max(len(cells) / 2, 2)) or len(set(cells)) < len(cells)
+        )
 
     def is_below_header(self, row: int) -> bool:
         """Such as units. One word for one number is more likely a fault in the first row."""
@@ -243,8 +260,10 @@ class _Top:
         """Whether a row's numbers are years, or even steps beside a word, as in a wide table's header."""
         cells = self._numeric_cells(row)
         steps = {float(b) - float(a) for a, b in pairwise(filter(is_number, cells))}
-        even = len(cells) > 2 and len(steps) == 1 and min(steps) > 0 and "w" in self.shapes[row]
-        return even or (len(cells) > 1 and all(map(_YEAR.fullmatch, cells)))
+        if not steps or min(steps) <= 0:
+            return False
+        even = len(cells) > 2 and len(steps) == 1 and "w" in self.shapes[row]
+        return even or (max(steps) <= _DECADE and all(map(_YEAR.fullmatch, cells)))
 
     def header(self) -> int | None:
         if self.options.header is False:

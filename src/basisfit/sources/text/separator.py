@@ -1,6 +1,7 @@
 """What separates the cells of a text file."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import mode
 
@@ -22,13 +23,28 @@ def split(line: str, sep: str) -> list[str]:
     return [cell.strip() for cell in _QUOTED.sub('"', line).split(None if sep == " " else sep)]
 
 
+def _most_numeric(rows: list[str]) -> list[str]:
+    """Of the sets of rows that have the same marks, the one most like a table of values."""
+    alike = defaultdict[frozenset[str], list[str]](list)
+    for row in rows:
+        alike[frozenset(mark for mark in "\t;|," if mark in row)].append(row)
+
+    def weight(group: list[str]) -> float:
+        cells = re.findall(r"[^\s,;|]+", group[len(group) // 2])
+        values = sum(bool(_WHOLE.fullmatch(cell)) for cell in cells)
+        return len(group) * values**2 / len(cells)
+
+    return max(alike.values(), key=weight, default=[])
+
+
 def find_separator(lines: list[str], wanted: Sequence[str], given: str | None) -> tuple[str, int]:
     """The one that leaves no values joined and suits a header, and how many cells it gives a row."""
     text = "".join(line for line in lines if not re.match(r" *#(?![0-9])", line))
     rows = [row for row in _QUOTED.sub('"', text).split("\n") if row.strip(" \t,;|\x1a")]
     data = [row for row in rows if _HAS_VALUE.search(row)]
     words = [row for row in rows if not _HAS_VALUE.search(row)][:100]
-    later = (data or rows)[len(data or rows) // 2 :][:20]
+    table = _most_numeric(data) or rows
+    later = table[len(table) // 2 :][:20]
     if not later:
         return given or ",", 0
     masked = [row.replace('"', '""') for row in later]
@@ -38,8 +54,8 @@ def find_separator(lines: list[str], wanted: Sequence[str], given: str | None) -
         joined = _JOINED if sep != "\n" else _HAS_VALUE
         cells = ([cell for cell in split(row, sep) if not _WHOLE.fullmatch(cell)] for row in masked)
         faulty = sum(any(map(joined.search, row)) for row in cells)
-        headers = [cells for row in words if len(cells := split(row, sep)) == widths.get(sep, 1)]
-        named = any(set(map(loosely, wanted)) <= set(map(loosely, cells)) for cells in headers)
+        headers = [split(row, sep) for row in words if len(split(row, sep)) == widths.get(sep, 1)]
+        named = any(set(map(loosely, wanted)) <= set(map(loosely, names)) for names in headers)
         return faulty * 2 <= len(later), bool(wanted) and named, bool(headers) or sep == "\t"
 
     spaced = len(data) * 2 > len(rows) or len(data) > 1
