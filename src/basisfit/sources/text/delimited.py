@@ -54,6 +54,7 @@ class DelimitedTable(SheetTable):
             self.notes.insert(0, f"{self.file.encoding} text")
         self._range, self._lines_before = (0, 1), self.header_lines
         self._least_cells = cache(self._count_least_cells)
+        self._has_markers = False
         self._is_quoted = cache(self._quotes_words)
 
     def spelling(self, name: str) -> Spelling:
@@ -130,9 +131,13 @@ class DelimitedTable(SheetTable):
         last: list[Record] = []
 
         def parsed(piece: tuple[bytes, float]) -> tuple[bytes, float, pl.DataFrame | None]:
-            # Parsers drop quotes. Padding, which labels lose later, tells "NA" from NA until then.
-            chunk = _QUOTED_MARKER.sub(rb'"\1 "', piece[0]) if quoted else piece[0]
-            return chunk, piece[1], self._parse(chunk, numbers, texts, decimal)
+            chunk, done = piece
+            frame = self._parse(chunk, numbers, texts, decimal)
+            if any(frame is None or frame[str(j)].is_in(_BARE_MARKERS).any() for j in quoted):
+                # Parsers drop quotes. Padding, which labels lose later, tells "NA" from NA.
+                chunk, count = _QUOTED_MARKER.subn(rb'"\1 "', chunk)
+                frame = self._parse(chunk, numbers, texts, decimal) if count else frame
+            return chunk, done, frame
 
         # Polars starts each parse on one core, so a second parse fills the gaps.
         pieces = self.file.chunks(self.header_lines, *self._range)
@@ -202,8 +207,8 @@ class DelimitedTable(SheetTable):
         ):
             return None
         typed = numbers and (decimal == "." or (sep != b"," and b"." not in chunk))
-        # Markers slow the parser, and in a column of text NA may be a level.
-        marked = not texts and any(letter in chunk for letter in (b"N", b"n", b"?"))
+        # Markers slow the parser, so they wait until a chunk fails; and among words NA may be a level.
+        marked = self._has_markers and not texts
         for floats in (set(numbers), set()) if typed else (set[int](),):
             try:
                 frame = pl.read_csv(
@@ -220,6 +225,7 @@ class DelimitedTable(SheetTable):
                     raise_if_empty=False,
                 )
             except (pl.exceptions.PolarsError, OSError):  # It takes a leading x^ for compression.
+                self._has_markers = True
                 continue
             return frame if self._is_regular(chunk, frame) else None
         return None
@@ -229,16 +235,13 @@ class DelimitedTable(SheetTable):
         sep = self.sep.encode()
         if b'"' in chunk and sep != b" " and re.search(re.escape(sep) + rb' +"', chunk):
             return False
-        others = frame.drop("0", strict=False)
-        if all(
-            s.null_count() or (s.dtype == pl.String and (s.str.strip_chars() == "").any())
-            for s in others
-        ):
-            # An empty row, or words alone where there should be a number.
-            words = rb"(?:[^\n%s0-9][^\n%s]*)?" % (re.escape(sep), re.escape(sep))
-            lone = words * (self.layout.shape.numeric[:1] == [0] and self.width > 1)
-            if re.search(rb'\n%s[ \t\r"%s]*\n' % (lone, re.escape(sep)), b"\n" + chunk):
-                return False
+        # An empty row, or words alone where there should be a number, leaves the other cells blank.
+        lone = self.layout.shape.numeric[:1] == [0] and self.width > 1
+        others = [s for s in frame if not (lone and s.name == "0" and s.dtype == pl.String)]
+        words = rb"(?:[^\n%s0-9][^\n%s]*)?" % (re.escape(sep), re.escape(sep)) * lone
+        blank = rb'\n%s[ \t\r"%s]*\n' % (words, re.escape(sep))
+        if all(map(_has_blank, others)) and re.search(blank, b"\n" + chunk):
+            return False
         if frame.width == self.width and not frame[:, -1].null_count():
             return True
         outline = chunk.translate(None, bytes(set(range(256)) - set(sep + b'"\n')))
@@ -292,6 +295,10 @@ class DelimitedTable(SheetTable):
                 f"{counted(self.width, 'column')}: {self.sep.join(cells)[:80]!r}. Correct the line, start it "
                 "with '# ' to skip it, or give sep= (--sep)."
             )
+
+
+def _has_blank(series: pl.Series) -> bool:
+    return series.has_nulls() or (series.dtype == pl.String and "" in series.str.strip_chars())
 
 
 def _types(cells: Cells) -> dict[int, object]:
