@@ -20,7 +20,8 @@ _JOINED = re.compile(rf"[\t,;|] *{_VALUE}($|[\t,;|])|^{_VALUE} *[\t,;|]|^{_VALUE
 
 def split(line: str, sep: str) -> list[str]:
     """With a lone quote for each quoted cell."""
-    return [cell.strip() for cell in _QUOTED.sub('"', line).split(None if sep == " " else sep)]
+    line = _QUOTED.sub('"', line) if '"' in line else line
+    return [cell.strip() for cell in line.split(None if sep == " " else sep)]
 
 
 def _most_numeric(rows: list[str]) -> list[str]:
@@ -42,7 +43,8 @@ def find_separator(lines: list[str], wanted: Sequence[str], given: str | None) -
     text = "".join(line for line in lines if not re.match(r" *#(?![0-9])", line))
     rows = [row for row in _QUOTED.sub('"', text).split("\n") if row.strip(" \t,;|\x1a")]
     data = [row for row in rows if _HAS_VALUE.search(row)]
-    words = [row for row in rows if not _HAS_VALUE.search(row)][:100]
+    with_values = set(data)
+    words = [row for row in rows if row not in with_values][:100]
     table = _most_numeric(data) or rows
     later = table[len(table) // 2 :][:20]
     if not later:
@@ -60,7 +62,8 @@ def find_separator(lines: list[str], wanted: Sequence[str], given: str | None) -
 
     spaced = len(data) * 2 > len(rows) or len(data) > 1
     found = [sep for sep, width in widths.items() if width > 1 and (sep != " " or spaced)]
-    sep = given or max([*found, "\n"], key=merit)  # A line end stands for a single column.
+    # A line end stands for a single column.
+    sep = given or max([*found, "\n"], key=merit)
     if sep == "\n":
         return ";" if re.search(r"\w,", "".join(rows[1:])) else ",", 1
     return sep, widths[sep]
