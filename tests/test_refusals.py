@@ -94,3 +94,21 @@ def test_a_target_is_not_offered_as_a_category():
         bf.lm("y ~ x", data)
     with pytest.raises(bf.BasisfitError, match=r"or write C\(y\)"):
         bf.lm("x ~ y", data)
+
+
+@pytest.mark.parametrize(
+    ("message", "call"),
+    [
+        ("nothing for it to choose", lambda x: bf.fit(x, x, criterion="loo")),
+        ("nothing for it to choose", lambda x: bf.fit(x, x, penalty=1, criterion=bf.KFold(2))),
+        ("nothing for it", lambda x: bf.lm_by("y ~ 1", {"y": x, "g": 0 * x}, "g", criterion="bic")),
+        ("nothing for it", lambda x: bf.Accumulator().update(x, x).solve(criterion="gcv")),
+        ("no penalty", lambda x: bf.lm("y ~ 1", {"y": x}, penalize_intercept=True)),
+        ("no intercept", lambda x: bf.fit(x, x, intercept=False, penalty=1, penalize_intercept=True)),
+        ("no functions to spread", lambda x: bf.Accumulator(bf.Polynomial(2), domain=(0, 1))),
+        ("is of the curve", lambda x: bf.fit(x, x).interval(x, kind="mean", y_std=1)),
+    ],
+)
+def test_no_option_is_ignored(message, call):
+    with pytest.raises(bf.BasisfitError, match=message):
+        call(np.arange(9.0))

@@ -62,6 +62,10 @@ class Options(NamedTuple):
     def checked(
         intercept: Any, penalty: Any, penalize_intercept: Any, prior: Any, criterion: Any
     ) -> "Options":
+        if penalty is None:
+            if flag("penalize_intercept", penalize_intercept) and prior is None:
+                raise BasisfitError("penalize_intercept is set, but there is no penalty. Give one.")
+            penalty = 0.0
         if type(penalty) is not float or penalty:
             penalty = _checked_penalty(penalty)
         if prior is not None and not isinstance(prior, Prior):

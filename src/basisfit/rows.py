@@ -1,6 +1,6 @@
 """Rows as the user holds them, and the one rule for missing, infinite and weightless rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import isfinite
@@ -69,6 +69,28 @@ class Labels(NamedTuple):
     refuse_missing: bool = False
 
 
+class Grouping(NamedTuple):
+    """Which group each row of a batch is in. A key means the same in every batch."""
+
+    codes: Array  # Each row's position among the keys, or -1 where it has none.
+    keys: Sequence[Hashable]
+
+    @staticmethod
+    def crossed(groupings: Sequence["Grouping"]) -> "Grouping":
+        """The groups of rows that share all their keys, which become tuples if there are several."""
+        if len(groupings) == 1:
+            return groupings[0]
+        codes = np.zeros(1, np.int64)
+        keys: list[tuple[Hashable, ...]] = [()]
+        for own, labels in groupings:
+            count = len(labels)
+            pairs = np.where((codes < 0) | (own < 0), -1, codes * count + own)
+            seen, codes = np.unique(np.append(pairs, -1), return_inverse=True)
+            keys = [(*keys[pair // count], labels[pair % count]) for pair in seen[1:].tolist()]
+            codes = codes[:-1] - 1
+        return Grouping(codes, keys)
+
+
 def numbered_from_zero(row: int) -> str:
     return f"row {row} (counting from 0)"
 
@@ -87,6 +109,7 @@ class Rows:
     share: float = 1.0  # Its part of a cluster's rows, and so of the sample that is sent back.
     extremes: Array | None = None  # Each block's least and greatest inputs, once surveyed.
     complete: bool = False  # The survey found every row usable.
+    groups: tuple[Grouping, ...] = ()  # One for each column of labels that was asked for.
 
     @staticmethod
     def of(block: Block, labels: Labels) -> "Rows":
@@ -95,6 +118,20 @@ class Rows:
 
     def fold(self, work: Callable[["Rows"], Part], merge: Callable[[Part, Part], Part]) -> Part:
         return work(self)
+
+    def batches(self) -> Iterator["Rows"]:
+        yield self
+
+    def taken(self, members: Array) -> "Rows":
+        """Some of the rows, by their numbers."""
+        return Rows(
+            [piece[members] for piece in self.x],
+            [piece[members] for piece in self.y],
+            None if self.weights is None else self.weights[members],
+            self.labels,
+            len(members),
+            lambda row: self.place(int(members[row])),
+        )
 
     def is_float64(self) -> bool:
         return all(type(p) is np.ndarray and p.dtype == np.float64 for p in self.x + self.y)
@@ -120,6 +157,14 @@ class Rows:
         kept, dropped = self.usable(selection, x, y, weights)
         x, y = (_kept_rows(each, kept) for each in (x, y))
         return Block(x, y, None if weights is None else weights[kept], dropped)
+
+    def kept(self, selection: Selection = EVERY_ROW) -> Selection:
+        """Which of the selected rows `clean` returns."""
+        x, y, weights = self.unchecked(selection)
+        if self.complete or (all(map(surely_finite, x + y)) and all_positive(weights)):
+            return EVERY_ROW
+        inputs = side_by_side(x)
+        return self.usable(selection, inputs, side_by_side(y) if y else inputs[:, :0], weights)[0]
 
     def usable(
         self, selection: Selection, x: Array, y: Array, weights: Array | None
@@ -163,6 +208,24 @@ class Source(Protocol):
 
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
         """Apply `work` to each batch, and merge the results in the rows' order."""
+
+    def batches(self) -> Iterator[Rows]:
+        """Each batch in turn, brought to this process."""
+
+
+class Mapped(NamedTuple):
+    """A `Source` whose batches are another's, changed."""
+
+    source: Source
+    change: Callable[[Rows], Rows]
+    labels: Labels
+
+    def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        change = self.change  # Workers are sent this, and not the source.
+        return self.source.fold(lambda rows: work(change(rows)), merge)
+
+    def batches(self) -> Iterator[Rows]:
+        return map(self.change, self.source.batches())
 
 
 def added_up(parts: Iterator[Any]) -> Any:

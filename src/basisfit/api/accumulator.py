@@ -8,11 +8,11 @@ import numpy as np
 
 from basisfit.api.arrays import reader_for
 from basisfit.api.one_pass import OneSummary, largest_model, refuse_open_counts
-from basisfit.api.pipeline import checked_basis, fit_data, usable
+from basisfit.api.pipeline import check_used, checked_basis, fit_data, usable
 from basisfit.bases.base import Basis, Names, Survey
 from basisfit.bases.domain import Domain, checked_domain
 from basisfit.checks import flag, one_of
-from basisfit.design.model import Model
+from basisfit.design.model import Model, learned
 from basisfit.errors import BasisfitError, listing
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
@@ -45,6 +45,11 @@ class Accumulator:
         one_of("missing", missing, ("drop", "raise"))
         self._basis, self._intercept = checked_basis(basis), flag("intercept", intercept)
         self._domain, self._missing = checked_domain(domain), missing
+        if domain is not None and not _lacks_domain(self._basis):
+            raise BasisfitError(
+                f"domain is given, but {self._basis!r} has no functions to spread over it. "
+                "Leave it out."
+            )
         self._reader: ArrayReader | None = None
         self._model: Model | None = None
         self._learned = self._basis  # With any "auto" degree still open.
@@ -75,12 +80,12 @@ class Accumulator:
         rows = reader.rows(inputs, targets, weights, y_std)
         with np.errstate(all="ignore"):
             survey = _NoSecondLook(rows, inputs.flat or inputs.width > 1)
-            learned = (
+            basis = (
                 self._learned
                 if self._model
-                else _learned(self._basis, reader.scope, self._domain, survey)
+                else _learned(self._basis, reader.scope, self._intercept, self._domain, survey)
             )
-            model = self._model or largest_model(learned, reader.scope, self._intercept)
+            model = self._model or largest_model(basis, reader.scope, self._intercept)
             if rows.count <= _waiting_room(model, reader):
                 block = rows.clean()
                 if model.features and len(block.x):
@@ -89,7 +94,7 @@ class Accumulator:
             else:
                 with serial_blas():
                     self._tiers = _carried(self._tiers, summarise(rows, model))
-        self._reader, self._model, self._learned = reader, model, learned
+        self._reader, self._model, self._learned = reader, model, basis
         return self
 
     def merge(self, other: "Accumulator") -> "Accumulator":
@@ -111,7 +116,7 @@ class Accumulator:
     def solve(
         self,
         *,
-        penalty: Any = 0.0,
+        penalty: Any = None,
         penalize_intercept: bool = False,
         prior: Prior | None = None,
         criterion: Any = "evidence",
@@ -120,6 +125,7 @@ class Accumulator:
         options = Options.checked(self._intercept, penalty, penalize_intercept, prior, criterion)
         if self._reader is None or self._model is None:
             raise BasisfitError("The accumulator has no rows yet. Call update(x, y) first.")
+        check_used(options, self._learned, self._reader.scope)
         read_rows = None if self._tiers else lambda: Block.join(self._waiting)
         with np.errstate(all="ignore"), serial_blas():
             data = OneSummary(usable(self._summary()), read_rows)
@@ -156,8 +162,9 @@ class Accumulator:
 
     @staticmethod
     def _from_json(content: document.Json) -> "Accumulator":
-        settings = {name: content[name] for name in ("intercept", "domain", "missing")}
+        settings = {name: content[name] for name in ("intercept", "missing")}
         loaded = Accumulator(parts.basis_from(content["basis"]), **settings)
+        loaded._domain = checked_domain(content["domain"])
         if "reader" in content:
             reader = loaded._reader = parts.reader_from(content["reader"])
             loaded._learned = parts.basis_from(content["learned"])
@@ -237,13 +244,19 @@ def _carried(
     return tuple(result if result[-1] is not None else result[:-1])
 
 
-def _learned(basis: Basis, scope: Names, domain: Domain | None, survey: Survey) -> Basis:
+def _learned(
+    basis: Basis, scope: Names, intercept: bool, domain: Domain | None, survey: Survey
+) -> Basis:
     refuse_open_counts(basis, scope)
 
     def with_domain(leaf: Any, _: Names) -> Basis:
         return replace(leaf, domain=domain) if getattr(leaf, "domain", True) is None else leaf
 
-    return basis.mapped(scope, with_domain).learn(scope, survey)
+    return learned(basis.mapped(scope, with_domain), scope, intercept, survey)
+
+
+def _lacks_domain(basis: Basis) -> bool:
+    return any(map(_lacks_domain, basis.children())) or getattr(basis, "domain", True) is None
 
 
 class _NoSecondLook:

@@ -25,11 +25,12 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     y_std: Any = None,
-    penalty: Any = 0.0,
+    penalty: Any = None,
     penalize_intercept: bool = False,
     prior: Prior | None = None,
     criterion: Any = "evidence",
     missing: str = "drop",
+    cluster: Any = None,
 ) -> Fit:
     """Fit y = w0 + sum_j w_j phi_j(x) + noise.
 
@@ -48,6 +49,7 @@ def fit(
         criterion: What scores automatic choices: "evidence", "gcv", "loo", "aic", "bic",
             a `KFold` or a `Holdout`.
         missing: "drop" rows with a missing value, with one warning, or "raise".
+        cluster: A label for each row, or two, for errors that allow for noise shared within them.
     """
     basis, options = (
         checked_basis(basis),
@@ -59,15 +61,19 @@ def fit(
             inputs := described(x, "x"), described(y, "y"), basis, y_std is not None, missing
         )
         source = reader.read(x, y, weights, y_std, targets=True)
-        return fit_source(
-            source, basis, reader.scope, reader, options, inputs.flat or inputs.width > 1
-        )
-    inputs, targets = columns_of(x, "x"), columns_of(y, "y")
-    reader = reader_for(inputs, targets, basis, y_std is not None, missing)
-    rows = reader.rows(inputs, targets, weights, y_std)
-    if not rows.count:
-        raise BasisfitError("x and y are empty. Give at least one row.")
-    return fit_source(rows, basis, reader.scope, reader, options, inputs.flat or inputs.width > 1)
+    else:
+        inputs = columns_of(x, "x")
+        targets = columns_of(y, "y")
+        reader = reader_for(inputs, targets, basis, y_std is not None, missing)
+        source = rows = reader.rows(inputs, targets, weights, y_std)
+        if not rows.count:
+            raise BasisfitError("x and y are empty. Give at least one row.")
+    result = fit_source(
+        source, basis, reader.scope, reader, options, inputs.flat or inputs.width > 1
+    )
+    if cluster is None:
+        return result
+    return result.robust(x, y, cluster=cluster, weights=weights, y_std=y_std)
 
 
 def reader_for(x: Columns, y: Columns, basis: Basis, has_std: bool, missing: str) -> ArrayReader:

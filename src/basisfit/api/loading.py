@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from basisfit.api.accumulator import Accumulator
-from basisfit.api.grouped import fits_from
 from basisfit.result.fit import Fit
 from basisfit.storage import document, parts, solutions
 
@@ -15,7 +14,7 @@ def load(path: Any) -> Any:
     kind, content = document.read(path)
     try:
         with np.errstate(all="ignore"):
-            return {"fit": _fit_from, "accumulator": Accumulator._from_json, "groups": fits_from}[
+            return {"fit": _fit_from, "accumulator": Accumulator._from_json, "groups": _fits_from}[
                 kind
             ](content)
     except (
@@ -33,16 +32,18 @@ def load(path: Any) -> Any:
 
 def _fit_from(content: document.Json) -> Fit:
     reader = parts.reader_from(content["reader"])
-    summary = parts.summary_from(
-        content["summary"], parts.model_from(content["model"]), reader.labels
-    )
-    selection = solutions.selection_from(
-        content["selection"], len(summary.offset), reader.single_target
-    )
-    fit = Fit(solutions.solution_from(content["solution"], summary), reader, selection)
+    solution, selection = solutions.fit_from(content, reader.labels, reader.single_target)
+    fit = Fit(solution, reader, selection)
+    summary = solution.summary
     # Trying the model out finds what no check of shapes can.
     model = summary.design.model
     summary.design.columns(summary.ranges())
     if not set(model.inputs) <= set(getattr(reader, "scope", model.inputs)) or not str(fit):
         raise ValueError("its inputs disagree")
     return fit
+
+
+def _fits_from(content: document.Json) -> Any:
+    from basisfit.api.group_solver import fits_from
+
+    return fits_from(content)

@@ -12,7 +12,7 @@ from basisfit.bases.polynomial import Linear
 from basisfit.choice.choose import choose
 from basisfit.choice.judge import Judge
 from basisfit.choice.structure import Data
-from basisfit.design.model import Model, model_of
+from basisfit.design.model import Model, learned, model_of
 from basisfit.errors import BasisfitError, counted, listing, warn
 from basisfit.numerics.threads import serial_blas
 from basisfit.options import Holdout, Options
@@ -45,7 +45,9 @@ class SourceData:
         self.survey = SourceSurvey(source, flat)
 
     def model(self, basis: Basis) -> Model:
-        return model_of(basis.learn(self.scope, self.survey), self.scope, self.intercept)
+        return model_of(
+            learned(basis, self.scope, self.intercept, self.survey), self.scope, self.intercept
+        )
 
     def summaries(self, models: Sequence[Model]) -> list[Summary]:
         parts = self.source.fold(
@@ -59,9 +61,23 @@ class SourceData:
         return blocks[0] if len(blocks) == 1 else Block.join(blocks)
 
 
+def check_used(options: Options, basis: Basis, scope: Names) -> None:
+    """An option that would change nothing is more likely a mistake than a wish."""
+    if options.penalize_intercept and not options.intercept:
+        raise BasisfitError("penalize_intercept is set, but there is no intercept. Leave it out.")
+    if options.criterion == "evidence" or not isinstance(options.penalty, float):
+        return
+    if not any(leaf.smooths or leaf.auto_sizes(names) for leaf, names in basis.leaves(scope)):
+        raise BasisfitError(
+            f"criterion is {options.criterion_name!r}, but there is nothing for it to choose. Leave "
+            'it out, or give "auto" as a size or as the penalty.'
+        )
+
+
 def fit_source(
     source: Source, basis: Basis, scope: Names, reader: Reader, options: Options, flat: bool = True
 ) -> Fit:
+    check_used(options, basis, scope)
     data = SourceData(source, scope, options.intercept, flat)
     tiny = (
         basis is _LINEAR

@@ -8,6 +8,7 @@ from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.options import Options, Prior
 from basisfit.result.fit import Fit
+from basisfit.sources.clusters import cluster_names
 from basisfit.sources.options import ReadOptions
 from basisfit.summary.survey import NoRows
 
@@ -22,11 +23,12 @@ def lm(
     intercept: bool = True,
     weights: Any = None,
     y_std: Any = None,
-    penalty: Any = 0.0,
+    penalty: Any = None,
     penalize_intercept: bool = False,
     prior: Prior | None = None,
     criterion: Any = "evidence",
     missing: str = "drop",
+    cluster: Any = None,
     **reading: Any,
 ) -> Fit:
     """Fit a formula, such as "y ~ poly(x, 3) + s(z) + group", to a table.
@@ -41,7 +43,7 @@ def lm(
 
     options = Options.checked(intercept, penalty, penalize_intercept, prior, criterion)
     one_of("missing", missing, ("drop", "raise"))
-    table = table_for(formula, data, reading, [weights, y_std])
+    table = table_for(formula, data, reading, [weights, y_std, *cluster_names(cluster)])
     try:
         basis, intercept, source = bind(
             formula,
@@ -50,8 +52,9 @@ def lm(
             weights=weights,
             y_std=y_std,
             refuse_missing=missing == "raise",
+            reserved=cluster_names(cluster),
         )
-        return fit_source(
+        fit = fit_source(
             source,
             basis,
             source.labels.inputs,
@@ -63,6 +66,9 @@ def lm(
         if not 0 < len(empty) < len(table.data_names):
             raise
         raise BasisfitError(f"{error} The table has no values in {listing(empty)}.") from None
+    if cluster is None:
+        return fit
+    return fit.robust(table, cluster=cluster, weights=weights, y_std=y_std)
 
 
 def table_for(

@@ -7,7 +7,7 @@ that a `Feature` computes from inputs.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import product
 from numbers import Integral
@@ -53,7 +53,8 @@ class Survey(Protocol):
 class Variables:
     """Numbers the variables of one model: its inputs first, then each feature's values."""
 
-    def __init__(self, inputs: Names) -> None:
+    def __init__(self, inputs: Names, ambiguous: Container[str] = ()) -> None:
+        self.ambiguous = ambiguous  # Short names that would stand for more than one term.
         self.of_input = {name: number for number, name in enumerate(inputs)}
         self.features: dict[tuple[Feature, Names], range] = {}
         self.count = len(inputs)
@@ -91,6 +92,10 @@ class Basis(ABC):
     def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
         """The simple bases within this one, each with its inputs."""
         return [(self, inputs)]
+
+    def children(self) -> Sequence[Basis]:
+        """The bases that this one is made of."""
+        return ()
 
     def mapped(self, inputs: Names, change: Change) -> Basis:
         """With each of the `leaves` changed."""
@@ -166,11 +171,17 @@ class Feature(Basis):
     def term_name(self, inputs: Names) -> str:
         return f"{self.label}({', '.join(inputs)})"
 
+    def full_name(self, inputs: Names) -> str:
+        """The name where `term_name` would not tell it from another term."""
+        return f"{self.label}({', '.join(inputs)}, {self.size})"
+
     def value_names(self, term: str) -> list[str]:
         return [f"{term}[{index}]" for index in range(1, self.size + 1)]
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         name = self.term_name(inputs)
+        if name in variables.ambiguous:
+            name = self.full_name(inputs)
         numbers = variables.of_feature(self, inputs, self.size)
         return [
             Term(
@@ -219,6 +230,9 @@ class Composite(Basis):
 class Sum(Composite):
     parts: tuple[Basis, ...]
 
+    def children(self) -> Sequence[Basis]:
+        return self.parts
+
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         return [term for part in self.parts for term in part.terms(inputs, variables)]
 
@@ -239,6 +253,9 @@ class Sum(Composite):
 class Product(Composite):
     left: Basis
     right: Basis
+
+    def children(self) -> Sequence[Basis]:
+        return self.left, self.right
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         left, right = self.left.terms(inputs, variables), self.right.terms(inputs, variables)
@@ -275,6 +292,9 @@ class On(Composite):
     basis: Basis
     columns: tuple[str | int, ...]
 
+    def children(self) -> Sequence[Basis]:
+        return (self.basis,)
+
     def __post_init__(self) -> None:
         if not self.columns or not all(isinstance(c, str | Integral) for c in self.columns):
             raise BasisfitError(
@@ -282,7 +302,7 @@ class On(Composite):
                 "give column names, or positions from 0."
             )
 
-    def _picked(self, inputs: Names) -> Names:
+    def picked(self, inputs: Names) -> Names:
         for column in self.columns:
             if isinstance(column, str):
                 if column not in inputs:
@@ -294,16 +314,16 @@ class On(Composite):
         return tuple(c if isinstance(c, str) else inputs[c] for c in self.columns)
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
-        return self.basis.terms(self._picked(inputs), variables)
+        return self.basis.terms(self.picked(inputs), variables)
 
     def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
-        return self.basis.leaves(self._picked(inputs))
+        return self.basis.leaves(self.picked(inputs))
 
     def mapped(self, inputs: Names, change: Change) -> Basis:
-        return On(self.basis.mapped(self._picked(inputs), change), self.columns)
+        return On(self.basis.mapped(self.picked(inputs), change), self.columns)
 
     def rough_width(self, inputs: Names) -> int:
-        return self.basis.rough_width(self._picked(inputs))
+        return self.basis.rough_width(self.picked(inputs))
 
     def __repr__(self) -> str:
         return f"{self.basis!r}.on({', '.join(map(repr, self.columns))})"

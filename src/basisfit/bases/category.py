@@ -39,5 +39,8 @@ class Category(LocalFeature):
     def term_name(self, inputs: Names) -> str:
         return self.column
 
+    def full_name(self, inputs: Names) -> str:
+        return f"C({self.column})"
+
     def value_names(self, term: str) -> list[str]:
         return [f"{self.column}[{level}]" for level in self.levels[not self.all_levels :]]

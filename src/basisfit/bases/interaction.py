@@ -23,6 +23,9 @@ class Interaction(Composite):
     name: str
     blocks: tuple[tuple[Basis, ...], ...]
 
+    def children(self) -> list[Basis]:
+        return [factor for block in self.blocks for factor in block]
+
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         parts = [[factor.terms(inputs, variables) for factor in block] for block in self.blocks]
         if len(parts) == 1 == len(parts[0]):  # A lone factor keeps its own terms and their names.

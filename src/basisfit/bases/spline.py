@@ -1,6 +1,6 @@
 """B-splines, with and without a roughness penalty of their own."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from math import inf
 from typing import Any
 
@@ -21,7 +21,8 @@ _EVEN_SHARE = 0.3  # Of a smooth's knots; the rest follow the data.
 class Spline(LocalFeature):
     """n B-splines on evenly spaced knots, continued as a straight line outside them.
 
-    The B-spline at the left end is left out, so the curve is 0 there and the intercept is free.
+    The B-spline at the left end is left out, as the intercept takes its place. In a model with
+    nothing else to carry the constant, it is kept.
     `knots` gives the breakpoints, both ends included, in place of n.
     """
 
@@ -30,6 +31,7 @@ class Spline(LocalFeature):
     _: KW_ONLY
     domain: Domain | None = None
     knots: Any = None
+    with_constant: bool = field(default=False, repr=False)  # Set by the model, not by the user.
 
     def __post_init__(self) -> None:
         self._settle(
@@ -57,7 +59,13 @@ class Spline(LocalFeature):
 
     @property
     def size(self) -> int:
-        return int(self.n or _FIRST_SMOOTH_SIZE)
+        return int(self.n or _FIRST_SMOOTH_SIZE) + self.with_constant
+
+    def full_name(self, inputs: Names) -> str:
+        return f"{self.label}({', '.join(inputs)}, {self.n})"
+
+    def value_names(self, term: str) -> list[str]:
+        return [f"{term}[{index}]" for index in range(not self.with_constant, self.n + 1)]
 
     def auto_sizes(self, inputs: Names) -> list[int]:
         return [count for count in AUTO_COUNTS if count >= self.degree and self.n == AUTO]
@@ -78,7 +86,7 @@ class Spline(LocalFeature):
         first, values = bsplines.local_values(
             np.array(self.knots), self.degree, np.ascontiguousarray(x[:, 0])
         )
-        return first - 1, values
+        return first - (not self.with_constant), values
 
     @property
     def reach(self) -> int:
@@ -91,7 +99,12 @@ class Spline(LocalFeature):
         return tuple(self.knots)
 
     def roughness(self) -> tuple[Array, int]:
-        return bsplines.roughness(np.array(self.knots), self.degree)
+        root, free = bsplines.roughness(np.array(self.knots), self.degree)
+        if not self.with_constant:
+            return root, free
+        # The B-splines sum to 1, so the first coefficient is a constant beneath the others' curve.
+        above_first = np.hstack([-root.sum(axis=1, keepdims=True), root])
+        return np.vstack([np.eye(1, self.size), above_first]), free + 1
 
 
 @dataclass(frozen=True, repr=False)

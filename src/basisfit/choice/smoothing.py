@@ -74,8 +74,8 @@ def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis |
     def grown(leaf: Basis, names: Names) -> Basis:
         if not isinstance(leaf, Smooth) or names[0] not in crowded or leaf.domain:
             return leaf
-        size = min(2 * leaf.size, _MOST_FUNCTIONS, len(np.unique(survey.sample(names))) - 1)
-        return Smooth(size).learn(names, survey) if size > leaf.size else leaf
+        size = min(2 * leaf.n, _MOST_FUNCTIONS, len(np.unique(survey.sample(names))) - 1)
+        return Smooth(size).learn(names, survey) if size > leaf.n else leaf
 
     basis = model.basis.mapped(model.scope, grown)
     return (

@@ -34,7 +34,7 @@ _REPORTED_BY_GROUP = (
     "n_dropped",
     "flags",
 )
-_SANDWICHES = {"kind": "robust", "cluster": "cluster", "lags": "lags"}
+_SANDWICHES = {"kind": "robust", "lags": "lags"}
 
 
 def _penalty(text: str) -> Any:
@@ -95,7 +95,8 @@ def _criterion(text: str) -> Any:
 @click.option(
     "--cluster",
     metavar="COL",
-    help="Errors for noise that is shared within each value of this column.",
+    multiple=True,
+    help="Errors for noise that is shared within each value of this column, or of two.",
 )
 @click.option(
     "--lags", type=int, metavar="L", help="Errors for noise that is correlated over L rows."
@@ -124,12 +125,16 @@ def fit(
     sandwich = {
         key: value for key, name in _SANDWICHES.items() if (value := options.pop(name)) is not None
     }
+    clusters = options["cluster"]
+    options["cluster"] = list(clusters) or None
+    if sandwich and clusters:
+        raise BasisfitError("--robust, --cluster and --lags each choose a covariance. Give one.")
     if by and (outputs.keys() - {"save"} or sandwich or anova):
         raise BasisfitError(
-            "Pictures, reports, tests and robust errors are of one fit. Leave out --by, "
+            "Pictures, reports, tests, --robust and --lags are of one fit. Leave out --by, "
             "or use fits[group] in Python."
         )
-    reserved = [*by, *filter(None, (options["weights"], options["y_std"], sandwich.get("cluster")))]
+    reserved = [*by, *clusters, *filter(None, (options["weights"], options["y_std"]))]
     address, remarks = options.pop("scheduler"), list[str]()
     table = table_for(
         formula, data, take_reading(options), [target, *reserved], on_workers=address is not None
@@ -144,9 +149,11 @@ def fit(
         if formula is None:
             from basisfit.api.suggestion import suggest
 
-            trial = partial(lm, data=table, weights=options["weights"], y_std=options["y_std"])
+            trial = partial(_tried, table, options)
             smooths = options["criterion"] == "evidence" and options["penalty"] in (0, AUTO)
             formula, remarks = suggest(table, target, reserved, trial, smooths=smooths)
+            if isinstance(options["penalty"], float):  # The criterion has made its choices.
+                options["criterion"] = "evidence"
             remarks.append(f"Chose the formula: {formula}")
             click.echo("\n".join(remarks), err=True)
         result: Any = lm_by(formula, table, by, **options) if by else lm(formula, table, **options)
@@ -154,6 +161,11 @@ def fit(
     say_inferred(table.notes)
     _write(result, outputs, remarks)
     _print_groups(result, as_json) if by else _print_fit(result, as_json, anova)
+
+
+def _tried(table: Any, options: dict[str, Any], formula: str) -> Fit:
+    criterion = options["criterion"] if formula.count(", auto)") else "evidence"
+    return lm(formula, table, weights=options["weights"], y_std=options["y_std"], criterion=criterion)
 
 
 def _picture_format(path: str) -> str:

@@ -1,12 +1,24 @@
 """The columns that a learned basis gives on named inputs, before any data are seen."""
 
+from collections import Counter, defaultdict
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from basisfit.bases.base import Basis, LocalFeature, Names, Term, Variables, check_width
+from basisfit.bases.base import (
+    Basis,
+    Feature,
+    LocalFeature,
+    Names,
+    Survey,
+    Term,
+    Variables,
+    check_width,
+)
+from basisfit.bases.constant import with_constant_placed
+from basisfit.bases.polynomial import Linear
 from basisfit.design.layout import Layout
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
@@ -20,15 +32,18 @@ class Model:
     def __init__(self, basis: Basis, scope: Names, intercept: bool) -> None:
         self.basis, self.scope, self.intercept = basis, scope, intercept
         self.inputs = inputs_used(basis, scope)
-        variables = Variables(self.inputs)
+        variables = Variables(self.inputs, _ambiguous_names(basis, scope))
         self.terms = basis.terms(scope, variables)
+        term_names = _distinct([term.name for term in self.terms])
+        self.terms = [t._replace(name=name) for t, name in zip(self.terms, term_names, strict=True)]
         edges = np.cumsum([intercept, *(len(term.columns) for term in self.terms)]).tolist()
         self.term_columns = [slice(*ends) for ends in pairwise(edges)]
         self.width: int = edges[-1]
         check_width(self.width - intercept, "The basis")
         if not self.width:
             raise BasisfitError("The model has no columns. Keep the intercept, or add a term.")
-        self.names = (INTERCEPT,) * intercept + tuple(n for t in self.terms for n in t.column_names)
+        column_names = [name for term in self.terms for name in term.column_names]
+        self.names = tuple(_distinct([INTERCEPT] * intercept + column_names))
         self.monomials = [()] * intercept + [column for t in self.terms for column in t.columns]
         self.features = [
             (feature, [variables.of_input[name] for name in names])
@@ -62,9 +77,40 @@ class Model:
         return model_of, (self.basis, self.scope, self.intercept)
 
 
+def _ambiguous_names(basis: Basis, scope: Names) -> set[str]:
+    full_names: defaultdict[str, set[str]] = defaultdict(set)
+    for leaf, names in basis.leaves(scope):
+        if isinstance(leaf, Feature):
+            full_names[leaf.term_name(names)].add(leaf.full_name(names))
+        elif isinstance(leaf, Linear):
+            for name in names:
+                full_names[name].add(name)
+    return {name for name, meanings in full_names.items() if len(meanings) > 1}
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A name that recurs is numbered from its second use."""
+    taken = set(names)
+    if len(taken) == len(names):
+        return names
+    uses: Counter[str] = Counter()
+    result = []
+    for name in names:
+        uses[name] += 1
+        while uses[name] > 1 and f"{name} #{uses[name]}" in taken:
+            uses[name] += 1
+        result.append(name if uses[name] == 1 else f"{name} #{uses[name]}")
+    return result
+
+
 @lru_cache(maxsize=64)
 def model_of(basis: Basis, scope: Names, intercept: bool) -> Model:
     return Model(basis, scope, intercept)
+
+
+def learned(basis: Basis, scope: Names, intercept: bool, survey: Survey) -> Basis:
+    """The basis with all that it takes from the data, and from the rest of the model."""
+    return with_constant_placed(basis.learn(scope, survey), scope, intercept)
 
 
 def inputs_used(basis: Basis, scope: Names) -> Names:

@@ -33,7 +33,7 @@ class Block(NamedTuple):
 def pieces_of(spline: Spline, coefficients: Sequence[float]) -> tuple[Piece, ...]:
     breaks, degree = spline.knots, spline.degree
     knots = [Decimal(k) for k in (breaks[0],) * degree + breaks + (breaks[-1],) * degree]
-    heights = [Decimal(c) for c in (0.0, *coefficients)]
+    heights = [Decimal(c) for c in [0.0] * (not spline.with_constant) + [*coefficients]]
     with localcontext(_PRECISE):
         inner = [
             Piece(start, _de_boor(knots[i + 1 : i + 2 * degree + 1], heights[i : i + degree + 1]))

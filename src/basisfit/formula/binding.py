@@ -1,11 +1,12 @@
 """A formula joined to a table: the basis to fit, and the source of its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from basisfit.bases.base import Basis, Sum
 from basisfit.bases.category import Category
 from basisfit.bases.interaction import Interaction
+from basisfit.bases.spline import Spline
 from basisfit.errors import BasisfitError
 from basisfit.formula import arithmetic
 from basisfit.formula.factors import Factor, checked_input, interpret
@@ -42,14 +43,16 @@ def bind(
     y_std: Any,
     refuse_missing: bool,
     by: Sequence[str] = (),
+    reserved: Sequence[str] = (),
 ) -> Bound:
-    """The `by` columns, like the targets and the weights, are no part of `.`."""
+    """The `by` and `reserved` columns, like the targets and the weights, are no part of `.`."""
     left, right = parsed(formula).children
     targets = _targets(left)
     weight_name = next((name for name in (weights, y_std) if isinstance(name, str)), None)
-    terms = _terms(table, left, right, [*by, *filter(None, [weight_name])])
+    terms = _terms(table, left, right, [*by, *reserved, *filter(None, [weight_name])])
     terms = terms._replace(intercept=terms.intercept and intercept)
     factors = {node: _factor(node, table) for term in terms.terms for node in term}
+    terms = terms._replace(terms=_with_spline_margins(terms.terms, factors))
     inputs = list(dict.fromkeys(node for factor in factors.values() for node in factor.inputs))
     numeric = {
         c.text: c
@@ -92,6 +95,25 @@ def bind(
 
     coded = codings(terms, lambda node: factors[node].basis is None)
     return Bound(Sum(tuple(map(term_basis, terms.terms, coded))), terms.intercept, source)
+
+
+def _with_spline_margins(terms: list[Factors], factors: dict[Node, Factor]) -> list[Factors]:
+    """`s(x):g` brings `g`. Without it, the levels' curves would be pinned together at the least x."""
+
+    def inputs(term: Factors) -> frozenset[Node]:
+        return frozenset(node for factor in term for node in factors[factor].inputs)
+
+    present = set(map(inputs, terms))
+
+    def with_margins(term: Factors) -> Iterator[Factors]:
+        for spline in term if len(term) > 1 else ():
+            margin = tuple(factor for factor in term if factor != spline)
+            if isinstance(factors[spline].basis, Spline) and inputs(margin) not in present:
+                present.add(inputs(margin))
+                yield from with_margins(margin)
+        yield term
+
+    return [each for term in terms for each in with_margins(term)]
 
 
 def _targets(left: Node) -> list[Node]:

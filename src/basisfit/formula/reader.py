@@ -1,6 +1,6 @@
 """A table's columns as a formula's numeric inputs, by rules frozen at the fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -60,6 +60,17 @@ class FormulaReader:
     @cached_property
     def indexes(self) -> dict[str, LabelIndex]:
         return {name: LabelIndex(*levels, self.options) for name, levels in self.levels.items()}
+
+    @property
+    def dates(self) -> list[int]:
+        """For each column of dates, an input made of it alone: the column itself if it is one."""
+        found: dict[str, int] = {}
+        for index, node in enumerate(self.input_nodes):
+            name, *others = {column.text for column in arithmetic.columns_in(node)}
+            dated = not others and not category_of(node) and self.kinds[name].name == "date"
+            if dated and (name not in found or node.kind == "name"):
+                found[name] = index
+        return list(found.values())
 
     def day_zero(self) -> np.datetime64:
         return np.datetime64(self.origin or "1970-01-01")
@@ -210,7 +221,7 @@ class TableSource:
         """Read the keys as C() reads levels, which takes a look at all of them."""
         for place, request in enumerate(self._by, -len(self._by)):
             seen: set[Any] = self.table.fold(
-                (request,), lambda batch: set(grouping(batch.columns)[1]), set.union
+                (request,), lambda batch: set(grouping(batch.columns[0]).keys), set.union
             )
             if renamed := settle(self.table, request[0], seen, dict).renamed:
                 self._renamed[place] = renamed
@@ -232,10 +243,7 @@ class TableSource:
             return work(self._first)
 
         def noting(batch: Batch) -> Part:
-            for place, renamed in self._renamed.items():
-                column = batch.columns[place]
-                assert isinstance(column, Coded)
-                batch.columns[place] = respelled(column, renamed, self.reader.options)
+            self._respell_keys(batch)
             self._first, self._first_rows = (
                 batch if not batch.index and batch.share == 1 else None,
                 None,
@@ -245,6 +253,18 @@ class TableSource:
         result = self.table.fold(self.all_requests, noting, merge)
         self._read_through = True
         return result
+
+    def batches(self) -> Iterator[Rows]:
+        with self.table.streamed(self.all_requests) as batches:
+            for batch in batches:
+                self._respell_keys(batch)
+                yield self.rows(batch)
+
+    def _respell_keys(self, batch: Batch) -> None:
+        for place, renamed in self._renamed.items():
+            column = batch.columns[place]
+            assert isinstance(column, Coded)
+            batch.columns[place] = respelled(column, renamed, self.reader.options)
 
     def lazily(
         self, work: Callable[[Rows], list[Any]], outputs: int, targets: int | None
@@ -287,7 +307,9 @@ class TableSource:
         given = numbers[self.weights] if isinstance(self.weights, str) else self.weights
         weights = row_weights(given, None, batch.count)
         x = x or [np.empty((batch.count, 0))]
-        return Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index, batch.share)
+        rows = Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index, batch.share)
+        rows.groups = tuple(map(grouping, batch.columns[len(self.requests) :]))
+        return rows
 
     def _days(self, name: str, times: Times) -> Array:
         if times.zoned != self.reader.kinds[name].zoned and not np.isnat(times.values).all():

@@ -1,8 +1,6 @@
 """What `lm_by` returns."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -10,22 +8,24 @@ import polars as pl
 
 from basisfit.checks import one_of
 from basisfit.design.design import Design
-from basisfit.errors import BasisfitError, BasisfitWarning, NoSuchKey, counted, listing, warn
+from basisfit.errors import BasisfitError, NoSuchKey, counted, listing, warn
 from basisfit.formula.reader import FormulaReader, TableSource
-from basisfit.groups.results import solve_stack
-from basisfit.groups.stack import Stack
+from basisfit.groups.index import GroupIndex
+from basisfit.groups.results import Outcome, solve_stack
+from basisfit.groups.stack import Stack, rows_by_group
 from basisfit.numerics import Array
-from basisfit.numerics.threads import serial_blas, spans
-from basisfit.result.evaluate import Cautions
+from basisfit.numerics.linalg import column_squares
+from basisfit.numerics.threads import spans
+from basisfit.result import rowwise
+from basisfit.result.evaluate import Cautions, Evaluated, far_rows
 from basisfit.result.fit import Fit
 from basisfit.result.predictive import critical_value, two_sided_p
-from basisfit.rows import side_by_side
-from basisfit.sources.keys import KeyIndex, evident_matchings, grouping, key_of, typed_columns
+from basisfit.result.rowwise import Job, Noise
+from basisfit.rows import Rows, side_by_side
 from basisfit.sources.table import Batch
-from basisfit.summary.summary import Summary
-from basisfit.summary.survey import no_usable_rows
 from basisfit.text import aligned
 
+_BLOCK_ENTRIES = 1 << 20
 _SHOWN_GROUPS = 20
 
 
@@ -39,26 +39,26 @@ class Fits(Mapping[Any, Fit]):
     def __init__(
         self,
         stack: Stack,
+        index: GroupIndex,
         reader: FormulaReader,
-        by: tuple[str, ...],
-        solve: Callable[[Summary], Fit],
+        own: Mapping[int, Outcome],
         *,
-        plain: bool,
-        save: Callable[["Fits", Any], None],
+        solve: Callable[[int], Outcome],
+        save: Callable[[Any], None],
         as_pandas: bool = False,
     ) -> None:
-        self._matchings = reader.keys or evident_matchings(stack.keys, len(by), reader.options)
-        values = typed_columns(stack.keys, self._matchings)
-        order = np.lexsort(values[::-1])
-        self._stack, self._values = stack.taken(order), [column[order] for column in values]
-        self._reader, self._solve, self._save, self._as_pandas = reader, solve, save, as_pandas
-        self.by, self.formula = by, reader.formula
-        self.names, self.targets = list(stack.model.names), list(reader.labels.targets)
-        with np.errstate(all="ignore"), serial_blas(), warnings.catch_warnings():
-            warnings.simplefilter("ignore", BasisfitWarning)  # One warning speaks for all groups.
-            self._results = solve_stack(
-                self._stack, plain, reader.labels.weights_are_std, self._fit_at
-            )
+        self._stack = stack
+        self._index = index
+        self._reader = reader
+        self._own = own
+        self._solve = solve
+        self._save = save
+        self._as_pandas = as_pandas
+        self.by = index.by
+        self.formula = reader.formula
+        self.names = list(stack.model.names)
+        self.targets = list(reader.labels.targets)
+        self._results = solve_stack(stack, reader.labels.weights_are_std, own)
         for array in self._results[:-1]:
             array.flags.writeable = False
         self.coef, self.stderr = (
@@ -71,33 +71,20 @@ class Fits(Mapping[Any, Fit]):
     def _by_target(self, values: Array) -> Array:
         return values[..., 0] if len(self.targets) == 1 else values
 
-    def _fit_at(self, group: int) -> Fit:
-        if not self._stack.tallies[group, 0]:
-            raise no_usable_rows(int(self._stack.tallies[group, 1]))
-        return self._solve(self._stack.summary(group))
-
-    @cached_property
-    def _index(self) -> KeyIndex:
-        return KeyIndex(self._stack.keys, self._matchings, self._reader.options)
-
     def __getitem__(self, group: Any) -> Fit:
-        position = self._index.find(key_of(group))
-        if position is None or position < 0:
+        position = self._index.find(group)
+        if position is None:
             raise NoSuchKey(f"There is no group {group!r}. The groups are {listing(self)}.")
-        with np.errstate(all="ignore"), serial_blas(), warnings.catch_warnings():
-            warnings.simplefilter("ignore", BasisfitWarning)
-            try:
-                return self._fit_at(position)
-            except BasisfitError as error:
-                message = f"The group {group!r} has no fit. {error}"
-                return cast(Fit, _NoFit(self, position, message))
+        outcome = self._own.get(position) or self._solve(position)
+        if isinstance(outcome, Fit):
+            return outcome
+        return cast(Fit, _NoFit(self, position, f"The group {group!r} has no fit. {outcome}"))
 
     def __contains__(self, group: object) -> bool:
-        return self._index.find(key_of(group)) not in (None, -1)
+        return self._index.find(group) is not None
 
     def __iter__(self) -> Iterator[Any]:
-        columns = [column.tolist() for column in self._values]
-        return iter(columns[0]) if len(columns) == 1 else zip(*columns, strict=True)
+        return iter(self._index)
 
     def __len__(self) -> int:
         return len(self._stack.keys)
@@ -129,7 +116,9 @@ class Fits(Mapping[Any, Fit]):
         }
         own["flag"] = np.array(self.flags)[group]
         names = [f"{name}_group" if name in own else name for name in self.by]
-        return {name: column[group] for name, column in zip(names, self._values, strict=True)} | own
+        return {
+            name: column[group] for name, column in zip(names, self._index.values, strict=True)
+        } | own
 
     def table(self) -> Any:
         """A row for each group and term: in pandas if the data were, and otherwise in Polars."""
@@ -152,7 +141,7 @@ class Fits(Mapping[Any, Fit]):
 
     def save(self, path: Any) -> None:
         """Write one JSON file, without rows, that `bf.load` reads."""
-        self._save(self, path)
+        self._save(path)
 
     def _per_row(self, data: Any, level: float | None, kind: str) -> list[Array]:
         one_of("kind", kind, ("prediction", "mean"))
@@ -178,60 +167,52 @@ class Fits(Mapping[Any, Fit]):
         self, source: TableSource, batch: Batch, level: float | None, kind: str
     ) -> tuple[list[Array], Cautions]:
         """The mean and, given a level, the lower and upper limits."""
-        stack, results, rows = self._stack, self._results, source.rows(batch)
-        model, (codes, keys) = stack.model, grouping(batch.columns[-len(self.by) :])
-        found = [self._index.find(key, source.key_spellings) for key in keys]
-        if None in found:
-            place = batch.place(int((codes == (unknown := found.index(None))).argmax()))
-            raise BasisfitError(
-                f"The group {keys[unknown]!r} at {place} was not in the fit. "
-                f"Its groups are {listing(self)}."
-            )
-        for column, name in enumerate(self.by):
-            source.note_spellings(name, self._index.respellings(keys, found, column))
-        groups = np.array([*found, -1])[codes]
-        outputs = [
-            np.empty((batch.count, len(self.targets))) for _ in range(1 if level is None else 3)
-        ]
+        rows = source.rows(batch)
+        groups = self._index.of_rows(rows, source)
+        shape = (rows.count, len(self.targets))
+        outputs = [np.empty(shape) for _ in range(1 if level is None else 3)]
+        with np.errstate(all="ignore"):
+            cautions = self._of_stack(rows, groups, level, kind, outputs)
+        for group, members in rows_by_group(groups, np.array(list(self._own), np.intp)):
+            if isinstance(fit := self._own[group], Fit):
+                job = Job(fit._solution, rowwise.means, 1)
+                if level is not None:
+                    job = fit._limits_job(level, kind, absolute=False, with_mean=True)
+                results, more = job.of_rows(rows.taken(members))
+                cautions += more
+                for output, result in zip(outputs, [results[-1], *results[:-1]], strict=True):
+                    output[members] = result
+        return outputs, cautions
+
+    def _of_stack(
+        self, rows: Rows, groups: Array, level: float | None, kind: str, outputs: list[Array]
+    ) -> Cautions:
+        """Fills the outputs, with NaN for the groups that have a fit of their own."""
+        stack = self._stack
+        results = self._results
+        design = Design.raw(stack.model)
         critical = None if level is None else critical_value(level, results.test_dof)
         cautions = Cautions()
-        with np.errstate(all="ignore"):
-            for span in spans(batch.count, max((1 << 20) // results.roots[0].size, 16)):
-                x, own = side_by_side(rows.unchecked(span)[0]), groups[span]
-                rows.usable(span, x, x[:, :0], None)
-                columns = Design.raw(model).columns(
-                    x, None, stack.centres[own, : stack.variables].T
-                )
-                columns[np.isnan(x).any(axis=1) | (own < 0)] = np.nan
-                mean = outputs[0][span] = (
-                    np.einsum("ip,ipk->ik", columns, results.working[own]) + results.offset[own]
-                )
-                is_open = (np.abs(np.einsum("ip,ipk->ik", columns, results.probes[own])) > 1).any(
-                    axis=1
-                )
-                low, high = stack.ranges[own].transpose(1, 0, 2)[:, :, model.curved_inputs]
-                far = np.abs(x[:, model.curved_inputs] - (low + high) / 2) > 0.6 * (high - low)
-                far &= (own >= 0)[:, None] & (low <= high)
-                names = frozenset(
-                    model.inputs[i]
-                    for i, hit in zip(model.curved_inputs, far.T, strict=True)
-                    if hit.any()
-                )
-                cautions += Cautions(int(far.any(axis=1).sum()), names, int(is_open.sum()))
-                if critical is not None:
-                    leverage = np.square(
-                        np.einsum("ip,ikpr->ikr", columns, results.roots[own])
-                    ).sum(axis=-1)
-                    leverage += (kind == "prediction") * (
-                        stack.tallies[own, 0] / stack.tallies[own, 2]
-                    )[:, None]
-                    half = np.where(
-                        is_open[:, None],
-                        np.nan,
-                        critical[own] * np.sqrt(leverage * results.variance[own]),
-                    )
-                    outputs[1][span], outputs[2][span] = mean - half, mean + half
-        return outputs, cautions
+        for span in spans(rows.count, max(_BLOCK_ENTRIES // stack.roots[0].size, 16)):
+            x = side_by_side(rows.unchecked(span)[0])
+            own = groups[span]
+            rows.usable(span, x, x[:, :0], None)
+            columns = design.columns(x, None, stack.centres[own, : stack.variables].T)
+            columns[np.isnan(x).any(axis=1) | (own < 0)] = np.nan
+            mean = np.einsum("ip,ipk->ik", columns, results.working[own]) + stack.offsets[own]
+            outputs[0][span] = mean
+            low, high = stack.ranges[own].transpose(1, 2, 0)
+            cautions += far_rows(
+                stack.model, [np.where(np.isnan(mean[:, :1]), np.nan, x)], low, high
+            )
+            if critical is not None:
+                leverage = column_squares(np.einsum("ip,ipr->ri", columns, stack.roots[own]))
+                variance = results.variance[own]
+                usual_weight = stack.tallies[own, 2:3] / stack.tallies[own, :1]
+                noise = Noise(variance, variance if kind == "prediction" else None, usual_weight)
+                block = Evaluated(span, mean, leverage[:, None], [], None)
+                rowwise.limits(noise, critical[own], block, outputs[1][span], outputs[2][span])
+        return cautions
 
     def _report(self) -> None:
         if self.n_dropped:
@@ -254,7 +235,7 @@ class Fits(Mapping[Any, Fit]):
         )
         rows = [
             [
-                ", ".join(str(column[i]) for column in self._values),
+                ", ".join(str(column[i]) for column in self._index.values),
                 f"{self.n[i]:,}",
                 *(f"{v:.6g}".replace("nan", "-") for v in numbers[i]),
                 self.flags[i],

@@ -1,20 +1,24 @@
-"""Every group's coefficients and errors, stacked."""
+"""Every group's coefficients and errors, stacked.
 
-from collections.abc import Callable
+Plain least squares solves all sound groups at once. Each other group has a `Fit` of its own.
+"""
+
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.design.conversion import shifted_by
-from basisfit.errors import BasisfitError
 from basisfit.groups.stack import Stack
 from basisfit.numerics import Array
 from basisfit.result.fit import Fit
-from basisfit.solve.rank import TOLERANCE
+from basisfit.result.predictive import usable_dof
+
+Outcome = Fit | str  # A group's own fit, or why it has none.
 
 
 class Results(NamedTuple):
-    """Groups come first and targets last. Predictions use `working`, `offset`, `roots` and `probes`."""
+    """Groups come first and targets last. `working` serves the groups without their own fit."""
 
     coef: Array
     stderr: Array
@@ -23,87 +27,51 @@ class Results(NamedTuple):
     variance: Array  # Of the noise.
     test_dof: Array
     working: Array
-    offset: Array
-    roots: Array  # (groups, 1 or k, columns, columns): of the covariance for noise of variance 1.
-    probes: Array
     flags: list[str]  # Empty for a sound group.
 
 
-def solve_stack(
-    stack: Stack, plain: bool, known_noise: bool, fit_one: Callable[[int], Fit]
-) -> Results:
-    """Back substitution serves all `plain` groups of full rank at once. `fit_one` takes the others."""
-    width, factors = stack.model.width, stack.factors
-    (count, size, _), rows = factors.shape, stack.tallies[:, 0]
-    triangles = np.ascontiguousarray(factors[:, :width, :width].transpose(1, 2, 0))
-    inverse = np.zeros(triangles.shape)
-    for j in reversed(range(width)):
-        inverse[j, j] = 1.0
-        inverse[j, j:] -= np.einsum("kg,klg->lg", triangles[j, j + 1 :], inverse[j + 1 :, j:])
-        inverse[j, j:] /= triangles[j, j]
-    inflation = np.einsum(
-        "jkg,jkg,jg->g", inverse, inverse, np.einsum("ijg,ijg->jg", triangles, triangles)
-    )
-    regular = (inflation < (0.5 / TOLERANCE) ** 2) & plain
-    roots = np.ascontiguousarray(inverse.transpose(2, 0, 1))
-    to_user, offset = (
-        shifted_by(stack.model, stack.centres),
-        stack.centres[:, stack.variables :].copy(),
-    )
-    working = roots @ factors[:, :width, width:]
-    coef, rss = to_user @ working, np.square(factors[:, width:, width:]).sum(axis=1)
-    coef[:, 0] += offset
-    dof = np.tile(rows[:, None] - width, size - width)
-    variance = np.ones(rss.shape) if known_noise else rss / np.where(dof > 0, dof, np.nan)
-    user_roots = to_user @ roots
-    stderr = np.sqrt(
-        np.einsum("gjk,gjk->gj", user_roots, user_roots)[:, :, None] * variance[:, None]
-    )
-    results = Results(
-        coef,
-        stderr,
-        rss,
-        dof,
-        variance,
-        np.full(dof.shape, np.inf) if known_noise else dof.copy(),
-        working,
-        offset,
-        np.repeat(roots[:, None], 1 if plain else size - width, axis=1),
-        np.zeros((count, width, 4)),
-        [""] * count,
-    )
-    for group in np.flatnonzero(~regular).tolist():
-        for array in results[:-2]:
-            array[group] = np.nan
-        try:
-            _fill(results, group, fit_one(group), stack)
-        except BasisfitError as error:
-            results.flags[group] = str(error).split(". ")[0] if rows[group] else "no usable rows"
-    for group in np.flatnonzero(
-        (results.dof[:, 0] == 0) & np.isnan(results.variance[:, 0])
-    ).tolist():
+def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> Results:
+    width = stack.model.width
+    factors = stack.factors
+    to_user = shifted_by(stack.model, stack.centres)
+    working = stack.roots @ factors[:, :width, width:]
+    coef = to_user @ working
+    coef[:, 0] += stack.offsets
+    rss = np.square(factors[:, width:, width:]).sum(axis=1)
+    dof = np.tile(stack.tallies[:, :1] - width, rss.shape[1])
+    variance = np.ones(rss.shape) if known_noise else rss / usable_dof(dof)
+    user_roots = to_user @ stack.roots
+    unit_variances = np.einsum("gjk,gjk->gj", user_roots, user_roots)
+    stderr = np.sqrt(unit_variances[:, :, None] * variance[:, None])
+    test_dof = np.full(dof.shape, np.inf) if known_noise else usable_dof(dof)
+    results = Results(coef, stderr, rss, dof, variance, test_dof, working, [""] * len(rss))
+    for array in results[:-1]:
+        array[list(own)] = np.nan
+    for group, outcome in own.items():
+        if isinstance(outcome, str):
+            has_rows = stack.tallies[group, 0]
+            results.flags[group] = outcome.split(". ")[0] if has_rows else "no usable rows"
+        else:
+            _fill(results, group, outcome, stack)
+    for group in np.flatnonzero(np.isnan(results.test_dof[:, 0])).tolist():
         results.flags[group] = results.flags[group] or "no spare rows for errors"
     return results
 
 
 def _fill(results: Results, group: int, fit: Fit, stack: Stack) -> None:
     """An automatic degree leaves a group with only some of the columns; the others are 0."""
-    solution, whole = fit._solution, stack.model
-    model, places = solution.summary.design.model, list(range(whole.width))
-    if model is not whole:
-        places = [whole.monomials.index(monomial) for monomial in model.monomials]
-    results.coef[group] = results.working[group] = results.roots[group] = 0.0
-    results.coef[group, places], results.stderr[group, places] = solution.coef, fit._errors()
-    results.working[group, places], results.offset[group] = (
-        solution.working,
-        solution.summary.offset,
-    )
-    results.rss[group], results.dof[group] = solution.rss, solution.dof
-    results.variance[group], results.test_dof[group] = fit._noise_variance(), fit._test_dof()
-    for k, out in enumerate(results.roots[group]):
-        root = np.linalg.qr(solution.spread.full_root(k).T).R.T
-        out[places, : root.shape[1]] = root
+    solution = fit._solution
+    model = solution.summary.design.model
+    places = list(range(stack.model.width))
+    if model.width < stack.model.width:
+        places = [stack.model.monomials.index(monomial) for monomial in model.monomials]
+    results.coef[group] = 0.0
+    results.coef[group, places] = solution.coef
+    results.stderr[group, places] = fit._errors()
+    results.rss[group] = solution.rss
+    results.dof[group] = solution.dof
+    results.test_dof[group] = fit._test_dof()
     if solution.undetermined is not None:
-        probes = solution.undetermined.probes
-        results.probes[group, places, : probes.shape[1]] = probes
         results.flags[group] = f"rank {solution.rank} of {model.width}"
+    elif solution.without_errors().any():
+        results.flags[group] = "a coefficient rests on a single cluster"

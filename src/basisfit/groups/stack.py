@@ -1,9 +1,9 @@
 """The summaries of many groups, each centred on its own rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -16,12 +16,21 @@ from basisfit.design.tiles import worth_compiling
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import EVERY_ROW, Rows, Tally, all_positive, side_by_side, surely_finite
-from basisfit.summary.summarise import refuse_overflow
-from basisfit.summary.summary import MAX_ENTRIES, Reduced, Summary
+from basisfit.rows import (
+    EVERY_ROW,
+    Grouping,
+    Rows,
+    Tally,
+    all_positive,
+    side_by_side,
+    surely_finite,
+)
+from basisfit.summary.summarise import refuse_overflow, summarise
+from basisfit.summary.summary import MAX_ENTRIES, Partial, Reduced, Summary
 
 ARRAYS = ("factors", "centres", "tallies", "ranges")  # A stack has these for each group.
 _BLOCK_ENTRIES = 1 << 17
+_MOST_INFLATION = 1e4
 
 
 @dataclass
@@ -39,6 +48,39 @@ class Stack:
     @property
     def variables(self) -> int:
         return sum(self.model.piece_widths)
+
+    @property
+    def offsets(self) -> Array:
+        return self.centres[:, self.variables :]
+
+    @cached_property
+    def roots(self) -> Array:
+        """The inverse of each group's factor of the working columns, by back substitution."""
+        width = self.model.width
+        triangles = np.ascontiguousarray(self.factors[:, :width, :width].transpose(1, 2, 0))
+        inverse = np.zeros(triangles.shape)
+        for j in reversed(range(width)):
+            inverse[j, j] = 1.0
+            inverse[j, j:] -= np.einsum("kg,klg->lg", triangles[j, j + 1 :], inverse[j + 1 :, j:])
+            inverse[j, j:] /= triangles[j, j]
+        return np.ascontiguousarray(inverse.transpose(2, 0, 1))
+
+    @cached_property
+    def inflation(self) -> Array:
+        """For each group, an upper bound of 1 / (least singular value) of its unit columns."""
+        triangles = self.factors[:, : self.model.width, : self.model.width]
+        lengths = np.einsum("gij,gij->gj", triangles, triangles)
+        squares = np.einsum("gjk,gjk,gj->g", self.roots, self.roots, lengths)
+        return np.sqrt(np.where(np.isnan(squares), np.inf, squares))
+
+    def doubtful(self) -> Array:
+        """The groups whose products may have lost digits that their own Leja nodes would keep.
+
+        A stack takes all of a group's powers about one centre, which suits only evenly spread rows.
+        """
+        if self.model.layout.is_flat:
+            return np.empty(0, np.intp)
+        return np.flatnonzero((self.inflation > _MOST_INFLATION) & (self.tallies[:, 0] > 2))
 
     def summary(self, group: int) -> Summary:
         model, width = self.model, self.model.width
@@ -111,8 +153,9 @@ class Stack:
         return factors
 
 
-def stack_of(rows: Rows, groups: Array, keys: list[Hashable], model: Model) -> Stack:
-    """`groups` holds each row's position in `keys`, or -1."""
+def stack_of(rows: Rows, grouping: Grouping, model: Model) -> Stack:
+    groups = grouping.codes
+    keys = list(grouping.keys)
     count, size = len(keys), model.width + len(rows.labels.targets)
     _check_size(count, size)
     x, y, weights = rows.unchecked(EVERY_ROW)
@@ -139,7 +182,7 @@ def stack_of(rows: Rows, groups: Array, keys: list[Hashable], model: Model) -> S
         tallies[:, 2:] = np.transpose(
             [np.bincount(groups, each, count) for each in (weights, np.log(weights))]
         )
-    centres, ranges = _centres_and_ranges(model, x, y, groups, tallies[:, 0])
+    centres, ranges = _centres_and_ranges(model, x, y, weights, groups, tallies[:, 0])
     variables = centres.shape[1] - len(rows.labels.targets)
     by_variable = np.ascontiguousarray(centres.T)
 
@@ -190,7 +233,12 @@ def stack_of(rows: Rows, groups: Array, keys: list[Hashable], model: Model) -> S
 
 
 def _centres_and_ranges(
-    model: Model, x: list[Array], y: list[Array], groups: Array, counts: Array
+    model: Model,
+    x: list[Array],
+    y: list[Array],
+    weights: Array | None,
+    groups: Array,
+    counts: Array,
 ) -> tuple[Array, Array]:
     """One of its rows centres a group well enough for straight terms; curves need its mean."""
     inputs, count = len(model.inputs), len(counts)
@@ -200,6 +248,11 @@ def _centres_and_ranges(
         return centres, ranges
     chosen = np.zeros(count, np.intp)
     chosen[groups] = np.arange(len(groups))
+    if weights is not None:  # A row that outweighs the rest must be the centre.
+        heaviest = np.zeros(count)
+        np.maximum.at(heaviest, groups, weights)
+        rows = np.flatnonzero(weights == heaviest.take(groups))
+        chosen[groups[rows]] = rows
     examples = side_by_side([piece[chosen] for piece in x])
     ranges[counts > 0] = examples[counts > 0, None]
     if _can_recentre(model):
@@ -257,3 +310,20 @@ def _check_size(groups: int, size: int) -> None:
             f"{groups:,} groups of {size:,} columns need {groups * size * size * 8 / 1e9:,.1f} GB, and the "
             f"limit is {MAX_ENTRIES * 8 / 1e9:.1f} GB. Use a smaller model or fewer groups."
         )
+
+
+def own_summaries(rows: Rows, groups: Array, wanted: Array, model: Model) -> dict[int, Partial]:
+    """Of the `wanted` groups that have rows here, each by the passes of a single fit."""
+    summaries: dict[int, Partial] = {}
+    for group, members in rows_by_group(groups, wanted):
+        summary = summarise(rows.taken(members), model)
+        summaries[group] = summary if isinstance(summary, Tally) else summary.without_rows()
+    return summaries
+
+
+def rows_by_group(groups: Array, wanted: Array) -> Iterator[tuple[int, Array]]:
+    """Each wanted group that occurs among the rows' `groups`, with the numbers of its rows."""
+    members = np.flatnonzero(np.isin(groups, wanted))
+    members = members[np.argsort(groups[members], kind="stable")]
+    found, starts = np.unique(groups[members], return_index=True)
+    return zip(found.tolist(), np.split(members, starts[1:]), strict=False)

@@ -1,6 +1,7 @@
 """F tests of the whole model and of each term."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,8 +33,10 @@ class Anova(Mapping[str, FTest]):
     Each term is tested given all the others, apart from the interactions that contain it (type II).
     """
 
-    def __init__(self, overall: FTest, terms: dict[str, FTest]) -> None:
-        self.overall, self._terms = overall, terms
+    def __init__(self, overall: FTest, terms: dict[str, FTest], notes: Sequence[str] = ()) -> None:
+        self.overall = overall
+        self.notes = list(notes)  # Why a test is NaN.
+        self._terms = terms
 
     def __getitem__(self, term: str) -> FTest:
         if term not in self._terms:
@@ -59,9 +62,8 @@ class Anova(Mapping[str, FTest]):
         return lines
 
     def __repr__(self) -> str:
-        return "\n\n".join(
-            "\n".join(aligned(self.rows(k))) for k in range(min(np.size(self.overall.f), 6))
-        )
+        targets = range(min(np.size(self.overall.f), 6))
+        return "\n\n".join([*("\n".join(aligned(self.rows(k))) for k in targets), *self.notes])
 
 
 def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) -> Anova:
@@ -104,7 +106,21 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
         ]
         return np.concatenate([part for part, _ in parts]), min(rank for _, rank in parts)
 
-    def test(own: Array, higher: Array, *, whole: bool = False) -> FTest:
+    untestable: defaultdict[str, list[str]] = defaultdict(list)
+
+    def obstacle(own: Array, higher: Array, rank: int) -> str | None:
+        """Why a sandwich covariance of this rank cannot test these columns."""
+        if solution.covariance is None:
+            return None
+        unassessed = solution.covariance.unassessed
+        if unassessed is not None and unassessed[own].any():
+            return "a coefficient rests on a single cluster, whose own noise no residual shows"
+        tested = np.append(own, higher)
+        if max(rank, int(np.count_nonzero(~undetermined[tested]))) > solution.covariance.dof:
+            return "there are more coefficients than the robust errors have degrees of freedom"
+        return None
+
+    def test(name: str, own: Array, higher: Array, *, whole: bool = False) -> FTest:
         (total, rank), (theirs, their_rank) = squares(np.append(own, higher)), squares(higher)
         df = (
             np.full(count, rank - their_rank)
@@ -113,6 +129,9 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
         )
         f = np.maximum(total - theirs, 0.0) / variance / np.where(df > 0, df, np.nan)
         if penalised and undetermined[own].any() and not whole:
+            f = f * np.nan
+        if cause := obstacle(own, higher, rank):
+            untestable[cause].append(name)
             f = f * np.nan
         p = np.where(
             np.isinf(dof), chdtrc(df, f * df), fdtrc(df, np.where(np.isinf(dof), 1, dof), f)
@@ -125,10 +144,12 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
 
     nothing = np.empty(0, int)
     tests = {
-        term.name: test(own, np.concatenate([nothing, *(columns[i] for i in higher)]))
+        term.name: test(term.name, own, np.concatenate([nothing, *(columns[i] for i in higher)]))
         for term, own, higher in zip(model.terms, columns, _containing(model), strict=True)
     }
-    return Anova(test(np.arange(model.intercept, model.width), nothing, whole=True), tests)
+    overall = test(OVERALL, np.arange(model.intercept, model.width), nothing, whole=True)
+    notes = [f"No test of {listing(names)}: {cause}." for cause, names in untestable.items()]
+    return Anova(overall, tests, notes)
 
 
 def _containing(model: Model) -> Iterator[list[int]]:

@@ -11,6 +11,7 @@ import numpy as np
 from basisfit.bases.category import Category
 from basisfit.errors import listing
 from basisfit.inference.influence import Diagnostics, of_sample
+from basisfit.inference.robust import unassessed_note
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.solution import Solution
@@ -34,6 +35,9 @@ def concerns(solution: Solution, targets: int, describe: Describe) -> list[list[
                 f"The columns are dependent (rank {solution.rank:,} of {model.width:,}), "
                 f"so the data cannot determine {listing(names, 6)}. Remove one."
             )
+    if note := unassessed_note(solution):
+        for notes in found:
+            notes.append(note)
     if summary.sample is None or model.width > 10 * _MOST_COLUMNS:
         return found
     # A row is judged against the others, since a stated noise level may be wrong.

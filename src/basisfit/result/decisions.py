@@ -1,6 +1,5 @@
 """What a `Fit` does with its own rows again, or backwards: it prepares the calls into `inference`."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -23,8 +22,9 @@ from basisfit.result.predictive import critical_value
 from basisfit.result.rowwise import Job
 from basisfit.rows import Rows, Tally, side_by_side
 from basisfit.solve.solution import Solution
-from basisfit.sources.alignment import aligned, first_index
+from basisfit.sources.alignment import first_index
 from basisfit.sources.arrays import numbers, row_weights
+from basisfit.sources.clusters import cluster_names, with_labels
 
 if TYPE_CHECKING:
     from basisfit.result.fit import Fit
@@ -47,43 +47,17 @@ def robust_solution(
 ) -> Solution:
     if fit.formula is not None and isinstance(y, str) and kind is None:
         y, kind = None, y  # robust(data, "HC1")
-    named = isinstance(cluster, str) and fit.formula is not None
-    source = own_rows(fit._reader, x, y, weights, y_std, **({"by": [cluster]} if named else {}))
-    index = None if fit.formula is None else source.table.row_index
-    index = index or first_index({"x": x, "y": y, "weights": weights, "y_std": y_std})
-    cluster = aligned(cluster, "cluster", index)
-    clusters = (
-        None if cluster is None else partial(_fold_clusters, source, None if named else cluster)
-    )
+    names = () if fit.formula is None else cluster_names(cluster)
+    source = own_rows(fit._reader, x, y, weights, y_std, **({"by": names} if names else {}))
+    ways = len(names)
+    if cluster is not None and not names:
+        index = None if fit.formula is None else source.table.row_index
+        index = index or first_index({"x": x, "y": y, "weights": weights, "y_std": y_std})
+        source, ways = with_labels(source, cluster, index)
     with np.errstate(all="ignore"), serial_blas():
-        return robust(fit._solution, source, fit._noise_variance(), kind, lags, clusters)
-
-
-def _fold_clusters(
-    source: Any, labels: Any, work: Callable[..., Any], merge: Callable[..., Any]
-) -> Any:
-    from basisfit.sources.keys import clusters_of, grouping
-
-    if labels is None:
-        return source.fold_batches(
-            lambda batch: work(source.rows(batch), grouping(batch.columns[-1:])), merge
-        )
-    if isinstance(labels, str) or not (
-        isinstance(source, Rows) or getattr(getattr(source, "table", None), "in_memory", False)
-    ):
-        raise BasisfitError(
-            "cluster is a label for each row of arrays, or a column's name for a formula fit. Give it so."
-        )
-    codes, keys = clusters_of(labels)
-
-    def with_labels(rows: Rows) -> Any:
-        if rows.count != len(codes):
-            raise BasisfitError(
-                f"cluster has {len(codes):,} rows but x has {rows.count:,}. Give one label per row."
-            )
-        return work(rows, (codes, keys))
-
-    return source.fold(with_labels, merge)
+        variance = fit._noise_variance()
+        dates = fit._reader.dates
+        return robust(fit._solution, source, variance, kind=kind, lags=lags, ways=ways, dates=dates)
 
 
 def _fill_diagnostics(solution: Solution, block: Evaluated, *outputs: Array) -> None:

@@ -13,7 +13,7 @@ from basisfit.choice.selection import Selection
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.options import Prior
-from basisfit.result.predictive import critical_value, two_sided_p
+from basisfit.result.predictive import critical_value, two_sided_p, usable_dof
 from basisfit.rows import Labels, Source
 from basisfit.solve.evidence import g_prior_evidence, gaussian_log_density
 from basisfit.solve.solution import Solution
@@ -35,6 +35,10 @@ class Reader(Protocol):
     def notes(self) -> Sequence[str]: ...
     @property
     def paths(self) -> tuple[str, ...]: ...
+
+    @property
+    def dates(self) -> Sequence[int]:
+        """The inputs that hold a date."""
 
     def describe(self, index: int, value: float) -> str:
         """An input's value as the user would write it."""
@@ -161,14 +165,14 @@ class Estimates:
     def _test_dof(self) -> Any:
         """Known noise makes the tests and intervals Gaussian."""
         if self._solution.covariance is not None:
-            return self._solution.covariance[1]
-        return self.dof if self._solution.known_variance is None else np.inf
+            return usable_dof(self._solution.covariance.dof)
+        return usable_dof(self.dof) if self._solution.known_variance is None else np.inf
 
     def _errors(self) -> Array:
         solution = self._solution
         errors = solution.coef_spread.deviations() * np.sqrt(self._noise_variance())
-        if solution.undetermined is not None:
-            errors[solution.undetermined.coefficients] = np.nan
+        if solution.undetermined is not None or solution.covariance is not None:
+            errors[solution.without_errors()] = np.nan
         return errors
 
     @_statistic
@@ -183,8 +187,8 @@ class Estimates:
     @_statistic
     def cov(self) -> Array:
         cov = self._solution.coef_spread.covariance() * self._noise_variance()
-        if (undetermined := self._solution.undetermined) is not None:
-            cov[undetermined.coefficients] = cov[:, undetermined.coefficients] = np.nan
+        unknown = self._solution.without_errors()
+        cov[unknown] = cov[:, unknown] = np.nan
         return cov
 
     @_statistic

@@ -8,16 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.design.cells import ORDER, Cells
+from basisfit.design.model import Model
 from basisfit.design.sparse import SparseDesign, is_sparse
 from basisfit.design.tiles import Tiles, in_fours, suits_tiles, worth_compiling
 from basisfit.errors import ExtrapolationWarning, counted, listing, warn
 from basisfit.numerics import EPSILON, Array
+from basisfit.numerics.linalg import norms
 from basisfit.numerics.threads import in_order, spans
 from basisfit.rows import Rows, all_positive, side_by_side, surely_finite
 from basisfit.solve.solution import Solution
 
 _BLAS_TASK_ENTRIES = 1 << 17
 _COMPILED_TASK_ROWS = 1 << 17
+_EXTRAPOLATION_MARGIN = 0.1
+# A cell may err by this many roundings of the direct sum, or by this share of the result's size.
+_CELL_ULPS = 100
+_CELL_TOLERANCE = 1e-12
 
 _Moments = tuple[Array, Array | None]
 
@@ -80,7 +86,7 @@ def evaluate(
             inputs = side_by_side(x)
             rows.usable(span, inputs, side_by_side(y) if y else inputs[:, :0], weights)
             mean[np.isnan(inputs).any(axis=1)] = np.nan
-        cautions = _far_rows(solution, x)
+        cautions = far_rows(model, x, *summary.ranges()) if model.curved_inputs else Cautions()
         if undetermined is not None:
             is_open = (np.abs(mean[:, count:]) > 1).any(axis=1)
             mean, cautions = mean[:, :count], replace(cautions, open=int(is_open.sum()))
@@ -93,18 +99,18 @@ def evaluate(
     return sum(in_order(work, spans(rows.count, length), 16 * _BLAS_TASK_ENTRIES), Cautions())
 
 
-def _far_rows(solution: Solution, pieces: list[Array]) -> Cautions:
-    model = solution.summary.design.model
-    if not model.curved_inputs:
-        return Cautions()
-    low, high = solution.summary.ranges()
-    low, high = low - (high - low) / 10, high + (high - low) / 10
+def far_rows(model: Model, pieces: list[Array], low: Array, high: Array) -> Cautions:
+    """`low` and `high` are each input's range in the fit: one for all rows, or one for each."""
     columns = [column for piece in pieces for column in piece.T]
-    outside = {
-        model.inputs[i]: (columns[i] < low[i]) | (columns[i] > high[i])
-        for i in model.curved_inputs
-        if not low[i] <= columns[i].min() <= columns[i].max() <= high[i]
-    }
+    outside = {}
+    for i in model.curved_inputs:
+        margin = (high[i] - low[i]) * _EXTRAPOLATION_MARGIN
+        least = low[i] - margin
+        greatest = high[i] + margin
+        if least.ndim or not least <= columns[i].min() <= columns[i].max() <= greatest:
+            outside[model.inputs[i]] = (columns[i] < least) | (columns[i] > greatest)
+    if not outside:
+        return Cautions()
     names = frozenset(name for name, rows in outside.items() if rows.any())
     return Cautions(int(np.any(list(outside.values()), axis=0).sum()), names)
 
@@ -126,7 +132,9 @@ def _engine(
             low, high = solution.summary.ranges()[:, 0]
             cells = Cells.of(design, low, high, count)
             if cells is not None:
-                return _CellEngine(cells, coef, root, plain), _COMPILED_TASK_ROWS
+                summary = solution.summary
+                sizes = np.sqrt(summary.total_squares() / summary.tally.weight)
+                return _CellEngine(cells, coef, root, sizes, plain), _COMPILED_TASK_ROWS
         if suits_tiles(design, count, coef.shape[1], mixed=with_leverage) and not model.features:
             return _TileEngine(solution, coef, root), min(
                 _COMPILED_TASK_ROWS, (1 << 20) // model.width
@@ -167,20 +175,29 @@ class _TileEngine:
 
 
 class _CellEngine:
-    """The mean and the leverage as a polynomial in each cell. Rows outside go the plain way."""
+    """The mean and the leverage as a polynomial in each cell.
+
+    Rows outside the cells, or in one whose polynomial would cost digits, go the plain way.
+    """
 
     def __init__(
         self,
         cells: Cells,
         coef: Array,
         root: Array | None,
+        target_sizes: Array,
         plain: Callable[[list[Array]], _Moments],
     ) -> None:
-        self.grid, self.plain = cells.grid, plain
+        self.grid = cells.grid
+        self.plain = plain
         self.means = np.ascontiguousarray((cells.series @ coef).transpose(2, 1, 0))
-        sizes = np.abs(coef).sum(axis=1)
-        too_coarse = cells.errors @ sizes > 40 * EPSILON * (np.abs(cells.series[0]) @ sizes)
-        self.means[:, too_coarse] = np.nan
+        # Each column's error in each cell, and the least that evaluating it directly would give.
+        sizes = np.abs(cells.series)
+        error = cells.errors + EPSILON * sizes.sum(axis=0)
+        allowed = _CELL_ULPS * EPSILON * np.maximum(_least_in_cell(sizes), 0.0)
+        slack = np.zeros(coef.shape[1])
+        slack[: len(target_sizes)] = _CELL_TOLERANCE * target_sizes
+        trusted = ((error - allowed) @ np.abs(coef) <= slack).all(axis=1)
         self.leverage = None
         if root is not None:
             mixed = (cells.series @ root).transpose(1, 0, 2)
@@ -188,6 +205,12 @@ class _CellEngine:
             self.leverage = np.zeros((len(products), 2 * ORDER))
             for power in range(ORDER):
                 self.leverage[:, power : power + ORDER] += products[:, power]
+            # The square of a series cancels where the leverage dips within the cell.
+            least = _least_in_cell(np.abs(self.leverage.T))
+            trusted &= EPSILON * np.abs(products).sum(axis=(1, 2)) <= _CELL_TOLERANCE * least
+            excess = (error - allowed) @ norms(root, 1)
+            trusted &= excess <= _CELL_TOLERANCE * np.sqrt(np.abs(least))
+        self.means[:, ~trusted] = np.nan
 
     def __call__(self, pieces: list[Array]) -> _Moments:
         from basisfit.numerics import cell_kernels, compiled
@@ -200,7 +223,6 @@ class _CellEngine:
         if self.leverage is not None:
             leverage = np.empty((len(x), 1))
             cell_kernels.evaluate(x, *self.grid, self.leverage, leverage.reshape(-1))
-            np.maximum(leverage, 0.0, out=leverage)
         if not surely_finite(means[0]):
             rest = np.flatnonzero(np.isnan(means[0]))
             for span in spans(len(rest), 4096):
@@ -208,3 +230,8 @@ class _CellEngine:
                 if leverage is not None:
                     leverage[rest[span]] = more
         return mean, leverage
+
+
+def _least_in_cell(sizes: Array) -> Array:
+    """A lower bound on |polynomial| over [-1, 1], from its coefficients' sizes along axis 0."""
+    return sizes[0] - sizes[1:].sum(axis=0)

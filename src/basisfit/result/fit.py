@@ -54,6 +54,10 @@ class Fit(Estimates):
 
         A new observation has the mean weight unless `weights` or `y_std` says otherwise.
         """
+        if kind == "mean" and (weights is not None or y_std is not None):
+            raise BasisfitError(
+                'weights and y_std are of new rows, and kind="mean" is of the curve. Leave them out.'
+            )
         job = self._limits_job(level, kind, absolute=y_std is not None)
         lower, upper = self._run(job, self._reader.read(x, None, weights, y_std))
         return lower, upper
@@ -90,8 +94,7 @@ class Fit(Estimates):
             draws *= np.sqrt(self._noise_variance()) * t_stretch(
                 np.asarray(self._test_dof()), (n, 1, count), random
             )
-        if solution.undetermined is not None:
-            draws[:, solution.undetermined.coefficients] = np.nan
+        draws[:, solution.without_errors()] = np.nan
         return self._by_target(solution.coef + draws)
 
     def cost(self, coef: Any) -> Any:
@@ -206,14 +209,8 @@ class Fit(Estimates):
 
     def save(self, path: Any) -> None:
         """Write one JSON file, without rows, that `bf.load` reads back to identical predictions."""
-        summary = self._solution.summary
-        content = {
-            "model": parts.model_json(summary.design.model),
-            "reader": parts.reader_json(self._reader),
-            "summary": parts.summary_json(summary),
-            "solution": solutions.solution_json(self._solution),
-            "selection": solutions.selection_json(self.selection),
-        }
+        content = solutions.fit_json(self._solution, self.selection)
+        content["reader"] = parts.reader_json(self._reader)
         document.write(path, "fit", content, self._reader.paths)
 
     def _noise(self, absolute: bool, *, plug_in: bool = False) -> Noise:

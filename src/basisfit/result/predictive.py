@@ -11,6 +11,16 @@ from basisfit.numerics import Array
 from basisfit.sources.alignment import RowIndex, aligned
 from basisfit.sources.arrays import numbers
 
+# A penalty can leave a sliver of a degree of freedom, at which Student's quantiles are astronomical.
+_LEAST_DOF = 0.5
+
+
+def usable_dof(dof: Any) -> Any:
+    """NaN where there are none to speak of."""
+    if isinstance(dof, int | float):
+        return dof if dof >= _LEAST_DOF else np.nan
+    return np.where(dof >= _LEAST_DOF, dof, np.nan)
+
 
 def critical_value(level: float, dof: Any) -> Any:
     """The t with `level` of the probability between -t and t. NaN at no degrees of freedom."""

@@ -19,7 +19,7 @@ class Noise(NamedTuple):
 
     of_curve: Array
     of_row: Array | None  # None for the curve alone.
-    usual_weight: float
+    usual_weight: float | Array
 
     def scale(self, block: Evaluated) -> Array:
         total = (

@@ -27,7 +27,7 @@ class Section(NamedTuple):
 
 
 def sections(fit: Estimates) -> Iterator[Section]:
-    statistic = "t" if np.isfinite(fit._test_dof()).all() else "z"
+    statistic = "z" if np.isinf(fit._test_dof()).all() else "t"
     header = ["term", "estimate", "std. error", statistic, "p", "95% lower", "95% upper"]
     limits, names = fit.conf_int(), fit.names
     model = fit._solution.summary.design.model
@@ -113,7 +113,7 @@ def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
             f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters"
         )
     if fit._solution.covariance is not None:
-        facts.append(f"Robust standard errors: {fit._solution.covariance[0]}")
+        facts.append(f"Robust standard errors: {fit._solution.covariance.name}")
     return facts + fit._reader.remarks(k)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from basisfit.design.conversion import Matrix
 from basisfit.numerics import Array
 from basisfit.solve.spread import Spread
@@ -24,6 +26,14 @@ class Penalty(NamedTuple):
     measure: Matrix | None
     free: int
     strengths: Array
+
+
+class Sandwich(NamedTuple):
+    """What describes a robust covariance."""
+
+    name: str
+    dof: int  # Of its tests.
+    unassessed: Array | None = None  # A mask of the coefficients whose error it cannot tell.
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +58,16 @@ class Solution:
     known_variance: Array | None = None  # Of the noise at weight 1, where it is not estimated.
     penalties: tuple[Penalty, ...] = ()
     precisions: Array | None = None  # Under a `Prior`: alpha and beta, (2, k).
-    covariance: tuple[str, int] | None = None  # A robust one's name, and the dof of its tests.
+    covariance: Sandwich | None = None
+
+    def without_errors(self) -> Array:
+        """A mask of the coefficients whose errors are NaN."""
+        mask = np.zeros(len(self.coef), bool)
+        if self.undetermined is not None:
+            mask |= self.undetermined.coefficients
+        if self.covariance is not None and self.covariance.unassessed is not None:
+            mask |= self.covariance.unassessed
+        return mask
 
     def column_edf(self) -> Array:
         """Each working column's share of the effective parameters, (columns, 1 or k)."""

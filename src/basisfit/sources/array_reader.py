@@ -21,6 +21,7 @@ class ArrayReader(NamedTuple):
     formula: str | None = None
     notes: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
+    dates: tuple[int, ...] = ()
 
     def rows(self, x: Columns, y: Columns | None, weights: Any, y_std: Any) -> Rows:
         if x.flat and len(self.scope) > 1:

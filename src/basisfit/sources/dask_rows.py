@@ -1,7 +1,7 @@
 """Dask arrays, series and frames of numbers, cut alike into blocks of rows."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -76,6 +76,13 @@ class DaskRows:
             ],
             merge,
         )
+
+    def batches(self) -> Iterator[Rows]:
+        from dask import compute
+
+        for index, block in enumerate(self.blocks):
+            arguments = compute(*block)
+            yield _work_on(lambda rows: rows, self.reader, index, len(self.blocks), *arguments)
 
     def lazily(
         self, work: Callable[[Rows], list[Any]], outputs: int, targets: int | None

@@ -9,7 +9,8 @@ from typing import Any, cast
 import numpy as np
 
 from basisfit.numerics import Array
-from basisfit.sources.cells import CATEGORY, Coded, is_number, labelled
+from basisfit.rows import Grouping
+from basisfit.sources.cells import CATEGORY, Coded, Column, is_number, labelled
 from basisfit.sources.frames import FrameTable
 from basisfit.sources.labels import (
     MISSING,
@@ -23,36 +24,19 @@ from basisfit.sources.options import ReadOptions
 from basisfit.sources.table import Spelling, Table
 
 
-def grouping(columns: Sequence[Any]) -> tuple[Array, list[Hashable]]:
-    """Each row's position among the keys, or -1; and the keys, of which each has a row."""
-    codes = np.zeros(1, np.int64)
-    keys: list[Any] = [()]
-    for column in columns:
-        assert isinstance(column, Coded)
-        own, labels = _distinct(column)
-        if len(columns) == 1:
-            return own, labels
-        pairs = np.where((codes < 0) | (own < 0), -1, codes * len(labels) + own)
-        seen, codes = np.unique(np.append(pairs, -1), return_inverse=True)
-        keys = [
-            (*keys[pair // len(labels)], labels[pair % len(labels)]) for pair in seen[1:].tolist()
-        ]
-        codes = codes[:-1] - 1
-    return codes, keys
-
-
-def _distinct(column: Coded) -> tuple[Array, list[Hashable]]:
+def grouping(column: Column) -> Grouping:
     """Without labels that no row has, or that differ only in their padding."""
+    assert isinstance(column, Coded)
     labels: list[Any] = column.labels
     if not column.declared and None not in labels and len(set(labels)) == len(labels):
-        return column.codes, labels
+        return Grouping(column.codes, labels)
     used = np.bincount(column.codes[column.codes >= 0], minlength=len(labels)) > 0
     position: dict[Hashable, int] = {}
     codes = [
         position.setdefault(label, len(position)) if seen else -1
         for label, seen in zip(labels, used, strict=True)
     ]
-    return np.array([*codes, -1])[column.codes], list(position)
+    return Grouping(np.array([*codes, -1])[column.codes], list(position))
 
 
 def key_of(value: Any) -> Hashable:
@@ -119,15 +103,15 @@ def respelled(column: Coded, renamed: dict[str, str | None], options: ReadOption
     return labelled(column.codes, labels, column.declared, options)
 
 
-def clusters_of(labels: Any) -> tuple[Array, list[Hashable]]:
+def clusters_of(labels: Any) -> Grouping:
     """The `grouping` of an array of labels, as if they were a column of a frame."""
     table = FrameTable({"cluster": labels}, ReadOptions())
     (column,) = table.batch((("cluster", CATEGORY),), 0).columns
-    codes, keys = grouping([column])
+    codes, keys = grouping(column)
     renamed = settle(table, "cluster", cast(list[str], keys), dict).renamed
     if not renamed:
-        return codes, keys
-    return grouping([respelled(cast(Coded, column), renamed, table.options)])
+        return Grouping(codes, keys)
+    return grouping(respelled(cast(Coded, column), renamed, table.options))
 
 
 class KeyIndex:

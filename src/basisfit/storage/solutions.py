@@ -1,8 +1,10 @@
 """A fit's solution and its selection as JSON, and back."""
 
 from basisfit.choice.selection import Selection, Trials
-from basisfit.solve.solution import Penalty, Solution, Undetermined
+from basisfit.rows import Labels
+from basisfit.solve.solution import Penalty, Sandwich, Solution, Undetermined
 from basisfit.solve.spread import Spread, Unseen
+from basisfit.storage import parts
 from basisfit.storage.document import Json, optional, packed, unpacked
 from basisfit.summary.summary import Summary
 
@@ -23,6 +25,15 @@ def _each(record: Unseen | Penalty | Undetermined | None) -> Json:
     return record and {name: packed(value) for name, value in record._asdict().items()}
 
 
+def _plain(value: object) -> Json:
+    return value if isinstance(value, str) else packed(value)
+
+
+def _sandwich_from(item: Json, width: int) -> Sandwich:
+    name, dof, *mask = item  # Format 1 has no mask.
+    return Sandwich(str(name), int(dof), unpacked(*mask, (width,), dtype=bool) if any(mask) else None)
+
+
 def _spread_json(spread: Spread) -> Json:
     return {
         "root": packed(spread.root),
@@ -36,7 +47,7 @@ def solution_json(solution: Solution) -> Json:
         "spread": _spread_json(solution.spread),
         "coef_spread": _spread_json(solution.coef_spread),
         "undetermined": _each(solution.undetermined),
-        "covariance": solution.covariance,
+        "covariance": solution.covariance and list(map(_plain, solution.covariance)),
         "penalties": list(map(_each, solution.penalties)),
     }
 
@@ -81,9 +92,7 @@ def solution_from(item: Json, summary: Summary) -> Solution:
         optional(item["known_variance"], (count,)),
         penalties,
         optional(item["precisions"], (2, count)),
-        None
-        if item["covariance"] is None
-        else (str(item["covariance"][0]), int(item["covariance"][1])),
+        item["covariance"] and _sandwich_from(item["covariance"], width),
     )
 
 
@@ -113,3 +122,19 @@ def selection_from(item: Json, count: int, single_target: bool) -> Selection | N
         )
         trials.append(Trials(str(each["parameter"]), values, scores, training, held_out, chosen))
     return Selection(str(item["criterion"]), tuple(trials), single_target)
+
+
+def fit_json(solution: Solution, selection: Selection | None) -> Json:
+    """All of a fit but its reader."""
+    return {
+        "model": parts.model_json(solution.summary.design.model),
+        "summary": parts.summary_json(solution.summary),
+        "solution": solution_json(solution),
+        "selection": selection_json(selection),
+    }
+
+
+def fit_from(item: Json, labels: Labels, single_target: bool) -> tuple[Solution, Selection | None]:
+    summary = parts.summary_from(item["summary"], parts.model_from(item["model"]), labels)
+    selection = selection_from(item["selection"], len(summary.offset), single_target)
+    return solution_from(item["solution"], summary), selection
