@@ -47,7 +47,7 @@ def test_contract(rng, basis, inputs, intercept):
     assert_allclose(fit.cov, fit.sigma**2 * dense.unit_cov, rtol=1e-7)
     assert_allclose(fit.predict(x[:1]), design[0] @ fit.coef)
     assert {pickle.loads(pickle.dumps(fit.basis))} == {fit.basis}
-    assert bf.fit(x[:99], y[:99], fit.basis).basis == fit.basis
+    assert bf.fit(x[:99], y[:99], fit.basis, intercept=intercept).basis == fit.basis
     halves = [bf.Accumulator(fit.basis, intercept=intercept) for _ in range(2)]
     order = np.tile(
         x[:, 0].argsort(), (700, 1)

@@ -104,7 +104,10 @@ def test_a_target_is_not_offered_as_a_category():
         ("nothing for it", lambda x: bf.lm_by("y ~ 1", {"y": x, "g": 0 * x}, "g", criterion="bic")),
         ("nothing for it", lambda x: bf.Accumulator().update(x, x).solve(criterion="gcv")),
         ("no penalty", lambda x: bf.lm("y ~ 1", {"y": x}, penalize_intercept=True)),
-        ("no intercept", lambda x: bf.fit(x, x, intercept=False, penalty=1, penalize_intercept=True)),
+        (
+            "no intercept",
+            lambda x: bf.fit(x, x, intercept=False, penalty=1, penalize_intercept=True),
+        ),
         ("no functions to spread", lambda x: bf.Accumulator(bf.Polynomial(2), domain=(0, 1))),
         ("is of the curve", lambda x: bf.fit(x, x).interval(x, kind="mean", y_std=1)),
     ],

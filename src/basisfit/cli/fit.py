@@ -165,7 +165,9 @@ def fit(
 
 def _tried(table: Any, options: dict[str, Any], formula: str) -> Fit:
     criterion = options["criterion"] if formula.count(", auto)") else "evidence"
-    return lm(formula, table, weights=options["weights"], y_std=options["y_std"], criterion=criterion)
+    return lm(
+        formula, table, weights=options["weights"], y_std=options["y_std"], criterion=criterion
+    )
 
 
 def _picture_format(path: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from basisfit.checks import one_of, positive_number, whole_number
 from basisfit.design.design import Design
+from basisfit.errors import BasisfitError
 from basisfit.inference.anova import Anova, anova
 from basisfit.inference.calibration import Inversion
 from basisfit.inference.influence import Diagnostics

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from basisfit.errors import BasisfitError
-from basisfit.rows import Grouping, Mapped, Rows, Source
+from basisfit.rows import Mapped, Rows, Source
 from basisfit.sources.alignment import RowIndex, aligned
 
 MOST_WAYS = 2

@@ -31,7 +31,9 @@ def _plain(value: object) -> Json:
 
 def _sandwich_from(item: Json, width: int) -> Sandwich:
     name, dof, *mask = item  # Format 1 has no mask.
-    return Sandwich(str(name), int(dof), unpacked(*mask, (width,), dtype=bool) if any(mask) else None)
+    return Sandwich(
+        str(name), int(dof), unpacked(*mask, (width,), dtype=bool) if any(mask) else None
+    )
 
 
 def _spread_json(spread: Spread) -> Json:
