@@ -34,7 +34,7 @@ BASES = [
 
 @pytest.mark.parametrize("inputs", [1, 2])
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("basis", BASES, ids=repr)
+@pytest.mark.parametrize("basis", BASES, ids=lambda basis: repr(basis).split(" at 0x")[0])
 def test_contract(rng, basis, inputs, intercept):
     x, y = rng.uniform(1, 4, (300, inputs)), rng.normal(size=300)
     x.flags.writeable = y.flags.writeable = False

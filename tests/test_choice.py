@@ -218,7 +218,7 @@ def test_wide_data_need_no_square_matrix(rng):
     assert peak < 400e6
     assert fit.dof < 0.5 and np.isnan([lower, upper]).all()  # The evidence favours interpolating.
     lower, upper = bf.fit(x[:200], y[:200], penalty=2e4).interval(x[200:])
-    assert 0.88 < np.mean((lower < y[200:]) & (y[200:] < upper)) and (upper - lower).max() < 7
+    assert np.mean((lower < y[200:]) & (y[200:] < upper)) > 0.88 and (upper - lower).max() < 7
     assert fit.residuals(x[200:], y[200:]).std() < 1.3
 
 

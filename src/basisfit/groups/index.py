@@ -1,6 +1,6 @@
 """The groups of a fit in their order, and which one each new row is in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,6 @@ from basisfit.formula.reader import FormulaReader, TableSource
 from basisfit.numerics import Array
 from basisfit.rows import Grouping, Rows
 from basisfit.sources.keys import KeyIndex, evident_matchings, key_of, typed_columns
-from basisfit.sources.table import Spelling
 
 
 class GroupIndex:
