@@ -78,7 +78,7 @@ def stream(chunks: int = 1000, rows: int = 1_000_000) -> None:
 
 
 def traffic() -> None:
-    from basisfit.rows import Labels, Rows
+    from basisfit.io.rows import Labels, Rows
     from basisfit.summary.summarise import summarise
 
     x = np.random.default_rng(0).standard_normal((500_000, 20))

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from commands import run
 from numpy.testing import assert_allclose
 from reference import shared
-from test_cli import run
 
 import basisfit as bf
 

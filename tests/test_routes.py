@@ -16,8 +16,8 @@ from reference import scaled_error
 from scipy import stats
 
 import basisfit as bf
+from basisfit.io.text import chunks
 from basisfit.sklearn import BasisRegressor
-from basisfit.sources.text import chunks
 
 each_case = pytest.mark.parametrize("name", CASES)
 LARGE = 500  # Copies of each row, which take every case past the thresholds of the compiled passes.

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from basisfit.api.accumulator import Accumulator
 from basisfit.api.arrays import fit
+from basisfit.api.fit import Fit
 from basisfit.api.grouped import lm_by
 from basisfit.api.loading import load
 from basisfit.api.tables import lm
@@ -15,10 +16,9 @@ from basisfit.bases.fourier import Fourier
 from basisfit.bases.polynomial import Linear, Polynomial
 from basisfit.bases.spline import Smooth, Spline
 from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
-from basisfit.options import Holdout, KFold, Prior
-from basisfit.result.fit import Fit
-from basisfit.result.predictive import Predictive
-from basisfit.sources.options import File
+from basisfit.inference.predictive import Predictive
+from basisfit.io.options import File
+from basisfit.model.specification import Holdout, KFold, Prior
 
 __version__ = "0.1.0"
 

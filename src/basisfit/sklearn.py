@@ -10,19 +10,19 @@ import numpy as np
 
 from basisfit.api.accumulator import Accumulator
 from basisfit.api.arrays import fit
+from basisfit.api.fit import Fit
 from basisfit.api.pipeline import SourceData, checked_basis
 from basisfit.bases.base import Basis, On, Sum
-from basisfit.choice.structure import open_slots
-from basisfit.design.design import Design
-from basisfit.design.model import inputs_used, model_of
 from basisfit.errors import BasisfitError, TooFewRows, listing, missing_extra
+from basisfit.inference.rowwise import design_matrix
+from basisfit.io.alignment import by_position
+from basisfit.io.array_reader import ArrayReader
+from basisfit.io.arrays import columns_of
+from basisfit.io.rows import Labels, surely_finite
+from basisfit.model.design import Design
+from basisfit.model.model import inputs_used, model_of
 from basisfit.numerics import Array
-from basisfit.result.fit import Fit
-from basisfit.result.rowwise import design_matrix
-from basisfit.rows import Labels, surely_finite
-from basisfit.sources.alignment import by_position
-from basisfit.sources.array_reader import ArrayReader
-from basisfit.sources.arrays import columns_of
+from basisfit.solve.choice.sizes import open_slots
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin

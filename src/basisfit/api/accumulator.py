@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 
 from basisfit.api.arrays import reader_for
+from basisfit.api.fit import Fit
 from basisfit.api.one_pass import OneSummary, largest_model, refuse_open_counts
 from basisfit.api.pipeline import check_used, checked_basis, fit_data, usable
 from basisfit.bases.base import Basis, Names, Survey
 from basisfit.bases.domain import Domain, checked_domain
 from basisfit.checks import flag, one_of
-from basisfit.design.model import Model, learned
 from basisfit.errors import BasisfitError, listing
+from basisfit.io.array_reader import ArrayReader
+from basisfit.io.arrays import columns_of
+from basisfit.io.rows import Block, Rows, Tally
+from basisfit.model.model import Model, learned
+from basisfit.model.specification import Options, Prior
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
-from basisfit.options import Options, Prior
-from basisfit.result.fit import Fit
-from basisfit.rows import Block, Rows, Tally
 from basisfit.solve.refine import MAX_ENTRIES
-from basisfit.sources.array_reader import ArrayReader
-from basisfit.sources.arrays import columns_of
 from basisfit.storage import document, parts
 from basisfit.summary.summarise import check_defined, summarise
 from basisfit.summary.summary import Partial, merge

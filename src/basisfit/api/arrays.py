@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.api.fit import Fit
 from basisfit.api.pipeline import checked_basis, fit_source
 from basisfit.bases.base import Basis
 from basisfit.checks import one_of
-from basisfit.design.model import inputs_used
 from basisfit.errors import BasisfitError
-from basisfit.options import Options, Prior
-from basisfit.result.fit import Fit
-from basisfit.rows import Labels
-from basisfit.sources.array_reader import ArrayReader
-from basisfit.sources.arrays import Columns, any_lazy, columns_of
-from basisfit.sources.dask_rows import described
+from basisfit.io.array_reader import ArrayReader
+from basisfit.io.arrays import Columns, any_lazy, columns_of
+from basisfit.io.dask_rows import described
+from basisfit.io.rows import Labels
+from basisfit.model.model import inputs_used
+from basisfit.model.specification import Options, Prior
 
 
 def fit(

@@ -9,20 +9,20 @@ from basisfit.api.one_pass import largest_model, refuse_open_counts
 from basisfit.api.pipeline import check_used
 from basisfit.api.tables import table_for
 from basisfit.checks import one_of
-from basisfit.design.model import Model, learned
 from basisfit.errors import BasisfitError
+from basisfit.inference.decisions import own_rows
+from basisfit.io.clusters import cluster_names
+from basisfit.io.rows import Grouping
+from basisfit.io.series import is_pandas
+from basisfit.model.model import Model, learned
+from basisfit.model.specification import Options, Prior
 from basisfit.numerics.threads import serial_blas
-from basisfit.options import Options, Prior
-from basisfit.result.decisions import own_rows
-from basisfit.rows import Grouping
-from basisfit.sources.clusters import cluster_names
-from basisfit.sources.series import is_pandas
 from basisfit.summary.survey import SourceSurvey, no_usable_rows
 
 if TYPE_CHECKING:
+    from basisfit.api.groups.fits import Fits
     from basisfit.formula.reader import TableSource
-    from basisfit.groups.fits import Fits
-    from basisfit.groups.stack import Stack
+    from basisfit.summary.stack import Stack
 
 
 def lm_by(
@@ -46,7 +46,7 @@ def lm_by(
     The options are those of `lm`. Knots, centres and levels are learned from all the rows, so
     that coefficients compare across groups. A degenerate group is flagged and stops nothing.
     """
-    from basisfit.api.group_solver import GroupSolver
+    from basisfit.api.groups.solver import GroupSolver
     from basisfit.formula.binding import bind
 
     options = Options.checked(intercept, penalty, penalize_intercept, prior, criterion)
@@ -88,8 +88,8 @@ def lm_by(
 
 
 def _stack_of(source: "TableSource", by: tuple[str, ...], model: Model) -> "Stack":
-    from basisfit.groups.stack import Stack, stack_of
-    from basisfit.sources.keys import settled_keys
+    from basisfit.io.keys import settled_keys
+    from basisfit.summary.stack import Stack, stack_of
 
     stack = source.fold(
         lambda rows: stack_of(rows, Grouping.crossed(rows.groups), model), Stack.merge

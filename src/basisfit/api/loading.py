@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.api.accumulator import Accumulator
-from basisfit.result.fit import Fit
+from basisfit.api.fit import Fit
 from basisfit.storage import document, parts, solutions
 
 
@@ -44,6 +44,6 @@ def _fit_from(content: document.Json) -> Fit:
 
 
 def _fits_from(content: document.Json) -> Any:
-    from basisfit.api.group_solver import fits_from
+    from basisfit.api.groups.solver import fits_from
 
     return fits_from(content)

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from basisfit.bases.base import Basis, Names
-from basisfit.choice.structure import candidates, open_slots, with_sizes
-from basisfit.design.model import Model, model_of
 from basisfit.errors import BasisfitError
-from basisfit.rows import Block
+from basisfit.io.rows import Block
+from basisfit.model.model import Model, model_of
+from basisfit.solve.choice.sizes import candidates, open_slots, with_sizes
 from basisfit.summary.summary import Summary
 
 

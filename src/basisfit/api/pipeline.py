@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.api.fit import Fit
 from basisfit.bases.base import Basis, Names
 from basisfit.bases.polynomial import Linear
-from basisfit.choice.choose import choose
-from basisfit.choice.judge import Judge
-from basisfit.choice.structure import Data
-from basisfit.design.model import Model, learned, model_of
 from basisfit.errors import BasisfitError, counted, listing, warn
+from basisfit.inference.fitted import Reader
+from basisfit.io.rows import Block, Rows, Source, Tally, surely_finite
+from basisfit.model.model import Model, learned, model_of
+from basisfit.model.specification import Holdout, Options
 from basisfit.numerics.threads import serial_blas
-from basisfit.options import Holdout, Options
-from basisfit.result.estimates import Reader
-from basisfit.result.fit import Fit
-from basisfit.rows import Block, Rows, Source, Tally, surely_finite
+from basisfit.solve.choice.criteria import Judge
+from basisfit.solve.choice.sizes import Data
+from basisfit.solve.driver import choose
 from basisfit.solve.least_squares import least_squares
 from basisfit.solve.solution import Solution
 from basisfit.summary.summarise import summarise
@@ -121,8 +121,12 @@ def _holdout_rows(options: Options, reader: Reader) -> Source:
 def usable(summary: Partial) -> Summary:
     if isinstance(summary, Tally):
         raise no_usable_rows(summary.dropped)
-    _, targets, leftover = summary.reduced
-    if min(rests := leftover.tolist()) > 1e-270 and max(rests) < 1e300 and surely_finite(targets):
+    _, targets, residual_ss = summary.reduced
+    if (
+        min(rests := residual_ss.tolist()) > 1e-270
+        and max(rests) < 1e300
+        and surely_finite(targets)
+    ):
         return summary
     for scores, rest in zip(np.abs(targets).max(axis=0).tolist(), rests, strict=True):
         if not (scores < 1e150 and rest < 1e300) or (0 < scores < 1e-135 and rest < 1e-270):

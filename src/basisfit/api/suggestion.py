@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.api.fit import Fit
 from basisfit.errors import BasisfitError, BasisfitWarning, listing
 from basisfit.formula.syntax import quoted
+from basisfit.io.cells import CATEGORY, Coded, Times
+from basisfit.io.kinds import NotNumbers
+from basisfit.io.table import Table
 from basisfit.numerics import Array
-from basisfit.result.fit import Fit
-from basisfit.sources.cells import CATEGORY, Coded, Times
-from basisfit.sources.inference import NotNumbers
-from basisfit.sources.table import Table
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\W_])?(id|index|idx|row|rows|rowid|rownames?|no|nr|num|key|serial|obs|#)\.?|unnamed.*)|.*[a-z](Id|ID)"

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from basisfit.api.fit import Fit
 from basisfit.api.pipeline import fit_source
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
-from basisfit.options import Options, Prior
-from basisfit.result.fit import Fit
-from basisfit.sources.clusters import cluster_names
-from basisfit.sources.options import ReadOptions
+from basisfit.io.clusters import cluster_names
+from basisfit.io.options import ReadOptions
+from basisfit.model.specification import Options, Prior
 from basisfit.summary.survey import NoRows
 
 if TYPE_CHECKING:
-    from basisfit.sources.table import Table
+    from basisfit.io.table import Table
 
 
 def lm(
@@ -82,7 +82,7 @@ def table_for(
     """Opens the data, knowing which columns the formula and the other options name."""
     from basisfit.formula.arithmetic import columns_in
     from basisfit.formula.binding import parsed
-    from basisfit.sources.opening import open_table
+    from basisfit.io.opening import open_table
 
     named = [] if formula is None else [column.text for column in columns_in(parsed(formula))]
     named += [name for name in also if isinstance(name, str)]

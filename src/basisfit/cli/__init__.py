@@ -15,9 +15,9 @@ from basisfit.cli.export import export
 from basisfit.cli.fit import fit
 from basisfit.cli.invert import invert
 from basisfit.cli.rows import diagnose, predict
-from basisfit.design import tiles
 from basisfit.errors import BasisfitError, BasisfitWarning
-from basisfit.outputs import Stopped, unwinding_when_stopped
+from basisfit.io.outputs import Stopped, unwinding_when_stopped
+from basisfit.model import tiles
 
 
 class _Refusal(click.ClickException):

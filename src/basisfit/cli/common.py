@@ -8,10 +8,10 @@ from typing import IO, Any
 import click
 import numpy as np
 
+from basisfit.api.fit import Fit
 from basisfit.api.loading import load
 from basisfit.errors import BasisfitError
-from basisfit.outputs import whole_file, whole_output
-from basisfit.result.fit import Fit
+from basisfit.io.outputs import whole_file, whole_output
 
 _READING = {
     "na": click.option(

@@ -3,7 +3,7 @@
 import click
 
 from basisfit.cli.common import destination, load_fit, output_option, say_scale
-from basisfit.export import DIALECTS, STYLES, cell_notes, equation
+from basisfit.present.export import DIALECTS, STYLES, cell_notes, equation
 
 
 @click.command()

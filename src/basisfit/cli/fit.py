@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from basisfit.api.fit import Fit
 from basisfit.api.grouped import lm_by
 from basisfit.api.tables import lm, table_for
 from basisfit.checks import AUTO, one_of
@@ -15,9 +16,8 @@ from basisfit.cli.common import plain, reading_options, say_inferred, take_readi
 from basisfit.cli.scheduler import cluster_at
 from basisfit.errors import BasisfitError
 from basisfit.inference.anova import OVERALL
-from basisfit.options import KFold
-from basisfit.outputs import check_output, whole_file
-from basisfit.result.fit import Fit
+from basisfit.io.outputs import check_output, whole_file
+from basisfit.model.specification import KFold
 
 _REPORTED = """formula targets names coef stderr tvalues pvalues sigma rss r2 r2_adjusted n n_dropped rank
 edf dof penalty log_likelihood aic bic""".split()  # noqa: SIM905
@@ -184,7 +184,7 @@ def _write(result: Fit, outputs: dict[str, str], remarks: list[str]) -> None:
         with whole_file(outputs["plot"]) as file:
             result.plot().savefig(file, format=_picture_format(outputs["plot"]), dpi=150)
     if "report" in outputs:
-        from basisfit.report import write_report
+        from basisfit.present.report import write_report
 
         write_report(result, outputs["report"], remarks)
     if "save" in outputs:

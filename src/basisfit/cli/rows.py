@@ -17,12 +17,12 @@ from basisfit.cli.common import (
     take_reading,
 )
 from basisfit.errors import BasisfitError
+from basisfit.inference.decisions import diagnostics_job, own_rows, seen_in
+from basisfit.inference.evaluate import Cautions
 from basisfit.inference.influence import Diagnostics
 from basisfit.inference.same_rows import Seen, check_same_rows
+from basisfit.io.options import File
 from basisfit.numerics import Array
-from basisfit.result.decisions import diagnostics_job, own_rows, seen_in
-from basisfit.result.evaluate import Cautions
-from basisfit.sources.options import File
 
 
 @click.command()
@@ -118,7 +118,7 @@ def _write(
 
 def _in_order(columns: list[tuple[str, Any]], order: list[str] | None) -> list[tuple[str, Any]]:
     """A later file may have its columns in another order than the first."""
-    from basisfit.sources.table import loosely
+    from basisfit.io.table import loosely
 
     if order is None or [name for name, _ in columns] == order:
         return columns

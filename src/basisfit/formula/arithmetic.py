@@ -7,8 +7,8 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula.syntax import Node
+from basisfit.io.rows import surely_finite
 from basisfit.numerics import Array
-from basisfit.rows import surely_finite
 
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "I": lambda values: values,

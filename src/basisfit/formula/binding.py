@@ -14,10 +14,10 @@ from basisfit.formula.levels import learn_levels
 from basisfit.formula.reader import FormulaReader, TableSource, category_of
 from basisfit.formula.syntax import Node, parse
 from basisfit.formula.terms import Coding, Factors, Terms, codings, expand
-from basisfit.rows import Labels
-from basisfit.sources.cells import CATEGORY, Coded, Kind, is_number
-from basisfit.sources.inference import NotNumbers, without_category
-from basisfit.sources.table import Table
+from basisfit.io.cells import CATEGORY, Coded, Kind, is_number
+from basisfit.io.kinds import NotNumbers, without_category
+from basisfit.io.rows import Labels
+from basisfit.io.table import Table
 
 
 class Bound(NamedTuple):

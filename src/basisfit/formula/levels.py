@@ -7,11 +7,11 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula.reader import Levels, TableSource
-from basisfit.rows import EVERY_ROW, Selection, all_positive, side_by_side, surely_finite
-from basisfit.sources.cells import Coded, Times
-from basisfit.sources.labels import MAX_LEVELS, Settled, in_order, number_label, settle
-from basisfit.sources.options import ReadOptions
-from basisfit.sources.table import Batch
+from basisfit.io.cells import Coded, Times
+from basisfit.io.labels import MAX_LEVELS, Settled, in_order, number_label, settle
+from basisfit.io.options import ReadOptions
+from basisfit.io.rows import EVERY_ROW, Selection, all_positive, side_by_side, surely_finite
+from basisfit.io.table import Batch
 from basisfit.summary.survey import no_usable_rows
 
 

@@ -10,17 +10,17 @@ import numpy as np
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node, parse, quoted
+from basisfit.io.alignment import aligned
+from basisfit.io.arrays import row_weights
+from basisfit.io.cells import CATEGORY, NUMBER, Coded, Kind, Times
+from basisfit.io.distributed_tables import DaskTable
+from basisfit.io.keys import grouping, respelled
+from basisfit.io.labels import MISSING, LabelIndex, Matching, note_spellings, settle
+from basisfit.io.opening import open_table
+from basisfit.io.options import ReadOptions
+from basisfit.io.rows import Labels, Part, Rows
+from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
-from basisfit.rows import Labels, Part, Rows
-from basisfit.sources.alignment import aligned
-from basisfit.sources.arrays import row_weights
-from basisfit.sources.cells import CATEGORY, NUMBER, Coded, Kind, Times
-from basisfit.sources.distributed_tables import DaskTable
-from basisfit.sources.keys import grouping, respelled
-from basisfit.sources.labels import MISSING, LabelIndex, Matching, note_spellings, settle
-from basisfit.sources.opening import open_table
-from basisfit.sources.options import ReadOptions
-from basisfit.sources.table import Batch, Requests, Spelling, Table
 
 
 class Levels(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.design.conversion import dense, to_user
-from basisfit.design.model import Model
 from basisfit.errors import NoSuchKey, listing
+from basisfit.model.conversion import dense, to_user
+from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.rank import Rank, find_rank
 from basisfit.solve.solution import Solution
-from basisfit.text import aligned
+from basisfit.tabulate import aligned
 
 OVERALL = "(all terms)"
 
@@ -72,9 +72,9 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
 
     model, count = solution.summary.design.model, len(variance)
     conversion, penalised = dense(to_user(solution.summary.design)), bool(solution.penalties)
-    shared = solution.spread.gains is None or solution.spread.gains.shape[1] == 1
+    shared = solution.covariance.gains is None or solution.covariance.gains.shape[1] == 1
     roots = [
-        (solution.spread.full_root(k), solution.coef_spread.full_root(k))
+        (solution.covariance.full_root(k), solution.coef_covariance.full_root(k))
         for k in range(1 if shared else count)
     ]
     columns = [np.arange(each.start, each.stop) for each in model.term_columns]
@@ -110,13 +110,13 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
 
     def obstacle(own: Array, higher: Array, rank: int) -> str | None:
         """Why a sandwich covariance of this rank cannot test these columns."""
-        if solution.covariance is None:
+        if solution.sandwich is None:
             return None
-        unassessed = solution.covariance.unassessed
+        unassessed = solution.sandwich.unassessed
         if unassessed is not None and unassessed[own].any():
             return "a coefficient rests on a single cluster, whose own noise no residual shows"
         tested = np.append(own, higher)
-        if max(rank, int(np.count_nonzero(~undetermined[tested]))) > solution.covariance.dof:
+        if max(rank, int(np.count_nonzero(~undetermined[tested]))) > solution.sandwich.dof:
             return "there are more coefficients than the robust errors have degrees of freedom"
         return None
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from basisfit.numerics import Array
+from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
-from basisfit.solve.spread import Spread
 
 
 class Diagnostics(NamedTuple):
@@ -52,12 +52,12 @@ def of_sample(solution: Solution) -> tuple[Array, Array, Diagnostics]:
     return (
         columns,
         residuals,
-        influence(solution, residuals, hat_spread(solution).variances(columns), sample.weights),
+        influence(solution, residuals, hat_covariance(solution).variances(columns), sample.weights),
     )
 
 
-def hat_spread(solution: Solution) -> Spread:
+def hat_covariance(solution: Solution) -> CovarianceFactor:
     """Robust errors change the covariance, but not the leverage."""
-    if solution.covariance is None:
-        return solution.spread
-    return Spread(find_rank(solution.summary).root)
+    if solution.sandwich is None:
+        return solution.covariance
+    return CovarianceFactor(find_rank(solution.summary).root)

@@ -5,9 +5,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from basisfit.io.rows import Block, Grouping, Rows
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import gram_of
-from basisfit.rows import Block, Grouping, Rows
 
 Sums = TypeVar("Sums")
 

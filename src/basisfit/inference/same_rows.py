@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from basisfit.errors import BasisfitError
+from basisfit.io.rows import Tally
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import norms
-from basisfit.rows import Tally
 from basisfit.solve.rank import TOLERANCE
 from basisfit.solve.solution import Solution
 

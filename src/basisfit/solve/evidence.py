@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.io.rows import Tally
 from basisfit.numerics import Array
-from basisfit.rows import Tally
 
 
 def gaussian_log_density(squares: Any, count: Any, variance: Any = None) -> Array:

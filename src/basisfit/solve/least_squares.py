@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from basisfit.design.conversion import to_user
+from basisfit.io.rows import Block
+from basisfit.model.conversion import to_user
 from basisfit.numerics.linalg import norms
-from basisfit.rows import Block
 from basisfit.solve import refine
+from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.minimum_norm import find_undetermined, shorten
 from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
-from basisfit.solve.spread import Spread
 from basisfit.summary.summary import Summary
 
 
@@ -20,7 +20,7 @@ def least_squares(summary: Summary, read_rows: Callable[[], Block] | None = None
     coef, coef_root, rss = (
         conversion @ working,
         conversion @ rank.root,
-        rank.reduced.leftover.copy(),
+        rank.reduced.residual_ss.copy(),
     )
     coef[0] += summary.offset
     if read_rows is not None and refine.is_small(summary) and rank.root.shape[1]:
@@ -33,7 +33,7 @@ def least_squares(summary: Summary, read_rows: Callable[[], Block] | None = None
         working, coef = shorten(summary, rank.pivoted, rank.lengths, conversion, working, coef)
         undetermined = find_undetermined(summary, rank.pivoted, rank.lengths, conversion)
     count = rank.root.shape[1]
-    spreads = Spread(rank.root), Spread(coef_root)
+    spreads = CovarianceFactor(rank.root), CovarianceFactor(coef_root)
     return Solution(
         summary,
         working,

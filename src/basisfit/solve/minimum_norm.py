@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from basisfit.design.conversion import Matrix, change_of_design
-from basisfit.design.design import Design
+from basisfit.model.conversion import Matrix, change_of_design
+from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import graded_qr, nonzero, norms, solve_upper
 from basisfit.solve.rank import Pivoted

@@ -15,7 +15,7 @@ from basisfit.summary.summary import Summary
 
 def nested_path(summary: Summary, additions: Sequence[Array], variance: Array | None) -> Path:
     """Candidate i is the least-squares fit on the columns of the first i + 1 additions."""
-    factor, targets, leftover = summary.reduced
+    factor, targets, residual_ss = summary.reduced
     lengths = nonzero(norms(factor, 0))
     unit, scores = factor / lengths, targets.copy()
     basic: list[int] = []
@@ -34,7 +34,7 @@ def nested_path(summary: Summary, additions: Sequence[Array], variance: Array | 
     root[basic] = solve_upper(unit[:rank, basic], np.eye(rank)) / lengths[basic, None]
     kept = (np.arange(rank)[:, None] < ranks).astype(np.float64)
     path = Path(
-        summary, root, scores[:rank], leftover + column_squares(scores[rank:]), kept, 1 - kept
+        summary, root, scores[:rank], residual_ss + column_squares(scores[rank:]), kept, 1 - kept
     )
     rss, counts = path.rss(), np.array(ranks)[:, None]
     explained = np.maximum(summary.total_squares() - rss, 0.0)

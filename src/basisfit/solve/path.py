@@ -18,14 +18,14 @@ class Path(NamedTuple):
     summary: Summary
     root: Array
     scores: Array
-    leftover: Array
+    residual_ss: Array
     kept: Array
     lost: Array
     evidence: Array | None = None
 
     def rss(self) -> Array:
         """Never below rounding error, so that exact fits tie."""
-        rss = self.leftover + np.square(self.lost.T) @ np.square(self.scores)
+        rss = self.residual_ss + np.square(self.lost.T) @ np.square(self.scores)
         return np.maximum(rss, self.summary.rounding_squares())
 
     def dof(self) -> Array:

@@ -64,7 +64,7 @@ def independent_rows(summary: Summary) -> tuple[Reduced, Array | None]:
 
 def _by_pivoting(reduced: Reduced, lengths: Array, fixed: int) -> Rank:
     """Pivoted QR, with the intercept kept first."""
-    factor, targets, leftover = reduced
+    factor, targets, residual_ss = reduced
     unit, order = factor / nonzero(lengths), np.arange(len(lengths))
     targets = targets.copy()
     if min(unit.shape) > fixed:
@@ -80,7 +80,7 @@ def _by_pivoting(reduced: Reduced, lengths: Array, fixed: int) -> Rank:
     inverse = solve_upper(triangle, np.eye(rank))
     root[basic] = inverse / lengths[basic, None]
     kept[:, order] = unit[:rank] * lengths[order]
-    reduced = Reduced(kept, targets[:rank], leftover + column_squares(targets[rank:]))
+    reduced = Reduced(kept, targets[:rank], residual_ss + column_squares(targets[rank:]))
     pivoted = None
     if rank < len(lengths):
         pivoted = Pivoted(basic, order[rank:], _without_noise(triangle, inverse, rest))

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.design.conversion import to_user_exactly
+from basisfit.io.rows import Block
+from basisfit.model.conversion import to_user_exactly
 from basisfit.numerics import EPSILON, Array, extended
 from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import spans
-from basisfit.rows import Block
 from basisfit.solve.rank import Rank
 from basisfit.summary.summary import Summary
 

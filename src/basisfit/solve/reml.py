@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, lapack
 
-from basisfit.design.conversion import dense
+from basisfit.model.conversion import dense
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import cholesky
-from basisfit.solve.shapes import PenaltyShape
+from basisfit.solve.penalties import PenaltyShape
 from basisfit.summary.summary import Reduced, Summary
 
 _MOST_STEPS = 100
@@ -37,9 +37,9 @@ class Tuned(NamedTuple):
 
 def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned]:
     """For each target, by Newton's method on the logarithms."""
-    factor, targets, leftover = summary.reduced
+    factor, targets, residual_ss = summary.reduced
     free, count = shape.free, len(shape.sizes)
-    seen, scores, leftover = Reduced.of(factor @ shape.working, targets.copy(), leftover)
+    seen, scores, residual_ss = Reduced.of(factor @ shape.working, targets.copy(), residual_ss)
     seen, scores = seen[free:, free:], scores[free:]
     # With each block diagonal by itself, the Cholesky factors below stay accurate at any strength.
     rotations, powers, leans = [], [], []
@@ -66,7 +66,7 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
     for k, floor in enumerate(summary.rounding_squares()):
         rows = summary.tally.n - free
         problem = _Problem(
-            seen, gram, scores[:, k], max(leftover[k], floor), exponents, rows, known_noise
+            seen, gram, scores[:, k], max(residual_ss[k], floor), exponents, rows, known_noise
         )
         # A fast wiggle makes a second optimum, which only a weak penalty leads to.
         starts = [np.append(each, 0 * centres) for each in (centres, weak)]
@@ -85,7 +85,7 @@ class _Problem(NamedTuple):
     seen: Array
     gram: Array
     scores: Array
-    leftover: float
+    residual_ss: float
     exponents: Array  # The logarithm of each component's penalty is exponents @ parameters.
     rows: int
     known_noise: bool
@@ -107,7 +107,7 @@ class _Problem(NamedTuple):
             return product + product.T - (sides.T * half.diagonal()) @ sides
 
         misses, costs = self.scores - self.seen @ coef, sized * sized
-        squares = self.leftover + misses @ misses + costs.sum()
+        squares = self.residual_ss + misses @ misses + costs.sum()
         slope = costs @ exponents
         bend = (exponents.T * costs) @ exponents - 2 * symmetric(upper, exponents * sized[:, None])
         fit = squares

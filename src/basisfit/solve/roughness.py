@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.bases.spline import Spline
-from basisfit.design.model import Model
+from basisfit.model.model import Model
 from basisfit.numerics import Array
 
 

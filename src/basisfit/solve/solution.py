@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.design.conversion import Matrix
+from basisfit.model.conversion import Matrix
 from basisfit.numerics import Array
-from basisfit.solve.spread import Spread
+from basisfit.solve.covariance import CovarianceFactor
 from basisfit.summary.summary import Summary
 
 
@@ -40,15 +40,15 @@ class Sandwich(NamedTuple):
 class Solution:
     """Per-target arrays have a last axis of length k, even where k is 1.
 
-    `working` and `spread` apply to the summary's working columns and leave out its offset.
-    Predictions use them, because raw powers cancel. `coef` and `coef_spread` are for reading.
+    `working` and `covariance` apply to the summary's working columns and leave out its offset.
+    Predictions use them, because raw powers cancel. `coef` and `coef_covariance` are for reading.
     """
 
     summary: Summary
     working: Array
-    spread: Spread
+    covariance: CovarianceFactor
     coef: Array
-    coef_spread: Spread
+    coef_covariance: CovarianceFactor
     rss: Array
     rank: int
     dof: Any  # A number, or one for each target where each has its own penalty.
@@ -58,20 +58,20 @@ class Solution:
     known_variance: Array | None = None  # Of the noise at weight 1, where it is not estimated.
     penalties: tuple[Penalty, ...] = ()
     precisions: Array | None = None  # Under a `Prior`: alpha and beta, (2, k).
-    covariance: Sandwich | None = None
+    sandwich: Sandwich | None = None
 
     def without_errors(self) -> Array:
         """A mask of the coefficients whose errors are NaN."""
         mask = np.zeros(len(self.coef), bool)
         if self.undetermined is not None:
             mask |= self.undetermined.coefficients
-        if self.covariance is not None and self.covariance.unassessed is not None:
-            mask |= self.covariance.unassessed
+        if self.sandwich is not None and self.sandwich.unassessed is not None:
+            mask |= self.sandwich.unassessed
         return mask
 
     def column_edf(self) -> Array:
         """Each working column's share of the effective parameters, (columns, 1 or k)."""
-        root, gains, _ = self.spread
+        root, gains, _ = self.covariance
         factor = self.summary.reduced.factor
         shares = root * (factor.T @ (factor @ root))
         return shares.sum(axis=1, keepdims=True) if gains is None else shares @ gains

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from basisfit.design.conversion import Matrix, to_user
 from basisfit.errors import BasisfitError
+from basisfit.io.rows import surely_finite
+from basisfit.model.conversion import Matrix, to_user
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, norms, solve_upper, wide_svd
 from basisfit.numerics.threads import matmul
-from basisfit.rows import surely_finite
+from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
 from basisfit.solve.evidence import gaussian_log_density
 from basisfit.solve.path import Path
+from basisfit.solve.penalties import PenaltyShape
 from basisfit.solve.rank import independent_rows
-from basisfit.solve.shapes import PenaltyShape
 from basisfit.solve.solution import Penalty, Solution
-from basisfit.solve.spread import Spread, Unseen
 from basisfit.summary.summary import Summary
 
 _LISTED_DIRECTIONS = 500
@@ -32,7 +32,7 @@ class Spectrum:
             not shape.free and summary.offset.any()
         ):  # The intercept is shrunk towards 0, not the offset.
             summary = summary.moved_to(summary.design, np.zeros(len(summary.offset)))
-        (factor, targets, self.leftover), inverse = independent_rows(summary)
+        (factor, targets, self.residual_ss), inverse = independent_rows(summary)
         self.summary, self.shape, self.rank, free = summary, shape, len(factor), shape.free
         seen, rotation = factor @ shape.working, np.eye(self.rank)
         if not surely_finite(seen) and not np.isfinite(seen).all():
@@ -98,7 +98,7 @@ class Spectrum:
 
     def _evidence(self, shrunk_squares: Array, log_lost: Array, variance: Array | None) -> Array:
         summary = self.summary
-        squares = np.maximum(self.leftover + shrunk_squares, summary.rounding_squares())
+        squares = np.maximum(self.residual_ss + shrunk_squares, summary.rounding_squares())
         density = gaussian_log_density(squares, summary.tally.n - self.shape.free, variance)
         return density + (log_lost + summary.tally.log_weight) / 2 - self._free_log_volume
 
@@ -111,7 +111,7 @@ class Spectrum:
             self.summary,
             self.root[:, : self.rank],
             self.scores,
-            self.leftover,
+            self.residual_ss,
             kept,
             lost,
             evidence,
@@ -129,11 +129,11 @@ class Spectrum:
         if listed:
             gains = np.vstack([kept, np.tile(1 / strengths, (listed, 1))])
 
-        def spread(root: Array, prior: Array) -> Spread:
+        def spread(root: Array, prior: Array) -> CovarianceFactor:
             if self._unlisted is None:
-                return Spread(root, gains)
-            return Spread(
-                root, gains, Unseen(prior[:, shape.free :], self._unlisted, 1 / strengths)
+                return CovarianceFactor(root, gains)
+            return CovarianceFactor(
+                root, gains, NullSpacePrior(prior[:, shape.free :], self._unlisted, 1 / strengths)
             )
 
         dof, shared = self.summary.tally.n - self.rank + lost.sum(axis=0), len(strengths) == 1
@@ -144,7 +144,7 @@ class Spectrum:
             spread(self.root, shape.working),
             coef,
             spread(self.user_root, shape.user),
-            self.leftover + column_squares(removed),
+            self.residual_ss + column_squares(removed),
             self.rank,
             float(dof[0]) if shared else dof,
             float(strengths[0]) if shared else strengths,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.outputs import whole_file
+from basisfit.io.outputs import whole_file
 
 VERSION = 1
 MAX_BYTES = 4 << 30

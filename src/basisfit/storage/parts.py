@@ -10,13 +10,13 @@ from basisfit.bases.fourier import Fourier
 from basisfit.bases.interaction import Interaction
 from basisfit.bases.polynomial import Linear, Polynomial, Power
 from basisfit.bases.spline import Smooth, Spline
-from basisfit.design.design import Design
-from basisfit.design.model import Model, model_of
-from basisfit.design.nodes import Nodes
 from basisfit.errors import BasisfitError
-from basisfit.rows import Labels, Tally
-from basisfit.sources.array_reader import ArrayReader
-from basisfit.sources.options import ReadOptions
+from basisfit.io.array_reader import ArrayReader
+from basisfit.io.options import ReadOptions
+from basisfit.io.rows import Labels, Tally
+from basisfit.model.design import Design
+from basisfit.model.model import Model, model_of
+from basisfit.model.nodes import Nodes
 from basisfit.storage.document import Json, packed, texts, unpacked
 from basisfit.summary.summary import Reduced, Summary
 
@@ -86,8 +86,8 @@ def reader_from(item: Json) -> Any:
             texts(item["scope"]), bool(item["named"]), labels, bool(item["single_target"])
         )
     from basisfit.formula.reader import FormulaReader, Levels
-    from basisfit.sources.cells import Kind
-    from basisfit.sources.labels import Matching
+    from basisfit.io.cells import Kind
+    from basisfit.io.labels import Matching
 
     def matching(each: Json) -> Matching:
         dropped = texts(each["dropped"]) if "dropped" in each else ()
@@ -126,7 +126,9 @@ def summary_json(summary: Summary) -> Json:
         "nodes": {
             str(variable): nodes._asdict() for variable, nodes in summary.design.nodes.items()
         },
-        **{name: packed(matrix) for name, matrix in summary.reduced._asdict().items()},
+        "factor": packed(summary.reduced.factor),
+        "targets": packed(summary.reduced.targets),
+        "leftover": packed(summary.reduced.residual_ss),
         "offset": packed(summary.offset),
         "tally": summary.tally._asdict(),
         "ranges": packed(summary.ranges()),

@@ -1,9 +1,9 @@
 """A fit's solution and its selection as JSON, and back."""
 
-from basisfit.choice.selection import Selection, Trials
-from basisfit.rows import Labels
+from basisfit.io.rows import Labels
+from basisfit.solve.choice.selection import Selection, Trials
+from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
 from basisfit.solve.solution import Penalty, Sandwich, Solution, Undetermined
-from basisfit.solve.spread import Spread, Unseen
 from basisfit.storage import parts
 from basisfit.storage.document import Json, optional, packed, unpacked
 from basisfit.summary.summary import Summary
@@ -21,7 +21,7 @@ _PLAIN = (
 )
 
 
-def _each(record: Unseen | Penalty | Undetermined | None) -> Json:
+def _each(record: NullSpacePrior | Penalty | Undetermined | None) -> Json:
     return record and {name: packed(value) for name, value in record._asdict().items()}
 
 
@@ -36,7 +36,7 @@ def _sandwich_from(item: Json, width: int) -> Sandwich:
     )
 
 
-def _spread_json(spread: Spread) -> Json:
+def _spread_json(spread: CovarianceFactor) -> Json:
     return {
         "root": packed(spread.root),
         "gains": packed(spread.gains),
@@ -46,22 +46,24 @@ def _spread_json(spread: Spread) -> Json:
 
 def solution_json(solution: Solution) -> Json:
     return {name: packed(getattr(solution, name)) for name in _PLAIN} | {
-        "spread": _spread_json(solution.spread),
-        "coef_spread": _spread_json(solution.coef_spread),
+        "spread": _spread_json(solution.covariance),
+        "coef_spread": _spread_json(solution.coef_covariance),
         "undetermined": _each(solution.undetermined),
-        "covariance": solution.covariance and list(map(_plain, solution.covariance)),
+        "covariance": solution.sandwich and list(map(_plain, solution.sandwich)),
         "penalties": list(map(_each, solution.penalties)),
     }
 
 
-def _spread_from(item: Json, width: int, count: int) -> Spread:
+def _spread_from(item: Json, width: int, count: int) -> CovarianceFactor:
     root = unpacked(item["root"], (width, None))
     gains = optional(item["gains"], (root.shape[1], 1), (root.shape[1], count))
     if not (unseen := item["unseen"]):
-        return Spread(root, gains)
+        return CovarianceFactor(root, gains)
     prior = unpacked(unseen["prior"], (width, None))
     seen = unpacked(unseen["seen"], (root.shape[1], prior.shape[1]))
-    return Spread(root, gains, Unseen(prior, seen, unpacked(unseen["gains"], (gains.shape[1],))))
+    return CovarianceFactor(
+        root, gains, NullSpacePrior(prior, seen, unpacked(unseen["gains"], (gains.shape[1],)))
+    )
 
 
 def solution_from(item: Json, summary: Summary) -> Solution:

@@ -59,11 +59,11 @@ class Guide(NamedTuple):
 
     @staticmethod
     def from_rough(rough: Reduced) -> "Guide":
-        factor, targets, leftover = rough
+        factor, targets, residual_ss = rough
         lengths = norms(factor, 0)
         moderate = lengths.min() > 1e-100 and lengths.max() < 1e100
         if moderate and inverse_norm(factor / lengths) < _MIX_ABOVE:
-            needed = targets.shape[1] < 16 or (column_squares(targets) > 1000 * leftover).any()
+            needed = targets.shape[1] < 16 or (column_squares(targets) > 1000 * residual_ss).any()
             return Guide(pilot=solve_upper(factor, targets) if needed else None)
         return Guide.orthogonalising(rough)
 
@@ -118,23 +118,23 @@ class Guide(NamedTuple):
             targets = solve_upper(factor, cross / scales[:, None], transposed=True)
         else:
             targets = matmul(inverse.T / scales, cross)
-        leftover = squares - column_squares(targets)
+        residual_ss = squares - column_squares(targets)
         factor *= lengths
         if self.pilot is not None:
             targets += matmul(factor, self.pilot)
-        holds = survives_cancellation(leftover, squares, targets)
-        reduced = Reduced(factor, targets, np.maximum(leftover, 0.0))
+        holds = survives_cancellation(residual_ss, squares, targets)
+        reduced = Reduced(factor, targets, np.maximum(residual_ss, 0.0))
         if self.unmixing is not None:
-            reduced = Reduced.of(factor @ self.unmixing, targets, reduced.leftover)
+            reduced = Reduced.of(factor @ self.unmixing, targets, reduced.residual_ss)
         return Attempt(reduced, trusted, holds, inflation)
 
 
 def survives_cancellation(
-    leftover: Array, squares: Array, targets: Array, most: float = _MOST_CANCELLATION
+    residual_ss: Array, squares: Array, targets: Array, most: float = _MOST_CANCELLATION
 ) -> bool:
     """Whether an rss found by subtracting from `squares` kept its digits, or the fit is exact."""
     exact = squares <= 1e-28 * column_squares(targets)
-    return bool(((leftover * most >= squares) | exact).all())
+    return bool(((residual_ss * most >= squares) | exact).all())
 
 
 def _noise_floor(gram: Array, mixing: Array, unmixing: Array) -> Array:

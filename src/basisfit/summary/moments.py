@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from basisfit.design.cells import ORDER, Cells
-from basisfit.design.design import Design
+from basisfit.io.rows import Rows, Tally, added_up
+from basisfit.model.cells import ORDER, Cells
+from basisfit.model.design import Design
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import column_squares, nonzero, norms
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import Rows, Tally, added_up
 from basisfit.summary.guide import Attempt, Guide, survives_cancellation
 from basisfit.summary.summary import Reduced
 
@@ -41,9 +41,11 @@ def _attempt(
     series = np.ascontiguousarray(cells.series.transpose(1, 0, 2))
     pilot = series @ (guide.mixing @ guide.pilot)
     # Where the sample had no rows, its fit can be wild. No pilot is better there.
-    tame = np.abs(pilot).sum(axis=1) <= 10 * np.sqrt(column_squares(rough.targets) + rough.leftover)
+    tame = np.abs(pilot).sum(axis=1) <= 10 * np.sqrt(
+        column_squares(rough.targets) + rough.residual_ss
+    )
     pilot = np.where(tame[:, None], pilot, 0.0)
-    noise = rough.leftover / max(rough.factor[0, 0] ** 2, 1e-300)
+    noise = rough.residual_ss / max(rough.factor[0, 0] ** 2, 1e-300)
     straight = (
         design.model.intercept and (np.square(pilot[:, 2:]).sum(axis=1).mean(axis=0) < noise).all()
     )
@@ -67,11 +69,11 @@ def _attempt(
     columns = (upper @ series).reshape(-1, design.model.width)
     targets = residuals + (upper @ pilot).reshape(residuals.shape)
     reduced = Reduced.of(columns, targets, squares - column_squares(residuals))
-    rss_holds = survives_cancellation(reduced.leftover, squares, reduced.targets, 300)
+    rss_holds = survives_cancellation(reduced.residual_ss, squares, reduced.targets, 300)
     fine_enough = _fine_enough(
         design, reduced.factor, np.sqrt(weights)[:, None], series, cells.errors[occupied], shift
     )
-    reduced = reduced._replace(leftover=np.maximum(reduced.leftover, 0.0))
+    reduced = reduced._replace(residual_ss=np.maximum(reduced.residual_ss, 0.0))
     return Attempt(reduced, fine_enough, rss_holds), tally
 
 

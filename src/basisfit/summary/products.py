@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from basisfit.design.design import Design
-from basisfit.design.tiles import Tiles, in_fours, padded, suits_tiles
+from basisfit.io.rows import Block, Rows, Tally, added_up
+from basisfit.model.design import Design
+from basisfit.model.tiles import Tiles, in_fours, padded, suits_tiles
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import Block, Rows, Tally, added_up
 from basisfit.summary.guide import Guide, Products
 
 _Part = tuple[Products, Tally]

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from basisfit.design.design import Design
-from basisfit.design.sparse import SparseDesign
+from basisfit.io.rows import Rows, Tally, added_up
+from basisfit.model.design import Design
+from basisfit.model.sparse import SparseDesign
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import gram_of, nonzero, norms, solve_upper
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import Rows, Tally, added_up
 from basisfit.summary.guide import Guide, Products
 from basisfit.summary.summary import Reduced
 

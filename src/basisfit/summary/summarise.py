@@ -5,12 +5,13 @@ from typing import NoReturn
 
 import numpy as np
 
-from basisfit.design.design import Design
-from basisfit.design.model import Model
-from basisfit.design.nodes import centre_of
-from basisfit.design.sparse import is_sparse
-from basisfit.design.tiles import worth_compiling
 from basisfit.errors import BasisfitError
+from basisfit.io.rows import Block, Rows, Tally, merge_pairwise, spread_out, surely_finite
+from basisfit.model.design import Design
+from basisfit.model.model import Model
+from basisfit.model.nodes import centre_of
+from basisfit.model.sparse import is_sparse
+from basisfit.model.tiles import worth_compiling
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import (
     column_squares,
@@ -21,7 +22,6 @@ from basisfit.numerics.linalg import (
     norms,
 )
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import Block, Rows, Tally, merge_pairwise, spread_out, surely_finite
 from basisfit.summary.guide import Guide, Products
 from basisfit.summary.moments import reduce_by_cells
 from basisfit.summary.products import guided_products, weighted_rows
@@ -100,8 +100,8 @@ def _corrected(reduced: Reduced, columns: Array, targets: Array) -> Reduced:
         return reduced
     targets -= columns @ (root @ scores)
     correction = root.T @ (columns.T @ targets)
-    leftover = np.maximum(column_squares(targets) - column_squares(correction), 0.0)
-    return Reduced(factor, scores + correction, leftover)
+    residual_ss = np.maximum(column_squares(targets) - column_squares(correction), 0.0)
+    return Reduced(factor, scores + correction, residual_ss)
 
 
 def _guided(rows: Rows, model: Model) -> Summary | None:
@@ -161,7 +161,7 @@ def _by_products(
 ) -> tuple[Reduced, Tally] | None:
     """A pass that is not trusted is still a far better guide for the next."""
     for _ in range(3):
-        guide, size = Guide.from_rough(rough), column_squares(rough.targets) + rough.leftover
+        guide, size = Guide.from_rough(rough), column_squares(rough.targets) + rough.residual_ss
         products, tally = guided_products(rows, design, offset, guide)
         attempt = guide.reduce(products)
         if attempt is None:

@@ -5,34 +5,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.design.conversion import change_of_design
-from basisfit.design.design import Design
-from basisfit.design.model import Model
 from basisfit.errors import BasisfitError
+from basisfit.io.rows import Block, Tally, spread_out
+from basisfit.model.conversion import change_of_design
+from basisfit.model.design import Design
+from basisfit.model.model import Model
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import column_squares, triangularise
-from basisfit.rows import Block, Tally, spread_out
 
 MAX_ENTRIES = 400_000_000
 
 
 class Reduced(NamedTuple):
-    """A few rows that stand for many: each target's rss is |targets - factor @ coef|² + leftover."""
+    """A few rows that stand for many: each target's rss is |targets - factor @ coef|² + residual_ss."""
 
     factor: Array  # Upper triangular, with no more rows than the data.
     targets: Array
-    leftover: Array
+    residual_ss: Array
 
     @staticmethod
-    def of(columns: Array, targets: Array, leftover: Array | float = 0.0) -> "Reduced":
+    def of(columns: Array, targets: Array, residual_ss: Array | float = 0.0) -> "Reduced":
         """Both matrices may be overwritten."""
         factor, rotated, unreached = triangularise(columns, targets)
-        return Reduced(factor, rotated, unreached + leftover)
+        return Reduced(factor, rotated, unreached + residual_ss)
 
     def merge(self, other: "Reduced") -> "Reduced":
         check_size(len(self.factor) + len(other.factor), self.factor.shape[1])
         columns, targets = (np.vstack(pair) for pair in zip(self[:2], other[:2], strict=True))
-        return Reduced.of(columns, targets, self.leftover + other.leftover)
+        return Reduced.of(columns, targets, self.residual_ss + other.residual_ss)
 
 
 @dataclass(eq=False, slots=True)
@@ -58,19 +58,21 @@ class Summary:
 
     def total_squares(self, *, centred: bool = True) -> Array:
         """Of each target; about its mean if `centred` and the model has an intercept."""
-        factor, targets, leftover = self.reduced
+        factor, targets, residual_ss = self.reduced
         fixed = int(self.design.model.intercept)
         mean = 0.0 if centred or not fixed else np.square(targets[0] + factor[0, 0] * self.offset)
-        return leftover + column_squares(targets[fixed:]) + mean
+        return residual_ss + column_squares(targets[fixed:]) + mean
 
     def rounding_squares(self) -> Array:
         """An rss below this is rounding error: the fit is exact."""
         return np.maximum((16 * EPSILON) ** 2 * self.total_squares(centred=False), 1e-300)
 
     def of_target(self, k: int) -> "Summary":
-        factor, targets, leftover = self.reduced
+        factor, targets, residual_ss = self.reduced
         return replace(
-            self, reduced=Reduced(factor, targets[:, [k]], leftover[[k]]), offset=self.offset[[k]]
+            self,
+            reduced=Reduced(factor, targets[:, [k]], residual_ss[[k]]),
+            offset=self.offset[[k]],
         )
 
     def restricted(self, model: Model) -> "Summary":
@@ -82,14 +84,14 @@ class Summary:
 
     def moved_to(self, design: Design, offset: Array) -> "Summary":
         """The same rows in other working columns."""
-        factor, targets, leftover = self.reduced
+        factor, targets, residual_ss = self.reduced
         targets = targets + factor[:, :1] * (self.offset - offset)
         if design is not self.design:
             factor = factor @ change_of_design(self.design, design)
             if len(factor) > factor.shape[1] or np.tril(factor, -1).any():
-                factor, targets, leftover = Reduced.of(factor, targets, leftover)
+                factor, targets, residual_ss = Reduced.of(factor, targets, residual_ss)
         return replace(
-            self, design=design, reduced=Reduced(factor, targets, leftover), offset=offset
+            self, design=design, reduced=Reduced(factor, targets, residual_ss), offset=offset
         )
 
 

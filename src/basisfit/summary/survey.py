@@ -6,9 +6,9 @@ import numpy as np
 
 from basisfit.bases.base import Names
 from basisfit.errors import TooFewRows
+from basisfit.io.rows import Rows, Source, all_positive, side_by_side, spread_out, surely_finite
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
-from basisfit.rows import Rows, Source, all_positive, side_by_side, spread_out, surely_finite
 from basisfit.summary.summary import span_of
 
 _TASK_ENTRIES = 1 << 19

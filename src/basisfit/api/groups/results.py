@@ -1,0 +1,77 @@
+"""Every group's coefficients and errors, stacked.
+
+Plain least squares solves all sound groups at once. Each other group has a `Fit` of its own.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.api.fit import Fit
+from basisfit.inference.predictive import usable_dof
+from basisfit.model.conversion import shifted_by
+from basisfit.numerics import Array
+from basisfit.summary.stack import Stack
+
+Outcome = Fit | str  # A group's own fit, or why it has none.
+
+
+class Results(NamedTuple):
+    """Groups come first and targets last. `working` serves the groups without their own fit."""
+
+    coef: Array
+    stderr: Array
+    rss: Array
+    dof: Array
+    variance: Array  # Of the noise.
+    test_dof: Array
+    working: Array
+    flags: list[str]  # Empty for a sound group.
+
+
+def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> Results:
+    width = stack.model.width
+    factors = stack.factors
+    to_user = shifted_by(stack.model, stack.centres)
+    working = stack.roots @ factors[:, :width, width:]
+    coef = to_user @ working
+    coef[:, 0] += stack.offsets
+    rss = np.square(factors[:, width:, width:]).sum(axis=1)
+    dof = np.tile(stack.tallies[:, :1] - width, rss.shape[1])
+    variance = np.ones(rss.shape) if known_noise else rss / usable_dof(dof)
+    user_roots = to_user @ stack.roots
+    unit_variances = np.einsum("gjk,gjk->gj", user_roots, user_roots)
+    stderr = np.sqrt(unit_variances[:, :, None] * variance[:, None])
+    test_dof = np.full(dof.shape, np.inf) if known_noise else usable_dof(dof)
+    results = Results(coef, stderr, rss, dof, variance, test_dof, working, [""] * len(rss))
+    for array in results[:-1]:
+        array[list(own)] = np.nan
+    for group, outcome in own.items():
+        if isinstance(outcome, str):
+            has_rows = stack.tallies[group, 0]
+            results.flags[group] = outcome.split(". ")[0] if has_rows else "no usable rows"
+        else:
+            _fill(results, group, outcome, stack)
+    for group in np.flatnonzero(np.isnan(results.test_dof[:, 0])).tolist():
+        results.flags[group] = results.flags[group] or "no spare rows for errors"
+    return results
+
+
+def _fill(results: Results, group: int, fit: Fit, stack: Stack) -> None:
+    """An automatic degree leaves a group with only some of the columns; the others are 0."""
+    solution = fit._solution
+    model = solution.summary.design.model
+    places = list(range(stack.model.width))
+    if model.width < stack.model.width:
+        places = [stack.model.monomials.index(monomial) for monomial in model.monomials]
+    results.coef[group] = 0.0
+    results.coef[group, places] = solution.coef
+    results.stderr[group, places] = fit._errors()
+    results.rss[group] = solution.rss
+    results.dof[group] = solution.dof
+    results.test_dof[group] = fit._test_dof()
+    if solution.undetermined is not None:
+        results.flags[group] = f"rank {solution.rank} of {model.width}"
+    elif solution.without_errors().any():
+        results.flags[group] = "a coefficient rests on a single cluster"

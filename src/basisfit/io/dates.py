@@ -1,0 +1,162 @@
+"""Dates as people spell them."""
+
+import re
+from collections.abc import Iterable
+from itertools import product
+
+import numpy as np
+import polars as pl
+
+from basisfit.errors import BasisfitError
+from basisfit.io.cells import Place, Times
+
+_DAY, _MONTH = r"\d{1,2}", r"[A-Za-z]{3,9}"
+# Each shape of date, and the ways in which it may be meant.
+_SHAPES: dict[str, tuple[str, ...]] = {
+    **{rf"\d{{4}}[{s}]{_DAY}[{s}]{_DAY}": (f"%Y{s}%m{s}%d",) for s in "-/."},
+    **{
+        rf"{_DAY}[{s}]{_DAY}[{s}]\d{{{digits}}}": (f"%d{s}%m{s}{year}", f"%m{s}%d{s}{year}")[
+            : 1 if s == "." else 2
+        ]
+        for s, (digits, year) in product("-/.", [(4, "%Y"), (2, "%y")])
+    },
+    **{
+        rf"{_DAY}{s}{_MONTH}{s}\d{{{digits}}}": (f"%d{s}%B{s}{year}",)
+        for s, (digits, year) in product(["-", " ", "/", ""], [(4, "%Y"), (2, "%y")])
+    },
+    **{rf"{_MONTH} {_DAY}{s} \d{{4}}": (f"%B %d{s} %Y",) for s in (",", "")},
+    rf"[A-Za-z]{{3,9}}, {_MONTH} {_DAY}, \d{{4}}": ("%A, %B %d, %Y",),
+    r"\d{4}-\d{2}": ("%Y-%m",),
+    rf"{_DAY}/\d{{4}}": ("%m/%Y",),
+    **{rf"{_MONTH}{s}\d{{4}}": (f"%B{s}%Y",) for s in " -"},
+}
+for _mark in "-/.":
+    _SHAPES[rf"{_DAY}[{_mark}]{_DAY}[{_mark}]\d{{2}}"] += (f"%y{_mark}%m{_mark}%d",)
+_TAIL = r"(?:(?:T|,? +)\d{1,2}:\d{2}(?::\d{2}(?:[.,]\d+)?)?[ .A-Za-z]*(?:[+-][\d:]+)?)?$"
+DATE_PATTERN = f"^(?:{'|'.join(_SHAPES)}){_TAIL}"
+
+_CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
+_ZONES = ["", "%#z", " %#z", " UTC", " GMT"]
+_ENDINGS = ["", *("".join(parts) for parts in product([" ", "T", ", "], _CLOCKS, _ZONES))]
+
+
+class AmbiguousDates(BasisfitError):
+    """More rows could still settle it."""
+
+
+def possible_formats(cells: pl.Series, given: str | None) -> list[str]:
+    """The formats that read the most of these cells, if any reads half of them."""
+    cells = cells.gather_every(len(cells) // 2000 + 1)
+    # Plain numbers pass for a year or a day, so they are dates only in a format with a month.
+    plain = given and "%m" not in given and cells.str.contains("^[0-9.]+$").all()
+    if given and not plain and _read_count(cells, given) * 2 >= len(cells):
+        return [given]
+    if cells.str.contains(DATE_PATTERN).sum() * 2 < len(cells):
+        return []
+    shape = max(_SHAPES, key=lambda shape: cells.str.contains(f"^{shape}{_TAIL}").sum())
+    counts = {each: _read_count(cells, each) for each in _SHAPES[shape]}
+    most = max(counts.values())
+    formats = [each for each, count in counts.items() if count == most and count * 2 >= len(cells)]
+    # 13.01.24 and 14.01.24 are a day apart, not a year. With dashes, year first is too common to rule out.
+    if len(formats) > 1 and formats[-1] in ("%y.%m.%d", "%y/%m/%d"):
+        spans = [
+            np.ptp(times[~np.isnat(times)]) for times, _ in (_parse(cells, f) for f in formats)
+        ]
+        if spans[-1] > 2 * min(spans):
+            formats.pop()
+    return formats
+
+
+def settle(name: str, formats: list[str], batches: Iterable[pl.Series]) -> str:
+    """Day first or month first: read on until some cell can only be one of them."""
+    example = None
+    for cells in batches if len(formats) > 1 else ():
+        readings = {each: _parse(cells, each)[0] for each in formats}
+        fewest = min(np.isnat(times).sum() for times in readings.values())
+        formats = [each for each, times in readings.items() if np.isnat(times).sum() == fewest]
+        if len(formats) == 1:
+            return formats[0]
+        first = readings[formats[0]]
+        differ = np.any([readings[each] != first for each in formats], axis=0) & ~np.isnat(first)
+        example = example or (cells[int(differ.argmax())] if differ.any() else None)
+    if example is None:
+        return formats[0]
+    parts = {"d": "day", "m": "month", "y": "year"}
+    ways = (
+        f"{_parse(pl.Series([example]), f)[0][0].astype('datetime64[D]')} with the {parts[f[1]]} first"
+        for f in formats
+    )
+    choices = " or ".join(f'"{each}"' for each in formats)
+    raise AmbiguousDates(
+        f"The dates in {name!r} are ambiguous: {example!r} is {', and '.join(ways)}. Give "
+        f"date_format={choices} (--date-format)."
+    )
+
+
+def to_times(cells: pl.Series, name: str, date_format: str, place: Place) -> Times:
+    """`cells` are null where missing."""
+    values, zoned = _parse(cells, date_format)
+    known = ~np.isnat(values)
+    if (faults := ~known & cells.is_not_null().to_numpy()).any():
+        row = int(faults.argmax())
+        raise BasisfitError(
+            f"The column {name!r} holds dates like {date_format}, "
+            f"but has {cells[row][:80]!r} at {place(row)}. "
+            "Correct it, mark it as missing with na= (--na), or give date_format= (--date-format)."
+        )
+    if zoned.any() and (faults := known & ~zoned).any():
+        row = int(faults.argmax())
+        raise BasisfitError(
+            f"The column {name!r} has {cells[row]!r} at {place(row)} without a time zone, though other "
+            "times there have one. Give all of them one, or none."
+        )
+    if (
+        "%y" in date_format
+        and known.any()
+        and np.ptp(values[known]) > np.timedelta64(80 * 365, "D")
+    ):
+        raise BasisfitError(
+            f"The two-digit years in {name!r} would run from "
+            f"{values[known].min().astype('datetime64[Y]')} to "
+            f"{values[known].max().astype('datetime64[Y]')}, so their century is in doubt. Write four digits."
+        )
+    return Times(values, bool(zoned.any()))
+
+
+def names_a_zone(cells: pl.Series, date_format: str) -> bool:
+    return bool(_parse(cells.head(100), date_format)[1].any())
+
+
+def _read_count(cells: pl.Series, date_format: str) -> int:
+    return int((~np.isnat(_parse(cells, date_format)[0])).sum())
+
+
+def _parse(cells: pl.Series, date_format: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's time, NaT if unread, and whether it named a zone. Cells may differ in their endings."""
+    values, zoned = np.full(len(cells), "NaT", "datetime64[us]"), np.zeros(len(cells), bool)
+    rows = cells.is_not_null().arg_true().to_numpy()
+    if "%Y" in date_format:  # %Y would also read 24 as the year 24.
+        rows = cells.str.contains(r"\d{4}").fill_null(False).arg_true().to_numpy()
+    while len(rows):
+        rest = cells if len(rows) == len(cells) else cells.gather(rows)
+        probe = rest.gather_every(len(rest) // 32 + 1)
+        endings = _ENDINGS if probe.str.contains(":", literal=True).any() else [""]
+        formats = (date_format + ending for ending in endings)
+        whole = next((each for each in formats if _strptime(probe, each).is_not_null().any()), None)
+        if whole is None:
+            break
+        times = _strptime(rest, whole)
+        read = times.is_not_null().to_numpy()
+        values[rows], zoned[rows[read]] = times.to_numpy(), whole.endswith(("z", "Z", "UTC", "GMT"))
+        rows = rows[~read]
+    return values, zoned
+
+
+def _strptime(cells: pl.Series, date_format: str) -> pl.Series:
+    if not re.search("%-?[YyFDsc+]", date_format):  # Times of day, or days of the year.
+        cells = "1972 " + cells if re.search("%-?[mbBj]", date_format) else "1972 001 " + cells
+        date_format = ("%Y " if re.search("%-?[mbBj]", date_format) else "%Y %j ") + date_format
+    try:
+        return cells.str.to_datetime(date_format, time_unit="us", strict=False, cache=False)
+    except pl.exceptions.PolarsError:
+        return pl.Series([None] * len(cells), dtype=pl.Datetime("us"))

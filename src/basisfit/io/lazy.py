@@ -1,0 +1,149 @@
+"""Polars lazy frames, a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import polars as pl
+
+from basisfit.errors import BasisfitError
+from basisfit.io.cells import NUMBER, Kind, Place
+from basisfit.io.frames import FrameTable
+from basisfit.io.options import ReadOptions
+from basisfit.io.periods import without_extension
+from basisfit.io.rows import numbered_from_zero
+from basisfit.io.table import Batch, Requests, Table
+from basisfit.numerics.threads import spans
+
+_BATCH_ENTRIES = 3_000_000
+_BATCHES_PER_SCAN = 5
+_HEAD_ROWS = 2000
+_MAX_DECIMAL_DIGITS = 38
+
+
+@contextmanager
+def polars_errors(title: str, fix: str = "Check that it is whole.") -> Iterator[None]:
+    try:
+        yield
+    except BasisfitError:
+        raise
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise BasisfitError(f"Cannot read {title}: {cause}. {fix}") from None
+
+
+class LazyTable(Table):
+    """A frame whose `rows` are counted can be read in ranges."""
+
+    def __init__(
+        self,
+        frame: pl.LazyFrame,
+        options: ReadOptions,
+        title: str = "the lazy frame",
+        rows: int | None = None,
+    ) -> None:
+        super().__init__(options)
+        self._frame = frame
+        self._title = title
+        self._rows = rows
+        self._first = 0
+        with polars_errors(title):
+            self._schema = frame.collect_schema()
+        named = FrameTable(dict.fromkeys(self._schema), options)
+        self.names = named.names
+        self.data_names = named.data_names
+        self._head = cache(self._read_head)
+
+    def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
+        if self._rows is not None and not count_lines:
+            self._first, stop = (self._rows * edge // parts for edge in (part, part + 1))
+            self._frame, self._rows = (
+                self._frame.slice(self._first, stop - self._first),
+                stop - self._first,
+            )
+        return self._rows is not None
+
+    def _dtype(self, name: str) -> pl.DataType:
+        dtype = self._schema[name]
+        if isinstance(dtype, pl.Decimal) and dtype.precision > _MAX_DECIMAL_DIGITS:
+            raise BasisfitError(
+                f"The column {name!r} of {self._title} holds decimals of {dtype.precision} digits, "
+                f"and at most {_MAX_DECIMAL_DIGITS} can be read. Save it as floats, or remove it."
+            )
+        return dtype
+
+    def _selected(self, names: Sequence[str]) -> pl.LazyFrame:
+        for name in names:
+            self._dtype(name)
+        return self._frame.select(map(exactly, names))
+
+    def _restored(self, series: pl.Series) -> pl.Series:
+        """A column in a type that the rest of Polars can work with."""
+        dtype = series.dtype
+        if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
+            return series.dt.convert_time_zone("UTC")
+        return without_extension(series)
+
+    def _table(self, frame: pl.DataFrame, place: Place = numbered_from_zero) -> FrameTable:
+        columns = {series.name: self._restored(series) for series in frame}
+        return FrameTable(pl.DataFrame(columns), self.options, place)
+
+    def _read_head(self, name: str) -> FrameTable:
+        with polars_errors(self._title):
+            head = self._table(self._selected([name]).drop_nulls().head(_HEAD_ROWS).collect())
+        head.notes = self.notes
+        return head
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        dtype = self._dtype(name)
+        if dtype.is_float():
+            return NUMBER
+        with polars_errors(self._title):
+            table = (
+                self._head(name)
+                if dtype == pl.String
+                else self._table(pl.DataFrame(schema={name: dtype}))
+            )
+        return table.kind_in(self, name, numeric=numeric, usual=usual)
+
+    def example(self, name: str) -> Any:
+        return self._head(name).example(name)
+
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        names = (
+            self.names
+            if whole
+            else list(dict.fromkeys(name for name, _ in requests)) or self.names[:1]
+        )
+        selected, start, index = self._selected(names), 0, 0
+        with polars_errors(self._title):
+            for frame in self._frames(selected, max(_BATCH_ENTRIES // len(names), 1000)):
+                yield self._batch(frame, requests, start, index)
+                start, index = start + len(frame), index + 1
+            if not index:
+                yield self._batch(selected.collect_schema().to_frame(), requests, 0, 0)
+
+    def _frames(self, selected: pl.LazyFrame, length: int) -> Iterator[pl.DataFrame]:
+        if self._rows is None:
+            yield from selected.collect_batches(chunk_size=length)
+            return
+        # One scan of a whole file would keep all that it had read resident.
+        for span in spans(self._rows, _BATCHES_PER_SCAN * length):
+            part = selected.slice(span.start, span.stop - span.start)
+            yield from part.collect_batches(
+                chunk_size=-(-(span.stop - span.start) // _BATCHES_PER_SCAN)
+            )
+
+    def _batch(self, frame: pl.DataFrame, requests: Requests, start: int, index: int) -> Batch:
+        table = self._table(
+            frame, lambda row: f"row {self._first + start + row + 1:,} of {self._title}"
+        )
+        done = (start + len(frame)) / self._rows if self._rows else 0.0
+        return replace(table.batch(requests, index), done=done)
+
+
+def exactly(name: str) -> pl.Expr:
+    """pl.col would take a name such as ^a$ or * for a pattern."""
+    return pl.col(f"^{pl.escape_regex(name)}$")

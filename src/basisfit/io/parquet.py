@@ -1,0 +1,86 @@
+"""Parquet files, with the categories and periods that pandas declared in them."""
+
+import base64
+import json
+import os
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from basisfit.errors import BasisfitError
+from basisfit.io.cells import NUMBER, Kind
+from basisfit.io.keys import key_of
+from basisfit.io.lazy import LazyTable, exactly, polars_errors
+from basisfit.io.options import ReadOptions
+
+_PART_HOUR_OFFSET = re.compile(rb"[+-][01]\d:?(?!00)[0-5]\d\0")  # A string of the Arrow schema.
+
+
+class ParquetTable(LazyTable):
+    def __init__(self, path: Path, title: str, options: ReadOptions) -> None:
+        with polars_errors(title):
+            metadata = pl.read_parquet_metadata(path)
+            if _PART_HOUR_OFFSET.search(base64.b64decode(metadata.get("ARROW:schema", ""))):
+                # Polars has no other switch, and without it panics at a zone such as +05:30.
+                os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"
+            frame = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            rows = frame.select(pl.len()).collect().item()
+            self._is_ordered = {
+                column.get("field_name"): (column.get("metadata") or {}).get("ordered")
+                for column in json.loads(metadata.get("pandas", "{}")).get("columns", [])
+                if column.get("pandas_type") == "categorical"
+            }
+        super().__init__(frame, options, title, rows)
+        self._path = path
+        self._whole = frame
+        self._levels = cache(self._read_levels)
+
+    def _has_number_levels(self, name: str) -> bool:
+        """An Enum holds them as text, which declared levels of numbers are not."""
+        dtype = self._schema[name]
+        return name in self._is_ordered and (dtype.is_numeric() or dtype == pl.Boolean)
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        if numeric and self._has_number_levels(name):
+            return NUMBER
+        return super().kind(name, numeric=numeric, usual=usual)
+
+    def example(self, name: str) -> Any:
+        label = super().example(name)
+        return float(label) if label and self._has_number_levels(name) else label
+
+    def _restored(self, series: pl.Series) -> pl.Series:
+        series = super()._restored(series)
+        if series.name not in self._is_ordered or isinstance(series.dtype, pl.Enum):
+            return series
+        values = series.cast(pl.String) if series.dtype == pl.Categorical else series
+        # Rows appended later may have levels that the first rows did not declare.
+        levels = pl.concat([self._levels(series.name), values.drop_nulls().unique()])
+        levels = levels.unique(maintain_order=True)
+        labels = [level if isinstance(level, str) else str(key_of(level)) for level in levels]
+        return values.replace_strict(levels, labels, default=None, return_dtype=pl.Enum(labels))
+
+    def _read_levels(self, name: str) -> pl.Series:
+        """Parquet keeps the order only of text levels, in a dictionary that Polars does not show."""
+        if self._schema[name] in (pl.Categorical, pl.String) and self._rows:
+            try:
+                from pyarrow.parquet import ParquetFile
+            except ImportError:
+                if self._is_ordered[name]:
+                    raise BasisfitError(
+                        f"The column {name!r} of {self._title} is an ordered category, and its "
+                        "order can be read only with pyarrow. Run: pip install pyarrow"
+                    ) from None
+                self.note(
+                    f"the levels of {name} in alphabetical order, as pyarrow is not installed"
+                )
+            else:
+                with ParquetFile(self._path, read_dictionary=[name]) as file:
+                    first = next(file.iter_batches(batch_size=1, columns=[name]))
+                return pl.Series(first.column(0).dictionary.to_pylist(), dtype=pl.String)
+        found = self._whole.select(exactly(name)).unique().drop_nulls().collect(engine="streaming")
+        values = super()._restored(found.to_series())
+        return (values.cast(pl.String) if values.dtype == pl.Categorical else values).sort()

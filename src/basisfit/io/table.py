@@ -1,0 +1,128 @@
+"""What every table offers: named columns of a known kind, a batch of rows at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+from unicodedata import normalize
+
+import polars as pl
+
+from basisfit.errors import BasisfitError, no_such_column
+from basisfit.io.alignment import RowIndex
+from basisfit.io.cells import NUMBER, Column, Kind, Place
+from basisfit.io.options import ReadOptions
+from basisfit.io.progress import read_ahead, with_progress
+from basisfit.io.rows import Part, merge_pairwise
+
+Requests = tuple[tuple[str, Kind], ...]
+# How a column's text was kept: as typed values, or as the cells of a sheet, with or without quotes.
+Spelling = Literal["exact", "bare", "quoted"]
+
+
+@dataclass
+class Batch:
+    columns: list[Column]  # One for each request.
+    count: int
+    place: Place
+    index: int
+    original: Callable[
+        [], list[tuple[str, pl.Series]]
+    ]  # Of a `whole` batch: the table's own columns.
+    done: float = 1.0  # The share of the table that has been read with it.
+    share: float = 1.0  # As for `Rows`.
+
+
+class Table(ABC):
+    """`names` are distinct. `data_names` leaves out row names and columns with nothing in them."""
+
+    names: Sequence[str]
+    data_names: Sequence[str]
+    row_index: RowIndex | None = None
+    in_memory = False
+    paths: tuple[str, ...] = ()  # The files that it comes from.
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.notes: list[str] = []  # What was inferred.
+
+    @abstractmethod
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        """At least one, even if it is empty. Only `whole` batches read every column."""
+
+    @abstractmethod
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        """`numeric` says that numbers or dates are wanted; `usual` is the date format to prefer."""
+
+    @abstractmethod
+    def example(self, name: str) -> Any:
+        """One of the column's values."""
+
+    def spelling(self, name: str) -> Spelling:
+        """In a "quoted" column a marker without quotes is null already, so any NA left is a level."""
+        return "exact"
+
+    def fold(
+        self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        with self.streamed(requests) as batches:
+            return merge_pairwise(map(work, batches), merge)
+
+    def streamed(self, requests: Requests, *, whole: bool = False) -> closing[Any]:
+        """The batches, read ahead and with a progress bar."""
+        return closing(with_progress(read_ahead(self.batches(requests, whole=whole))))
+
+    def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
+        """Read only this one of so many ranges of rows from now on. False where that cannot be done."""
+        return False
+
+    def requests_like(self, requests: Requests) -> Requests:
+        """Another file's requests, in this one's names and date formats."""
+        found = [(self.find(name), kind) for name, kind in requests]
+        return tuple(
+            (name, self.kind_like(name, kind) if kind.name == "date" else kind)
+            for name, kind in found
+        )
+
+    def find(self, name: str) -> str:
+        """The column of this name; failing that, the only one that differs just in case or spacing."""
+        if name in self._exact:
+            return name
+        alike = self._loose.get(loosely(name), [])
+        if len(alike) != 1:
+            raise BasisfitError(no_such_column(name, self.names))
+        return alike[0]
+
+    @cached_property
+    def _exact(self) -> set[str]:
+        return set(self.names)
+
+    @cached_property
+    def _loose(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for name in self.names:
+            alike.setdefault(loosely(name), []).append(name)
+        return alike
+
+    def kind_like(self, name: str, fitted: Kind) -> Kind:
+        """How to read a column that had the kind `fitted` in the fit."""
+        if fitted.name == "number":
+            return NUMBER
+        kind = self.kind(name, numeric=True, usual=fitted.date_format or "%Y-%m-%d")
+        if kind.name == "date":
+            return kind
+        if self.example(name) is None:
+            return fitted._replace(date_format=fitted.date_format or "%Y-%m-%d")
+        raise BasisfitError(
+            f"The column {name!r} held dates in the fit, but has {self.example(name)!r} here. Give dates."
+        )
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def loosely(name: str) -> str:
+    return "".join(normalize("NFC", name).casefold().lstrip("#").replace("_", " ").split())

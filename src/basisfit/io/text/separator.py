@@ -1,0 +1,69 @@
+"""What separates the cells of a text file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import mode
+
+from basisfit.io.dates import DATE_PATTERN
+from basisfit.io.table import loosely
+
+# In order of preference: the first are the least likely to be part of a cell.
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+
+_QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
+_VALUE = r'(?:[+-]?[.,]?\d+(?:[.,]\d*)?(?:[eE][+-]?\d+)?|")'
+_WHOLE = re.compile(rf"{_VALUE}|[+-]?\d{{1,3}}([., ]\d{{3}})+([.,]\d*)?|{DATE_PATTERN}")
+_HAS_VALUE = re.compile(rf"(^|[\s,;|]){_VALUE}($|[\s,;|])")
+_JOINED = re.compile(rf"[\t,;|] *{_VALUE}($|[\t,;|])|^{_VALUE} *[\t,;|]|^{_VALUE}( +{_VALUE})+$")
+
+
+def split(line: str, sep: str) -> list[str]:
+    """With a lone quote for each quoted cell."""
+    line = _QUOTED.sub('"', line) if '"' in line else line
+    return [cell.strip() for cell in line.split(None if sep == " " else sep)]
+
+
+def _most_numeric(rows: list[str]) -> list[str]:
+    """Of the sets of rows that have the same marks, the one most like a table of values."""
+    alike = defaultdict[frozenset[str], list[str]](list)
+    for row in rows:
+        alike[frozenset(mark for mark in "\t;|," if mark in row)].append(row)
+
+    def weight(group: list[str]) -> float:
+        cells = re.findall(r"[^\s,;|]+", group[len(group) // 2])
+        values = sum(bool(_WHOLE.fullmatch(cell)) for cell in cells)
+        return len(group) * values**2 / len(cells)
+
+    return max(alike.values(), key=weight, default=[])
+
+
+def find_separator(lines: list[str], wanted: Sequence[str], given: str | None) -> tuple[str, int]:
+    """The one that leaves no values joined and suits a header, and how many cells it gives a row."""
+    text = "".join(line for line in lines if not re.match(r" *#(?![0-9])", line))
+    rows = [row for row in _QUOTED.sub('"', text).split("\n") if row.strip(" \t,;|\x1a")]
+    data = [row for row in rows if _HAS_VALUE.search(row)]
+    with_values = set(data)
+    words = [row for row in rows if row not in with_values][:100]
+    table = _most_numeric(data) or rows
+    later = table[len(table) // 2 :][:20]
+    if not later:
+        return given or ",", 0
+    masked = [row.replace('"', '""') for row in later]
+    widths = {sep: mode(len(split(row, sep)) for row in masked) for sep in given or SEPARATORS}
+
+    def merit(sep: str) -> tuple[bool, ...]:
+        joined = _JOINED if sep != "\n" else _HAS_VALUE
+        cells = ([cell for cell in split(row, sep) if not _WHOLE.fullmatch(cell)] for row in masked)
+        faulty = sum(any(map(joined.search, row)) for row in cells)
+        headers = [split(row, sep) for row in words if len(split(row, sep)) == widths.get(sep, 1)]
+        named = any(set(map(loosely, wanted)) <= set(map(loosely, names)) for names in headers)
+        return faulty * 2 <= len(later), bool(wanted) and named, bool(headers) or sep == "\t"
+
+    spaced = len(data) * 2 > len(rows) or len(data) > 1
+    found = [sep for sep, width in widths.items() if width > 1 and (sep != " " or spaced)]
+    # A line end stands for a single column.
+    sep = given or max([*found, "\n"], key=merit)
+    if sep == "\n":
+        return ";" if re.search(r"\w,", "".join(rows[1:])) else ",", 1
+    return sep, widths[sep]

@@ -1,0 +1,206 @@
+"""What delimited text and workbooks share: cells of text under a header."""
+
+import re
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import polars as pl
+
+from basisfit.errors import BasisfitError
+from basisfit.io.cells import Column, Kind, Place, is_number, present, without_sentinels
+from basisfit.io.kinds import chosen_decimal, from_text, kind_of_text
+from basisfit.io.options import ReadOptions
+from basisfit.io.table import Batch, Requests, Spelling, Table
+from basisfit.io.text.layout import Body, Record, find_layout
+
+_LAYOUT_ROWS = 600
+TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|summe|gesamt):?")
+
+
+@dataclass
+class Cells:
+    """Some columns of some rows, by position: text, or numbers where they parsed at once."""
+
+    columns: dict[int, pl.Series]
+    count: int
+    place: Place
+    done: float = 1.0
+
+
+class SheetTable(Table):
+    usual_decimal: str | None = "."
+    names_rows = False  # Whether a column of numbers without a heading may be R's row names.
+
+    def __init__(
+        self, records: list[Record], wanted: Sequence[str], options: ReadOptions, title: str
+    ) -> None:
+        super().__init__(options)
+        self.title = title
+        self.layout = find_layout(records[:_LAYOUT_ROWS], wanted, options, title)
+        self.header_lines = self.layout.last_line
+        self.notes += self.layout.notes
+        self._sample = [row.cells for row in self.rows_of(records)]
+        self.headings = _over_the_data(list(self.layout.headings), self._sample, self.names_rows)
+        if len(self.headings) > 1 and tuple(self.headings[1:]) == self.layout.headings:
+            self.note("the first column as row names")
+        self.width = len(self.headings)
+        self._kinds: dict[tuple[str, str | None], Kind] = {}
+        self._decimal = cache(self._find_decimal)
+        self._name_columns(found=self.layout.has_header)
+
+    def rows_of(self, records: Sequence[Record], body: Body | None = None) -> list[Record]:
+        """The table's rows among the records from the top, or among the next that `body` meets."""
+        body = body or Body(self.layout, self.options, self.title)
+        rows = list(body.rows([record for record in records if record.line > self.header_lines]))
+        if body.end:
+            self.note(f"the table ends above line {body.end.line}, {body.end}")
+        return rows
+
+    def _name_columns(self, *, found: bool) -> None:
+        counts, taken = Counter(self.headings), set(self.headings)
+        self._repeated = {name for name, count in counts.items() if name and count > 1}
+        self.positions: dict[str, int] = {}
+        self.data_names = []
+        for j, heading in enumerate(self.headings):
+            name = heading or f"c{j + 1}"
+            while not heading and name in taken:
+                name += "_"
+            self.positions.setdefault(name, j)
+            empty = sum(
+                j < len(cells) and bool(cells[j].strip()) for cells in self._sample
+            ) * 2 < len(self._sample)
+            if (heading or j) and not (empty and not (heading and found)):
+                self.data_names.append(name)
+        self.names = list(self.positions)
+
+    @abstractmethod
+    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
+        """Every row that is not empty. The columns at `numbers` may come back parsed."""
+
+    def check_last_rows(self, last: list[Record]) -> None:
+        """A row of totals would be fitted as data if its label is in a column that is not in use."""
+        for record in last:
+            for j, cell in enumerate(record.cells):
+                elsewhere = sum(cells[j : j + 1] == [cell] for cells in self._sample) > 1
+                if TOTAL.fullmatch(cell.strip()) and not elsewhere:
+                    raise BasisfitError(
+                        f"Line {record.line} of {self.title} is labelled {cell.strip()!r}, "
+                        "so it looks like a summary of the rows above. Remove it."
+                    )
+
+    def find(self, name: str) -> str:
+        found = super().find(name)
+        if found in self._repeated:
+            raise BasisfitError(
+                f"More than one column of {self.title} is headed {found!r}. Rename them."
+            )
+        return found
+
+    def sample(self, name: str) -> pl.Series:
+        j = self.positions[name]
+        return pl.Series(
+            [cells[j] if j < len(cells) else None for cells in self._sample], dtype=pl.String
+        )
+
+    def _all_cells(self, name: str) -> Iterator[pl.Series]:
+        j = self.positions[name]
+        return (cells.columns[j] for cells in self.read([], [j], "."))
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        if (name, usual) not in self._kinds:
+            sample = self.sample(name)
+            if present(sample, self.options).is_null().all():
+                filled = (
+                    c
+                    for cells in self._all_cells(name)
+                    if len(c := present(cells, self.options).drop_nulls())
+                )
+                sample = next(filled, sample).head(5000)
+            self._kinds[name, usual] = kind_of_text(
+                self, name, sample, partial(self._all_cells, name), usual
+            )
+        return self._kinds[name, usual]
+
+    def spelling(self, name: str) -> Spelling:
+        return "bare"
+
+    def example(self, name: str) -> Any:
+        return next(iter(present(self.sample(name), self.options).drop_nulls()), None)
+
+    def _find_decimal(self, names: tuple[str, ...]) -> str:
+        """From the columns in use; where they leave a doubt, from the others too."""
+        try:
+            return chosen_decimal(
+                self, {name: self.sample(name) for name in names}, usual=self.usual_decimal
+            )
+        except BasisfitError:
+            others = {name: self.sample(name) for name in self.names}
+            return chosen_decimal(self, others, usual=self.usual_decimal)
+
+    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
+        numeric = tuple(name for name, kind in requests if kind.name == "number")
+        decimal = self._decimal(numeric) if numeric else "."
+        texts = {self.positions[name] for name, kind in requests if kind.name != "number"}
+        texts |= set(range(self.width)) if whole else set()
+        numbers = {self.positions[name] for name in numeric} - texts
+        for index, cells in enumerate(self.read(sorted(numbers), sorted(texts), decimal)):
+            columns = [
+                self._converted(cells, name, kind, lambda: decimal) for name, kind in requests
+            ]
+            yield Batch(
+                columns,
+                cells.count,
+                cells.place,
+                index,
+                partial(self._original, cells, decimal),
+                cells.done,
+            )
+
+    def _converted(self, cells: Cells, name: str, kind: Kind, decimal: Callable[[], str]) -> Column:
+        series = cells.columns[self.positions[name]]
+        if series.dtype == pl.Float64:
+            return without_sentinels(series.to_numpy(), self.options)
+        if (
+            kind.name == "category"
+            and (garbled := series.str.contains("\ufffd", literal=True)).any()
+        ):
+            row = garbled.arg_true()[0]
+            raise BasisfitError(
+                f"The column {name!r} has {series[row]!r} at {cells.place(row)}, which is not in the "
+                "encoding of the file's first lines. Give encoding= (--encoding)."
+            )
+        return from_text(series, name, kind, decimal, self.options, cells.place)
+
+    def _original(self, cells: Cells, decimal: str) -> list[tuple[str, pl.Series]]:
+        """Without columns that have neither a heading nor values, and with decimal points."""
+        shown = [
+            j
+            for j, name in enumerate(self.headings)
+            if name or any("".join(row[j : j + 1]).strip() for row in self._sample)
+        ]
+        columns = [cells.columns[j].str.strip_chars() for j in shown]
+        if decimal == ",":
+            columns = [
+                series.str.replace(r"^([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)$", "${1}.${2}")
+                for series in columns
+            ]
+        return [(self.headings[j], series) for j, series in zip(shown, columns, strict=True)]
+
+
+def _over_the_data(names: list[str], body: list[list[str]], names_rows: bool) -> list[str]:
+    """A heading for each column of the data."""
+    if not body:
+        return names
+    width = Counter(map(len, body)).most_common(1)[0][0]
+    rows = [cells for cells in body if len(cells) == width]
+    if width == len(names) + 1 and names[-1]:
+        labels = {cells[0] for cells in rows}
+        names_rows = names_rows or not any(map(is_number, labels))
+        if names_rows and any(cells[-1].strip() for cells in rows) and len(labels) == len(rows):
+            return ["", *names]
+    unused = not any(cell.strip() for cells in rows for cell in cells[len(names) :])
+    return names + [""] * (width - len(names)) if unused else names

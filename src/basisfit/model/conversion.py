@@ -1,0 +1,157 @@
+"""Coefficients from one set of working columns to another, or to the user's columns."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from decimal import Context, Decimal, localcontext
+from math import fsum
+from typing import Any
+
+import numpy as np
+
+from basisfit.model.design import Design
+from basisfit.model.model import Model
+from basisfit.numerics import Array
+from basisfit.numerics.extended import Pair, two_product
+
+Matrix = Any  # Dense where small, else SciPy's sparse array: both take `@`, `.T` and `abs`.
+
+_DENSE_WIDTH = 128
+
+
+def to_user(design: Design) -> Matrix:
+    """T, with user coefficients = T @ working coefficients."""
+    layout = design.model.layout
+    if layout.is_flat and layout.width > 8:
+        return _shifting(design, -design.shifts)
+    values = np.array(_multiplied_out(design, design.shifts.tolist(), design.scales))
+    rows, columns, indices = layout.entry_arrays
+    return from_entries(layout.width, rows, columns, values[indices])
+
+
+def to_user_exactly(design: Design, coef: Pair, offset: Array) -> Array:
+    """T @ coef, with `offset` added to the intercept, rounded only once."""
+    layout = design.model.layout
+    if layout.is_flat:  # Only the intercept differs from its working coefficient.
+        result = coef[0].copy()
+        if design.model.intercept:
+            shifts = -design.shifts[:, None]
+            terms = [
+                *two_product(shifts, coef[0][1:]),
+                shifts * coef[1][1:],
+                coef[0][:1],
+                coef[1][:1],
+                offset[None],
+            ]
+            result[0] = [fsum(column) for column in np.concatenate(terms).T.tolist()]
+        return result
+    result = np.empty(coef[0].shape)
+    with _enough_digits(design):
+        values = _decimal_values(design)
+        for target, (high, low) in enumerate(
+            zip(coef[0].T.tolist(), coef[1].T.tolist(), strict=True)
+        ):
+            working = [Decimal(a) + Decimal(b) for a, b in zip(high, low, strict=True)]
+            user = [Decimal(offset[target])] + [Decimal(0)] * (layout.width - 1)
+            for row, column, index in layout.entries:
+                user[row] += values[index] * working[column]
+            result[:, target] = list(map(float, user))
+    return result
+
+
+def change_of_design(old: Design, new: Design) -> Matrix:
+    """M, with new columns = old columns @ M, each entry correctly rounded. `new` may have fewer."""
+    layout = old.model.layout
+    if layout.is_flat and new.model is old.model:
+        return _shifting(old, old.shifts - new.shifts)
+    degrees = layout.column_degrees
+    place = {monomial: row for row, monomial in enumerate(old.model.monomials)}
+    rows, columns, values = [], [], []
+    with _enough_digits(old):
+        basis = _decimal_columns(old)
+        for column, rest in enumerate(_decimal_columns(new)):
+            if new.model is not old.model:
+                rest = defaultdict(
+                    Decimal, {place[new.model.monomials[row]]: value for row, value in rest.items()}
+                )
+            # Back substitution: a working column holds its own power and lower ones only.
+            queue = sorted((-degrees[row], row) for row in rest)
+            while queue:
+                row = heapq.heappop(queue)[1]
+                share = rest[row] / basis[row][row]
+                for lower, value in basis[row].items():
+                    if lower not in rest:
+                        heapq.heappush(queue, (-degrees[lower], lower))
+                    rest[lower] -= share * value
+                rows.append(row)
+                columns.append(column)
+                values.append(float(share))
+    change = from_entries(layout.width, rows, columns, values)
+    return change if new.model.width == layout.width else change[:, : new.model.width]
+
+
+def _shifting(design: Design, amounts: Array) -> Matrix:
+    """Adds a constant to each column of a flat layout. Without an intercept, they are all 0."""
+    width = design.model.width
+    diagonal = np.arange(width)
+    rows, columns = np.append(diagonal, np.zeros(width - 1, int)), np.append(diagonal, diagonal[1:])
+    return from_entries(
+        width, rows, columns, np.append(np.ones(width), amounts[len(amounts) - width + 1 :])
+    )
+
+
+def shifted_by(model: Model, centres: Array) -> Array:
+    """For each row of `centres`, the T of columns whose nodes all lie there and are not scaled."""
+    layout = model.layout
+    shifts = centres.T[layout.variables]
+    shifts[layout.anchored] = 0.0
+    values = _multiplied_out(Design.raw(model), list(shifts), [1.0] * len(shifts))
+    matrices = np.zeros((len(centres), layout.width, layout.width))
+    for row, column, index in layout.entries:
+        matrices[:, row, column] = values[index]
+    return matrices
+
+
+def identity(width: int) -> Matrix:
+    return from_entries(width, np.arange(width), np.arange(width), np.ones(width))
+
+
+def dense(matrix: Matrix) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def _enough_digits(design: Design) -> AbstractContextManager[Context]:
+    """Each power of a variable far from zero can cancel all of a float64's digits."""
+    return localcontext(Context(prec=40 + 18 * max(design.model.layout.column_degrees), traps=[]))
+
+
+def _multiplied_out(design: Design, shifts: Sequence[Any], scales: Sequence[Any]) -> list[Any]:
+    values = [0, 1]
+    for step, raised, same in design.model.layout.expansion:
+        values.append(scales[step] * (values[raised] - shifts[step] * values[same]))
+    return values
+
+
+def _decimal_values(design: Design) -> list[Decimal]:
+    shifts, scales = map(Decimal, design.shifts.tolist()), map(Decimal, design.scales)
+    return _multiplied_out(design, list(shifts), list(scales))
+
+
+def _decimal_columns(design: Design) -> list[defaultdict[int, Decimal]]:
+    layout, values = design.model.layout, _decimal_values(design)
+    columns: list[defaultdict[int, Decimal]] = [defaultdict(Decimal) for _ in range(layout.width)]
+    for row, column, index in layout.entries:
+        columns[column][row] += values[index]
+    return columns
+
+
+def from_entries(width: int, rows: Any, columns: Any, values: Any) -> Matrix:
+    """A square matrix."""
+    if width > _DENSE_WIDTH:
+        from scipy.sparse import csr_array
+
+        return csr_array((values, (rows, columns)), shape=(width, width))
+    matrix = np.zeros((width, width))
+    matrix[rows, columns] = values
+    return matrix

@@ -1,0 +1,175 @@
+"""A fit as one tree for each target, in the centred form that `predict` itself uses."""
+
+from collections import defaultdict
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from basisfit.bases.base import Feature
+from basisfit.bases.category import Category
+from basisfit.bases.spline import Spline
+from basisfit.formula.reader import as_formula_reader
+from basisfit.formula.syntax import Node
+from basisfit.numerics.linalg import norms
+from basisfit.present.export.pieces import pieces_of
+from basisfit.present.export.tree import (
+    Argument,
+    Curve,
+    Equations,
+    Expression,
+    Lookup,
+    Number,
+    product,
+    shifted,
+    total,
+)
+from basisfit.present.export.variables import arguments_of, feature_value, input_expression
+from basisfit.solve.solution import Solution
+
+if TYPE_CHECKING:
+    from basisfit.api.fit import Fit
+
+_ROUNDING = 3e-14  # Of the target's spread: what shortened numbers may cost.
+_DEEPEST_NEST = 24  # Parsers limit the depth of brackets.
+_SAFE_SCALE = 1e100
+
+
+class _Factor(NamedTuple):
+    """(variable - node) * scale."""
+
+    variable: int
+    node: float
+    scale: float
+
+
+class _Home(NamedTuple):
+    """Where a variable comes from: a feature of some inputs, or with no feature an input itself."""
+
+    feature: Feature | None
+    inputs: tuple[int, ...]
+
+
+_Term = tuple[tuple[_Factor, ...], float]
+
+
+def fit_arguments(fit: "Fit") -> list[Argument]:
+    return list(arguments_of(as_formula_reader(fit._reader), _input_nodes(fit)).values())
+
+
+def build(fit: "Fit", targets: list[int]) -> Equations:
+    reader, nodes = as_formula_reader(fit._reader), _input_nodes(fit)
+    arguments = arguments_of(reader, nodes)
+    inputs = [input_expression(node, arguments) for node in nodes]
+    return Equations(
+        tuple(arguments.values()),
+        {fit.targets[k]: _Builder(fit._solution, k, inputs).expression() for k in targets},
+        reader.day_zero(),
+    )
+
+
+def _input_nodes(fit: "Fit") -> list[Node]:
+    reader = as_formula_reader(fit._reader)
+    nodes = dict(zip(reader.labels.inputs, reader.input_nodes, strict=True))
+    return [nodes[name] for name in fit._solution.summary.design.model.inputs]
+
+
+class _Builder:
+    def __init__(self, solution: Solution, target: int, inputs: list[Expression]) -> None:
+        summary = solution.summary
+        self.design, self.inputs = summary.design, inputs
+        self.working, self.offset = solution.working[:, target], float(summary.offset[target])
+        model = self.design.model
+        self.homes = [(_Home(None, (i,)), 0) for i in range(len(inputs))] + [
+            (_Home(feature, tuple(used)), index)
+            for feature, used in model.features
+            for index in range(feature.size)
+        ]
+        low, high = summary.ranges()
+        self.spans = (high - low).tolist()
+        columns = summary.reduced.factor / np.sqrt(summary.tally.weight)
+        self.spread = float(np.hypot.reduce(columns @ self.working, initial=0.0))
+        size = float(np.hypot.reduce(norms(columns, 0) * self.working, initial=0.0))
+        # The more that terms cancel, the more digits count. With no intercept the spread is unknown.
+        self.tolerance = _ROUNDING * self.spread / size if size and model.intercept else 0.0
+
+    def expression(self) -> Expression:
+        layout = self.design.model.layout
+        factors: dict[int, tuple[_Factor, ...]] = {layout.constant: ()}
+        for (column, parent, variable, _), node, scale in zip(
+            layout.steps.tolist(), self.design.shifts.tolist(), self.design.scales, strict=True
+        ):
+            factors[column] = (*factors[parent], _Factor(variable, node, float(scale)))
+        terms = [
+            (tuple(sorted(factors[column], key=self._depth)), coefficient)
+            for column, coefficient in enumerate(self.working.tolist())
+        ]
+        constant = sum(coefficient for rest, coefficient in terms if not rest) + self.offset
+        varying = self._parts([term for term in terms if term[0]], 1.0)
+        return total([Number(constant, _ROUNDING * self.spread), *varying])
+
+    def _depth(self, factor: _Factor) -> int:
+        """Categories go outermost, to be looked up once; splines innermost, to add up to a curve."""
+        feature = self.homes[factor.variable][0].feature
+        return isinstance(feature, Spline) - isinstance(feature, Category)
+
+    def _parts(self, terms: list[_Term], scale: float) -> list[Expression]:
+        """Expressions that add up to the terms times `scale`, with shared factors taken out."""
+        constant = 0.0
+        groups: dict[tuple[_Factor, ...], list[_Term]] = defaultdict(list)
+        levels: dict[_Home, dict[int, list[_Term]]] = defaultdict(lambda: defaultdict(list))
+        curves: dict[_Home, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        for factors, coefficient in terms:
+            if not factors:
+                constant += coefficient * scale
+                continue
+            home, index = self.homes[factors[0].variable]
+            if isinstance(home.feature, Category):
+                levels[home][index].append((factors[1:], coefficient))
+            elif isinstance(home.feature, Spline) and len(factors) == 1:
+                curves[home][index] += coefficient * scale
+            else:
+                shared = _DEEPEST_NEST if len(factors) > _DEEPEST_NEST else 1
+                groups[factors[:shared]].append((factors[shared:], coefficient))
+        return [
+            *(self._product(shared, rest, scale) for shared, rest in groups.items()),
+            *(self._curve(home, weights) for home, weights in curves.items()),
+            *(self._lookup(home, branches, scale) for home, branches in levels.items()),
+            Number(constant, self.tolerance * abs(constant)),
+        ]
+
+    def _product(self, shared: tuple[_Factor, ...], rest: list[_Term], scale: float) -> Expression:
+        # Scales are powers of two, so the coefficients absorb them exactly unless they overflow.
+        joined = scale * prod(factor.scale for factor in shared)
+        if 1 / _SAFE_SCALE < joined < _SAFE_SCALE:
+            return product(total(self._parts(rest, joined)), *map(self._centred, shared))
+        scaled = (product(self._centred(factor), Number(factor.scale)) for factor in shared)
+        return product(total(self._parts(rest, scale)), *scaled)
+
+    def _centred(self, factor: _Factor) -> Expression:
+        home, index = self.homes[factor.variable]
+        inputs = [self.inputs[i] for i in home.inputs]
+        if home.feature is None:
+            return shifted(inputs[0], factor.node, self.tolerance * self.spans[factor.variable])
+        if isinstance(home.feature, Spline):
+            return self._curve(home, {index: 1.0})
+        value = feature_value(home.feature, index, inputs, self.tolerance)
+        return shifted(value, factor.node, self.tolerance * abs(factor.node))
+
+    def _curve(self, home: _Home, weights: dict[int, float]) -> Curve:
+        spline = home.feature
+        assert isinstance(spline, Spline)
+        pieces = pieces_of(spline, [weights.get(index, 0.0) for index in range(spline.size)])
+        height = float(np.ptp([float(piece.coefficients[0]) for piece in pieces]))
+        return Curve(
+            self.inputs[home.inputs[0]], spline.knots, pieces, min(height, 4 * self.spread)
+        )
+
+    def _lookup(self, home: _Home, branches: dict[int, list[_Term]], scale: float) -> Lookup:
+        category, argument = home.feature, self.inputs[home.inputs[0]]
+        assert isinstance(category, Category) and isinstance(argument, Argument)
+        labels = argument.levels[not category.all_levels :]
+        return Lookup(
+            argument,
+            tuple((labels[i], total(self._parts(rest, scale))) for i, rest in branches.items()),
+        )

@@ -1,0 +1,127 @@
+"""A C99 function that needs only math.h and string.h."""
+
+import re
+from typing import ClassVar
+
+from basisfit.present.export.printer import Printer, identifiers, table_rows
+from basisfit.present.export.tree import Argument, Curve, Equations, Lookup
+
+# Keywords, the functions that the code calls, and macros, which are mostly in capitals.
+_RESERVED = re.compile(
+    "alignas|alignof|asm|auto|bool|break|case|char|const|constexpr|continue|default|do|double|else|"
+    "enum|extern|false|float|for|goto|if|inline|int|long|nullptr|register|restrict|return|short|"
+    "signed|sizeof|static|static_assert|struct|switch|thread_local|true|typedef|typeof|"
+    "typeof_unqual|union|unsigned|void|volatile|while|"
+    "cos|exp|fabs|fmin|fmod|isnan|log|log10|pow|sin|sqrt|strcmp|same_word|spline_at|pieces_[0-9]+|"
+    r"errno|i386|linux|math_errhandling|unix|M_\w+|[A-Z][A-Z0-9_]{2,}"
+)
+_SPLINE = """\
+/* Each row is a piece: where it starts, then its coefficients from the lowest power. */
+static double spline_at(double x, const double *pieces, int rows, int columns)
+{
+    double value = 0.0;
+    for (; rows > 1 && x >= pieces[columns]; rows--)
+        pieces += columns;
+    while (--columns)
+        value = value * (x - pieces[0]) + pieces[columns];
+    return value;
+}"""
+_SAME_WORD = """\
+/* Whether the text spells the word, but for the case of ASCII letters and final dots. */
+static int same_word(const char *text, const char *word)
+{
+    for (; *word; text++, word++)
+        if ((*text >= 'A' && *text <= 'Z' ? *text - 'A' + 'a' : *text) != *word)
+            return 0;
+    while (*text == '.')
+        text++;
+    return !*text;
+}"""
+
+
+def _string(text: str) -> str:
+    """UTF-8, with nothing that could end a string or a comment, or start a trigraph."""
+    spelled = (
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\?*' else f"\\{byte:03o}"
+        for byte in text.encode()
+    )
+    return f'"{"".join(spelled)}"'
+
+
+class C(Printer):
+    functions: ClassVar[dict[str, str]] = {
+        "abs": "fabs({})",
+        "power": "pow({}, {})",
+        "sigmoid": "(1.0 / (1.0 + exp(fmin(-({}), 700.0))))",
+        "remainder": "fmod({}, {})",
+    }
+
+    def __init__(self, equations: Equations) -> None:
+        super().__init__(equations)
+        names = identifiers(
+            (argument.name for argument in equations.arguments),
+            lambda name: bool(_RESERVED.fullmatch(name)),
+        )
+        self.names = dict(zip(equations.arguments, names, strict=True))
+
+    def document(self) -> str:
+        targets = list(self.equations.targets)
+        names = [f"predict_{target}" for target in targets] if len(targets) > 1 else ["predict"]
+        functions = list(map(self._function, identifiers(names, lambda _: False), targets))
+        parts = ["#include <math.h>\n#include <string.h>", *[_SPLINE] * bool(self.curves)]
+        parts += [_SAME_WORD] * any(argument.words for argument in self.names)
+        for number, curve in enumerate(self.curves, 1):
+            rows = "".join(f"    {row},\n" for row in table_rows(curve))
+            parts.append(f"static const double pieces_{number}[] = {{\n{rows}}};")
+        return "\n\n".join(parts + functions)
+
+    def argument(self, argument: Argument) -> str:
+        name = self.names[argument]
+        if argument.kind == "date":
+            return f"(({name} - {self.equations.origin_seconds}.0) / 86400.0)"
+        return name
+
+    def lookup(self, lookup: Lookup) -> str:
+        choices = (
+            f"{self._has(lookup.argument, level)} ? {self.show(branch)}\n            : "
+            for level, branch in lookup.branches
+        )
+        return f"({''.join(choices)}0.0)"
+
+    def curve(self, curve: Curve) -> str:
+        shape = f"{len(curve.pieces)}, {len(curve.pieces[1].coefficients) + 1}"
+        return f"spline_at({self.show(curve.operand)}, pieces_{self.numbered(curve)}, {shape})"
+
+    def _has(self, argument: Argument, level: str) -> str:
+        name = self.names[argument]
+        if level in argument.words:
+            word = level.rstrip(".").encode().lower().decode()
+            return f"same_word({name}, {_string(word)})"
+        return (
+            f"!strcmp({name}, {_string(level)})"
+            if argument.is_text
+            else f"{name} == {float(level)}"
+        )
+
+    def _function(self, function: str, target: str) -> str:
+        notes, parameters, guards = (
+            [f"/* Predicts {_string(target)}; NAN for a missing value or an unseen level."],
+            [],
+            [],
+        )
+        for argument, name in self.names.items():
+            unit = ", in seconds since 1970-01-01" + " UTC" * argument.zoned
+            form = unit * (argument.kind == "date")
+            if argument.moments:
+                form = f", as text such as {_string(argument.levels[-1])}"
+            notes.append(f" * {name}: the column {_string(argument.name)}{form}")
+            parameters.append(f"const char *{name}" if argument.is_text else f"double {name}")
+            fault = f"!{name}" if argument.is_text else f"isnan({name})"
+            if argument.levels:
+                fault += (
+                    f" || !({' || '.join(self._has(argument, each) for each in argument.levels)})"
+                )
+            guards.append(f"    if ({fault})\n        return NAN;")
+        value = "\n        ".join(self.summands(self.equations.targets[target]))
+        signature = f"double {function}({', '.join(parameters) or 'void'})"
+        return "\n".join([*notes, " */", signature, "{", *guards, f"    return {value};", "}"])

@@ -1,0 +1,131 @@
+"""The styles for reading: plain text and LaTeX."""
+
+from typing import ClassVar
+
+from basisfit.formula.syntax import quoted
+from basisfit.present.export.printer import PRODUCT, Printer, polynomials
+from basisfit.present.export.tree import Argument, Curve, Lookup, Number
+
+_U = Argument("u", "number")
+_TEX_ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+class Text(Printer):
+    power = "{}^{}"
+    functions: ClassVar[dict[str, str]] = {
+        "sigmoid": "(1 / (1 + exp(-({}))))",
+        "remainder": "mod({}, {})",
+    }
+    at_most: ClassVar[str] = "<="
+    curve_name: ClassVar[str] = "f{}({})"
+
+    def document(self) -> str:
+        lines = [
+            f"{self.words(target)} = " + "\n    ".join(self.summands(expression))
+            for target, expression in self.equations.targets.items()
+        ]
+        for number, curve in enumerate(self.curves, 1):
+            lines.append(self.curve_name.format(number, "u") + " =")
+            lines += [f"    {value}  if {where}" for value, where in self.cases(curve)]
+        return "\n".join(lines + self.notes())
+
+    def words(self, text: str) -> str:
+        return _one_line(text)
+
+    def name(self, argument: Argument) -> str:
+        return self.words(quoted(argument.name))
+
+    def number(self, number: Number) -> str:
+        return repr(number.value).removesuffix(".0")
+
+    def argument(self, argument: Argument) -> str:
+        name = self.name(argument)
+        return f"{self.words('days')}({name})" if argument.kind == "date" else name
+
+    def lookup(self, lookup: Lookup) -> str:
+        argument = lookup.argument
+        terms = [
+            f"{self.show(branch, PRODUCT)}{self.operators['*']}[{self.name(argument)} = "
+            f"{self.words(repr(level) if argument.is_text else level)}]"
+            for level, branch in lookup.branches
+        ]
+        signed = (f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in terms[1:])
+        return self.brackets.format(terms[0] + "".join(signed))
+
+    def curve(self, curve: Curve) -> str:
+        return self.curve_name.format(self.numbered(curve), self.show(curve.operand))
+
+    def cases(self, curve: Curve) -> list[tuple[str, str]]:
+        breaks = [self.show(Number(at)) for at in curve.breaks]
+        lows = ["", *(f"{at} {self.at_most} " for at in breaks)]
+        highs = [*(f" < {at}" for at in breaks), ""]
+        return [
+            (self.show(piece), f"{low}u{high}")
+            for piece, low, high in zip(polynomials(curve, _U), lows, highs, strict=True)
+        ]
+
+    def notes(self) -> list[str]:
+        arguments, notes = self.equations.arguments, []
+        if any(argument.kind == "date" for argument in arguments):
+            zone = " UTC" * any(argument.zoned for argument in arguments)
+            notes.append(f"days() counts the days since {self.equations.origin}{zone}.")
+        for argument in filter(lambda each: each.levels, arguments):
+            levels = ", ".join(map(repr if argument.is_text else str, argument.levels))
+            notes.append(f"{quoted(argument.name)} is one of {levels}.")
+        if any(argument.levels for argument in arguments):
+            notes.append("[...] is 1 where it holds, and otherwise 0.")
+        return list(map(self.words, notes))
+
+
+class Latex(Text):
+    """For maths mode, with amsmath."""
+
+    operators: ClassVar[dict[str, str]] = Text.operators | {"*": r" \cdot "}
+    brackets = r"\left({}\right)"
+    power = "{{{}}}^{{{}}}"
+    functions: ClassVar[dict[str, str]] = {
+        **{name: rf"\{name}\left({{}}\right)" for name in ("exp", "sin", "cos")},
+        "log": r"\ln\left({}\right)",
+        "log10": r"\log_{{10}}\left({}\right)",
+        "sqrt": r"\sqrt{{{}}}",
+        "abs": r"\left|{}\right|",
+        "sigmoid": r"\frac{{1}}{{1 + \exp\left(-\left({}\right)\right)}}",
+        "remainder": r"\operatorname{{mod}}\left({}, {}\right)",
+    }
+    at_most = r"\le"
+    curve_name = r"f_{{{}}}\left({}\right)"
+
+    def document(self) -> str:
+        lines = [
+            f"{self.words(target)} &= " + " \\\\\n&\\quad ".join(self.summands(expression))
+            for target, expression in self.equations.targets.items()
+        ]
+        for number, curve in enumerate(self.curves, 1):
+            cases = " \\\\\n".join(f"{value} & {where}" for value, where in self.cases(curve))
+            name = self.curve_name.format(number, "u")
+            lines.append(f"{name} &= \\begin{{cases}}\n{cases}\n\\end{{cases}}")
+        body = " \\\\\n".join(lines + [f"&{note}" for note in self.notes()])
+        return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
+
+    def words(self, text: str) -> str:
+        if len(text) == 1 and text.isascii() and text.isalnum():
+            return text
+        return rf"\text{{{''.join(_TEX_ESCAPES.get(c, c) for c in _one_line(text))}}}"
+
+    def name(self, argument: Argument) -> str:
+        return self.words(argument.name)
+
+    def number(self, number: Number) -> str:
+        digits, _, exponent = super().number(number).partition("e")
+        return rf"{digits} \times 10^{{{int(exponent)}}}" if exponent else digits

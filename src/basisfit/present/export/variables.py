@@ -1,0 +1,97 @@
+"""A model's inputs and features, as expressions in the user's own columns."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from math import pi
+
+from basisfit.bases.base import Feature
+from basisfit.bases.centred import Gaussian, Sigmoid
+from basisfit.bases.fourier import Fourier
+from basisfit.errors import BasisfitError
+from basisfit.formula.arithmetic import columns_in
+from basisfit.formula.reader import FormulaReader, category_of
+from basisfit.formula.syntax import Node
+from basisfit.io.cells import is_number
+from basisfit.present.export.tree import (
+    Argument,
+    Chain,
+    Expression,
+    Number,
+    call,
+    product,
+    shifted,
+    total,
+)
+
+
+def arguments_of(reader: FormulaReader, nodes: list[Node]) -> dict[str, Argument]:
+    """The columns that these inputs use, in order of first appearance."""
+    quantities = {c.text for node in nodes if not category_of(node) for c in columns_in(node)}
+    categories = set(map(category_of, nodes))
+
+    def argument(name: str) -> Argument:
+        labels = reader.levels[name].labels if name in categories else ()
+        numeric = name in categories and reader.levels[name].matching.numeric
+        kind, _, zoned = reader.kinds[name] if name in quantities else (None, None, False)
+        # Numeric levels are printed without quotes, so a saved model's word is not taken for it.
+        numeric = numeric and all(map(is_number, labels))
+        moments = _moments(labels)
+        words = reader.indexes[name].words() if labels and not moments else frozenset()
+        return Argument(name, kind, zoned, labels, numeric, moments, words)
+
+    names = dict.fromkeys(column.text for node in nodes for column in columns_in(node))
+    return {name: argument(name) for name in names}
+
+
+def _moments(labels: tuple[str, ...]) -> tuple[int, ...]:
+    """Levels that are distinct dates are matched as dates, as each program spells them its own way."""
+    if not all(re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9]{2}:|$)", each) for each in labels):
+        return ()
+    try:
+        times = [datetime.fromisoformat(label) for label in labels]
+    except ValueError:
+        return ()
+    epoch = datetime(1970, 1, 1, tzinfo=UTC)
+    spans = (time.replace(tzinfo=time.tzinfo or UTC) - epoch for time in times)
+    moments = tuple(span // timedelta(microseconds=1) for span in spans)
+    return moments if len(set(moments)) == len(moments) else ()
+
+
+def input_expression(node: Node, arguments: dict[str, Argument]) -> Expression:
+    if node.kind == "name":
+        return arguments[node.text]
+    if node.kind == "number":
+        return Number(float(node.text))
+    operands = tuple(input_expression(child, arguments) for child in node.children)
+    if node.kind in ("sum", "product"):
+        return Chain(node.text[1:], operands)
+    if node.kind == "power":
+        return call("power", *operands)
+    if node.text in ("I", "C", "+"):
+        return operands[0]
+    return call("negative" if node.kind == "signed" else node.text, *operands)
+
+
+def feature_value(
+    feature: Feature, index: int, inputs: list[Expression], tolerance: float
+) -> Expression:
+    """One of a feature's values. Its numbers may be rounded by the relative `tolerance`."""
+    if isinstance(feature, Fourier):
+        turns = Number(2 * pi / feature.period * (index // 2 + 1))
+        within = call("remainder", inputs[0], Number(feature.period))
+        return call("cos" if index % 2 else "sin", product(turns, within))
+    if not isinstance(feature, Gaussian | Sigmoid):
+        raise BasisfitError(
+            f"The {type(feature).__name__} basis {feature.label!r} is Python code, which has no equation. "
+            "Write it as a formula, as in y ~ I(1 / x), or compute its columns first and fit to those."
+        )
+    centre = feature.centers[index] if len(inputs) > 1 else [feature.centers[index]]
+    widths = feature.width if isinstance(feature.width, tuple) else [feature.width] * len(inputs)
+    distances = [
+        Chain("/", (shifted(x, at, tolerance * width), Number(width, tolerance * width)))
+        for x, at, width in zip(inputs, centre, widths, strict=True)
+    ]
+    if isinstance(feature, Sigmoid):
+        return call("sigmoid", distances[0])
+    squares = total(call("power", distance, Number(2.0)) for distance in distances)
+    return call("exp", product(Number(-0.5), squares))

@@ -1,0 +1,1 @@
+"""Pictures of fits. `basisfit.plot` is their public face."""

@@ -1,0 +1,63 @@
+"""The cost in weight space, beside the curves that chosen weights give in data space."""
+
+from typing import Any
+
+import numpy as np
+
+from basisfit.errors import BasisfitError
+from basisfit.numerics import Array
+from basisfit.present.plot.canvas import Canvas
+from basisfit.present.plot.marks import draw_data, draw_mean
+from basisfit.present.plot.plane import checked_pair, checked_points, label_plane, rings
+from basisfit.present.plot.style import GREY, colour, letter
+from basisfit.present.plot.view import View
+
+_CONTOURS = 6
+_NOTE: dict[str, Any] = {
+    "ha": "center",
+    "size": "small",
+    "bbox": {"color": "white", "alpha": 0.8, "pad": 0.5},
+}
+
+
+def draw_cost(view: View, canvas: Canvas, *, coef: Any = None, pair: Any = (0, 1)) -> None:
+    """`coef` lists values for the two coefficients in `pair`. Any others stay as fitted."""
+    scale, columns = view.curve_scale("A picture of the cost"), checked_pair(view, pair)
+    best = view.coef[columns]
+    points = np.vstack([best, *([] if coef is None else checked_points("coef", coef))])
+    least, triangle = _quadratic(view, columns)
+    rises = np.square((points - best) @ triangle).sum(axis=1) / 2
+    reach = 1.1 * np.sqrt(2 * (rises.max() or 4 * least or 1.0))
+    weights, data = canvas.axes(2)
+    across, up, rise = rings(best, np.linalg.inv(triangle.T), 1.01 * reach)
+    levels = least + np.square(np.linspace(0, reach, _CONTOURS + 1)[1:]) / 2
+    weights.contour(across, up, least + rise, np.unique(levels), colors=GREY, linewidths=0.9)
+    grid = view.grid(scale)
+    mean, functions = view.mean(grid[:, None]), view.raw_columns(grid[:, None])[:, columns]
+    draw_data(data, view, scale)
+    for number, (point, cost) in enumerate(zip(points, least + rises, strict=True)):
+        tint = colour(number)
+        weights.plot(*point, "o" if number else "*", color=tint, markersize=9)
+        weights.annotate(f"{cost:.3g}", point, (0, 8), textcoords="offset points", **_NOTE)
+        draw_mean(data, scale, grid, mean + functions @ (point - best), color=tint)
+    weights.use_sticky_edges = False
+    label_plane(weights, view, columns, "Weight space: the cost, least at the star")
+    letter(data, title="Data space")
+
+
+def _quadratic(view: View, columns: list[int]) -> tuple[float, Array]:
+    """The cost is exactly least + |step @ triangle|² / 2, a step away from the fit."""
+    fit, shape = view.fit, np.shape(view.fit.coef)
+    sizes = np.maximum(np.abs(view.coef[columns]), 1.0)
+    moved = np.stack([view.solution.coef] * 2)
+    moved[[0, 1], columns, view.target] += sizes
+    slopes = (fit.gradient(moved.reshape(2, *shape)) - fit.gradient(fit.coef)).reshape(moved.shape)
+    curvature = slopes[:, columns, view.target] / sizes[:, None]
+    if not np.isfinite(curvature).all() or not (
+        curvature[0, 1] * curvature[1, 0] < (1 - 1e-14) * curvature.diagonal().prod()
+    ):
+        raise BasisfitError(
+            "The cost has no closed contours in these two weights: their columns are dependent, "
+            "or the penalty is infinite. Give another pair=."
+        )
+    return float(view.own(fit.cost(fit.coef))), np.linalg.cholesky(curvature)

@@ -1,0 +1,53 @@
+"""How the data scatter about the curve: the residuals, and the noise that is taken to cause them."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from basisfit.errors import BasisfitError
+from basisfit.present.plot.canvas import Canvas
+from basisfit.present.plot.marks import draw_data, draw_mean
+from basisfit.present.plot.scale import Scale
+from basisfit.present.plot.scatters import draw_residuals_by_fitted
+from basisfit.present.plot.style import GREY, RED, add_legend, letter
+from basisfit.present.plot.view import View
+
+
+def draw_residuals(view: View, canvas: Canvas) -> None:
+    view.need_rows("A picture of residuals")
+    if not view.is_curve:
+        draw_residuals_by_fitted(view, canvas)
+        return
+    ax, scale = canvas.single(), view.scale(0)
+    _draw_data_and_curve(ax, view, scale)
+    ends = view.mean(view.x), view.y
+    width = 1.2 if len(view.y) <= 100 else 0.3
+    ax.vlines(scale.shown(view.x[:, 0]), *ends, color=RED, lw=width, zorder=1, label="residuals")
+    letter(ax, title=f"The fit's sum of squared residuals is {view.own(view.solution.rss):.4g}")
+    add_legend(ax)
+
+
+def draw_noise(view: View, canvas: Canvas, *, at: Any = None) -> None:
+    """The density of y at each input in `at`, turned on its side."""
+    scale, deviation = view.curve_scale("The noise density"), view.noise_deviation()
+    if not deviation > 0:
+        raise BasisfitError("This fit is exact, so its noise has no density. Use a smaller basis.")
+    places = scale.grid(7)[1::2] if at is None else scale.read("at", at).ravel()
+    ax, scores = canvas.single(), np.linspace(-3.5, 3.5, 141)
+    _draw_data_and_curve(ax, view, scale)
+    bulge = 0.1 * (scale.high - scale.low) * np.exp(-np.square(scores) / 2)
+    for number, (place, mean) in enumerate(zip(places, view.mean(places[:, None]), strict=True)):
+        y = mean + deviation * scores
+        base, outline = scale.shown(np.full(len(y), place)), scale.shown(place + bulge)
+        ax.plot(base, y, color=GREY, linewidth=0.8)
+        ax.plot(outline, y, color=RED, label=None if number else "noise density")
+        ax.fill_betweenx(y, base, outline, color=RED, alpha=0.15, linewidth=0)
+    letter(ax, title=f"Gaussian noise with standard deviation {deviation:.3g}")
+    add_legend(ax)
+
+
+def _draw_data_and_curve(ax: Axes, view: View, scale: Scale) -> None:
+    grid = view.grid(scale)
+    draw_data(ax, view, scale)
+    draw_mean(ax, scale, grid, view.mean(grid[:, None]), label="fit")

@@ -1,0 +1,48 @@
+"""The rows that a picture shows: few enough to draw, however many there are."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from basisfit.errors import BasisfitError
+from basisfit.io.rows import Block, Rows, spread_out
+
+if TYPE_CHECKING:
+    from basisfit.api.fit import Fit
+
+MOST_POINTS = 5000
+
+
+class Points(NamedTuple):
+    block: Block
+    total: int  # The rows that these stand for.
+
+
+def points_of(fit: "Fit", x: Any, y: Any, data: Any) -> Points:
+    """Those given, or else the fit's own sample. A loaded fit has none."""
+    if x is not None and data is not None:
+        raise BasisfitError("Both x and data were given. Give one.")
+    x = data if x is None else x
+    if x is None:
+        if y is not None:
+            raise BasisfitError("x is missing. Pass both x and y.")
+        nothing = Block(np.empty((0, len(fit.inputs))), np.empty((0, len(fit.targets))))
+        return Points(fit._solution.summary.sample or nothing, fit.n)
+    if y is None and fit.formula is None:
+        y = data  # Its columns are matched by name.
+    with np.errstate(all="ignore"):
+        return fit._reader.read(x, y, targets=True).fold(_thinned, _merged)
+
+
+def _thinned(rows: Rows) -> Points:
+    block = rows.clean(spread_out(rows.count, MOST_POINTS))
+    return Points(block, len(block.x) if rows.count <= MOST_POINTS else rows.count)
+
+
+def _merged(first: Points, second: Points) -> Points:
+    total = first.total + second.total
+    shares = [
+        block.take(spread_out(len(block.x), -(-MOST_POINTS * count // max(total, 1))))
+        for block, count in (first, second)
+    ]
+    return Points(Block.join(shares), total)

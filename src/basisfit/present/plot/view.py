@@ -1,0 +1,185 @@
+"""One target of a fit, with the rows to show: all the numbers that the pictures need."""
+
+from collections.abc import Iterator
+from copy import copy
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from basisfit.checks import whole_number
+from basisfit.errors import BasisfitError, counted, listing
+from basisfit.inference.evaluate import Evaluated
+from basisfit.inference.fitted import Estimates
+from basisfit.inference.predictive import critical_value, generator, t_stretch
+from basisfit.io.rows import EVERY_ROW
+from basisfit.model.design import Design
+from basisfit.numerics import Array
+from basisfit.numerics.threads import spans
+from basisfit.present.plot.points import points_of
+from basisfit.present.plot.scale import Scale
+
+if TYPE_CHECKING:
+    from basisfit.api.fit import Fit
+
+_BLOCK_ENTRIES = 1 << 20
+_GRID_SIZES = (301, 2003, 10_007)
+
+
+class Estimate(NamedTuple):
+    """A mean, and the half-widths of the intervals for it and for a new observation."""
+
+    mean: Array
+    mean_margin: Array
+    prediction_margin: Array
+
+
+def position_of(what: str, key: Any, names: list[str]) -> int:
+    if isinstance(key, str) and key in names:
+        return names.index(key)
+    if isinstance(key, Integral) and not isinstance(key, bool) and 0 <= int(key) < len(names):
+        return int(key)
+    raise BasisfitError(f"{what} is {key!r}; give one of {listing(names)}, or its position from 0.")
+
+
+class View:
+    """Curves are computed in working columns, because raw powers cancel."""
+
+    def __init__(
+        self, fit: "Fit", target: Any = None, x: Any = None, y: Any = None, data: Any = None
+    ) -> None:
+        if not isinstance(fit, Estimates):
+            raise BasisfitError(f"A {type(fit).__name__} cannot be drawn; give a result of bf.fit.")
+        self.fit, self.solution, self.summary = fit, fit._solution, fit._solution.summary
+        self.model = self.summary.design.model
+        self.target = position_of("target", 0 if target is None else target, fit.targets)
+        self.name = fit.targets[self.target]
+        block, self.total = points_of(fit, x, y, data)
+        self.x, self.y, self.weights = block.x, block.y[:, self.target], block.weights
+        self.coef = self.solution.coef[:, self.target]
+        self._hidden: list[slice] = []
+
+    def without(self, columns: list[slice]) -> "View":
+        """A view whose curves leave these columns out. Its residuals are still the whole model's."""
+        part = copy(self)
+        part.residuals = self.residuals
+        part._hidden = columns
+        return part
+
+    def own(self, values: Any) -> Any:
+        """This target's part of something with a last axis of targets, or shared by them all."""
+        values = np.atleast_1d(values)
+        return values[..., min(self.target, values.shape[-1] - 1)]
+
+    @cached_property
+    def _ranges(self) -> Array:
+        known = np.vstack([self.summary.ranges(), self.x])
+        return np.array([known.min(axis=0), known.max(axis=0)])
+
+    def scale(self, index: int) -> Scale:
+        return Scale.of(self.fit._reader, index, *self._ranges[:, index].tolist())
+
+    @property
+    def is_curve(self) -> bool:
+        return len(self.model.inputs) == 1 and not self.scale(0).levels
+
+    def curve_scale(self, picture: str) -> Scale:
+        if not self.is_curve:
+            inputs = self.model.inputs
+            found = "a category" if len(inputs) == 1 else counted(len(inputs), "input")
+            raise BasisfitError(
+                f'{picture} needs one numeric input, and this fit has {found}. Use kind="terms".'
+            )
+        return self.scale(0)
+
+    def need_rows(self, picture: str) -> None:
+        if not len(self.y):
+            raise BasisfitError(
+                f"{picture} needs rows, and there are none: a loaded fit keeps no sample. "
+                "Give x= and y=, or data=."
+            )
+
+    @cached_property
+    def typical(self) -> Array:
+        """A row of median inputs and commonest levels; without rows, midpoints and first levels."""
+        row = np.median(self.x if len(self.x) else self._ranges, axis=0)
+        for index in range(len(row)):
+            if self.scale(index).levels:
+                row[index] = np.bincount(self.x[:, index].astype(int), minlength=1).argmax()
+        return row
+
+    def varied(self, scales: list[Scale], *values: Array) -> Array:
+        """Typical rows, but for these inputs."""
+        x = np.tile(self.typical, (len(values[0]), 1))
+        x[:, [scale.index for scale in scales]] = np.transpose(values)
+        return x
+
+    def grid(self, scale: Scale) -> Array:
+        """Values of one input that are close enough for the curve to look smooth."""
+        for size in _GRID_SIZES:
+            grid = scale.grid(size)
+            mean = self.mean(self.varied([scale], grid))
+            bend = np.abs(np.diff(mean, 2)).max(initial=0.0)
+            if scale.levels or not bend > 0.02 * np.ptp(mean) + 1e-12 * np.abs(mean).max():
+                break
+        return grid
+
+    def _columns(self, x: Array) -> Iterator[Array]:
+        for span in spans(len(x), max(_BLOCK_ENTRIES // self.model.width, 1)) or [EVERY_ROW]:
+            columns = self.summary.design.columns(x[span])
+            for hidden in self._hidden:
+                columns[:, hidden] = 0.0
+            yield columns
+
+    def centre(self, x: Array, weights: Array | None) -> Array:
+        """The mean working columns. Effects are measured from them."""
+        weights = np.ones(len(x)) if weights is None else weights
+        total, start = np.zeros(self.model.width), 0
+        for columns in self._columns(x):
+            total += weights[start : start + len(columns)] @ columns
+            start += len(columns)
+        return total / weights.sum()
+
+    def mean(self, x: Array, centre: Array | None = None) -> Array:
+        working = self.own(self.solution.working)
+        offset = self.own(self.summary.offset) if centre is None else -centre @ working
+        return np.concatenate([columns @ working for columns in self._columns(x)]) + offset
+
+    @cached_property
+    def residuals(self) -> Array:
+        return self.y - self.mean(self.x)
+
+    def estimate(self, x: Array, level: float, centre: Array | None = None) -> Estimate:
+        """Margins are NaN where the data leave the mean open."""
+        parts = []
+        for columns in self._columns(x):
+            rows = columns if centre is None else columns - centre
+            leverage = self.solution.covariance.variances(rows)
+            if (undetermined := self.solution.undetermined) is not None:
+                leverage[(np.abs(rows @ undetermined.probes) > 1).any(axis=1)] = np.nan
+            parts.append(leverage)
+        mean = self.mean(x, centre)
+        block = Evaluated(EVERY_ROW, mean, np.concatenate(parts), [], None)
+        critical = critical_value(level, self.fit._test_dof())
+        noise = self.fit._noise(False)
+        scales = (each.scale(block) for each in (noise._replace(of_row=None), noise))
+        return Estimate(mean, *(self.own(critical * scale) for scale in scales))
+
+    def noise_deviation(self) -> float:
+        """At the mean weight: the known one, or else the maximum-likelihood one."""
+        scale = self.fit._noise(False, plug_in=self.solution.known_variance is None).scale
+        block = Evaluated(EVERY_ROW, np.empty(len(self.fit.targets)), None, [], None)
+        return float(self.own(scale(block)))
+
+    def sampled_curves(self, x: Array, count: Any, seed: Any) -> Array:
+        """(rows, count) means, for weights drawn from the posterior."""
+        count, random = whole_number("samples", count, 0), generator(seed)
+        draws = self.solution.covariance.draws(count, self.target, random)
+        draws *= np.sqrt(self.own(self.fit._noise_variance()))
+        draws *= t_stretch(self.own(self.fit._test_dof()), (count,), random)
+        return self.mean(x)[:, None] + np.vstack([part @ draws for part in self._columns(x)])
+
+    def raw_columns(self, x: Array) -> Array:
+        """The user's own basis functions, intercept first."""
+        return Design.raw(self.model).columns(x)

@@ -1,0 +1,168 @@
+"""One self-contained HTML page about a fit."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+from PIL import Image
+
+from basisfit.errors import BasisfitError, counted
+from basisfit.io.outputs import check_output, whole_file
+from basisfit.present.export import equation
+from basisfit.present.plot.kinds import draw
+from basisfit.present.table import Section, sections
+
+if TYPE_CHECKING:
+    from basisfit.api.fit import Fit
+
+_MOST_TARGETS = 4
+_MOST_TERMS = 40
+_LONGEST_EQUATION = 30_000
+_PICTURE_BYTES = 1_100_000  # In all. With the text, a page then stays under 2 MB.
+
+
+class _Picture(NamedTuple):
+    text: str
+    width: int
+    height: int
+    data: str
+
+
+def write_report(fit: "Fit", path: Any, remarks: Sequence[str] = ()) -> None:
+    """`remarks` say how the formula was chosen."""
+    check_output(path, fit._reader.paths)
+    shown = list(sections(fit))[:_MOST_TARGETS]
+    several, hidden = len(fit.targets) > 1, len(fit.targets) - len(shown)
+    environment = Environment(
+        loader=PackageLoader("basisfit.present", "."), autoescape=True, finalize=_cut_short
+    )
+    page = environment.get_template("report.html").render(
+        title=fit.formula or shown[0].title,
+        concerns=[
+            f"{name}: " * several + note
+            for name, section in zip(fit.targets, shown, strict=False)
+            for note in section.concerns
+        ],
+        checked=_checked(fit, any(section.concerns for section in shown)),
+        data=_data(fit),
+        reasons=[*remarks, *_reasons(fit, given=not remarks)],
+        candidates=[] if fit.selection is None else fit.selection.tables(most=25),
+        targets=[
+            _target(fit, k, section, _PICTURE_BYTES // (2 * len(shown)))
+            for k, section in enumerate(shown)
+        ],
+        more=f"{counted(hidden, 'more target')} not shown." if hidden else "",
+        version=version("basisfit"),
+    )
+    with whole_file(path, fit._reader.paths) as file:
+        file.write(page.encode(errors="replace"))
+
+
+class _Whole(str):
+    """Text that is long by design."""
+
+
+def _cut_short(value: Any) -> Any:
+    """No name, however long, may swell the page."""
+    return f"{value[:400]}…" if type(value) is str and len(value) > 400 else value
+
+
+def _checked(fit: "Fit", found: bool) -> str:
+    sample = fit._solution.summary.sample
+    if sample is None:
+        return "This model was loaded without its rows, so its residuals were not checked."
+    rows = "all the rows" if len(sample.x) >= fit.n else f"a sample of {len(sample.x):,} rows"
+    checks = "dependent columns, a point that decides the fit, curvature in the residuals and uneven noise"
+    return f"{'' if found else 'Nothing. '}The checks, on {rows}, look for {checks}."
+
+
+def _data(fit: "Fit") -> list[str]:
+    files = [os.path.basename(path) for path in fit._reader.paths]
+    lines = [
+        f"Read from {', '.join(files[:3])}"
+        + f" and {len(files) - 3:,} more files" * (len(files) > 3)
+    ] * bool(files)
+    lines += [f"Read as: {'; '.join(fit.notes)}"] * bool(fit.notes)
+    dropped = f"{fit.n_dropped:,} dropped for missing values" if fit.n_dropped else "none dropped"
+    lines.append(f"{counted(fit.n, 'row')} fitted; {dropped}")
+    if weights := getattr(fit._reader, "weights", None):
+        lines.append(
+            f"{'Standard deviations' if fit.chi2 is not None else 'Weights'} from the column {weights}"
+        )
+    return lines
+
+
+def _reasons(fit: "Fit", *, given: bool) -> list[str]:
+    solution, model = fit._solution, fit._solution.summary.design.model
+    method = (
+        "Bayesian fit"
+        if fit.prior
+        else "Penalised least squares"
+        if solution.penalties
+        else "Least squares"
+    )
+    lines = [f"{method} on {counted(model.width, 'column')}"]
+    if given and fit.selection is None:
+        lines.append("The terms are as they were given")
+    if model.smooths:
+        lines.append("Each smooth is as flexible as the evidence in the data supports")
+    if fit.selection is not None:
+        best = (
+            "highest log evidence"
+            if fit.selection.criterion == "evidence"
+            else f"lowest {fit.selection.criterion} score"
+        )
+        lines.append(f"Of these candidates, the one with the {best} was chosen")
+    return lines
+
+
+def _target(fit: "Fit", k: int, section: Section, room: int) -> dict[str, Any]:
+    model = fit._solution.summary.design.model
+    parts: dict[str, Any] = {"name": fit.targets[k], "section": section}
+    parts["fit"] = _picture(fit, "fit", k, room, "The data and the fit")
+    parts["diagnostics"] = _picture(
+        fit, "diagnostics", k, room, "Residuals, normal quantiles, scale and leverage"
+    )
+    if 0 < len(model.terms) <= _MOST_TERMS and model.width <= 1500:
+        parts["tests"] = fit.anova().rows(k)
+    try:
+        text = equation(fit, "text", target=k) if model.width <= 1500 else ""
+    except BasisfitError as error:
+        return parts | {"no_equation": str(error)}
+    if not 0 < len(text) <= _LONGEST_EQUATION:
+        return parts | {
+            "no_equation": "It is too long to show. Save the model, and use basisfit export."
+        }
+    return parts | {"equation": _Whole(text)}
+
+
+def _picture(fit: "Fit", kind: str, target: int, room: int, text: str) -> _Picture | None:
+    """None where it needs rows that a loaded model lacks."""
+    figure = Figure(layout="constrained")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        try:
+            draw(fit, kind, target=target, fig=figure)
+        except BasisfitError:
+            return None
+        grid = figure.axes[0].get_subplotspec().get_topmost_subplotspec().get_gridspec()  # type: ignore[union-attr]
+        figure.set_size_inches(8.5, 4.8 if grid.ncols == 1 else 3.1 * grid.nrows)
+        drawn = io.BytesIO()
+        figure.savefig(drawn, format="png", dpi=170)
+    image = Image.open(drawn).convert("RGB")
+    width, height = (round(size * 100) for size in figure.get_size_inches())
+    while True:
+        image.quantize(128).save(packed := io.BytesIO(), "png", optimize=True)
+        if packed.tell() <= room:
+            return _Picture(
+                text, width, height, _Whole(base64.b64encode(packed.getvalue()).decode())
+            )
+        image = image.resize(
+            (image.width * 3 // 4, image.height * 3 // 4), Image.Resampling.LANCZOS
+        )

@@ -1,0 +1,173 @@
+"""The coefficient table, as text and as HTML."""
+
+from collections.abc import Iterator
+from html import escape
+from math import floor, isfinite, log10
+from textwrap import fill
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from basisfit.errors import counted
+from basisfit.inference.fitted import Estimates
+from basisfit.inference.notes import concerns
+from basisfit.tabulate import aligned
+
+_MOST_ROWS = 60
+_MOST_TARGETS = 6
+
+
+class Section(NamedTuple):
+    """What is shown of one target."""
+
+    title: str
+    rows: list[list[str]]  # The header first.
+    facts: list[str]
+    concerns: list[str]
+
+
+def sections(fit: Estimates) -> Iterator[Section]:
+    statistic = "z" if np.isinf(fit._test_dof()).all() else "t"
+    header = ["term", "estimate", "std. error", statistic, "p", "95% lower", "95% upper"]
+    limits, names = fit.conf_int(), fit.names
+    model = fit._solution.summary.design.model
+    smooths = {
+        t.name: c
+        for t, c in zip(model.terms, model.term_columns, strict=True)
+        if model.is_smooth(t)
+    }
+    used = fit._solution.column_edf() if smooths else np.empty((0, 1))
+    hidden = {j for columns in smooths.values() for j in range(columns.start, columns.stop)}
+    shown = [j for j in range(len(names)) if j not in hidden]
+    omitted = len(shown) - _MOST_ROWS + 5
+    if len(shown) > _MOST_ROWS:
+        shown = [*shown[: _MOST_ROWS - 10], -1, *shown[-5:]]
+    with np.errstate(all="ignore"):
+        noticed = concerns(fit._solution, len(fit.targets[:_MOST_TARGETS]), fit._reader.describe)
+    for k, target in enumerate(fit.targets[:_MOST_TARGETS]):
+
+        def of(values: Any, axes: int = 0, k: int = k) -> Any:
+            return values[..., k] if np.ndim(values) > axes else values
+
+        coef, errors, t, p = (of(v, 1) for v in (fit.coef, fit.stderr, fit.tvalues, fit.pvalues))
+        rows = [
+            [f"... {omitted:,} more", *[""] * 6]
+            if j < 0
+            else [
+                names[j],
+                _estimate(coef[j], errors[j]),
+                _number(errors[j], 3),
+                _number(t[j], 3) if abs(t[j]) >= 1e4 else _fixed(t[j], 2),
+                "<0.001" if p[j] < 0.001 else _fixed(p[j], 3),
+                *(_estimate(limit, errors[j], 1) for limit in of(limits, 2)[j]),
+            ]
+            for j in shown
+        ]
+        curves = [
+            f"{name}: a smooth with {used[columns, min(k, used.shape[1] - 1)].sum():.2f} "
+            "effective parameters "
+            f"of {columns.stop - columns.start}"
+            for name, columns in smooths.items()
+        ]
+        yield Section(
+            title_of(fit, target), [header, *rows], curves + _facts(fit, k, of), noticed[k]
+        )
+
+
+def title_of(fit: Estimates, target: str) -> str:
+    if fit.formula is not None:
+        return fit.formula if len(fit.targets) == 1 else f"{target} in {fit.formula}"
+    terms = [term.name for term in fit._solution.summary.design.model.terms] or ["1"]
+    shown = terms if len(terms) <= 8 else [*terms[:3], "...", terms[-1]]
+    return f"{target} ~ {' + '.join(shown)}{'' if fit.has_intercept else ' - 1'}"
+
+
+def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
+    dropped = f" ({fit.n_dropped:,} more dropped for missing values)" if fit.n_dropped else ""
+    dof = f"{of(fit.dof):,.1f}".removesuffix(".0")
+    kind = "R-squared" if fit.has_intercept else "Uncentred R-squared"
+    facts = [
+        f"{counted(fit.n, 'row')}{dropped}; sigma {_number(of(fit.sigma), 4)} on {dof} degrees of freedom",
+        f"{kind} {_share(of(fit.r2))} (adjusted {_share(of(fit.r2_adjusted))}); "
+        f"AIC {_fixed(of(fit.aic), 1)}; BIC {_fixed(of(fit.bic), 1)}",
+    ]
+    if fit.chi2 is not None:
+        basis = "; errors follow from y_std alone" * (fit._solution.sandwich is None)
+        facts.append(f"Chi-squared {_number(of(fit.chi2), 4)}{basis}")
+    if (precisions := fit._solution.precisions) is not None:
+        alpha, beta = precisions[:, k]
+        facts.append(
+            f"Prior precision {alpha:.4g}; noise precision {beta:.4g}; log evidence "
+            f"{of(fit.log_evidence):.2f}"
+        )
+    if fit.selection is not None:
+        chosen = (
+            f"{t.parameter} {t.values[t.chosen[:, k]][0]}"
+            if t.values.dtype.kind == "i"
+            else t.parameter
+            for t in fit.selection.trials
+        )
+        facts.append(f"Chosen by {fit.selection.criterion}: {'; '.join(chosen)}")
+    if not fit._solution.summary.design.model.smooths and of(fit.penalty):
+        facts.append(
+            f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters"
+        )
+    if fit._solution.sandwich is not None:
+        facts.append(f"Robust standard errors: {fit._solution.sandwich.name}")
+    return facts + fit._reader.remarks(k)
+
+
+def _estimate(value: float, error: float, spare: int = 2) -> str:
+    """Digits down to a little below the error's first, so that none that is known is hidden."""
+    digits = 7
+    if value and error > 0 and isfinite(value) and isfinite(error):
+        digits = floor(log10(abs(value))) - floor(log10(error)) + 1 + spare
+        return _number(value, min(max(digits, 2 + spare), 15))
+    return f"{value:.{15 if error == 0 else digits}g}" if isfinite(value) else "-"
+
+
+def _number(value: float, digits: int) -> str:
+    if not isfinite(value) or not value:
+        return "-" if value else "0"
+    if 10 ** (digits - 1) <= abs(value) < 1e6:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}".removesuffix(".")
+
+
+def _fixed(value: float, decimals: int) -> str:
+    return f"{value:.{decimals}f}" if isfinite(value) else "-"
+
+
+def _share(value: float) -> str:
+    """With enough digits to tell it from 1."""
+    return _fixed(value, min(max(4, 1 - floor(log10(1 - value))), 15) if value < 1 else 4)
+
+
+def _omitted(fit: Estimates) -> list[str]:
+    rest = len(fit.targets) - _MOST_TARGETS
+    return [f"... and {counted(rest, 'more target')}"] if rest > 0 else []
+
+
+def as_text(fit: Estimates) -> str:
+    parts = []
+    for title, rows, facts, noticed in sections(fit):
+        parts.append("\n".join([title, "", *aligned(rows), "", *facts]))
+        notes = (fill(note, 100, initial_indent="- ", subsequent_indent="  ") for note in noticed)
+        parts += ["\n".join(["Needs attention:", *notes])] * bool(noticed)
+    return "\n\n".join(parts + _omitted(fit))
+
+
+def as_html(fit: Estimates) -> str:
+    def line(cells: list[str], tag: str) -> str:
+        first = f'<th style="text-align:left">{escape(cells[0])}</th>'
+        rest = (f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in cells[1:])
+        return f"<tr>{first}{''.join(rest)}</tr>"
+
+    parts = [
+        f"<p><code>{escape(title)}</code></p><table><thead>{line(rows[0], 'th')}</thead>"
+        f"<tbody>{''.join(line(row, 'td') for row in rows[1:])}</tbody></table>"
+        f"<p>{'<br>'.join(map(escape, facts))}</p>"
+        + "".join(f"<p><b>Needs attention:</b> {escape(note)}</p>" for note in noticed)
+        for title, rows, facts, noticed in sections(fit)
+    ]
+    return "".join(parts + [f"<p>{text}</p>" for text in _omitted(fit)])

@@ -1,1 +1,0 @@
-"""A solution as users meet it: statistics, predictions and the printed table."""

@@ -1,0 +1,174 @@
+"""What a penalty measures: the reported coefficients, or each term's natural size."""
+
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.model.conversion import (
+    Matrix,
+    change_of_design,
+    dense,
+    from_entries,
+    identity,
+    to_user,
+)
+from basisfit.model.design import Design
+from basisfit.model.layout import ANCHORED
+from basisfit.model.nodes import Nodes
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import nonzero, norms
+from basisfit.solve.minimum_norm import find_undetermined
+from basisfit.solve.rank import rank_of
+from basisfit.solve.roughness import RoughTerm, rough_terms
+from basisfit.solve.solution import Undetermined
+from basisfit.summary.summary import Reduced, Summary
+
+
+class PenaltyShape(NamedTuple):
+    """Coefficients are `working` @ u, or `user` @ u, and the penalty is strength * |u[free:]|²."""
+
+    working: Matrix
+    user: Matrix
+    free: int
+    measure: Matrix | None  # u[free:] from working coefficients; None where u is the user's.
+    graded: bool  # Raw powers make rows and columns of hugely different sizes.
+    sizes: tuple[int, ...] = ()  # Where u[free:] is cut into penalties with their own strengths.
+    widths: tuple[
+        Array | None, ...
+    ] = ()  # Of each smooth's `RoughTerm`; theirs are the last penalties.
+    undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
+
+
+def on_coefficients(design: Design, penalize_intercept: bool) -> PenaltyShape:
+    model = design.model
+    free = int(model.intercept and not penalize_intercept)
+    working = change_of_design(design, Design.raw(model))
+    return PenaltyShape(working, identity(model.width), free, None, bool(model.layout.curved))
+
+
+def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
+    """Orthonormal polynomials on the mapped range, roughness, and other columns at unit variance.
+
+    None of these depends on units or origins. Each smooth has a strength of its own.
+    """
+    design, factor = summary.design, summary.reduced.factor
+    width, free = design.model.width, int(design.model.intercept)
+    diagonal = np.arange(width)
+    flat = design.model.layout.is_flat
+    directions, settled = (
+        (identity(width), diagonal < free) if flat else _orthogonal_products(summary)
+    )
+    deviations = norms((factor if flat else factor @ directions)[free:], 0) / np.sqrt(
+        summary.tally.weight
+    )
+    for term, columns in zip(design.model.terms, design.model.term_columns, strict=True):
+        # A bump that no row reaches would be blown up to unit variance, and ruin predictions there.
+        if term.is_bounded and term.columns:
+            deviations[columns] = np.maximum(deviations[columns], 0.03 * deviations[columns].max())
+    scales = np.where(settled, 1.0, nonzero(deviations))
+    directions = directions @ from_entries(width, diagonal, diagonal, 1 / scales)
+    graded = bool(design.model.layout.curved) and width <= 128
+    rough = rough_terms(design.model, norms(factor, 0) / np.sqrt(summary.tally.weight))
+    if rough:
+        return _with_roughness(summary, dense(directions), rough, smooths_only)._replace(
+            graded=graded
+        )
+    measure = (
+        from_entries(width, diagonal, diagonal, scales)
+        if flat
+        else np.linalg.inv(dense(directions))
+    )
+    return PenaltyShape(directions, to_user(design) @ directions, free, measure[free:], graded)
+
+
+def _with_roughness(
+    summary: Summary, directions: Array, rough: list[RoughTerm], smooths_only: bool
+) -> PenaltyShape:
+    model = summary.design.model
+    # Each direction's penalty: -1 for none, 0 for the shared one, then one for each smooth.
+    owners = np.full(model.width, -1 if smooths_only else 0)
+    owners[: model.intercept] = -1
+    for number, term in enumerate(rough, start=1):
+        sizes = norms(term.measure, 1)
+        directions[:, term.columns] = 0.0
+        directions[term.columns, term.columns] = (
+            np.linalg.inv(term.measure / sizes[:, None]) / sizes
+        )
+        if term.is_smooth:
+            owners[term.columns] = number
+        owners[term.columns][: term.free] = -1
+    order = np.argsort(owners, kind="stable")
+    directions, free = directions[:, order], int((owners < 0).sum())
+    measure, conversion = np.linalg.inv(directions)[free:], to_user(summary.design)
+    factor, targets, residual_ss = summary.reduced
+    undetermined = None
+    if free:
+        rank = rank_of(
+            Reduced.of(factor @ directions[:, :free], targets.copy(), residual_ss), model.intercept
+        )
+        if rank.pivoted is not None:
+            found = find_undetermined(
+                summary, rank.pivoted, rank.lengths, conversion @ directions[:, :free]
+            )
+            undetermined = found._replace(probes=directions[:, :free] @ found.probes)
+            directions, free = (
+                np.delete(directions, rank.pivoted.dependent, axis=1),
+                len(rank.pivoted.basic),
+            )
+    sizes_of = tuple(np.unique(owners[owners >= 0], return_counts=True)[1].tolist())
+    return PenaltyShape(
+        directions,
+        conversion @ directions,
+        free,
+        measure,
+        False,
+        sizes_of,
+        tuple(rough[number - 1].widths for number in np.unique(owners[owners > 0])),
+        undetermined,
+    )
+
+
+def _orthogonal_products(summary: Summary) -> tuple[Matrix, Array]:
+    """Each column with Legendre polynomials and centred variables for its factors.
+
+    Also, which columns are of unit size already.
+    """
+    design, top = summary.design, summary.reduced.factor[0]
+    model, columns = design.model, design.model.layout.column_factors
+    place = {factors: column for column, factors in reversed(list(enumerate(columns)))}
+    tables = {
+        factors[0][0]: np.array([[1.0, -top[column] / top[0]], [0.0, 1.0]])
+        for factors, column in place.items()
+        if model.intercept and len(factors) == 1 and factors[0][0] not in design.nodes
+    }
+    legendre = {
+        v for v in design.nodes if v < len(model.inputs) and np.ptp(summary.ranges()[:, v]) > 0
+    }
+    tables |= {v: _legendre(design.nodes[v], *summary.ranges()[:, v]) for v in legendre}
+    entries, settled = [], []
+    for column, factors in enumerate(columns):
+        degrees = {v: level + 1 for v, level in factors if v in tables and level != ANCHORED}
+        for lower in product(*(range(degree + 1) for degree in degrees.values())):
+            kept = dict(zip(degrees, lower, strict=True))
+            part = tuple((v, level) for v, level in factors if level < kept.get(v, level + 1))
+            if part in place:
+                value = prod(tables[v][kept[v], degree] for v, degree in degrees.items())
+                entries.append((column if part == factors else place[part], column, value))
+        settled.append(all(v in legendre and level != ANCHORED for v, level in factors))
+    return from_entries(model.width, *map(np.array, zip(*entries, strict=True))), np.array(settled)
+
+
+def _legendre(nodes: Nodes, low: float, high: float) -> Array:
+    """Column m holds the Newton coefficients of the orthonormal polynomial of degree m."""
+    size, half = len(nodes.points), (high - low) / 2
+    times_t = np.diag((np.array(nodes.points) - low) / half - 1) + np.diag(
+        1 / half / np.array(nodes.scales), -1
+    )
+    table = np.eye(size)
+    for m in range(1, size):
+        table[:, m] = (
+            (2 * m - 1) * times_t @ table[:, m - 1] - (m - 1) * table[:, max(m - 2, 0)]
+        ) / m
+    return table * np.sqrt(2 * np.arange(size) + 1)

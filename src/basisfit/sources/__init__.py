@@ -1,3 +1,0 @@
-"""Where rows come from: arrays, frames and files."""
-
-from basisfit.sources import forks  # noqa: F401  Its hooks must be in place before any fork.
