@@ -17,7 +17,7 @@ from basisfit.errors import BasisfitError, TooFewRows, listing, missing_extra
 from basisfit.inference.rowwise import design_matrix
 from basisfit.io.alignment import by_position
 from basisfit.io.array_reader import ArrayReader
-from basisfit.io.arrays import columns_of
+from basisfit.io.memory.arrays import columns_of
 from basisfit.io.rows import Labels, surely_finite
 from basisfit.model.design import Design
 from basisfit.model.model import inputs_used, model_of

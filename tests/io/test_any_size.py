@@ -20,8 +20,8 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import basisfit as bf
-from basisfit.io import distributed_tables
-from basisfit.io.dask_rows import DaskRows
+from basisfit.io.dask import tables as distributed_tables
+from basisfit.io.dask.arrays import DaskRows
 from basisfit.io.text import chunks
 from basisfit.summary.summarise import summarise
 

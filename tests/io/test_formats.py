@@ -20,8 +20,8 @@ from reference import shared
 
 import basisfit as bf
 from basisfit.cli import main
-from basisfit.io import formats
-from basisfit.io.periods import period_starts
+from basisfit.io.files import formats
+from basisfit.io.memory.periods import period_starts
 
 X = [1, 2, 3, 4, 5]
 Y = [2.1, 3.9, 6.2, 7.8, 10.0]

@@ -25,7 +25,7 @@ import basisfit as bf
 from basisfit.cli.export import export
 from basisfit.formula.reader import Levels
 from basisfit.formula.syntax import quoted
-from basisfit.io.labels import Matching
+from basisfit.io.levels.labels import Matching
 from basisfit.present.export import STYLES, equation
 from basisfit.present.export.build import fit_arguments
 

@@ -15,7 +15,7 @@ from basisfit.bases.domain import Domain, checked_domain
 from basisfit.checks import flag, one_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.io.array_reader import ArrayReader
-from basisfit.io.arrays import columns_of
+from basisfit.io.memory.arrays import columns_of
 from basisfit.io.rows import Block, Rows, Tally
 from basisfit.model.model import Model, learned
 from basisfit.model.specification import Options, Prior

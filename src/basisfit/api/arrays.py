@@ -10,8 +10,8 @@ from basisfit.bases.base import Basis
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError
 from basisfit.io.array_reader import ArrayReader
-from basisfit.io.arrays import Columns, any_lazy, columns_of
-from basisfit.io.dask_rows import described
+from basisfit.io.dask.arrays import described
+from basisfit.io.memory.arrays import Columns, any_lazy, columns_of
 from basisfit.io.rows import Labels
 from basisfit.model.model import inputs_used
 from basisfit.model.specification import Options, Prior

@@ -12,8 +12,8 @@ from basisfit.checks import one_of
 from basisfit.errors import BasisfitError
 from basisfit.inference.decisions import own_rows
 from basisfit.io.clusters import cluster_names
+from basisfit.io.memory.series import is_pandas
 from basisfit.io.rows import Grouping
-from basisfit.io.series import is_pandas
 from basisfit.model.model import Model, learned
 from basisfit.model.specification import Options, Prior
 from basisfit.numerics.threads import serial_blas
@@ -88,7 +88,7 @@ def lm_by(
 
 
 def _stack_of(source: "TableSource", by: tuple[str, ...], model: Model) -> "Stack":
-    from basisfit.io.keys import settled_keys
+    from basisfit.io.levels.keys import settled_keys
     from basisfit.summary.stack import Stack, stack_of
 
     stack = source.fold(

@@ -10,8 +10,8 @@ import numpy as np
 from basisfit.api.fit import Fit
 from basisfit.errors import BasisfitError, BasisfitWarning, listing
 from basisfit.formula.syntax import quoted
-from basisfit.io.cells import CATEGORY, Coded, Times
-from basisfit.io.kinds import NotNumbers
+from basisfit.io.cells.kinds import NotNumbers
+from basisfit.io.columns import CATEGORY, Coded, Times
 from basisfit.io.table import Table
 from basisfit.numerics import Array
 

@@ -6,7 +6,7 @@ from typing import IO
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.io.cells import NUMBER_PATTERN
+from basisfit.io.cells.numbers import NUMBER_PATTERN
 
 _STARTS_FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001  The wide forms start one too.
 

@@ -14,8 +14,9 @@ from basisfit.formula.levels import learn_levels
 from basisfit.formula.reader import FormulaReader, TableSource, category_of
 from basisfit.formula.syntax import Node, parse
 from basisfit.formula.terms import Coding, Factors, Terms, codings, expand
-from basisfit.io.cells import CATEGORY, Coded, Kind, is_number
-from basisfit.io.kinds import NotNumbers, without_category
+from basisfit.io.cells.kinds import NotNumbers, without_category
+from basisfit.io.cells.numbers import is_number
+from basisfit.io.columns import CATEGORY, Coded, Kind
 from basisfit.io.rows import Labels
 from basisfit.io.table import Table
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula.reader import Levels, TableSource
-from basisfit.io.cells import Coded, Times
-from basisfit.io.labels import MAX_LEVELS, Settled, in_order, number_label, settle
+from basisfit.io.columns import Coded, Times
+from basisfit.io.levels.labels import MAX_LEVELS, Settled, in_order, number_label, settle
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import EVERY_ROW, Selection, all_positive, side_by_side, surely_finite
 from basisfit.io.table import Batch

@@ -11,11 +11,11 @@ from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node, parse, quoted
 from basisfit.io.alignment import aligned
-from basisfit.io.arrays import row_weights
-from basisfit.io.cells import CATEGORY, NUMBER, Coded, Kind, Times
-from basisfit.io.distributed_tables import DaskTable
-from basisfit.io.keys import grouping, respelled
-from basisfit.io.labels import MISSING, LabelIndex, Matching, note_spellings, settle
+from basisfit.io.columns import CATEGORY, NUMBER, Coded, Kind, Times
+from basisfit.io.dask.tables import DaskTable
+from basisfit.io.levels.keys import grouping, respelled
+from basisfit.io.levels.labels import MISSING, LabelIndex, Matching, note_spellings, settle
+from basisfit.io.memory.arrays import row_weights
 from basisfit.io.opening import open_table
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import Labels, Part, Rows

@@ -18,8 +18,8 @@ from basisfit.inference.rowwise import Job
 from basisfit.inference.same_rows import Seen, check_same_rows
 from basisfit.inference.sandwich import robust
 from basisfit.io.alignment import first_index
-from basisfit.io.arrays import numbers, row_weights
 from basisfit.io.clusters import cluster_names, with_labels
+from basisfit.io.memory.arrays import numbers, row_weights
 from basisfit.io.rows import Rows, Tally, side_by_side
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.io.arrays import numbers
+from basisfit.io.memory.arrays import numbers
 from basisfit.model.conversion import change_of_design, dense
 from basisfit.model.design import Design
 from basisfit.numerics import Array

@@ -8,7 +8,7 @@ import numpy as np
 from basisfit.checks import confidence_level, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.io.alignment import RowIndex, aligned
-from basisfit.io.arrays import numbers
+from basisfit.io.memory.arrays import numbers
 from basisfit.numerics import Array
 
 # A penalty can leave a sliver of a degree of freedom, at which Student's quantiles are astronomical.

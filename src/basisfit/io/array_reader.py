@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from basisfit.errors import BasisfitError, listing, no_such_column
 from basisfit.io.alignment import aligned, order_for
-from basisfit.io.arrays import Columns, any_lazy, check_lengths, columns_of, row_weights
-from basisfit.io.dask_rows import DaskRows
+from basisfit.io.dask.arrays import DaskRows
+from basisfit.io.memory.arrays import Columns, any_lazy, check_lengths, columns_of, row_weights
 from basisfit.io.rows import Labels, Rows, Source
 from basisfit.numerics import Array
 

@@ -22,7 +22,7 @@ def cluster_names(cluster: object) -> tuple[str, ...]:
 
 def with_labels(source: Source, cluster: Any, index: RowIndex | None) -> tuple[Source, int]:
     """The rows grouped by a vector of labels, or by two as a frame, matrix or list; and how many."""
-    from basisfit.io.keys import clusters_of
+    from basisfit.io.levels.keys import clusters_of
 
     in_memory = isinstance(source, Rows) or (hasattr(source, "table") and source.table.in_memory)
     columns = _label_columns(cluster)

@@ -9,17 +9,17 @@ import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.io.distributed_tables import DaskTable, SharedFiles
-from basisfit.io.files import FilesTable, KeyedTable
+from basisfit.io.dask.tables import DaskTable, SharedFiles
+from basisfit.io.files.formats import open_path
+from basisfit.io.files.json_records import JsonTable
+from basisfit.io.files.parquet import ParquetTable
+from basisfit.io.files.paths import DataFile, files_at
+from basisfit.io.files.sentinels import CheckedTable
+from basisfit.io.files.several import FilesTable, KeyedTable
 from basisfit.io.forks import need_polars
-from basisfit.io.formats import open_path
-from basisfit.io.frames import FrameTable
-from basisfit.io.json_records import JsonTable
-from basisfit.io.lazy import LazyTable
+from basisfit.io.memory.frames import FrameTable
+from basisfit.io.memory.lazy import LazyTable
 from basisfit.io.options import File, ReadOptions
-from basisfit.io.parquet import ParquetTable
-from basisfit.io.paths import DataFile, files_at
-from basisfit.io.sentinels import CheckedTable
 from basisfit.io.table import Table
 from basisfit.io.text.delimited import DelimitedTable
 from basisfit.io.text.workbook import WorkbookTable

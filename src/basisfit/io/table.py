@@ -12,7 +12,7 @@ import polars as pl
 
 from basisfit.errors import BasisfitError, no_such_column
 from basisfit.io.alignment import RowIndex
-from basisfit.io.cells import NUMBER, Column, Kind, Place
+from basisfit.io.columns import NUMBER, Column, Kind, Place
 from basisfit.io.options import ReadOptions
 from basisfit.io.progress import read_ahead, with_progress
 from basisfit.io.rows import Part, merge_pairwise

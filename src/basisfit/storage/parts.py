@@ -86,8 +86,8 @@ def reader_from(item: Json) -> Any:
             texts(item["scope"]), bool(item["named"]), labels, bool(item["single_target"])
         )
     from basisfit.formula.reader import FormulaReader, Levels
-    from basisfit.io.cells import Kind
-    from basisfit.io.labels import Matching
+    from basisfit.io.columns import Kind
+    from basisfit.io.levels.labels import Matching
 
     def matching(each: Json) -> Matching:
         dropped = texts(each["dropped"]) if "dropped" in each else ()

@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula.reader import FormulaReader, TableSource
-from basisfit.io.keys import KeyIndex, evident_matchings, key_of, typed_columns
+from basisfit.io.levels.keys import KeyIndex, evident_matchings, key_of, typed_columns
 from basisfit.io.rows import Grouping, Rows
 from basisfit.numerics import Array
 

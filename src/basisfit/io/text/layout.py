@@ -11,8 +11,8 @@ from typing import NamedTuple
 import polars as pl
 
 from basisfit.errors import BasisfitError, counted
-from basisfit.io.cells import NUMBER_PATTERN, is_number
-from basisfit.io.dates import DATE_PATTERN
+from basisfit.io.cells.dates import DATE_PATTERN
+from basisfit.io.cells.numbers import NUMBER_PATTERN, is_number
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import loosely
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import mode
 
-from basisfit.io.dates import DATE_PATTERN
+from basisfit.io.cells.dates import DATE_PATTERN
 from basisfit.io.table import loosely
 
 # In order of preference: the first are the least likely to be part of a cell.

@@ -11,8 +11,9 @@ from typing import Any
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.io.cells import Column, Kind, Place, is_number, present, without_sentinels
-from basisfit.io.kinds import chosen_decimal, from_text, kind_of_text
+from basisfit.io.cells.kinds import chosen_decimal, from_text, kind_of_text
+from basisfit.io.cells.numbers import is_number, present, without_sentinels
+from basisfit.io.columns import Column, Kind, Place
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.io.text.layout import Body, Record, find_layout

@@ -13,7 +13,7 @@ from xml.etree.ElementTree import ParseError
 import polars as pl
 
 from basisfit.errors import BasisfitError, listing
-from basisfit.io.cells import Kind
+from basisfit.io.columns import Kind
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Batch, Requests, loosely
 from basisfit.io.text.layout import Record

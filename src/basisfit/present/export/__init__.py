@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from basisfit.checks import one_of, whole_number
 from basisfit.errors import BasisfitError, listing
-from basisfit.io.cells import is_number
+from basisfit.io.cells.numbers import is_number
 from basisfit.present.export.build import build, fit_arguments
 from basisfit.present.export.c import C
 from basisfit.present.export.excel import Excel, cells_for

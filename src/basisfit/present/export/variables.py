@@ -11,7 +11,7 @@ from basisfit.errors import BasisfitError
 from basisfit.formula.arithmetic import columns_in
 from basisfit.formula.reader import FormulaReader, category_of
 from basisfit.formula.syntax import Node
-from basisfit.io.cells import is_number
+from basisfit.io.cells.numbers import is_number
 from basisfit.present.export.tree import (
     Argument,
     Chain,

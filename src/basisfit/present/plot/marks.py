@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from basisfit.errors import BasisfitError
-from basisfit.io.arrays import numbers
+from basisfit.io.memory.arrays import numbers
 from basisfit.numerics import Array
 from basisfit.present.plot.scale import Scale
 from basisfit.present.plot.style import BLUE, GREEN, INK, letter

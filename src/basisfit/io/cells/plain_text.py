@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from basisfit.io.cells import TRUTHS, Kind, Times, is_number, without_sentinels
-from basisfit.io.dates import DATE_PATTERN
+from basisfit.io.cells.dates import DATE_PATTERN
+from basisfit.io.cells.numbers import TRUTHS, is_number, without_sentinels
+from basisfit.io.columns import Kind, Times
 from basisfit.io.forks import stuck_error
 from basisfit.io.options import ReadOptions
 from basisfit.numerics import Array

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from basisfit.errors import listing, warn
-from basisfit.io.cells import TRUTHS, is_number
+from basisfit.io.cells.numbers import TRUTHS, is_number
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Spelling, Table
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.io.files import WrappedTable
+from basisfit.io.files.several import WrappedTable
 from basisfit.io.table import Batch, Requests
 from basisfit.numerics import Array
 

@@ -12,35 +12,22 @@ import polars as pl
 
 from basisfit.errors import BasisfitError, check_distinct
 from basisfit.io.alignment import aligned_column, row_index
-from basisfit.io.arrays import mask_as_missing, vector
-from basisfit.io.cells import (
-    CATEGORY,
-    NUMBER,
-    TEXT,
-    Coded,
-    Column,
-    Kind,
-    Place,
-    Times,
-    as_text,
-    factorized,
-    is_number,
-    labelled,
-    to_coded,
-    without_sentinels,
-)
-from basisfit.io.forks import need_polars, polars_is_stuck
-from basisfit.io.kinds import (
+from basisfit.io.cells.kinds import (
     FEW_LEVELS,
     are_labels,
     chosen_decimal,
     from_text,
     kind_of_text,
 )
+from basisfit.io.cells.numbers import is_number, without_sentinels
+from basisfit.io.columns import CATEGORY, NUMBER, TEXT, Coded, Column, Kind, Place, Times
+from basisfit.io.forks import need_polars, polars_is_stuck
+from basisfit.io.levels.codes import as_text, factorized, labelled, to_coded
+from basisfit.io.memory.arrays import mask_as_missing, vector
+from basisfit.io.memory.periods import without_extension
+from basisfit.io.memory.series import frame_columns, is_pandas, native_numbers
 from basisfit.io.options import ReadOptions
-from basisfit.io.periods import without_extension
 from basisfit.io.rows import numbered_from_zero
-from basisfit.io.series import frame_columns, is_pandas, native_numbers
 from basisfit.io.table import Batch, Requests, Table
 from basisfit.numerics import Array
 

@@ -7,21 +7,11 @@ from collections.abc import Callable, Collection, Iterable
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.io import dates, plain_text
-from basisfit.io.cells import (
-    NUMBER,
-    NUMBER_PATTERN,
-    TEXT,
-    Column,
-    Kind,
-    Place,
-    decimal_mark,
-    is_number,
-    present,
-    to_coded,
-    to_numbers,
-)
+from basisfit.io.cells import dates, plain_text
+from basisfit.io.cells.numbers import NUMBER_PATTERN, decimal_mark, is_number, present, to_numbers
+from basisfit.io.columns import NUMBER, TEXT, Column, Kind, Place
 from basisfit.io.forks import polars_is_stuck
+from basisfit.io.levels.codes import to_coded
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Table
 

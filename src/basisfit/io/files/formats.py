@@ -18,9 +18,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from basisfit.errors import BasisfitError, listing
-from basisfit.io.json_records import JsonTable, copy_as_strict_json, is_json
+from basisfit.io.files.json_records import JsonTable, copy_as_strict_json, is_json
+from basisfit.io.files.parquet import ParquetTable
 from basisfit.io.options import ReadOptions
-from basisfit.io.parquet import ParquetTable
 from basisfit.io.table import Table
 from basisfit.io.text.delimited import DelimitedTable
 from basisfit.io.text.workbook import WorkbookTable

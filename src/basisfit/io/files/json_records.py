@@ -8,8 +8,8 @@ from typing import IO
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.io.cells import is_number
-from basisfit.io.lazy import LazyTable, polars_errors
+from basisfit.io.cells.numbers import is_number
+from basisfit.io.memory.lazy import LazyTable, polars_errors
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Spelling
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.io.cells import Place, Times
+from basisfit.io.columns import Place, Times
 
 _DAY, _MONTH = r"\d{1,2}", r"[A-Za-z]{3,9}"
 # Each shape of date, and the ways in which it may be meant.

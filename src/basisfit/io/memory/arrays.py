@@ -70,7 +70,7 @@ def _named_columns(value: Any, what: str, index: RowIndex | None) -> Columns | N
             return None
         keys, get = list(value.dtype.names), value.__getitem__
     elif hasattr(value, "columns"):
-        from basisfit.io.series import frame_columns
+        from basisfit.io.memory.series import frame_columns
 
         keys, get = frame_columns(value)
     else:
@@ -97,7 +97,7 @@ def numbers(value: Any, what: str) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         return np.ma.MaskedArray(np.asarray(value.data), value.mask)
     if hasattr(value, "null_count") or hasattr(value, "isna"):
-        from basisfit.io.series import native_numbers
+        from basisfit.io.memory.series import native_numbers
 
         if (value := native_numbers(given := value)) is None:
             raise not_numbers(what, f"{getattr(given, 'dtype', None) or given.type} values")

@@ -11,8 +11,7 @@ import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.io.alignment import RowIndex, Unpaired, aligned, first_index, order_for
-from basisfit.io.arrays import Columns, any_lazy, columns_of, vector
-from basisfit.io.dask_tasks import (
+from basisfit.io.dask.tasks import (
     blocks_of,
     fold_parts,
     in_partition,
@@ -22,6 +21,7 @@ from basisfit.io.dask_tasks import (
     on_worker,
     shuffle_inputs,
 )
+from basisfit.io.memory.arrays import Columns, any_lazy, columns_of, vector
 from basisfit.io.rows import EVERY_ROW, Labels, Part, Rows
 from basisfit.numerics import Array
 

@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 
 from basisfit.errors import BasisfitError, listing
-from basisfit.io.cells import Kind
-from basisfit.io.dates import AmbiguousDates
-from basisfit.io.frames import FrameTable
-from basisfit.io.paths import DataFile
+from basisfit.io.cells.dates import AmbiguousDates
+from basisfit.io.columns import Kind
+from basisfit.io.files.paths import DataFile
+from basisfit.io.memory.frames import FrameTable
 from basisfit.io.table import Batch, Requests, Spelling, Table, loosely
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.io.cells import NUMBER, Kind
-from basisfit.io.keys import key_of
-from basisfit.io.lazy import LazyTable, exactly, polars_errors
+from basisfit.io.columns import NUMBER, Kind
+from basisfit.io.levels.keys import key_of
+from basisfit.io.memory.lazy import LazyTable, exactly, polars_errors
 from basisfit.io.options import ReadOptions
 
 _PART_HOUR_OFFSET = re.compile(rb"[+-][01]\d:?(?!00)[0-5]\d\0")  # A string of the Arrow schema.

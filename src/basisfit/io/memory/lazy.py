@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.io.cells import NUMBER, Kind, Place
-from basisfit.io.frames import FrameTable
+from basisfit.io.columns import NUMBER, Kind, Place
+from basisfit.io.memory.frames import FrameTable
+from basisfit.io.memory.periods import without_extension
 from basisfit.io.options import ReadOptions
-from basisfit.io.periods import without_extension
 from basisfit.io.rows import numbered_from_zero
 from basisfit.io.table import Batch, Requests, Table
 from basisfit.numerics.threads import spans

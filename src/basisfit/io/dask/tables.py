@@ -7,14 +7,14 @@ from functools import cache, partial
 from typing import Any
 
 from basisfit.errors import BasisfitError
-from basisfit.io.cells import Kind
-from basisfit.io.dask_tasks import blocks_of, fold_parts, in_partition, on_index
-from basisfit.io.files import WrappedTable, check_alike
-from basisfit.io.frames import FrameTable
+from basisfit.io.columns import Kind
+from basisfit.io.dask.tasks import blocks_of, fold_parts, in_partition, on_index
+from basisfit.io.files.paths import DataFile
+from basisfit.io.files.sentinels import CheckedTable
+from basisfit.io.files.several import WrappedTable, check_alike
+from basisfit.io.memory.frames import FrameTable
 from basisfit.io.options import ReadOptions
-from basisfit.io.paths import DataFile
 from basisfit.io.rows import Part, merge_pairwise
-from basisfit.io.sentinels import CheckedTable
 from basisfit.io.table import Batch, Requests, Table
 
 RANGE_BYTES = 1 << 27

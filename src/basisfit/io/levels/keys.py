@@ -8,9 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from basisfit.io.cells import CATEGORY, Coded, Column, is_number, labelled
-from basisfit.io.frames import FrameTable
-from basisfit.io.labels import (
+from basisfit.io.cells.numbers import is_number
+from basisfit.io.columns import CATEGORY, Coded, Column
+from basisfit.io.levels.codes import labelled
+from basisfit.io.levels.labels import (
     MISSING,
     LabelIndex,
     Matching,
@@ -18,6 +19,7 @@ from basisfit.io.labels import (
     are_plain_integers,
     settle,
 )
+from basisfit.io.memory.frames import FrameTable
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import Grouping
 from basisfit.io.table import Spelling, Table

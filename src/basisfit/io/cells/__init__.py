@@ -1,0 +1,1 @@
+"""What cells of text mean: numbers, dates, labels, or nothing."""

@@ -1,0 +1,33 @@
+"""The three kinds of column that every table gives: numbers, times and coded levels."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from basisfit.numerics import Array
+
+Place = Callable[[int], str]  # Where a row of a batch is, as messages say it.
+
+
+class Kind(NamedTuple):
+    name: str  # number, date, text; or category, which is a request for any column's levels
+    date_format: str | None = None
+    zoned: bool = False
+
+
+NUMBER, TEXT, CATEGORY = Kind("number"), Kind("text"), Kind("category")
+
+
+class Coded(NamedTuple):
+    """labels[codes], where code -1 is missing. No code refers to a label of None."""
+
+    codes: Array
+    labels: list[str | None]
+    declared: bool = False
+
+
+class Times(NamedTuple):
+    values: Array  # datetime64, in UTC where `zoned`.
+    zoned: bool
+
+
+Column = Array | Coded | Times

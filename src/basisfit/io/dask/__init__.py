@@ -1,0 +1,1 @@
+"""Data whose parts are read where Dask keeps them."""

@@ -1,0 +1,1 @@
+"""Which level of a category, and which group, each row is in."""

@@ -1,0 +1,1 @@
+"""Data that the program already holds: arrays, series and frames."""
