@@ -18,6 +18,8 @@ from scipy import stats
 import basisfit as bf
 from basisfit.io.text import chunks
 from basisfit.sklearn import BasisRegressor
+from basisfit.summary import summarise
+from basisfit.summary.summarise import REDUCERS, Reducer
 
 each_case = pytest.mark.parametrize("name", CASES)
 LARGE = 500  # Copies of each row, which take every case past the thresholds of the compiled passes.
@@ -147,6 +149,58 @@ def test_a_large_fit(tmp_path, name, route, shuffled):
     case = CASES[name]
     fit = ROUTES[route](case, frame_of(case, LARGE, shuffled), tmp_path)
     check_fit(name, fit.coef, fit.stderr, fit.sigma, LARGE)
+
+
+TSQR = REDUCERS[-1]
+# A case that each reducer must finish itself, so that none passes by always handing over.
+FINISHES = {
+    "one block": set(CASES),
+    "cells": {"many splines"},
+    "sparse": {"rare levels", "many splines"},
+    "Cholesky QR": {"calendar years", "nearly dependent columns", "extreme weights"},
+    "TSQR": set(CASES),
+}
+
+
+def reducers_of(fit):
+    return fit._solution.summary.reducers
+
+
+@each_case
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("reducer", REDUCERS, ids=lambda reducer: reducer.name)
+def test_each_reducer_is_accurate_or_hands_over(monkeypatch, name, reducer, shuffled):
+    """Those that leave work to others only for speed are made to take it."""
+    forced = {"one block": lambda _: True, "sparse": lambda job: bool(job.model.layout.fixed)}
+    alone = Reducer(reducer.name, forced.get(reducer.name, reducer.applies), reducer.run)
+    monkeypatch.setattr(summarise, "REDUCERS", (alone, TSQR))
+    case = CASES[name]
+    fit = lm(case, frame_of(case, LARGE, shuffled))
+    check_fit(name, fit.coef, fit.stderr, fit.sigma, LARGE)
+    if name in FINISHES[reducer.name]:
+        assert reducers_of(fit) == {reducer.name}
+
+
+@pytest.mark.parametrize(
+    ("name", "copies", "reducer"),
+    [
+        ("many splines", 1, "one block"),
+        ("many splines", LARGE, "cells"),
+        ("rare levels", LARGE, "sparse"),
+        ("calendar years", LARGE, "Cholesky QR"),
+    ],
+)
+def test_the_first_reducer_that_applies_is_recorded(name, copies, reducer):
+    case = CASES[name]
+    assert reducers_of(lm(case, frame_of(case, copies))) == {reducer}
+
+
+def test_a_merge_keeps_the_record_of_both(rng):
+    x, y = rng.normal(size=(2, 400_000))
+    stream = bf.Accumulator()
+    stream.update(x, y)
+    stream.update(x[:9], y[:9])
+    assert reducers_of(stream.solve()) == {"Cholesky QR", "one block"}
 
 
 @each_case

@@ -80,6 +80,27 @@ print({"numba", "matplotlib", "dask", "pandas", "polars", "sklearn", "scipy.stat
     assert run(code) == "set()"
 
 
+def test_commands_on_a_medium_file_do_not_load_numba(tmp_path):
+    code = """
+import os, sys, numpy as np, polars as pl
+from basisfit.cli import main
+os.chdir(os.environ["FOLDER"])
+x = np.random.default_rng(0).random(120_000)
+pl.DataFrame({"x": x, "g": np.arange(len(x)) % 3, "y": np.exp(x)}).write_csv("rows.csv")
+sys.stdin = open("rows.csv")
+for command in (
+    ["fit", "-", "y ~ poly(x, 7)"],
+    ["fit", "rows.csv", "y ~ poly(x, 7)", "--by", "g"],
+    ["fit", "rows.csv", "y ~ poly(x, 7)", "--save", "fit.json"],
+    ["predict", "fit.json", "rows.csv", "--output", "out.csv"],
+    ["invert", "fit.json", "1.5"],
+):
+    main(command, standalone_mode=False)
+    assert "numba" not in sys.modules, command
+"""
+    run(code, FOLDER=str(tmp_path))
+
+
 @pytest.mark.parametrize("home_is_writable", [True, False])
 def test_kernels_work_where_the_install_folder_takes_no_cache(tmp_path, home_is_writable):
     package = shutil.copytree(

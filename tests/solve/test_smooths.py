@@ -10,7 +10,7 @@ from scipy.integrate import quad
 from scipy.interpolate import BSpline, make_lsq_spline
 
 import basisfit as bf
-from basisfit.summary import summarise
+from basisfit.summary import cholesky_qr
 
 
 def scipy_knots(basis):
@@ -178,7 +178,7 @@ def test_the_sparse_pass_matches_a_dense_solve(rng, monkeypatch, formula, noise)
         "level ", np.where(np.arange(n) < 3, 0, rng.integers(1, 60, n)).astype(str)
     )
     data["y"] = 3 * data["a"] + noise * rng.normal(size=n)
-    monkeypatch.setattr(summarise, "_by_products", None)
+    monkeypatch.setattr(cholesky_qr, "cross_products", None)
     fit = bf.lm(formula, data, weights="w")
     design = fit.design(data)
     dense = dense_fit(design, data["y"], data["w"])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from reference import dense_fit, scaled_error
 
 import basisfit as bf
-from basisfit.summary import summarise
+from basisfit.summary import cholesky_qr
 
 SPREADS = {
     "uniform": lambda rng, n: rng.uniform(-1, 1, n),
@@ -96,10 +96,7 @@ def test_one_input(rng, spread, basis, noise):
 def test_smooth_bases_take_constant_work_per_row(rng, monkeypatch, basis, spread):
     x = 1.7e9 + 1e4 * SPREADS[spread](rng, 150_000)
     y = rng.normal(size=(len(x), 2))
-    real = summarise.guided_products
-    monkeypatch.setattr(
-        summarise, "guided_products", lambda rows, *rest: rows.count < len(x) and real(rows, *rest)
-    )
+    monkeypatch.setattr(cholesky_qr, "cross_products", None)
     fit = bf.fit(x, y, basis)
     dense = dense_fit(fit.design(x), y)
     assert scaled_error(fit.coef, dense.coef, dense.lengths) < 1e-10

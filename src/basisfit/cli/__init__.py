@@ -17,7 +17,6 @@ from basisfit.cli.invert import invert
 from basisfit.cli.rows import diagnose, predict
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.io.outputs import Stopped, unwinding_when_stopped
-from basisfit.model import tiles
 
 
 class _Refusal(click.ClickException):
@@ -47,7 +46,7 @@ class _Commands(click.Group):
             sys.exit(_Refusal.exit_code)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings(), tiles.one_job_only():
+        with warnings.catch_warnings():
             warnings.simplefilter("always", BasisfitWarning)
             warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
             try:

@@ -308,6 +308,7 @@ class TableSource:
         weights = row_weights(given, None, batch.count)
         x = x or [np.empty((batch.count, 0))]
         rows = Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index, batch.share)
+        rows.file_rows = batch.file_rows
         rows.groups = tuple(map(grouping, batch.columns[len(self.requests) :]))
         return rows
 

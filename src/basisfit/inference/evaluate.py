@@ -9,17 +9,23 @@ import numpy as np
 
 from basisfit.errors import ExtrapolationWarning, counted, listing, warn
 from basisfit.io.rows import Rows, all_positive, side_by_side, surely_finite
-from basisfit.model.cells import ORDER, Cells
+from basisfit.model.cells import ORDER, CellSeries
 from basisfit.model.model import Model
-from basisfit.model.sparse import SparseDesign, is_sparse
-from basisfit.model.tiles import Tiles, in_fours, suits_tiles, worth_compiling
+from basisfit.model.sparse import SparseDesign
+from basisfit.model.tiles import Tiles, in_fours
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import norms
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.solution import Solution
+from basisfit.summary.thresholds import suits_sparse, suits_tiles, worth_compiling
 
 _BLAS_TASK_ENTRIES = 1 << 17
 _COMPILED_TASK_ROWS = 1 << 17
+_TASK_ENTRIES = 1 << 20
+_SPARSE_TASK_ROWS = 1 << 14
+_LEAST_TASK_ROWS = 256
+_SPARSE_FROM_ROWS = 1000  # Fewer do not repay building a sparse matrix.
+_MOST_CELL_TARGETS = 8  # Each takes a pass of its own.
 _EXTRAPOLATION_MARGIN = 0.1
 # A cell may err by this many roundings of the direct sum, or by this share of the result's size.
 _CELL_ULPS = 100
@@ -75,7 +81,7 @@ def evaluate(
     coef = solution.working
     if undetermined is not None:
         coef = np.hstack([coef, undetermined.probes])
-    engine, length = _engine(solution, coef, rows.count, with_leverage)
+    engine, length = _engine(solution, coef, rows, with_leverage)
     hides_faults = not model.layout.reads_only(len(model.inputs))
 
     def work(span: slice) -> Cautions:
@@ -116,34 +122,34 @@ def far_rows(model: Model, pieces: list[Array], low: Array, high: Array) -> Caut
 
 
 def _engine(
-    solution: Solution, coef: Array, count: int, with_leverage: bool
+    solution: Solution, coef: Array, rows: Rows, with_leverage: bool
 ) -> tuple[Callable[[list[Array]], _Moments], int]:
     """The fastest way for this model and this many rows, and the rows that it takes at a time."""
     design, spread = solution.summary.design, solution.covariance
     model = design.model
-    sparse = count > 1000 and is_sparse(model)
+    sparse = rows.count > _SPARSE_FROM_ROWS and suits_sparse(model)
     columns = SparseDesign(design).matrix if sparse else design.columns
     plain = partial(_by_blas, solution, columns, coef, with_leverage)
     root = None
     if with_leverage and not spread.unseen and (spread.gains is None or spread.gains.shape[1] == 1):
         root = spread.root if spread.gains is None else spread.root * np.sqrt(spread.gains.T)
-    if with_leverage == (root is not None) and worth_compiling(count, model.width):
-        if model.curved_inputs and coef.shape[1] <= 8:
+    if with_leverage == (root is not None) and worth_compiling(rows, model.width):
+        if model.curved_inputs and coef.shape[1] <= _MOST_CELL_TARGETS:
             low, high = solution.summary.ranges()[:, 0]
-            cells = Cells.of(design, low, high, count)
+            cells = CellSeries.of(design, low, high, rows.count)
             if cells is not None:
                 summary = solution.summary
                 sizes = np.sqrt(summary.total_squares() / summary.tally.weight)
                 return _CellEngine(cells, coef, root, sizes, plain), _COMPILED_TASK_ROWS
-        if suits_tiles(design, count, coef.shape[1], mixed=with_leverage) and not model.features:
-            return _TileEngine(solution, coef, root), min(
-                _COMPILED_TASK_ROWS, (1 << 20) // model.width
-            )
+        if suits_tiles(design, rows, coef.shape[1], mixed=with_leverage) and not model.features:
+            task_rows = min(_COMPILED_TASK_ROWS, _TASK_ENTRIES // model.width)
+            return _TileEngine(solution, coef, root), task_rows
+    if sparse and with_leverage:
+        return plain, max(_TASK_ENTRIES // model.width, _LEAST_TASK_ROWS)
     if sparse:
-        return plain, max((1 << 20) // model.width, 256) if with_leverage else 1 << 14
-    return plain, max(
-        _BLAS_TASK_ENTRIES // (model.width + coef.shape[1]), min(256, (1 << 21) // model.width)
-    )
+        return plain, _SPARSE_TASK_ROWS
+    least = min(_LEAST_TASK_ROWS, 2 * _TASK_ENTRIES // model.width)
+    return plain, max(_BLAS_TASK_ENTRIES // (model.width + coef.shape[1]), least)
 
 
 def _by_blas(
@@ -167,7 +173,8 @@ class _TileEngine:
         from basisfit.numerics import compiled, tile_kernels
 
         count = len(x[0])
-        mean, leverage = np.empty((len(self.coef), count)), np.empty(count)
+        mean = np.empty((len(self.coef), count))
+        leverage = np.empty(count)
         tile_kernels.evaluate(
             compiled.locate(x), *self.tiles, self.coef, self.mixing, mean, leverage
         )
@@ -182,7 +189,7 @@ class _CellEngine:
 
     def __init__(
         self,
-        cells: Cells,
+        cells: CellSeries,
         coef: Array,
         root: Array | None,
         target_sizes: Array,
@@ -219,7 +226,8 @@ class _CellEngine:
         means = np.empty((len(self.means), len(x)))
         for series, out in zip(self.means, means, strict=True):
             cell_kernels.evaluate(x, *self.grid, series, out)
-        mean, leverage = means.T, None
+        mean = means.T
+        leverage = None
         if self.leverage is not None:
             leverage = np.empty((len(x), 1))
             cell_kernels.evaluate(x, *self.grid, self.leverage, leverage.reshape(-1))

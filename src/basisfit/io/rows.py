@@ -107,14 +107,15 @@ class Rows:
     place: Callable[[int], str] = numbered_from_zero
     batch: int = 0  # Its position among the batches of a source.
     share: float = 1.0  # Its part of a cluster's rows, and so of the sample that is sent back.
+    file_rows: int | None = None  # About how many the whole source has, if it is read from files.
     extremes: Array | None = None  # Each block's least and greatest inputs, once surveyed.
     complete: bool = False  # The survey found every row usable.
     groups: tuple[Grouping, ...] = ()  # One for each column of labels that was asked for.
 
     @staticmethod
-    def of(block: Block, labels: Labels) -> "Rows":
+    def of(block: Block, labels: Labels, file_rows: int | None = None) -> "Rows":
         labels = labels._replace(weights_are_std=False)
-        return Rows([block.x], [block.y], block.weights, labels, len(block.x))
+        return Rows([block.x], [block.y], block.weights, labels, len(block.x), file_rows=file_rows)
 
     def fold(self, work: Callable[["Rows"], Part], merge: Callable[[Part, Part], Part]) -> Part:
         return work(self)
@@ -131,6 +132,7 @@ class Rows:
             self.labels,
             len(members),
             lambda row: self.place(int(members[row])),
+            file_rows=self.file_rows,
         )
 
     def is_float64(self) -> bool:

@@ -33,6 +33,7 @@ class Batch:
     ]  # Of a `whole` batch: the table's own columns.
     done: float = 1.0  # The share of the table that has been read with it.
     share: float = 1.0  # As for `Rows`.
+    file_rows: int | None = None  # As for `Rows`.
 
 
 class Table(ABC):
@@ -72,7 +73,16 @@ class Table(ABC):
 
     def streamed(self, requests: Requests, *, whole: bool = False) -> closing[Any]:
         """The batches, read ahead and with a progress bar."""
-        return closing(with_progress(read_ahead(self.batches(requests, whole=whole))))
+        return closing(with_progress(read_ahead(self._sized(self.batches(requests, whole=whole)))))
+
+    def _sized(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Tells each batch of a file how many rows to expect in all, from those read so far."""
+        seen = 0
+        for batch in batches:
+            seen += batch.count
+            if self.paths:
+                batch.file_rows = round(seen / (batch.done or 1))
+            yield batch
 
     def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
         """Read only this one of so many ranges of rows from now on. False where that cannot be done."""

@@ -13,6 +13,10 @@ from basisfit.numerics import Array
 ORDER = 8
 _MAX_ENTRIES = 4_000_000
 _LOOKUP_PER_CELL = 8
+_LEAST_ROWS_PER_CELL = 12 * ORDER  # On average. A cell costs as much as ORDER rows of a QR.
+_CELLS_PER_SQUARED_DEGREE = 32  # A polynomial's slope can grow as its degree squared (Markov).
+_LEAST_FLOATS_PER_CELL = 1024
+_EQUAL_CELLS = 1e-15  # Of the range: edges this near to even steps need no lookup.
 _CELLS_PER_PIECE = 6  # So that a spline varies little within one.
 # Chebyshev points, then an end, where interpolation through them errs most.
 _POINTS = np.append(np.cos(np.pi * (np.arange(ORDER) + 0.5) / ORDER), 1.0)
@@ -26,21 +30,20 @@ class Grid(NamedTuple):
     lookup: Array  # The first cell that each of many equal steps of x may fall in. Empty for equal cells.
 
 
-class Cells(NamedTuple):
+class CellSeries(NamedTuple):
+    """Each working column's Chebyshev interpolant in each cell."""
+
     grid: Grid
     series: Array  # (ORDER, cells, width): coefficients of 1, t, t², …
     errors: Array  # (cells, width): what each series misses
 
     @staticmethod
-    def of(design: Design, low: float, high: float, rows: int, fineness: int = 1) -> "Cells | None":
+    def of(
+        design: Design, low: float, high: float, rows: int, fineness: int = 1
+    ) -> "CellSeries | None":
         """None where the basis is not known to be smooth, or where cells would not save work."""
-        edges = _edges(
-            design,
-            low,
-            high,
-            fineness,
-            min(rows // (12 * ORDER), _MAX_ENTRIES // (ORDER * design.model.width)),
-        )
+        most = min(rows // _LEAST_ROWS_PER_CELL, _MAX_ENTRIES // (ORDER * design.model.width))
+        edges = _edges(design, low, high, fineness, most)
         if edges is None:
             return None
         half = np.diff(edges) / 2
@@ -51,9 +54,9 @@ class Cells(NamedTuple):
         series, errors = _interpolate(t[:, :, None], values.reshape(*x.shape, -1))
         steps = np.linspace(low, high, _LOOKUP_PER_CELL * len(half) + 1)
         lookup = np.searchsorted(edges[1:-1], np.append(steps, high), side="right")
-        if np.abs(edges - steps[::_LOOKUP_PER_CELL]).max() < 1e-15 * (high - low):
+        if np.abs(edges - steps[::_LOOKUP_PER_CELL]).max() < _EQUAL_CELLS * (high - low):
             lookup = lookup[:0]
-        return Cells(Grid(edges, np.column_stack([middle, 1 / half]), lookup), series, errors)
+        return CellSeries(Grid(edges, np.column_stack([middle, 1 / half]), lookup), series, errors)
 
 
 def _edges(design: Design, low: float, high: float, fineness: int, most: int) -> Array | None:
@@ -64,7 +67,7 @@ def _edges(design: Design, low: float, high: float, fineness: int, most: int) ->
     degree = max(model.layout.column_degrees)
     width = min(w for w in widths if w is not None) / degree
     if degree > 1:
-        width = min(width, (high - low) / (32 * degree**2))
+        width = min(width, (high - low) / (_CELLS_PER_SQUARED_DEGREE * degree**2))
     inside = {b for feature, _ in model.features for b in feature.breakpoints() if low < b < high}
     breaks = np.array([low, *sorted(inside), high])
     counts = np.maximum(np.ceil(np.diff(breaks) * fineness / width), _CELLS_PER_PIECE * fineness)
@@ -72,12 +75,12 @@ def _edges(design: Design, low: float, high: float, fineness: int, most: int) ->
         return None
     positions = np.append(0, np.cumsum(counts))
     edges = np.interp(np.arange(positions[-1] + 1), positions, breaks)
-    resolved = np.diff(edges) > 1024 * np.spacing(np.maximum(abs(edges[:-1]), abs(edges[1:])))
-    return edges if resolved.all() else None
+    spacing = np.spacing(np.maximum(abs(edges[:-1]), abs(edges[1:])))
+    return edges if (np.diff(edges) > _LEAST_FLOATS_PER_CELL * spacing).all() else None
 
 
 def _interpolate(t: Array, values: Array) -> tuple[Array, Array]:
-    """Björck and Pereyra's method, in place: divided differences, then powers."""
+    """Björck and Pereyra's method (1970), in place: divided differences, then powers."""
     for level in range(1, ORDER + 1):
         for i in range(ORDER, level - 1, -1):
             values[i] -= values[i - 1]

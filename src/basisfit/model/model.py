@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -57,7 +56,6 @@ class Model:
             for v in numbers
         }
         self.layout = Layout(self.monomials, self.piece_widths, fixed)
-        self.sparse_groups: Any = None  # Worked out when a large pass first needs them.
         self._smooth_variables = {
             v for (f, _), numbers in variables.features.items() if f.smooths for v in numbers
         }

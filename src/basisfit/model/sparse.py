@@ -1,8 +1,9 @@
 """Working columns of categories and splines, of which each row touches only a few."""
 
+from functools import lru_cache
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from basisfit.bases.base import LocalFeature
 from basisfit.model.design import Design
 from basisfit.model.model import Model
 from basisfit.numerics import Array
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Entries(NamedTuple):
@@ -20,89 +24,94 @@ class Entries(NamedTuple):
     values: Array
 
 
-def is_sparse(model: Model) -> bool:
-    """Whether skipping the zeros outweighs the loss of vector arithmetic."""
-    if not model.layout.fixed:
-        return False
-    return 5 * _slots(model) < model.width and model.width > 40
+class _Group(NamedTuple):
+    """Columns that differ only in which value of each local feature they take."""
+
+    steps: tuple[int, ...]  # Of their dense factors.
+    pieces: tuple[int, ...]  # Of their local features.
+    repeat: int = 0  # A column that the model has twice goes in a further group.
 
 
-def _slots(model: Model) -> int:
+def entries_per_row(model: Model) -> int:
     """How many entries a row has outside the dense columns."""
     reaches = [1, *(f.reach if isinstance(f, LocalFeature) else 0 for f, _ in model.features)]
-    return sum(prod(reaches[piece] for piece in pieces) for _, pieces in _groups(model) if pieces)
+    local = [group.pieces for group in _groups(model) if group.pieces]
+    return sum(prod(reaches[piece] for piece in pieces) for pieces in local)
 
 
-def _groups(model: Model) -> dict[tuple[tuple[int, ...], tuple[int, ...]], Array]:
-    """Columns by (the steps of their dense factors, their local features), each as a lookup table.
+@lru_cache(maxsize=64)
+def _groups(model: Model) -> dict[_Group, Array]:
+    """Each group's column numbers, with -1 for none.
 
-    A table has an axis for each local feature, indexed from its left-out value. -1 is no column.
+    A table has an axis for each local feature, indexed from its left-out value.
     """
-    if model.sparse_groups is None:
-        layout = model.layout
-        steps = {(v, level): step for step, (v, level) in enumerate(layout.steps[:, 2:].tolist())}
-        groups: dict[Any, Array] = {}
-        for column, factors in enumerate(layout.column_factors):
-            local = [layout.homes[v] for v, _ in factors if v in layout.fixed]
-            pieces = tuple(piece for piece, _ in local)
-            key: Any = tuple(steps[f] for f in factors if f[0] not in layout.fixed), pieces
-            place = tuple(i + 1 for _, i in local)
-            while key in groups and groups[key][place] >= 0:  # A repeated column has its own group.
-                key = (*key[0], -1), pieces
-            if key not in groups:
-                groups[key] = np.full([model.piece_widths[piece] + 1 for piece in pieces], -1)
-            groups[key][place] = column
-        model.sparse_groups = groups
-    return model.sparse_groups
+    layout = model.layout
+    step_of = {(v, level): step for step, (v, level) in enumerate(layout.steps[:, 2:].tolist())}
+    groups: dict[_Group, Array] = {}
+    for column, factors in enumerate(layout.column_factors):
+        local = [layout.homes[v] for v, _ in factors if v in layout.fixed]
+        group = _Group(
+            steps=tuple(step_of[v, level] for v, level in factors if v not in layout.fixed),
+            pieces=tuple(piece for piece, _ in local),
+        )
+        place = tuple(i + 1 for _, i in local)
+        while group in groups and groups[group][place] >= 0:
+            group = group._replace(repeat=group.repeat + 1)
+        if group not in groups:
+            groups[group] = np.full([model.piece_widths[piece] + 1 for piece in group.pieces], -1)
+        groups[group][place] = column
+    return groups
 
 
 class SparseDesign:
+    """A design's columns in the form that the sparse kernels and SciPy take."""
+
     def __init__(self, design: Design) -> None:
-        self.design, self.groups = design, _groups(design.model)
-        self.dense_columns = np.array(
-            [table for (_, pieces), table in self.groups.items() if not pieces], int
-        )
-        self.slots = _slots(design.model)
+        self.design = design
+        self.groups = _groups(design.model)
+        dense = [table for group, table in self.groups.items() if not group.pieces]
+        self.dense_columns = np.array(dense, int)
+        self.slots = entries_per_row(design.model)
 
     def entries(self, x: Array, root_weights: Array | None) -> Entries:
-        design, layout = self.design, self.design.model.layout
-        pieces: list[Any] = [x]
-        for feature, used in design.model.features:
-            evaluate = feature.local_values if isinstance(feature, LocalFeature) else feature.values
-            pieces.append(evaluate(x[:, used]))
+        design = self.design
+        layout = design.model.layout
+        dense_values = {0: x}
+        firsts: dict[int, Array] = {}
+        local_values: dict[int, Array] = {}
+        for piece, (feature, used) in enumerate(design.model.features, start=1):
+            if isinstance(feature, LocalFeature):
+                firsts[piece], local_values[piece] = feature.local_values(x[:, used])
+            else:
+                dense_values[piece] = feature.values(x[:, used])
         dense, indices, values = [], [], []
-        for (steps, local), table in self.groups.items():
+        for group, table in self.groups.items():
             common = root_weights
-            for step in (step for step in steps if step >= 0):
+            for step in group.steps:
                 piece, i = layout.homes[layout.variables[step]]
-                factor = (pieces[piece][:, i] - design.shifts[step]) * design.scales[step]
+                factor = (dense_values[piece][:, i] - design.shifts[step]) * design.scales[step]
                 common = factor if common is None else common * factor
-            if not local:
+            if not group.pieces:
                 dense.append(np.ones(len(x)) if common is None else common)
                 continue
-            for shifts in product(*(range(len(pieces[piece][1])) for piece in local)):
-                chosen = list(zip(local, shifts, strict=True))
-                indices.append(
-                    table[tuple(pieces[piece][0] + (shift + 1) for piece, shift in chosen)]
-                )
-                factors = [pieces[piece][1][shift] for piece, shift in chosen] + [common] * (
-                    common is not None
-                )
+            for slots in product(*(range(len(local_values[piece])) for piece in group.pieces)):
+                chosen = list(zip(group.pieces, slots, strict=True))
+                indices.append(table[tuple(firsts[piece] + (slot + 1) for piece, slot in chosen)])
+                factors = [local_values[piece][slot] for piece, slot in chosen]
+                if common is not None:
+                    factors.append(common)
                 values.append(factors[0] if len(factors) == 1 else np.prod(factors, axis=0))
-        return Entries(
-            np.array(dense).reshape(len(dense), len(x)), np.array(indices), np.array(values)
-        )
+        dense_matrix = np.array(dense).reshape(len(dense), len(x))
+        return Entries(dense_matrix, np.array(indices), np.array(values))
 
-    def matrix(self, x: Array) -> Any:
+    def matrix(self, x: Array) -> "csr_array":
         """The working columns as SciPy's sparse array."""
         from scipy.sparse import csr_array
 
         dense, indices, values = self.entries(x, None)
-        values = np.vstack([dense, np.where(indices < 0, 0.0 * values, values)]).T
-        columns = np.vstack(
-            [np.tile(self.dense_columns[:, None], len(x)), np.maximum(indices, 0)]
-        ).T
+        values = np.vstack([dense, np.where(indices < 0, 0.0 * values, values)]).T  # Keeps NaN.
+        dense_indices = np.tile(self.dense_columns[:, None], len(x))
+        columns = np.vstack([dense_indices, np.maximum(indices, 0)]).T
         starts = np.arange(len(x) + 1) * values.shape[1]
-        return csr_array(
-            (values.ravel(), columns.ravel(), starts), shape=(len(x), self.design.model.width)
-        )
+        shape = len(x), self.design.model.width
+        return csr_array((values.ravel(), columns.ravel(), starts), shape=shape)

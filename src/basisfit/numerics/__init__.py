@@ -7,3 +7,4 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 EPSILON = 2.0**-52
+TINY = 1e-300  # Stands in for zero as a divisor.

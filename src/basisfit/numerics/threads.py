@@ -8,75 +8,94 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from itertools import product
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS before the libraries are listed.
-from threadpoolctl import OpenBLASController, ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from basisfit.numerics import Array
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_SCRATCH_BYTES = 96 << 20
+_SCRATCH_BYTES = 96 << 20  # For all the tasks that are under way.
+_THREADED_PRODUCT = 100_000_000  # Multiplications.
+
+
+class _Limit(NamedTuple):
+    """Reads and sets the number of threads of one BLAS library."""
+
+    get: Callable[[], int]
+    set: Callable[[int], object]
+
+
+def _limit_of(library: LibController) -> _Limit:
+    """OpenBLAS's own functions where they serve: threadpoolctl's wrappers slow a small fit."""
+    if library.internal_api == "openblas" and not _is_per_thread(library):
+        for prefix, suffix in product(("", "scipy_"), ("", "64_", "_64")):
+            names = [f"{prefix}openblas_{verb}_num_threads{suffix}" for verb in _Limit._fields]
+            if hasattr(library.dynlib, names[0]):
+                return _Limit(*(getattr(library.dynlib, name) for name in names))
+    return _Limit(library.get_num_threads, library.set_num_threads)
+
+
+def _is_per_thread(library: LibController) -> bool:
+    """MKL and OpenMP builds have a limit for each thread; the others have one for the process."""
+    return library.internal_api == "mkl" or library.info().get("threading_layer") == "openmp"
 
 
 @cache
-def _blas_libraries(*, per_thread: bool) -> list[Any]:
-    """MKL and OpenMP builds have a limit for each thread; the others have one for the process."""
+def _limits(per_thread: bool) -> list[_Limit]:
     libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [
-        library
-        for library in libraries
-        if per_thread
-        == (library.internal_api == "mkl" or library.info().get("threading_layer") == "openmp")
-    ]
+    return [_limit_of(library) for library in libraries if _is_per_thread(library) == per_thread]
 
 
 class _Hold:
     """Keeps some BLAS libraries at one thread: the first caller in sets it, the last out restores."""
 
     def __init__(self, *, per_thread: bool) -> None:
-        self.per_thread, self.lock, self.holders = per_thread, threading.Lock(), 0
-        self.saved: list[int] = []
+        self.per_thread = per_thread
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.saved: list[tuple[_Limit, int]] = []
 
     def __enter__(self) -> None:
         with self.lock:
             if not self.holders:
-                libraries = _blas_libraries(per_thread=self.per_thread)
-                self.saved = [library.get_num_threads() for library in libraries]
-                self._apply([1] * len(self.saved))
+                self.saved = []
+                for limit in _limits(self.per_thread):
+                    self.saved.append((limit, limit.get()))
+                    limit.set(1)
             self.holders += 1
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
             self.holders -= 1
             if not self.holders:
-                self._apply(self.saved)
+                for limit, count in self.saved:
+                    limit.set(count)
 
     def reset_in_child(self) -> None:
         """The threads that held it do not exist after a fork."""
+        self.lock = threading.Lock()
         if self.holders:
-            self._apply(self.saved)
-        self.lock, self.holders = threading.Lock(), 0
-
-    def _apply(self, counts: list[int]) -> None:
-        for library, count in zip(_blas_libraries(per_thread=self.per_thread), counts, strict=True):
-            library.set_num_threads(count)
-        # Otherwise threadpoolctl would ignore every other thread's settings from now on.
-        OpenBLASController.clear_controlling_thread()
+            self.holders = 1
+            self.__exit__()
 
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.hold, self.is_worker = _Hold(per_thread=True), False
+        self.hold = _Hold(per_thread=True)
+        self.is_worker = False
 
 
-_shared_hold, _thread = _Hold(per_thread=False), _ThreadState()
-_idle_pools: dict[tuple[int, Any], ThreadPoolExecutor] = {}
+_shared_hold = _Hold(per_thread=False)
+_thread = _ThreadState()
+_idle_pools: dict[tuple[int, Callable[[], None] | None], ThreadPoolExecutor] = {}
 
 
 def _end_idle_pools() -> None:
@@ -90,9 +109,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_end_idle_pools, after_in_child=_idle_pools.clear)
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
+def serial_blas() -> AbstractContextManager[None]:
     """Run BLAS on one thread, which also makes its rounding repeatable."""
+    return _both_holds() if _limits(True) else _shared_hold
+
+
+@contextmanager
+def _both_holds() -> Iterator[None]:
     with _shared_hold, _thread.hold:
         yield
 
@@ -103,7 +126,8 @@ def _allowed_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     settings = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
     limits = [int(setting) for setting in settings if setting.isdigit()]
-    return max(1, min([cores or 1, *_shared_hold.saved, *_thread.hold.saved, *limits]))
+    limits += [count for _, count in _shared_hold.saved + _thread.hold.saved]
+    return max(1, min([cores or 1, *limits]))
 
 
 def may_use_threads() -> bool:
@@ -114,7 +138,8 @@ def may_use_threads() -> bool:
 @contextmanager
 def as_worker() -> Iterator[None]:
     """For a task of someone else's scheduler, which has shared out the cores already."""
-    before, _thread.is_worker = _thread.is_worker, True
+    before = _thread.is_worker
+    _thread.is_worker = True
     try:
         with serial_blas(), np.errstate(all="ignore"):
             yield
@@ -173,10 +198,16 @@ def spans(count: int, most: int) -> list[slice]:
     return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
 
 
+def spans_within(span: slice, most: int) -> list[slice]:
+    parts = spans(span.stop - span.start, most)
+    return [slice(span.start + part.start, span.start + part.stop) for part in parts]
+
+
 def matmul(left: Array, right: Array) -> Array:
     """left @ right, with the work shared among threads where there is enough of it."""
-    (rows, inner), columns = left.shape, right.shape[1]
-    if rows * inner * columns < 100_000_000:
+    rows, inner = left.shape
+    columns = right.shape[1]
+    if rows * inner * columns < _THREADED_PRODUCT:
         return left @ right
     result = np.empty((rows, columns))
 

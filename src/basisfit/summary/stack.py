@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,15 +23,17 @@ from basisfit.model.design import Design
 from basisfit.model.layout import ANCHORED
 from basisfit.model.model import Model
 from basisfit.model.nodes import Nodes
-from basisfit.model.tiles import worth_compiling
-from basisfit.numerics import Array
-from basisfit.numerics.threads import in_order, spans
-from basisfit.summary.summarise import refuse_overflow, summarise
+from basisfit.numerics import TINY, Array
+from basisfit.numerics.threads import in_order, spans, spans_within
+from basisfit.summary.block import refuse_overflow
+from basisfit.summary.summarise import summarise
 from basisfit.summary.summary import MAX_ENTRIES, Partial, Reduced, Summary
+from basisfit.summary.thresholds import GROUP_INFLATION, worth_compiling
 
 ARRAYS = ("factors", "centres", "tallies", "ranges")  # A stack has these for each group.
 _BLOCK_ENTRIES = 1 << 17
-_MOST_INFLATION = 1e4
+_TASK_ROWS = 1 << 18
+_N, _DROPPED, _WEIGHT, _LOG_WEIGHT = range(4)  # The columns of `tallies`, as in a `Tally`.
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Stack:
     tallies: Array
     ranges: Array  # (groups, 2, inputs)
     ungrouped: int = 0  # Rows dropped for a missing group.
+    compiled: bool = False  # Its rows were worth compiling for, so its merges are too.
 
     @property
     def variables(self) -> int:
@@ -80,11 +84,13 @@ class Stack:
         """
         if self.model.layout.is_flat:
             return np.empty(0, np.intp)
-        return np.flatnonzero((self.inflation > _MOST_INFLATION) & (self.tallies[:, 0] > 2))
+        return np.flatnonzero((self.inflation > GROUP_INFLATION) & (self.tallies[:, _N] > 2))
 
     def summary(self, group: int) -> Summary:
-        model, width = self.model, self.model.width
-        factor, centres = self.factors[group], self.centres[group]
+        model = self.model
+        width = model.width
+        factor = self.factors[group]
+        centres = self.centres[group]
         n, dropped, weight, log_weight = self.tallies[group].tolist()
         nodes = {
             variable: Nodes(
@@ -124,124 +130,133 @@ class Stack:
         theirs = np.array([position.setdefault(key, len(position)) for key in other.keys], np.intp)
         _check_size(len(position), self.factors.shape[1])
         new = other.taken(np.flatnonzero(theirs >= len(self.keys)))
-        arrays = (np.concatenate([getattr(self, n), getattr(new, n)]) for n in ARRAYS)
-        merged = Stack(self.model, list(position), *arrays, self.ungrouped + other.ungrouped)  # type: ignore[call-arg, arg-type]
-        added, both = (
-            other.taken(np.flatnonzero(theirs < len(self.keys))),
-            theirs[theirs < len(self.keys)],
-        )
+        merged = replace(self, keys=list(position))
+        for name in ARRAYS:
+            setattr(merged, name, np.concatenate([getattr(self, name), getattr(new, name)]))
+        merged.ungrouped += other.ungrouped
+        merged.compiled |= other.compiled
+        shared = np.flatnonzero(theirs < len(self.keys))
+        both = theirs[shared]
+        added = other.taken(shared)
         mine = self.taken(both)
         tallies = mine.tallies + added.tallies
-        share = added.tallies[:, 2:3] / np.maximum(tallies[:, 2:3], 1e-300)
-        centres = np.where(
-            share < 1, mine.centres + share * (added.centres - mine.centres), added.centres
-        )
+        share = (added.tallies[:, _WEIGHT] / np.maximum(tallies[:, _WEIGHT], TINY))[:, None]
+        between = mine.centres + share * (added.centres - mine.centres)
+        centres = np.where(share < 1, between, added.centres)
         stacked = np.concatenate([mine._recentred(centres), added._recentred(centres)], axis=1)
-        merged.factors[both] = _triangles(
-            stacked, np.repeat(np.arange(len(both)), stacked.shape[1]), len(both)
-        )
-        merged.centres[both], merged.tallies[both] = centres, tallies
+        _, height, size = stacked.shape
+        groups = np.repeat(np.arange(len(both)), height)
+        factorise = _by_givens if merged.compiled else _by_householder
+        merged.factors[both] = factorise(stacked.reshape(-1, size), groups, len(both))
+        merged.centres[both] = centres
+        merged.tallies[both] = tallies
         merged.ranges[both, 0] = np.minimum(mine.ranges[:, 0], added.ranges[:, 0])
         merged.ranges[both, 1] = np.maximum(mine.ranges[:, 1], added.ranges[:, 1])
         return merged
 
     def _recentred(self, centres: Array) -> Array:
-        width, moves = self.model.width, centres - self.centres
+        width = self.model.width
+        moves = centres - self.centres
         factors = self.factors.copy()
         factors[:, :, width:] -= factors[:, :, :1] * moves[:, None, self.variables :]
         factors[:, :, :width] = factors[:, :, :width] @ shifted_by(self.model, moves)
         return factors
 
 
-def stack_of(rows: Rows, grouping: Grouping, model: Model) -> Stack:
+class _GroupedRows(NamedTuple):
+    """Usable rows, each with the number of its group."""
+
+    x: list[Array]
+    y: list[Array]
+    weights: Array | None
+    groups: Array
+
+
+def _usable(rows: Rows, grouping: Grouping) -> tuple[_GroupedRows, Array, int]:
+    """The usable rows, each group's tally, and how many rows have no group."""
     groups = grouping.codes
-    keys = list(grouping.keys)
-    count, size = len(keys), model.width + len(rows.labels.targets)
-    _check_size(count, size)
+    count = len(grouping.keys)
     x, y, weights = rows.unchecked(EVERY_ROW)
-    tallies, ungrouped = np.zeros((count, 4)), 0
+    tallies = np.zeros((count, len(Tally._fields)))
+    ungrouped = 0
     if groups.min(initial=0) < 0 or not (all(map(surely_finite, x + y)) and all_positive(weights)):
         kept = rows.usable(EVERY_ROW, side_by_side(x), side_by_side(y), weights)[0]
-        absent = groups < 0 if weights is None else (groups < 0) & (weights != 0)
+        has_weight = True if weights is None else weights != 0
+        absent = (groups < 0) & has_weight
         if rows.labels.refuse_missing and absent.any():
             raise BasisfitError(
                 f"The group is missing at {rows.place(int(absent.argmax()))}. Fill it in, "
                 'or pass missing="drop".'
             )
-        dropped = ~kept & (groups >= 0) & (True if weights is None else weights != 0)
-        tallies[:, 1], ungrouped, kept = (
-            np.bincount(groups[dropped], minlength=count),
-            int(absent.sum()),
-            kept & (groups >= 0),
-        )
-        x, y, groups = [piece[kept] for piece in x], [piece[kept] for piece in y], groups[kept]
+        ungrouped = int(absent.sum())
+        dropped = ~kept & (groups >= 0) & has_weight
+        tallies[:, _DROPPED] = np.bincount(groups[dropped], minlength=count)
+        kept &= groups >= 0
+        x = [piece[kept] for piece in x]
+        y = [piece[kept] for piece in y]
         weights = None if weights is None else weights[kept]
+        groups = groups[kept]
     groups = groups.astype(np.intp, copy=False)
-    tallies[:, 0] = tallies[:, 2] = np.bincount(groups, minlength=count)
+    tallies[:, _N] = tallies[:, _WEIGHT] = np.bincount(groups, minlength=count)
     if weights is not None:
-        tallies[:, 2:] = np.transpose(
-            [np.bincount(groups, each, count) for each in (weights, np.log(weights))]
-        )
-    centres, ranges = _centres_and_ranges(model, x, y, weights, groups, tallies[:, 0])
-    variables = centres.shape[1] - len(rows.labels.targets)
+        tallies[:, _WEIGHT] = np.bincount(groups, weights, count)
+        tallies[:, _LOG_WEIGHT] = np.bincount(groups, np.log(weights), count)
+    return _GroupedRows(x, y, weights, groups), tallies, ungrouped
+
+
+def stack_of(rows: Rows, grouping: Grouping, model: Model) -> Stack:
+    count = len(grouping.keys)
+    size = model.width + len(rows.labels.targets)
+    _check_size(count, size)
+    usable, tallies, ungrouped = _usable(rows, grouping)
+    x, y, weights, groups = usable
+    centres, ranges = _centres_and_ranges(model, usable, tallies[:, _N])
+    variables = sum(model.piece_widths)
     by_variable = np.ascontiguousarray(centres.T)
 
     def columns_at(span: slice) -> Array:
-        own, inputs = (
-            by_variable.take(groups[span], axis=1),
-            side_by_side([piece[span] for piece in x]),
-        )
+        """(size, rows) working columns and targets, each row about its own group's centres."""
+        own = by_variable.take(groups[span], axis=1)
+        inputs = side_by_side([piece[span] for piece in x])
+        targets = side_by_side([piece[span] for piece in y])
         roots = None if weights is None else np.sqrt(weights[span])
         columns = np.empty((size, len(inputs)))
         columns[: model.width] = Design.raw(model).columns(inputs, roots, own[:variables]).T
-        np.subtract(
-            side_by_side([piece[span] for piece in y]).T,
-            own[variables:],
-            out=columns[model.width :],
-        )
+        np.subtract(targets.T, own[variables:], out=columns[model.width :])
         if roots is not None:
             columns[model.width :] *= roots
         return columns
 
-    if worth_compiling(len(groups), size):
+    compiled = worth_compiling(rows, size)
+    if compiled and len(groups):
         from basisfit.numerics.group_kernels import absorb
 
         def work(task: slice) -> Array:
             factors = np.zeros((count, size, size))
-            for part in spans(task.stop - task.start, _BLOCK_ENTRIES // size):
-                span = slice(task.start + part.start, task.start + part.stop)
+            for span in spans_within(task, _BLOCK_ENTRIES // size):
                 absorb(columns_at(span), groups[span].copy(), factors)
             return factors
 
         def combined(first: Array, second: Array) -> Array:
-            absorb(
-                np.ascontiguousarray(second.reshape(-1, size).T),
-                np.repeat(np.arange(count), size),
-                first,
-            )
+            columns = np.ascontiguousarray(second.reshape(-1, size).T)
+            absorb(columns, np.repeat(np.arange(count), size), first)
             return first
 
-        length = max(1 << 18, 10 * count * size)
-        factors = reduce(
-            combined, in_order(work, spans(len(groups), length), 8 * count * size * size + 1)
-        )
+        # Each task has its own factors, so it must be long enough to pay for combining them.
+        tasks = spans(len(groups), max(_TASK_ROWS, 10 * count * size))
+        factors = reduce(combined, in_order(work, tasks, task_bytes=8 * count * size * size))
     else:
-        factors = _triangles(columns_at(EVERY_ROW).T, groups, count)
+        factors = _by_householder(columns_at(EVERY_ROW).T, groups, count)
     if not np.isfinite(factors).all():
         refuse_overflow(side_by_side(x), model)
-    return Stack(model, keys, factors, centres, tallies, ranges, ungrouped)
+    return Stack(model, list(grouping.keys), factors, centres, tallies, ranges, ungrouped, compiled)
 
 
-def _centres_and_ranges(
-    model: Model,
-    x: list[Array],
-    y: list[Array],
-    weights: Array | None,
-    groups: Array,
-    counts: Array,
-) -> tuple[Array, Array]:
+def _centres_and_ranges(model: Model, rows: _GroupedRows, counts: Array) -> tuple[Array, Array]:
     """One of its rows centres a group well enough for straight terms; curves need its mean."""
-    inputs, count = len(model.inputs), len(counts)
+    x, y, weights, groups = rows
+    inputs = len(model.inputs)
+    count = len(counts)
     centres = np.zeros((count, sum(model.piece_widths) + sum(piece.shape[1] for piece in y)))
     ranges = np.tile(np.array([[np.inf], [-np.inf]]), (count, 1, inputs))
     if not len(groups):
@@ -251,8 +266,8 @@ def _centres_and_ranges(
     if weights is not None:  # A row that outweighs the rest must be the centre.
         heaviest = np.zeros(count)
         np.maximum.at(heaviest, groups, weights)
-        rows = np.flatnonzero(weights == heaviest.take(groups))
-        chosen[groups[rows]] = rows
+        members = np.flatnonzero(weights == heaviest.take(groups))
+        chosen[groups[members]] = members
     examples = side_by_side([piece[chosen] for piece in x])
     ranges[counts > 0] = examples[counts > 0, None]
     if _can_recentre(model):
@@ -261,14 +276,15 @@ def _centres_and_ranges(
         centres[:, sum(model.piece_widths) :] = side_by_side([piece[chosen] for piece in y])
     columns = [column for piece in x for column in piece.T]
     for i in model.curved_inputs if inputs > 1 else range(inputs):
-        low, high = ranges[:, 0, i].copy(), ranges[:, 1, i].copy()
+        low = ranges[:, 0, i].copy()
+        high = ranges[:, 1, i].copy()
         np.minimum.at(low, groups, columns[i])
         np.maximum.at(high, groups, columns[i])
-        ranges[:, 0, i], ranges[:, 1, i] = low, high
+        ranges[:, 0, i] = low
+        ranges[:, 1, i] = high
         if i in model.layout.curved and _can_recentre(model):
-            centres[:, i] += np.bincount(
-                groups, columns[i] - centres[:, i].take(groups), count
-            ) / np.maximum(counts, 1)
+            gaps = columns[i] - centres[:, i].take(groups)
+            centres[:, i] += np.bincount(groups, gaps, count) / np.maximum(counts, 1)
     return centres, ranges
 
 
@@ -283,23 +299,27 @@ def _can_recentre(model: Model) -> bool:
     )
 
 
-def _triangles(rows: Array, groups: Array, count: int) -> Array:
-    """Each group's triangular factor. Groups of like size are padded with zeros and factored together."""
-    size = rows.shape[-1]
-    rows, factors = rows.reshape(-1, size), np.zeros((count, size, size))
-    if worth_compiling(len(rows), size):
-        from basisfit.numerics.group_kernels import absorb
+def _by_givens(rows: Array, groups: Array, count: int) -> Array:
+    """Each group's triangular factor, by the compiled kernel."""
+    from basisfit.numerics.group_kernels import absorb
 
-        absorb(rows.T.copy(), groups.astype(np.intp), factors)
-        return factors
-    order, counts = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=count)
+    factors = np.zeros((count, rows.shape[1], rows.shape[1]))
+    absorb(rows.T.copy(), groups.astype(np.intp), factors)
+    return factors
+
+
+def _by_householder(rows: Array, groups: Array, count: int) -> Array:
+    """Each group's triangular factor. Groups of like size are padded with zeros and factored together."""
+    size = rows.shape[1]
+    factors = np.zeros((count, size, size))
+    counts = np.bincount(groups, minlength=count)
+    starts = counts.cumsum() - counts
     heights = 2 ** np.frexp(np.maximum(counts, 1) - 1)[1]
-    padded = np.vstack([rows[order], np.zeros(size)])
+    padded = np.vstack([rows[np.argsort(groups, kind="stable")], np.zeros(size)])
     for height in np.unique(heights).tolist():
-        alike, steps = np.flatnonzero(heights == height), np.arange(height)
-        places = np.where(
-            steps < counts[alike, None], (counts.cumsum() - counts)[alike, None] + steps, -1
-        )
+        alike = np.flatnonzero(heights == height)
+        steps = np.arange(height)
+        places = np.where(steps < counts[alike, None], starts[alike, None] + steps, -1)
         factors[alike, : min(height, size)] = np.linalg.qr(padded[places], mode="r")
     return factors
 

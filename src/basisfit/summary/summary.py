@@ -10,10 +10,14 @@ from basisfit.io.rows import Block, Tally, spread_out
 from basisfit.model.conversion import change_of_design
 from basisfit.model.design import Design
 from basisfit.model.model import Model
-from basisfit.numerics import EPSILON, Array
+from basisfit.numerics import EPSILON, TINY, Array
 from basisfit.numerics.linalg import column_squares, triangularise
 
 MAX_ENTRIES = 400_000_000
+_EXACT_FIT_ROUNDINGS = 16
+_SAMPLE_ENTRIES = 200_000
+_MOST_SAMPLE_ROWS = 2000
+_LEAST_SAMPLE_ROWS = 10
 
 
 class Reduced(NamedTuple):
@@ -29,9 +33,13 @@ class Reduced(NamedTuple):
         factor, rotated, unreached = triangularise(columns, targets)
         return Reduced(factor, rotated, unreached + residual_ss)
 
+    def target_squares(self) -> Array:
+        return column_squares(self.targets) + self.residual_ss
+
     def merge(self, other: "Reduced") -> "Reduced":
         check_size(len(self.factor) + len(other.factor), self.factor.shape[1])
-        columns, targets = (np.vstack(pair) for pair in zip(self[:2], other[:2], strict=True))
+        columns = np.vstack([self.factor, other.factor])
+        targets = np.vstack([self.targets, other.targets])
         return Reduced.of(columns, targets, self.residual_ss + other.residual_ss)
 
 
@@ -45,6 +53,7 @@ class Summary:
     tally: Tally
     sample: Block | None  # Some of the rows, for plots.
     extent: Array | None = None  # Least and greatest inputs, where a curved term needs them.
+    reducers: frozenset[str] = frozenset()  # The names of those that made it. It is not saved.
 
     def ranges(self) -> Array:
         """Least and greatest inputs, (2, inputs). Without a curved term, those of the sample."""
@@ -65,7 +74,9 @@ class Summary:
 
     def rounding_squares(self) -> Array:
         """An rss below this is rounding error: the fit is exact."""
-        return np.maximum((16 * EPSILON) ** 2 * self.total_squares(centred=False), 1e-300)
+        return np.maximum(
+            (_EXACT_FIT_ROUNDINGS * EPSILON) ** 2 * self.total_squares(centred=False), TINY
+        )
 
     def of_target(self, k: int) -> "Summary":
         factor, targets, residual_ss = self.reduced
@@ -111,21 +122,24 @@ def merge(first: Partial, second: Partial) -> Partial:
     offset = first.offset + share * (second.offset - first.offset)
     reduced = first.moved_to(design, offset).reduced.merge(second.moved_to(design, offset).reduced)
     extent = span_of(np.vstack([first.ranges(), second.ranges()]))
-    most = sample_size(len(design.model.inputs) + len(offset))
+    most = sample_size(design.model, len(offset))
     samples = [
         part.sample.take(spread_out(len(part.sample.x), -(-most * part.tally.n // tally.n)))
         for part in (first, second)
         if part.sample is not None
     ]
-    return Summary(design, reduced, offset, tally, Block.join(samples) if samples else None, extent)
+    sample = Block.join(samples) if samples else None
+    return Summary(design, reduced, offset, tally, sample, extent, first.reducers | second.reducers)
 
 
 def span_of(points: Array) -> Array:
     return np.array([points.min(axis=0), points.max(axis=0)])
 
 
-def sample_size(columns: int) -> int:
-    return max(min(2000, 200_000 // columns), 10)
+def sample_size(model: Model, targets: int) -> int:
+    """How many rows a summary keeps for plots."""
+    affordable = _SAMPLE_ENTRIES // (len(model.inputs) + targets)
+    return max(min(_MOST_SAMPLE_ROWS, affordable), _LEAST_SAMPLE_ROWS)
 
 
 def check_size(rows: int, width: int) -> None:

@@ -84,7 +84,7 @@ def fold_splits(survey: SourceSurvey, model: Model, folds: KFold) -> list[Split]
             dealt = _deal(position, len(block.x), folds)
             position += len(block.x)
             parts = (block.take(np.flatnonzero(dealt == fold)) for fold in range(folds.k))
-            return [summarise(Rows.of(part, rows.labels), model) for part in parts]
+            return [summarise(Rows.of(part, rows.labels, rows.file_rows), model) for part in parts]
 
         length = _FOLD_ENTRIES // (len(rows.labels.inputs) + len(rows.labels.targets))
         return merge_pairwise(map(work, spans(rows.count, length) or [slice(0, 0)]), merge_each)

@@ -1,8 +1,7 @@
-"""Gram-matrix speed with QR's accuracy.
+"""From cross products to a triangular factor, with a check that no digits were lost.
 
-A Gram matrix squares the condition number, and loses the rss when R² is near 1. So a rough earlier
-summary guides the pass: it makes the columns near orthogonal, and takes a pilot fit from the
-targets. The result is trusted only if it turns out that the guidance worked.
+A Gram matrix squares the condition number, and loses the rss when R² is near 1. So a pilot factor
+makes the columns near orthogonal first, and its fit is subtracted from the targets.
 """
 
 from typing import NamedTuple
@@ -21,16 +20,19 @@ from basisfit.numerics.linalg import (
     solve_upper,
 )
 from basisfit.numerics.threads import matmul
+from basisfit.summary import thresholds
 from basisfit.summary.summary import Reduced
 
-_MIX_ABOVE = 25.0  # Of 1 / (least singular value), for unit columns.
-_TRUST_BELOW = 40.0
-_MOST_CANCELLATION = 3000.0
 _FLOOR = 2e-15  # Rounding noise in a unit column; far below what counts as lost rank.
+_SIGNIFICANT = 50 * _FLOOR  # A singular value below this would put only noise into a fit.
+_SHIFT_PER_COLUMN = 1e-14  # Lets an ill-conditioned Gram matrix factor, to precondition again.
+_EXACT_FIT = 1e-28  # An rss below this share of the fitted squares is rounding error.
+_SAFE_LENGTH = 1e100  # Columns within this factor of 1 can be squared without scaling.
+_UNDERFLOW = 1e-240  # A sum of squares below this may have lost terms.
 
 
 class Products(NamedTuple):
-    """B'B, B'r and each r'r, for guided columns B and residuals r."""
+    """B'B, B'r and each r'r, for preconditioned columns B and residuals r."""
 
     gram: Array
     cross: Array
@@ -47,33 +49,38 @@ class Attempt(NamedTuple):
     reduced: Reduced
     factor_holds: bool
     rss_holds: bool
-    inflation: float = 1.0  # 1 / (least singular value) of the guided unit columns.
+    inflation: float = 1.0  # 1 / (least singular value) of the preconditioned unit columns.
 
 
-class Guide(NamedTuple):
-    """B = columns @ mixing, and r = targets - B @ pilot. None leaves a step out."""
+class Preconditioner(NamedTuple):
+    """B = columns @ mixing, and r = targets - B @ coef. None leaves a step out."""
 
     mixing: Array | None = None
-    unmixing: Array | None = None
-    pilot: Array | None = None
+    unmixing: Array | None = None  # The inverse of `mixing`.
+    coef: Array | None = None
 
     @staticmethod
-    def from_rough(rough: Reduced) -> "Guide":
-        factor, targets, residual_ss = rough
+    def from_pilot(pilot: Reduced) -> "Preconditioner":
+        """The cheapest that should pass the check."""
+        factor, targets, residual_ss = pilot
         lengths = norms(factor, 0)
-        moderate = lengths.min() > 1e-100 and lengths.max() < 1e100
-        if moderate and inverse_norm(factor / lengths) < _MIX_ABOVE:
-            needed = targets.shape[1] < 16 or (column_squares(targets) > 1000 * residual_ss).any()
-            return Guide(pilot=solve_upper(factor, targets) if needed else None)
-        return Guide.orthogonalising(rough)
+        safe = lengths.min() > 1 / _SAFE_LENGTH and lengths.max() < _SAFE_LENGTH
+        if not (safe and inverse_norm(factor / lengths) < thresholds.PRECONDITION_FROM_INFLATION):
+            return Preconditioner.orthogonalising(pilot)
+        cheap = targets.shape[1] <= thresholds.PILOT_FIT_MOST_TARGETS
+        cancels = column_squares(targets) > thresholds.PILOT_FIT_CANCELLATION * residual_ss
+        return Preconditioner(coef=solve_upper(factor, targets) if cheap or cancels.any() else None)
 
     @staticmethod
-    def orthogonalising(rough: Reduced) -> "Guide":
+    def orthogonalising(pilot: Reduced) -> "Preconditioner":
         """By the SVD: unlike a triangular inverse, it is backward stable for dependent columns."""
-        factor, targets, _ = rough
+        factor, targets, _ = pilot
         lengths = norms(factor, 0)
-        width, live = len(lengths), np.flatnonzero(lengths)
-        mixing, unmixing, pilot = np.eye(width), np.eye(width), np.zeros((width, targets.shape[1]))
+        width = len(lengths)
+        live = np.flatnonzero(lengths)
+        mixing = np.eye(width)
+        unmixing = np.eye(width)
+        coef = np.zeros((width, targets.shape[1]))
         if len(live):
             square = np.zeros((width, len(live)))
             square[: len(factor)] = factor[:, live] / lengths[live]
@@ -81,25 +88,26 @@ class Guide(NamedTuple):
             singular = np.hypot(singular, _FLOOR)
             mixing[np.ix_(live, live)] = right.T / singular / lengths[live, None]
             unmixing[np.ix_(live, live)] = singular[:, None] * right * lengths[live]
-            # A direction at rounding level would put only noise into the pilot.
-            pilot[live] = (left[: len(factor)] * (singular > 50 * _FLOOR)).T @ targets
-        return Guide(mixing, unmixing, pilot)
+            coef[live] = (left[: len(factor)] * (singular > _SIGNIFICANT)).T @ targets
+        return Preconditioner(mixing, unmixing, coef)
 
     def reduce(
-        self, products: Products, *, trust_below: float = _TRUST_BELOW, allow_empty: bool = False
+        self,
+        products: Products,
+        *,
+        most_inflation: float = thresholds.CHOLESKY_INFLATION,
+        allow_empty: bool = False,
     ) -> Attempt | None:
-        """None where the products overflowed or underflowed."""
+        """None where the products overflowed or underflowed. `allow_empty` admits zero columns."""
         gram, cross, squares = products
         if not np.isfinite(gram.trace() + squares.sum()):
             return None
         if self.mixing is not None and self.unmixing is not None:
             gram = gram + _noise_floor(gram, self.mixing, self.unmixing)
-        elif (
-            gram.diagonal().min(where=gram.diagonal() > 0 if allow_empty else True, initial=1)
-            < 1e-240
-        ):
-            # Zeros here may be underflow.
-            return None
+        else:
+            diagonal = gram.diagonal()
+            if diagonal.min(where=diagonal > 0 if allow_empty else True, initial=1) < _UNDERFLOW:
+                return None
         lengths = np.sqrt(gram.diagonal())
         scales = nonzero(lengths)
         unit = gram / scales
@@ -107,9 +115,9 @@ class Guide(NamedTuple):
         np.fill_diagonal(unit, 1.0)
         factor = cholesky(unit)
         inflation = np.inf if factor is None else inverse_norm(factor)
-        trusted = inflation < trust_below
+        trusted = inflation < most_inflation
         if not trusted:
-            np.fill_diagonal(unit, 1 + 1e-14 * len(unit))
+            np.fill_diagonal(unit, 1 + _SHIFT_PER_COLUMN * len(unit))
             factor = cholesky(unit)
         if factor is None:
             return None
@@ -120,20 +128,20 @@ class Guide(NamedTuple):
             targets = matmul(inverse.T / scales, cross)
         residual_ss = squares - column_squares(targets)
         factor *= lengths
-        if self.pilot is not None:
-            targets += matmul(factor, self.pilot)
-        holds = survives_cancellation(residual_ss, squares, targets)
+        if self.coef is not None:
+            targets += matmul(factor, self.coef)
+        holds = survives_cancellation(
+            residual_ss, squares, targets, thresholds.CHOLESKY_CANCELLATION
+        )
         reduced = Reduced(factor, targets, np.maximum(residual_ss, 0.0))
         if self.unmixing is not None:
             reduced = Reduced.of(factor @ self.unmixing, targets, reduced.residual_ss)
         return Attempt(reduced, trusted, holds, inflation)
 
 
-def survives_cancellation(
-    residual_ss: Array, squares: Array, targets: Array, most: float = _MOST_CANCELLATION
-) -> bool:
+def survives_cancellation(residual_ss: Array, squares: Array, targets: Array, most: float) -> bool:
     """Whether an rss found by subtracting from `squares` kept its digits, or the fit is exact."""
-    exact = squares <= 1e-28 * column_squares(targets)
+    exact = squares <= _EXACT_FIT * column_squares(targets)
     return bool(((residual_ss * most >= squares) | exact).all())
 
 

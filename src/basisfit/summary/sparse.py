@@ -1,0 +1,89 @@
+"""Cross products for many categories or splines, in work that follows the entries that are not 0."""
+
+import numpy as np
+
+from basisfit.io.rows import Rows, Tally, added_up
+from basisfit.model.sparse import SparseDesign
+from basisfit.numerics import EPSILON, Array
+from basisfit.numerics.linalg import gram_of, norms, solve_upper
+from basisfit.numerics.threads import in_order, spans, spans_within
+from basisfit.summary import cells, thresholds
+from basisfit.summary.job import Job
+from basisfit.summary.preconditioner import Preconditioner, Products
+from basisfit.summary.summary import Summary
+
+_BLOCK_ROWS = 1 << 15
+_BLOCK_ENTRIES = 1 << 20
+_BLOCK_BYTES = 32 * _BLOCK_ENTRIES
+
+
+def applies(job: Job) -> bool:
+    """A curve in one input is left to the dense reducers."""
+    if cells.is_one_curve(job.model) or not job.may_compile():
+        return False
+    return thresholds.suits_sparse(job.model) and job.pilot is not None
+
+
+def run(job: Job) -> Summary | None:
+    """Cholesky QR, then if need be a pass on its residuals. Hands over nearly dependent columns."""
+    assert job.pilot is not None
+    sparse = SparseDesign(job.pilot.design)
+    coef = None
+    for is_second in (False, True):
+        products, tally = _products(job.rows, sparse, job.pilot.offset, coef)
+        attempt = Preconditioner(coef=coef).reduce(
+            products, most_inflation=thresholds.SPARSE_INFLATION, allow_empty=True
+        )
+        if attempt is None or not attempt.factor_holds:
+            break
+        accurate = is_second or EPSILON * attempt.inflation**2 < thresholds.SPARSE_ONE_PASS_ERROR
+        if accurate and attempt.rss_holds:
+            return job.accept(attempt.reduced, tally)
+        factor, targets, _ = attempt.reduced
+        is_empty = norms(factor, 0) == 0
+        coef = solve_upper(factor + np.diag(is_empty), targets)
+    return None
+
+
+def _products(
+    rows: Rows, sparse: SparseDesign, offset: Array, coef: Array | None
+) -> tuple[Products, Tally]:
+    """The cross products of the columns and of the residuals from `coef`."""
+    from basisfit.numerics import sparse_kernels
+
+    width = sparse.design.model.width
+    dense_columns = sparse.dense_columns
+    size = len(dense_columns) + len(offset)
+    block_rows = min(_BLOCK_ROWS, _BLOCK_ENTRIES // (size + sparse.slots))
+
+    def work(task: slice) -> tuple[Array, Array, Array, Tally]:
+        pairs = np.zeros((width + 1, width + 1))
+        cross = np.zeros((width + 1, size))
+        among_dense = np.zeros((size, size))
+        tally = Tally()
+        for span in spans_within(task, block_rows):
+            x, y, weights, dropped = rows.clean(span)
+            roots = None if weights is None else np.sqrt(weights)
+            dense, indices, values = sparse.entries(x, roots)
+            targets = (y - offset).T
+            targets = np.ascontiguousarray(targets if roots is None else targets * roots)
+            if coef is not None:
+                targets -= coef[dense_columns].T @ dense
+                sparse_kernels.subtract_fit(indices, values, np.ascontiguousarray(coef), targets)
+            dense = np.vstack([dense, targets])
+            sparse_kernels.add_products(indices, values, dense, pairs, cross)
+            among_dense += gram_of(dense.T)
+            tally = tally.plus(Tally.of(len(x), weights, dropped))
+        return pairs[1:, 1:], cross[1:], among_dense, tally
+
+    # Each task has a Gram matrix of its own, so it must be long enough to pay for adding that up.
+    task_rows = max(4 * _BLOCK_ROWS, width * width // 8)
+    parts = in_order(work, spans(rows.count, task_rows), 8 * width * width + _BLOCK_BYTES)
+    gram, cross, among_dense, tally = added_up(parts)
+    of_columns = slice(len(dense_columns))
+    of_targets = slice(len(dense_columns), None)
+    gram[:, dense_columns] += cross[:, of_columns]
+    gram = gram + gram.T
+    gram[np.ix_(dense_columns, dense_columns)] = among_dense[of_columns, of_columns]
+    cross[dense_columns] = among_dense[of_columns]
+    return Products(gram, cross[:, of_targets], among_dense.diagonal()[of_targets]), tally

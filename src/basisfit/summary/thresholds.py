@@ -1,0 +1,89 @@
+"""The limits that choose a reducer, and that decide whether its result is accepted.
+
+The inflation of a factor is 1 / (least singular value) once its columns have length 1. Cross
+products lose its square in accuracy. Cancellation is a sum of squares over the rss left from it.
+An entry is one number of the matrix of working columns and targets.
+"""
+
+from basisfit.io.rows import Rows
+from basisfit.model.design import Design
+from basisfit.model.model import Model
+from basisfit.model.sparse import entries_per_row
+
+# One block
+BLOCK_ENTRIES = 700_000  # About a millisecond's work, which threads do not shorten.
+BLOCK_ROWS_PER_COLUMN = 3  # So few rows take little more memory than their factor.
+CHOLESKY_FROM_WORK = 200_000  # Multiplications. Below this, Householder QR is as quick.
+CORRECT_FROM_ROWS = 200  # Shorter sums gather too little rounding to need a correction.
+CORRECT_BELOW_INFLATION = 1e3  # Above this, a correction adds more error than it removes.
+
+# The pilot sample
+PILOT_ONE_IN = 64  # So that it costs little beside the pass.
+PILOT_MOST_ROWS = 4096
+PILOT_SPARE_ROWS = 64  # Beyond two for each column, which keeps its factor near that of all rows.
+PILOT_LEAST_DOF = 8  # With fewer, it says too little of the residuals.
+OUTLIER_RMS = 8  # A Newton product is about 1 at most on the rows that placed its nodes.
+OUTLIER_INFLATION = 1e3  # Below this, rows far from the nodes have done no harm.
+
+# Cells
+CELL_PASSES = 3  # The first, one with finer cells, and one with a better pilot fit.
+CELL_REFINEMENT = 4  # Divides the error of a series of degree 7 by 65,000.
+CELL_ROUNDINGS = 40  # How far a column's series may be from the column.
+CELL_TOLERANCE = 1e-13  # The relative error that the moments may add to the cross products.
+CELL_CANCELLATION = 300  # Lower than for cross products, as moments round more.
+CELL_WILD_PILOT = 10  # In target lengths. A pilot fit this large in a cell had no rows there.
+
+# Sparse. Preconditioning would fill in the zeros, so a second pass restores the digits instead.
+SPARSE_FROM_WIDTH = 40  # Narrower models are quicker in dense tiles.
+SPARSE_COLUMNS_PER_ENTRY = 5  # Skipping zeros must outweigh the loss of vector arithmetic.
+SPARSE_INFLATION = 3000.0  # The factor, which no second pass mends, keeps about nine digits.
+SPARSE_ONE_PASS_ERROR = 1e-12  # Of the coefficients. Above this, the second pass is made.
+
+# Preconditioned Cholesky QR
+CHOLESKY_PASSES = 3  # Each gains about eight digits of conditioning, so more cannot help.
+CHOLESKY_INFLATION = 40.0  # Keeps about 13 digits.
+CHOLESKY_CANCELLATION = 3000.0  # Keeps about 12 digits of the rss.
+PRECONDITION_FROM_INFLATION = 25.0  # Of the pilot factor, with a margin for sampling error.
+PILOT_FIT_MOST_TARGETS = 15  # For more, subtracting the fit costs as much as the products,
+PILOT_FIT_CANCELLATION = 1000  # so it is done only where the rss would cancel by this much.
+WILD_PILOT_SQUARES = 1e20  # Residual over target squares. The targets are then lost in rounding.
+
+# Groups
+GROUP_INFLATION = 1e4  # Above this, a group is summarised again with its own nodes.
+
+# Compiled kernels
+COMPILE_FROM_ENTRIES = 700_000  # Below this, NumPy is done in about a millisecond.
+COMPILE_FROM_FILE_ENTRIES = 30_000_000  # A smaller file is read in less than Numba's start-up.
+COMPILE_SPARE_ROWS = 64  # Beyond two for each column. Kernels gain nothing on squarer matrices.
+COMPILE_MOST_TARGETS = 16  # Kernels take targets one by one, and BLAS all at once.
+TILE_MOST_WIDTH = 2048  # BLAS is faster beyond this,
+TILE_MOST_MIXED_WIDTH = 192  # or this where each tile is multiplied by a matrix,
+TILE_MOST_WIDTH_WITHOUT_AVX512 = 32  # or this with narrower registers.
+
+
+def worth_compiling(rows: Rows, width: int) -> bool:
+    """Every compiled pass asks this first. The answer never depends on whether Numba is loaded."""
+    if rows.count * width < COMPILE_FROM_ENTRIES or rows.count < 2 * width + COMPILE_SPARE_ROWS:
+        return False
+    if rows.file_rows is not None and rows.file_rows * width < COMPILE_FROM_FILE_ENTRIES:
+        return False
+    from numba import config
+
+    return not config.DISABLE_JIT
+
+
+def suits_tiles(design: Design, rows: Rows, targets: int, *, mixed: bool) -> bool:
+    width = design.model.layout.total_width
+    if targets > COMPILE_MOST_TARGETS or not worth_compiling(rows, width):
+        return False
+    from basisfit.numerics.simd import HAS_WIDE_REGISTERS
+
+    if not HAS_WIDE_REGISTERS:
+        return width <= TILE_MOST_WIDTH_WITHOUT_AVX512
+    return width <= (TILE_MOST_MIXED_WIDTH if mixed else TILE_MOST_WIDTH)
+
+
+def suits_sparse(model: Model) -> bool:
+    if not model.layout.fixed or model.width <= SPARSE_FROM_WIDTH:
+        return False
+    return SPARSE_COLUMNS_PER_ENTRY * entries_per_row(model) < model.width
