@@ -86,6 +86,7 @@ def _open_files(
         table = FilesTable(files, open_one)
         _refuse_unused(options, map(table.opened, range(len(files))))
     table.paths = tuple(os.path.abspath(file.path) for file in files if file.path != "-")
+    table.from_files = True
     table = CheckedTable(table)
     return SharedFiles(table, files, open_one) if on_workers else table
 

@@ -75,6 +75,7 @@ class SortedRows:
                 self.labels,
                 len(matrix),
                 batch=index,
+                file_rows=self.spool.count,
                 groups=tuple(map(_grouping, matrix[:, numbers + self.weighted :].T)),
             )
 

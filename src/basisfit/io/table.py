@@ -43,6 +43,7 @@ class Table(ABC):
     data_names: Sequence[str]
     row_index: RowIndex | None = None
     in_memory = False
+    from_files = False  # Or from standard input.
     paths: tuple[str, ...] = ()  # The files that it comes from.
 
     def __init__(self, options: ReadOptions) -> None:
@@ -80,7 +81,7 @@ class Table(ABC):
         seen = 0
         for batch in batches:
             seen += batch.count
-            if self.paths:
+            if self.from_files:
                 batch.file_rows = round(seen / (batch.done or 1))
             yield batch
 

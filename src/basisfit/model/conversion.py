@@ -9,6 +9,7 @@ from math import fsum
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.model.design import Design
 from basisfit.model.model import Model
@@ -18,12 +19,15 @@ from basisfit.numerics.extended import Pair, two_product
 Matrix = Any  # Dense where small, else SciPy's sparse array: both take `@`, `.T` and `abs`.
 
 _DENSE_WIDTH = 128
+_NARROW = 8  # Up to this width, a loop in Python is quicker than array operations.
+_SPARE_DIGITS = 40
+_DIGITS_PER_DEGREE = 18  # Each power of a variable far from zero can cancel all of a float64.
 
 
 def to_user(design: Design) -> Matrix:
     """T, with user coefficients = T @ working coefficients."""
     layout = design.model.layout
-    if layout.is_flat and layout.width > 8:
+    if layout.is_flat and layout.width > _NARROW:
         return _shifting(design, -design.shifts)
     values = np.array(_multiplied_out(design, design.shifts.tolist(), design.scales))
     rows, columns, indices = layout.entry_arrays
@@ -33,26 +37,26 @@ def to_user(design: Design) -> Matrix:
 def to_user_exactly(design: Design, coef: Pair, offset: Array) -> Array:
     """T @ coef, with `offset` added to the intercept, rounded only once."""
     layout = design.model.layout
+    high, low = coef
     if layout.is_flat:  # Only the intercept differs from its working coefficient.
-        result = coef[0].copy()
+        result = high.copy()
         if design.model.intercept:
             shifts = -design.shifts[:, None]
             terms = [
-                *two_product(shifts, coef[0][1:]),
-                shifts * coef[1][1:],
-                coef[0][:1],
-                coef[1][:1],
+                *two_product(shifts, high[1:]),
+                shifts * low[1:],
+                high[:1],
+                low[:1],
                 offset[None],
             ]
             result[0] = [fsum(column) for column in np.concatenate(terms).T.tolist()]
         return result
-    result = np.empty(coef[0].shape)
+    result = np.empty(high.shape)
     with _enough_digits(design):
         values = _decimal_values(design)
-        for target, (high, low) in enumerate(
-            zip(coef[0].T.tolist(), coef[1].T.tolist(), strict=True)
-        ):
-            working = [Decimal(a) + Decimal(b) for a, b in zip(high, low, strict=True)]
+        for target in range(high.shape[1]):
+            pairs = zip(high[:, target].tolist(), low[:, target].tolist(), strict=True)
+            working = [Decimal(value) + Decimal(error) for value, error in pairs]
             user = [Decimal(offset[target])] + [Decimal(0)] * (layout.width - 1)
             for row, column, index in layout.entries:
                 user[row] += values[index] * working[column]
@@ -95,10 +99,10 @@ def _shifting(design: Design, amounts: Array) -> Matrix:
     """Adds a constant to each column of a flat layout. Without an intercept, they are all 0."""
     width = design.model.width
     diagonal = np.arange(width)
-    rows, columns = np.append(diagonal, np.zeros(width - 1, int)), np.append(diagonal, diagonal[1:])
-    return from_entries(
-        width, rows, columns, np.append(np.ones(width), amounts[len(amounts) - width + 1 :])
-    )
+    rows = np.append(diagonal, np.zeros(width - 1, int))
+    columns = np.append(diagonal, diagonal[1:])
+    values = np.append(np.ones(width), amounts[len(amounts) - width + 1 :])
+    return from_entries(width, rows, columns, values)
 
 
 def shifted_by(model: Model, centres: Array) -> Array:
@@ -122,11 +126,12 @@ def dense(matrix: Matrix) -> Array:
 
 
 def _enough_digits(design: Design) -> AbstractContextManager[Context]:
-    """Each power of a variable far from zero can cancel all of a float64's digits."""
-    return localcontext(Context(prec=40 + 18 * max(design.model.layout.column_degrees), traps=[]))
+    degree = max(design.model.layout.column_degrees)
+    return localcontext(Context(prec=_SPARE_DIGITS + _DIGITS_PER_DEGREE * degree, traps=[]))
 
 
 def _multiplied_out(design: Design, shifts: Sequence[Any], scales: Sequence[Any]) -> list[Any]:
+    """The values that `Layout.entries` index, in floats, decimals or arrays, as given."""
     values = [0, 1]
     for step, raised, same in design.model.layout.expansion:
         values.append(scales[step] * (values[raised] - shifts[step] * values[same]))
@@ -134,19 +139,23 @@ def _multiplied_out(design: Design, shifts: Sequence[Any], scales: Sequence[Any]
 
 
 def _decimal_values(design: Design) -> list[Decimal]:
-    shifts, scales = map(Decimal, design.shifts.tolist()), map(Decimal, design.scales)
+    shifts = map(Decimal, design.shifts.tolist())
+    scales = map(Decimal, design.scales)
     return _multiplied_out(design, list(shifts), list(scales))
 
 
 def _decimal_columns(design: Design) -> list[defaultdict[int, Decimal]]:
-    layout, values = design.model.layout, _decimal_values(design)
+    layout = design.model.layout
+    values = _decimal_values(design)
     columns: list[defaultdict[int, Decimal]] = [defaultdict(Decimal) for _ in range(layout.width)]
     for row, column, index in layout.entries:
         columns[column][row] += values[index]
     return columns
 
 
-def from_entries(width: int, rows: Any, columns: Any, values: Any) -> Matrix:
+def from_entries(
+    width: int, rows: Array | list[int], columns: Array | list[int], values: ArrayLike
+) -> Matrix:
     """A square matrix."""
     if width > _DENSE_WIDTH:
         from scipy.sparse import csr_array

@@ -10,6 +10,9 @@ from basisfit.model.model import Model
 from basisfit.model.nodes import Nodes, centre_of, inverse_power_of_two
 from basisfit.numerics import Array, extended
 
+_CENTRE_ROWS = 1024
+_MANY_INPUTS = 16  # Beyond this, keeping the inputs' row-major order is quicker than transposing.
+
 
 @dataclass(eq=False)
 class Design:
@@ -38,10 +41,11 @@ class Design:
     @staticmethod
     def placed_on(model: Model, x: Array, weights: Array | None) -> "Design":
         if not model.features:
-            pieces, centres = [x], centre_of(x, weights)
+            pieces = [x]
+            centres = centre_of(x, weights)
         else:  # Local features are never shifted, so their values are not needed.
             if weights is None and not model.layout.curved:
-                x = x[:: len(x) // 1024 + 1]  # A centre need only be roughly right.
+                x = x[:: len(x) // _CENTRE_ROWS + 1]  # A centre need only be roughly right.
             pieces = [x] + [
                 np.broadcast_to(0.0, (len(x), f.size))
                 if isinstance(f, LocalFeature)
@@ -79,7 +83,7 @@ class Design:
         """
         layout = self.model.layout
         pieces = self.model.variables(x) if self.model.features else [x]
-        if x.shape[1] > 16 and layout.is_flat and x.strides[1] == 8:  # Spares a transpose.
+        if x.shape[1] > _MANY_INPUTS and layout.is_flat and x.strides[1] == x.itemsize:
             table = np.empty((len(x), layout.total_width)).T
         else:
             table = np.empty((layout.total_width, len(x)))
@@ -102,7 +106,8 @@ class Design:
         layout = self.model.layout
         pieces = self.model.variables(x)
         high, low = np.empty((2, layout.total_width, len(x)))
-        high[layout.constant], low[layout.constant] = 1.0, 0.0
+        high[layout.constant] = 1.0
+        low[layout.constant] = 0.0
         for steps, columns, parent, piece, variables, scaled in layout.runs:
             values = np.ascontiguousarray(pieces[piece].T[variables])
             part = extended.two_sum(values, -self.shifts[steps, None])

@@ -50,7 +50,8 @@ class Layout:
     def __init__(
         self, monomials: Sequence[Monomial], piece_widths: Sequence[int], fixed: set[int]
     ) -> None:
-        self.width, self.fixed = len(monomials), fixed
+        self.width = len(monomials)
+        self.fixed = fixed
         self.column_degrees = [len(monomial) for monomial in monomials]
         powers = [Counter(monomial) for monomial in monomials]
         if sum(prod(e + 1 for e in each.values()) for each in powers) > _MAX_EXPANSION:
@@ -87,7 +88,8 @@ class Layout:
                 if factors[:length] not in place:
                     place[factors[:length]] = len(columns)
                     columns.append(factors[:length])
-        self.total_width, self.constant = len(columns), place[()]
+        self.total_width = len(columns)
+        self.constant = place[()]
         by_depth = sorted(enumerate(columns), key=lambda item: len(item[1]))
         return [Step(column, place[f[:-1]], *f[-1]) for column, f in by_depth if f]
 
@@ -100,10 +102,12 @@ class Layout:
         starts = [i for i, key in enumerate(keys) if i == 0 or key != keys[i - 1]]
         runs = []
         for start, stop in zip(starts, [*starts[1:], len(steps)], strict=False):
-            first, length = steps[start], stop - start
+            first = steps[start]
+            length = stop - start
             piece, offset = homes[first.variable]
             scaled = any(step.variable in self.curved for step in steps[start:stop])
-            columns, variables = (slice(at, at + length) for at in (first.column, offset))
+            columns = slice(first.column, first.column + length)
+            variables = slice(offset, offset + length)
             runs.append(Run(slice(start, stop), columns, first.parent, piece, variables, scaled))
         return runs
 

@@ -8,11 +8,12 @@ import numpy as np
 from basisfit.numerics import Array
 
 _CENTRE_ROWS = 128
+_LEAST_EXPONENT = -1000  # Keeps an inverse finite.
 _ONES = np.ones(_CENTRE_ROWS)
 
 
 class Nodes(NamedTuple):
-    """Leja points of one variable: each is the row at which the product so far is largest.
+    """Leja points (Reichel, 1990): each is the row at which the product so far is largest.
 
     The products then stay near orthogonal for any spread of rows, and vanish exactly at outliers.
     One point more than the degree is kept, so that the points can stand in for the rows in a merge.
@@ -43,12 +44,13 @@ class Nodes(NamedTuple):
         )
 
     def joined(self, other: "Nodes", centre: float) -> "Nodes":
-        points, root_weights = self.points + other.points, self.root_weights + other.root_weights
+        points = self.points + other.points
+        root_weights = self.root_weights + other.root_weights
         return Nodes.choose(np.array(points), np.array(root_weights), centre, len(self.scales))
 
 
 def inverse_power_of_two(size: float) -> float:
-    return ldexp(1.0, -max(frexp(size)[1], -1000))
+    return ldexp(1.0, -max(frexp(size)[1], _LEAST_EXPONENT))
 
 
 def centre_of(values: Array, weights: Array | None) -> Array:

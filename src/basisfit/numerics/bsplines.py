@@ -4,6 +4,8 @@ import numpy as np
 
 from basisfit.numerics import Array
 
+_TABLE_STEPS = 2048
+
 
 def local_values(breaks: Array, degree: int, x: Array) -> tuple[Array, Array]:
     """The first B-spline that is not zero at each x, and the (degree + 1, rows) values from it on.
@@ -17,9 +19,8 @@ def local_values(breaks: Array, degree: int, x: Array) -> tuple[Array, Array]:
     ahead = [knots[degree + 1 + j :].take(first) - inside for j in range(degree)]
     values = np.zeros((degree + 1, len(x)))
     values[0] = 1.0
-    for level in range(
-        1, degree + 1
-    ):  # De Boor's recurrence, from the right so as to work in place.
+    # The recurrence of Cox and de Boor (1972), from the right so as to work in place.
+    for level in range(1, degree + 1):
         for j in range(level - 1, -1, -1):
             share = values[j] / (ahead[j] + behind[level - 1 - j])
             values[j + 1] += behind[level - 1 - j] * share
@@ -35,14 +36,12 @@ def local_values(breaks: Array, degree: int, x: Array) -> tuple[Array, Array]:
 
 def _intervals(breaks: Array, x: Array) -> Array:
     """As np.searchsorted gives them, but mostly by a table: unsorted x make a search mispredict."""
-    if len(x) < 4096:
+    if len(x) < 2 * _TABLE_STEPS:
         return np.searchsorted(breaks[1:-1], x, side="right")
-    steps = 2048
-    per_unit = steps / (breaks[-1] - breaks[0])
+    per_unit = _TABLE_STEPS / (breaks[-1] - breaks[0])
     # The same rounding as for x, so that a step with no knot in it has one interval.
-    counts = np.bincount(
-        ((breaks[1:-1] - breaks[0]) * per_unit).astype(np.intp), minlength=steps + 1
-    )
+    knot_steps = ((breaks[1:-1] - breaks[0]) * per_unit).astype(np.intp)
+    counts = np.bincount(knot_steps, minlength=_TABLE_STEPS + 1)
     table = np.where(counts > 0, -1, counts.cumsum())
     found = table.take(((x - breaks[0]) * per_unit).astype(np.intp), mode="clip")
     doubtful = np.flatnonzero(found < 0)
@@ -64,7 +63,8 @@ def roughness(breaks: Array, degree: int) -> tuple[Array, int]:
     of squares, on a range mapped to [-1, 1]; or of its slope, where the degree is 1.
     """
     mapped = (breaks - breaks[0]) / (breaks[-1] - breaks[0]) * 2 - 1
-    order, count = min(degree, 2), len(breaks) + degree - 1
+    order = min(degree, 2)
+    count = len(breaks) + degree - 1
     derivatives = [np.eye(count)[:, 1:]]
     for lowered in range(degree, degree - order, -1):
         knots = np.pad(mapped, lowered - 1, mode="edge")

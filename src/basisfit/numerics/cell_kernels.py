@@ -6,7 +6,7 @@ import numpy as np
 
 from basisfit.numerics import Array
 from basisfit.numerics.compiled import kernel
-from basisfit.numerics.simd import load, row_address, splat, store, total
+from basisfit.numerics.simd import VECTOR_BYTES, load, row_address, splat, store, total
 
 _BATCH = 512
 # Which of t^0…t^7 hold the factor t, t² and t⁴; then which do not.
@@ -17,7 +17,8 @@ _SELECT = np.vstack([_BITS, 1 - _BITS])
 @kernel()
 def _find_cells(x: Array, edges: Array, lookup: Array, found: Array) -> None:
     """Each x's cell, or -1 outside the edges and for NaN."""
-    low, high = edges[0], edges[-1]
+    low = edges[0]
+    high = edges[-1]
     last = len(edges) - 2
     if not len(lookup):
         per_unit = (last + 1) / (high - low)
@@ -31,7 +32,8 @@ def _find_cells(x: Array, edges: Array, lookup: Array, found: Array) -> None:
             found[i] = -1
             continue
         step = np.uint64((value - low) * per_unit)
-        first, final = lookup[step], lookup[step + np.uint64(1)]
+        first = lookup[step]
+        final = lookup[step + np.uint64(1)]
         while final - first > 1:
             middle = (first + final + 1) >> 1
             if value >= edges[middle]:
@@ -67,12 +69,15 @@ def add_moments(
 
     The rows are complete and inside the edges. The pilot has 2 or 8 terms. No weights means weights of 1.
     """
-    found, squares = np.empty(_BATCH, np.int64), 0.0
+    found = np.empty(_BATCH, np.int64)
+    squares = 0.0
     for start in range(0, len(x), _BATCH):
-        count, part = min(_BATCH, len(x) - start), 0.0
+        count = min(_BATCH, len(x) - start)
+        part = 0.0
         _find_cells(x[start : start + count], edges, lookup, found)
         for i in range(count):
-            row, cell = np.uint64(start + i), np.uint64(max(found[i], 0))
+            row = np.uint64(start + i)
+            cell = np.uint64(max(found[i], 0))
             t = (x[row] - frames[cell, 0]) * frames[cell, 1]
             powers = _powers(t)
             if pilot.shape[1] == 2:
@@ -81,10 +86,12 @@ def add_moments(
                 r = (y[row] - offset) - total(powers * load(row_address(pilot, cell)))
             fourth = (t * t) * (t * t)
             w = weights[row] if len(weights) else 1.0
-            at, weighted = row_address(moments, cell), splat(w * r)
+            at = row_address(moments, cell)
             store(at, load(at) + splat(w) * powers)
-            store(at + 64, load(at + 64) + splat(w * (fourth * fourth)) * powers)
-            store(at + 128, load(at + 128) + weighted * powers)
+            store(
+                at + VECTOR_BYTES, load(at + VECTOR_BYTES) + splat(w * (fourth * fourth)) * powers
+            )
+            store(at + 2 * VECTOR_BYTES, load(at + 2 * VECTOR_BYTES) + splat(w * r) * powers)
             part += w * r * r
         squares += part
     return squares
@@ -100,9 +107,10 @@ def evaluate(
         count = min(_BATCH, len(x) - start)
         _find_cells(x[start : start + count], edges, lookup, found)
         for i in range(count):
-            row, cell = np.uint64(start + i), np.uint64(max(found[i], 0))
+            row = np.uint64(start + i)
+            cell = np.uint64(max(found[i], 0))
             t = (x[row] - frames[cell, 0]) * frames[cell, 1]
             terms = load(row_address(series, cell))
             if series.shape[1] > 8:
-                terms = terms + splat(t**8) * load(row_address(series, cell) + 64)
+                terms = terms + splat(t**8) * load(row_address(series, cell) + VECTOR_BYTES)
             out[row] = total(terms * _powers(t)) if found[i] >= 0 else np.nan

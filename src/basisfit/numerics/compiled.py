@@ -12,6 +12,9 @@ import numpy as np
 
 from basisfit.numerics import Array
 
+_CACHE_LINE = 64  # Bytes.
+_FLOAT = 8
+
 
 @cache
 def _build_digest() -> str:
@@ -58,8 +61,8 @@ def locate(pieces: Sequence[Array]) -> Array:
     places = np.array(columns, np.int64)
     # Eight rows in C order fill a cache line for each column; column j fetches the jth.
     numbers = np.arange(len(places))
-    apart = np.diff(places[:, 0], prepend=0) != 8
-    places[:, 2] = 56 * (numbers - np.maximum.accumulate(numbers * apart))
+    apart = np.diff(places[:, 0], prepend=0) != _FLOAT
+    places[:, 2] = (_CACHE_LINE - _FLOAT) * (numbers - np.maximum.accumulate(numbers * apart))
     return places
 
 
@@ -73,6 +76,6 @@ def vector(values: Array | None) -> Array:
 def aligned_zeros(*shape: int) -> Array:
     """Starting on a cache line, so that no vector of eight straddles two."""
     size = int(np.prod(shape))
-    memory = np.zeros(size + 8)
-    skip = -memory.ctypes.data % 64 // 8
+    memory = np.zeros(size + _CACHE_LINE // _FLOAT)
+    skip = -memory.ctypes.data % _CACHE_LINE // _FLOAT
     return memory[skip : skip + size].reshape(shape)

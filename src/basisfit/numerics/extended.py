@@ -10,7 +10,7 @@ Pair: TypeAlias = tuple[Array, Array]
 
 
 def two_sum(a: Array, b: Array) -> Pair:
-    """Knuth's sum without error."""
+    """A sum and its rounding error: TwoSum (Knuth, 1969)."""
     total = a + b
     from_b = total - a
     error = total - from_b
@@ -21,15 +21,17 @@ def two_sum(a: Array, b: Array) -> Pair:
 
 
 def _halves(a: Array) -> Pair:
+    """Veltkamp's split into two numbers of 26 bits."""
     spread = a * (2.0**27 + 1)
     high = spread - (spread - a)
     return high, a - high
 
 
 def two_product(a: Array, b: Array) -> Pair:
-    """Dekker's product without error."""
+    """A product and its rounding error (Dekker, 1971)."""
     product = a * b
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
     return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
 
 
@@ -48,8 +50,9 @@ def power_of_two_above(values: Array) -> Array:
 
 
 class SlicedMatrix:
-    """A matrix cut into slices of so few bits that BLAS multiplies them exactly (Ozaki's scheme).
+    """A matrix cut into slices of so few bits that BLAS multiplies them exactly.
 
+    The scheme is that of Ozaki, Ogita, Oishi and Rump (2012).
     Products carry `extra_bits` or more beyond float64, relative to their largest terms.
     """
 
@@ -73,7 +76,8 @@ class SlicedMatrix:
 
     def _cut(self, values: Array, bounds: Array) -> tuple[list[Array], list[Array]]:
         """The slices, and what is left before the first and after each."""
-        slices, rests = [], [values]
+        slices = []
+        rests = [values]
         for level in range(1, self._depth + 1):
             rounder = bounds * (0.75 * 2.0 ** (53 - level * self._bits))
             part = rests[-1] + rounder

@@ -8,14 +8,23 @@ from scipy.linalg import lapack, qr, svd
 from basisfit.numerics import Array
 from basisfit.numerics.threads import matmul
 
-_PANEL = 32
+_PANEL = 32  # The columns that LAPACK reflects at a time.
+_REFLECTOR_WORK = 65 * 64  # The room that dormqr wants for a block reflector.
+_FEW_TARGETS = 7  # These are quicker unblocked.
+_FEW_COLUMNS = 7  # BLAS's matrix product is slow on so few.
+_SMALL_ENTRIES = 512  # On these, hypot is as quick as a sum of squares and its check.
+_MASK_WIDTH = 64  # Up to this, a kept mask is quicker than np.triu.
+_UNDERFLOW = 1e-280  # A sum of squares below this may have lost terms.
+_GOLDEN_FRACTION = (5**0.5 - 1) / 2
+_POWER_STEPS = 3
+_SAFE_TO_SQUARE = 1e-3  # Least over greatest eigenvalue, at which squaring costs three digits.
 
 
 def norms(matrix: Array, axis: int) -> Array:
     """Euclidean lengths along an axis, safe from overflow and underflow."""
-    if matrix.size > 512:
+    if matrix.size > _SMALL_ENTRIES:
         squares = np.einsum("ij,ij->j" if axis == 0 else "ij,ij->i", matrix, matrix)
-        if squares.min() > 1e-280 and squares.max() < np.inf:
+        if squares.min() > _UNDERFLOW and squares.max() < np.inf:
             return np.sqrt(squares)
     return np.hypot.reduce(matrix, axis=axis, initial=0.0)
 
@@ -28,10 +37,10 @@ def column_squares(matrix: Array) -> Array:
 
 def gram_of(columns: Array) -> Array:
     width = columns.shape[1]
-    if width > 7 or not columns.flags.f_contiguous:
+    if width > _FEW_COLUMNS or not columns.flags.f_contiguous:
         return columns.T @ columns
     gram = np.empty((width, width))
-    for j in range(width):  # BLAS's matrix product is slow on so few columns.
+    for j in range(width):
         gram[j, j:] = gram[j:, j] = columns.T[j:] @ columns[:, j]
     return gram
 
@@ -53,17 +62,17 @@ def triangularise(columns: Array, targets: Array) -> tuple[Array, Array, Array]:
     """
     rows, width = columns.shape
     kept = min(rows, width)
-    if width > 4 * rows > 128:  # LAPACK is slow to carry its reflections across wide rows.
+    if width > 4 * rows and rows > _PANEL:  # LAPACK is slow to reflect long rows.
         rotation, triangle = qr(columns[:, :rows], check_finite=False)
         factor = matmul(rotation.T, columns)
         factor[:, :rows] = triangle
         return factor, rotation.T @ targets, np.zeros(targets.shape[1])
     packed, tau, _, _ = lapack.dgeqrf(columns, _PANEL * width, True)
     count = targets.shape[1]
-    work = count if count < 8 else _PANEL * count + 4160
+    work = count if count <= _FEW_TARGETS else _PANEL * count + _REFLECTOR_WORK
     rotated = lapack.dormqr("L", "T", packed[:, :kept], tau, targets, work, True)[0]
     top = packed[:kept]
-    factor = top * _upper_mask(kept, width) if width <= 64 else np.triu(top)
+    factor = top * _upper_mask(kept, width) if width <= _MASK_WIDTH else np.triu(top)
     return factor, rotated[:kept].copy(), column_squares(rotated[kept:])
 
 
@@ -99,7 +108,7 @@ def cholesky(gram: Array) -> Array | None:
 
 def scattered(count: int) -> Array:
     """Fixed numbers in [0, 1) that follow no short period."""
-    multiples = np.arange(1, count + 1) * 0.6180339887498949
+    multiples = np.arange(1, count + 1) * _GOLDEN_FRACTION
     return multiples - np.floor(multiples)
 
 
@@ -108,15 +117,19 @@ def inverse_norm(factor: Array) -> float:
     if factor.shape[0] != factor.shape[1] or not factor.diagonal().all():
         return np.inf
     factor = np.asfortranarray(factor)
-    vector = scattered(len(factor)) - 0.4
-    for _ in range(3):
-        previous, vector = vector, lapack.dpotrs(factor, vector)[0]
+    vector = scattered(len(factor)) - 0.4  # Of both signs, and not orthogonal to a constant.
+    for _ in range(_POWER_STEPS):
+        previous = vector
+        vector = lapack.dpotrs(factor, vector)[0]
     estimate = float((vector @ vector) / (previous @ previous)) ** 0.25
     return estimate if estimate > 0 else np.inf
 
 
 def graded_qr(matrix: Array, *, full: bool = False) -> tuple[Array, Array, Array]:
-    """Q, R and the column order. Sorting rows keeps it accurate where they differ hugely in size."""
+    """Q, R and the column order.
+
+    Sorting the rows keeps it accurate where they differ hugely in size (Cox and Higham, 1998).
+    """
     rows = np.argsort(-np.abs(matrix).max(axis=1, initial=0.0), kind="stable")
     mode = "full" if full else "economic"
     rotation, triangle, order = qr(matrix[rows], mode=mode, pivoting=True, check_finite=False)
@@ -126,15 +139,15 @@ def graded_qr(matrix: Array, *, full: bool = False) -> tuple[Array, Array, Array
 def wide_svd(matrix: Array, *, graded: bool, full: bool) -> tuple[Array, Array, Array]:
     """U, s and V of a matrix of full row rank. `full` adds the null space to V.
 
-    Jacobi's slower method keeps every singular value accurate in a `graded` matrix, whose rows or
-    columns differ hugely in size.
+    The slower Jacobi method (Drmač and Veselić, 2008) keeps every singular value accurate in a
+    `graded` matrix, whose rows or columns differ hugely in size.
     """
     rows, width = matrix.shape
     if not rows:
         return np.eye(0), np.empty(0), np.eye(width, width if full else 0)
     if not graded and not full and width > 2 * rows:
         squares, left = np.linalg.eigh(matrix @ matrix.T)
-        if squares[0] > 1e-3 * squares[-1]:  # Then squaring has cost nothing that matters.
+        if squares[0] > _SAFE_TO_SQUARE * squares[-1]:
             singular = np.sqrt(squares)
             return left, singular, matmul(matrix.T, left / singular)
     if not graded:

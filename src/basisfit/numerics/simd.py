@@ -12,16 +12,20 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
+VECTOR_BYTES = 8 * LANES
 
 _FEATURES = config.CPU_FEATURES if config.CPU_NAME else binding.get_host_cpu_features().flatten()
 HAS_WIDE_REGISTERS = "+avx512f" in (_FEATURES or "")
 
-_DOUBLE, _WORD = ir.DoubleType(), ir.IntType(32)
+_DOUBLE = ir.DoubleType()
+_WORD = ir.IntType(32)
 _VECTOR = ir.VectorType(_DOUBLE, LANES)
 _ADDRESS = types.int64
+_Intrinsic = tuple[Signature, Callable[..., ir.Value]]  # Its types, and what emits its code.
 
 
 class _Lanes(types.Type):
@@ -37,30 +41,30 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
-def _emits(signature: Any, emit: Callable[..., Any]) -> Any:
+def _emits(signature: Signature, emit: Callable[..., ir.Value]) -> _Intrinsic:
     return signature, lambda _context, builder, _signature, arguments: emit(builder, *arguments)
 
 
-def _read(builder: Any, address: Any, kind: Any) -> Any:
+def _read(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
     return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
 
 
-def _write(builder: Any, address: Any, value: Any) -> None:
+def _write(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> None:
     builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
 
 
-def _stepped(builder: Any, address: Any, stride: Any, count: int) -> Any:
+def _stepped(builder: ir.IRBuilder, address: ir.Value, stride: ir.Value, count: int) -> ir.Value:
     return builder.add(address, builder.mul(stride, stride.type(count)))
 
 
-def _packed(builder: Any, values: list[Any]) -> Any:
+def _packed(builder: ir.IRBuilder, values: list[ir.Value]) -> ir.Value:
     vector = _VECTOR(ir.Undefined)
     for lane, value in enumerate(values):
         vector = builder.insert_element(vector, value, _WORD(lane))
     return vector
 
 
-def _total(builder: Any, vector: Any) -> Any:
+def _total(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     while (half := vector.type.count // 2) >= 1:
         masks = (ir.VectorType(_WORD, half)(list(range(at, at + half))) for at in (0, half))
         vector = builder.fadd(*(builder.shuffle_vector(vector, vector, mask) for mask in masks))
@@ -68,10 +72,10 @@ def _total(builder: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def row_address(_context: Any, matrix: Any, row: Any) -> Any:
+def row_address(_context: object, matrix: types.Type, row: types.Type) -> _Intrinsic:
     """Numba frees an array after its last use, so the caller must go on using the matrix."""
 
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, _signature: object, arguments: Any) -> Any:
         array = context.make_array(matrix)(context, builder, arguments[0])
         offset = builder.mul(arguments[1], builder.extract_value(array.strides, 0))
         return builder.add(builder.ptrtoint(array.data, offset.type), offset)
@@ -80,24 +84,24 @@ def row_address(_context: Any, matrix: Any, row: Any) -> Any:
 
 
 @intrinsic
-def read(_context: Any, address: Any) -> Any:
+def read(_context: object, address: types.Type) -> _Intrinsic:
     """One float64."""
     return _emits(types.float64(_ADDRESS), lambda builder, at: _read(builder, at, _DOUBLE))
 
 
 @intrinsic
-def write(_context: Any, address: Any, value: Any) -> Any:
+def write(_context: object, address: types.Type, value: types.Type) -> _Intrinsic:
     return _emits(types.void(_ADDRESS, types.float64), _write)
 
 
 @intrinsic
-def load(_context: Any, address: Any) -> Any:
+def load(_context: object, address: types.Type) -> _Intrinsic:
     return _emits(lanes(_ADDRESS), lambda builder, at: _read(builder, at, _VECTOR))
 
 
 @intrinsic
-def load_strided(_context: Any, address: Any, stride: Any) -> Any:
-    def emit(builder: Any, at: Any, step: Any) -> Any:
+def load_strided(_context: object, address: types.Type, stride: types.Type) -> _Intrinsic:
+    def emit(builder: ir.IRBuilder, at: ir.Value, step: ir.Value) -> ir.Value:
         places = [_stepped(builder, at, step, lane) for lane in range(LANES)]
         return _packed(builder, [_read(builder, place, _DOUBLE) for place in places])
 
@@ -105,26 +109,26 @@ def load_strided(_context: Any, address: Any, stride: Any) -> Any:
 
 
 @intrinsic
-def store(_context: Any, address: Any, values: Any) -> Any:
+def store(_context: object, address: types.Type, values: types.Type) -> _Intrinsic:
     return _emits(types.void(_ADDRESS, lanes), _write)
 
 
 @intrinsic
-def splat(_context: Any, value: Any) -> Any:
+def splat(_context: object, value: types.Type) -> _Intrinsic:
     """The value in every lane."""
     return _emits(lanes(types.float64), lambda builder, one: _packed(builder, [one] * LANES))
 
 
 @intrinsic
-def total(_context: Any, values: Any) -> Any:
+def total(_context: object, values: types.Type) -> _Intrinsic:
     return _emits(types.float64(lanes), _total)
 
 
 @intrinsic
-def prefetch(_context: Any, address: Any) -> Any:
+def prefetch(_context: object, address: types.Type) -> _Intrinsic:
     """Ask for an address to be brought into cache. It never faults."""
 
-    def emit(builder: Any, at: Any) -> None:
+    def emit(builder: ir.IRBuilder, at: ir.Value) -> None:
         byte = ir.IntType(8).as_pointer()
         kind = ir.FunctionType(ir.VoidType(), [byte, _WORD, _WORD, _WORD])
         function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
@@ -135,8 +139,8 @@ def prefetch(_context: Any, address: Any) -> Any:
 
 def _define(operation: Any, instruction: str) -> None:
     @intrinsic
-    def apply(_context: Any, a: Any, b: Any) -> Any:
-        def emit(builder: Any, first: Any, second: Any) -> Any:
+    def apply(_context: object, a: types.Type, b: types.Type) -> _Intrinsic:
+        def emit(builder: ir.IRBuilder, first: ir.Value, second: ir.Value) -> ir.Value:
             return getattr(builder, instruction)(first, second, flags=["contract"])
 
         return _emits(lanes(lanes, lanes), emit)
@@ -154,11 +158,21 @@ _define(operator.mul, "fmul")
 
 def _dot_products(pairs: list[tuple[int, int]]) -> Any:
     """out[i, j] += first[i] · second[j] for these pairs of rows, with the sums held in registers."""
-    width, at_once = (8, 16) if HAS_WIDE_REGISTERS else (4, 8)
+    width = 8 if HAS_WIDE_REGISTERS else 4
+    at_once = 2 * width  # Half of the processor's vector registers.
     kind = ir.VectorType(_DOUBLE, width)
 
+    def four_rows(builder: ir.IRBuilder, address: ir.Value, pitch: ir.Value) -> list[ir.Value]:
+        return [_read(builder, _stepped(builder, address, pitch, i), kind) for i in range(4)]
+
     def emit(
-        builder: Any, out: Any, out_pitch: Any, first: Any, second: Any, pitch: Any, count: Any
+        builder: ir.IRBuilder,
+        out: ir.Value,
+        out_pitch: ir.Value,
+        first: ir.Value,
+        second: ir.Value,
+        pitch: ir.Value,
+        count: ir.Value,
     ) -> None:
         for start in range(0, len(pairs), at_once):
             sums = {
@@ -166,17 +180,10 @@ def _dot_products(pairs: list[tuple[int, int]]) -> Any:
                 for pair in pairs[start : start + at_once]
             }
             end = builder.mul(count, count.type(8))
-            with cgutils.for_range_slice(builder, count.type(0), end, count.type(8 * width)) as (
-                at,
-                _,
-            ):
-                left, right = (
-                    [
-                        _read(builder, _stepped(builder, builder.add(rows, at), pitch, i), kind)
-                        for i in range(4)
-                    ]
-                    for rows in (first, second)
-                )
+            loop = cgutils.for_range_slice(builder, count.type(0), end, count.type(8 * width))
+            with loop as (at, _):
+                left = four_rows(builder, builder.add(first, at), pitch)
+                right = four_rows(builder, builder.add(second, at), pitch)
                 for (i, j), slot in sums.items():
                     term = builder.fmul(left[i], right[j], flags=["contract"])
                     builder.store(builder.fadd(builder.load(slot), term, flags=["contract"]), slot)
@@ -187,8 +194,14 @@ def _dot_products(pairs: list[tuple[int, int]]) -> Any:
 
     @intrinsic
     def add(
-        _context: Any, out: Any, out_pitch: Any, first: Any, second: Any, pitch: Any, count: Any
-    ) -> Any:
+        _context: object,
+        out: types.Type,
+        out_pitch: types.Type,
+        first: types.Type,
+        second: types.Type,
+        pitch: types.Type,
+        count: types.Type,
+    ) -> _Intrinsic:
         return _emits(types.void(*[_ADDRESS] * 6), emit)
 
     return add

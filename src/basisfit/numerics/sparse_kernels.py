@@ -24,12 +24,15 @@ def add_products(indices: Array, values: Array, dense: Array, pairs: Array, cros
     A square counts half, so that pairs + pairs' is the Gram matrix.
     """
     slots = len(indices)
-    columns, entries = np.empty(slots, np.uint64), np.empty(slots)
+    columns = np.empty(slots, np.uint64)
+    entries = np.empty(slots)
     for i in range(indices.shape[1]):
         for a in range(slots):
-            columns[a], entries[a] = indices[a, i] + 1, values[a, i]
+            columns[a] = indices[a, i] + 1
+            entries[a] = values[a, i]
         for a in range(slots):
-            row, value = columns[a], entries[a]
+            row = columns[a]
+            value = entries[a]
             pairs[row, row] += 0.5 * value * value
             for b in range(a):
                 pairs[row, columns[b]] += value * entries[b]

@@ -10,6 +10,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.compiled import kernel
 from basisfit.numerics.simd import (
     LANES,
+    VECTOR_BYTES,
     add_square_of_dots,
     add_triangle_of_dots,
     load,
@@ -24,6 +25,9 @@ from basisfit.numerics.simd import (
 
 _GROUP = 4 * LANES  # Rows that the loops take at a time.
 _CACHED_ENTRIES = 60_000
+_PREFETCH_ENTRIES = 4096
+_MOST_PREFETCH_ROWS = 192
+_COLUMN, _PARENT, _VARIABLE, _STRIDE, _AHEAD = range(5)  # A plan's columns, all in bytes.
 
 
 @kernel()
@@ -38,28 +42,28 @@ def _new_tile(columns: int, rows: int) -> Array:
 def _plan(tile: Array, places: Array, steps: Array) -> Array:
     """For each step: where it writes, its parent, its variable's address and stride, its prefetch."""
     plan = np.empty((len(steps), 5), np.int64)
-    rows_ahead = max(_GROUP, min(192, 4096 // len(places)))
+    rows_ahead = max(_GROUP, min(_MOST_PREFETCH_ROWS, _PREFETCH_ENTRIES // len(places)))
     for step in range(len(steps)):
-        address, stride, skew = (
-            places[steps[step, 2], 0],
-            places[steps[step, 2], 1],
-            places[steps[step, 2], 2],
-        )
-        plan[step, 0], plan[step, 1] = (
-            row_address(tile, steps[step, 0]),
-            row_address(tile, steps[step, 1]),
-        )
-        plan[step, 2], plan[step, 3], plan[step, 4] = address, stride, rows_ahead * stride + skew
+        variable = steps[step, 2]
+        stride = places[variable, 1]
+        plan[step, _COLUMN] = row_address(tile, steps[step, 0])
+        plan[step, _PARENT] = row_address(tile, steps[step, 1])
+        plan[step, _VARIABLE] = places[variable, 0]
+        plan[step, _STRIDE] = stride
+        plan[step, _AHEAD] = rows_ahead * stride + places[variable, 2]
     return plan
 
 
 @kernel(inline=True)
 def _fill_rows(plan: Array, maps: Array, step: int, start: int, first: int, count: int) -> None:
-    column, parent = plan[step, 0] + 8 * first, plan[step, 1] + 8 * first
-    stride, ahead = plan[step, 3], plan[step, 4]
-    shift, scale = splat(maps[step, 0]), splat(maps[step, 1])
-    address = plan[step, 2] + (start + first) * stride
-    for at in range(0, 8 * count, 8 * LANES):
+    column = plan[step, _COLUMN] + 8 * first
+    parent = plan[step, _PARENT] + 8 * first
+    stride = plan[step, _STRIDE]
+    ahead = plan[step, _AHEAD]
+    shift = splat(maps[step, 0])
+    scale = splat(maps[step, 1])
+    address = plan[step, _VARIABLE] + (start + first) * stride
+    for at in range(0, 8 * count, VECTOR_BYTES):
         values = load(address) if stride == 8 else load_strided(address, stride)
         store(column + at, load(parent + at) * ((values - shift) * scale))
         prefetch(address + ahead)
@@ -71,7 +75,7 @@ def _fill(tile: Array, plan: Array, maps: Array, start: int, count: int) -> None
     """A few rows of every column at a time, which reads memory at an even pace in any order."""
     whole = count // _GROUP * _GROUP
     # Separate columns, each read once, stream best eight rows at a time.
-    if len(plan) > 1 and plan[0, 3] == 8 and plan[0, 2] != plan[1, 2]:
+    if len(plan) > 1 and plan[0, _STRIDE] == 8 and plan[0, _VARIABLE] != plan[1, _VARIABLE]:
         for first in range(0, whole, LANES):
             for step in range(len(plan)):
                 _fill_rows(plan, maps, step, start, first, LANES)
@@ -81,8 +85,11 @@ def _fill(tile: Array, plan: Array, maps: Array, start: int, count: int) -> None
                 _fill_rows(plan, maps, step, start, first, _GROUP)
     for i in range(whole, count):
         for step in range(len(plan)):
-            value = read(plan[step, 2] + (start + i) * plan[step, 3]) - maps[step, 0]
-            write(plan[step, 0] + 8 * i, read(plan[step, 1] + 8 * i) * (value * maps[step, 1]))
+            value = read(plan[step, _VARIABLE] + (start + i) * plan[step, _STRIDE]) - maps[step, 0]
+            write(
+                plan[step, _COLUMN] + 8 * i,
+                read(plan[step, _PARENT] + 8 * i) * (value * maps[step, 1]),
+            )
     for i in range(count, -(-count // _GROUP) * _GROUP):
         for column in range(len(tile)):
             tile[column, i] = 0.0
@@ -94,13 +101,16 @@ def _combine(source: Array, shares: Array, row: int, count: int, out: int) -> No
     for at in range(0, 8 * count, 8 * _GROUP):
         a = b = c = d = splat(0.0)
         for j in range(shares.shape[1]):
-            share, place = splat(shares[row, j]), row_address(source, j) + at
-            a, b = a + share * load(place), b + share * load(place + 64)
-            c, d = c + share * load(place + 128), d + share * load(place + 192)
+            share = splat(shares[row, j])
+            place = row_address(source, j) + at
+            a = a + share * load(place)
+            b = b + share * load(place + VECTOR_BYTES)
+            c = c + share * load(place + 2 * VECTOR_BYTES)
+            d = d + share * load(place + 3 * VECTOR_BYTES)
         store(out + at, a)
-        store(out + at + 64, b)
-        store(out + at + 128, c)
-        store(out + at + 192, d)
+        store(out + at + VECTOR_BYTES, b)
+        store(out + at + 2 * VECTOR_BYTES, c)
+        store(out + at + 3 * VECTOR_BYTES, d)
 
 
 @kernel()
@@ -121,8 +131,10 @@ def _mix(source: Array, mixing: Array, count: int, out: Array) -> None:
             for i in range(count):
                 out[k + offset, i] = 0.0
         for j in range(0, mixing.shape[1], 4):
-            a, b = _four(mixing, k, j), _four(mixing, k + 1, j)
-            c, d = _four(mixing, k + 2, j), _four(mixing, k + 3, j)
+            a = _four(mixing, k, j)
+            b = _four(mixing, k + 1, j)
+            c = _four(mixing, k + 2, j)
+            d = _four(mixing, k + 3, j)
             if a == b == c == d == (0.0, 0.0, 0.0, 0.0):  # Half of a triangular matrix.
                 continue
             for i in range(count):
@@ -136,12 +148,15 @@ def _mix(source: Array, mixing: Array, count: int, out: Array) -> None:
 @kernel()
 def _add_products(tile: Array, count: int, gram: Array) -> None:
     """Four columns by four, against as many others as stay in cache."""
-    size, pitch, out_pitch = len(gram), tile.strides[0], gram.strides[0]
+    size = len(gram)
+    pitch = tile.strides[0]
+    out_pitch = gram.strides[0]
     panel = _CACHED_ENTRIES // count // 4 * 4
     for first in range(0, size, panel):
         stop = min(first + panel, size)
         for j in range(0, stop, 4):
-            left, out = row_address(tile, j), row_address(gram, j)
+            left = row_address(tile, j)
+            out = row_address(gram, j)
             if j >= first:
                 add_triangle_of_dots(out + 8 * j, out_pitch, left, left, pitch, count)
             for k in range(max(first, j + 4), stop, 4):
@@ -149,7 +164,7 @@ def _add_products(tile: Array, count: int, gram: Array) -> None:
 
 
 @kernel()
-def _skip_unfinished(
+def _skip_non_finite(
     tile: Array, first: int, stop: int, count: int, start: int, skipped: Array
 ) -> int:
     """Zero the rows whose residual is not finite, and list them."""
@@ -189,7 +204,8 @@ def add_gram(
     height, length, constant, width = shape
     filled = _new_tile(height, length)
     tile = _new_tile(len(gram), length) if len(mixing) else filled
-    plan, skips = _plan(filled, places, steps), 0
+    plan = _plan(filled, places, steps)
+    skips = 0
     for start in range(0, rows, length):
         count = min(length, rows - start)
         grouped = -(-count // _GROUP) * _GROUP
@@ -200,7 +216,7 @@ def add_gram(
             _mix(filled, mixing, grouped, tile)
         for target in range(len(residuals)):
             _combine(tile, residuals, target, count, row_address(tile, width + target))
-        skips += _skip_unfinished(
+        skips += _skip_non_finite(
             tile, width, width + len(residuals), count, start, skipped[skips:]
         )
         _add_products(tile, grouped, gram)
@@ -220,11 +236,9 @@ def evaluate(
 ) -> None:
     """means = coef @ columns', and, given a `mixing`, each row's |columns @ mixing'|²."""
     height, length, constant, _ = shape
-    tile, mixed, sums = (
-        _new_tile(height, length),
-        _new_tile(len(mixing), length),
-        _new_tile(1, length),
-    )
+    tile = _new_tile(height, length)
+    mixed = _new_tile(len(mixing), length)
+    sums = _new_tile(1, length)
     plan = _plan(tile, places, steps)
     for i in range(length):
         tile[constant, i] = 1.0
@@ -237,7 +251,7 @@ def evaluate(
                 means[target, np.uint64(start + i)] = sums[0, i]
         if len(mixing):
             _mix(tile, mixing, count, mixed)
-            for at in range(0, 8 * count, 8 * LANES):
+            for at in range(0, 8 * count, VECTOR_BYTES):
                 square = splat(0.0)
                 for j in range(len(mixing)):
                     part = load(row_address(mixed, j) + at)

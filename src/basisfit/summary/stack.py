@@ -120,7 +120,7 @@ class Stack:
         for group, key in enumerate(keys):
             seen[key] += 1
             layers[0 if key is None else seen[key]].append(group)
-        lost = int(self.tallies[layers.pop(0, []), :2].sum())
+        lost = int(self.tallies[layers.pop(0, []), _N : _DROPPED + 1].sum())
         whole = replace(self, keys=keys)
         parts = [whole.taken(np.array(layer, np.intp)) for layer in [*layers.values()] or [[]]]
         return replace(reduce(Stack.merge, parts), ungrouped=self.ungrouped + lost)

@@ -13,6 +13,9 @@ from basisfit.summary.summary import span_of
 
 _TASK_ENTRIES = 1 << 19
 _SAMPLE_ROWS = 10_000
+_LEAST_SAMPLE_ROWS = 100
+_SAMPLE_ENTRIES = 2_000_000
+_EXAMPLE_ROWS = 16
 
 
 def _tasks(rows: Rows) -> list[slice]:
@@ -56,7 +59,8 @@ class SourceSurvey:
     """Answers that do not depend on how the rows are split into batches."""
 
     def __init__(self, source: Source, flat: bool = True) -> None:
-        self.source, self.flat = source, flat
+        self.source = source
+        self.flat = flat
 
     def range(self, name: str) -> tuple[float, float]:
         low, high = self._ranges[:, self.source.labels.inputs.index(name)].tolist()
@@ -66,9 +70,11 @@ class SourceSurvey:
         return self._sample[:, [self.source.labels.inputs.index(name) for name in names]]
 
     def example(self, names: Names) -> Array:
-        found = self.source.fold(lambda rows: rows.clean(spread_out(rows.count, 16)).x, _stacked)
+        found = self.source.fold(
+            lambda rows: rows.clean(spread_out(rows.count, _EXAMPLE_ROWS)).x, _stacked
+        )
         found = found if len(found) else self._sample
-        return found[:16, [self.source.labels.inputs.index(name) for name in names]]
+        return found[:_EXAMPLE_ROWS, [self.source.labels.inputs.index(name) for name in names]]
 
     @cached_property
     def _ranges(self) -> Array:
@@ -89,10 +95,13 @@ class SourceSurvey:
     @cached_property
     def _sample(self) -> Array:
         """Evenly spread among the usable rows."""
-        counts, (firsts, total) = self._counts, self.usable_firsts()
+        counts = self._counts
+        firsts, total = self.usable_firsts()
         if not total:
             raise no_usable_rows()
-        most = min(_SAMPLE_ROWS, max(100, 2_000_000 // len(self.source.labels.inputs)))
+        most = min(
+            _SAMPLE_ROWS, max(_LEAST_SAMPLE_ROWS, _SAMPLE_ENTRIES // len(self.source.labels.inputs))
+        )
         chosen = spread_out(total, most)
         positions = np.arange(total) if isinstance(chosen, slice) else chosen
 

@@ -26,6 +26,7 @@ class WrappedTable(Table):
         self.data_names = inner.data_names
         self.notes = inner.notes
         self.paths = inner.paths
+        self.from_files = inner.from_files
 
     def holder(self, name: str) -> Table:
         return self.inner
