@@ -9,7 +9,7 @@ from basisfit.api.fit import Fit
 from basisfit.api.grouped import lm_by
 from basisfit.api.loading import load
 from basisfit.api.tables import lm
-from basisfit.bases.base import Basis
+from basisfit.bases.base import Basis, Feature
 from basisfit.bases.centred import Gaussian, Sigmoid
 from basisfit.bases.custom import Custom
 from basisfit.bases.fourier import Fourier
@@ -29,6 +29,7 @@ __all__ = [
     "BasisfitWarning",
     "Custom",
     "ExtrapolationWarning",
+    "Feature",
     "File",
     "Fit",
     "Fourier",

@@ -9,6 +9,9 @@ from reference import dense_fit
 from scipy.special import expit
 
 import basisfit as bf
+from basisfit.model.derivatives import column_derivatives
+from basisfit.model.design import Design
+from basisfit.model.model import model_of
 
 
 def waves(x):
@@ -49,12 +52,69 @@ def test_contract(rng, basis, inputs, intercept):
     assert {pickle.loads(pickle.dumps(fit.basis))} == {fit.basis}
     assert bf.fit(x[:99], y[:99], fit.basis, intercept=intercept).basis == fit.basis
     halves = [bf.Accumulator(fit.basis, intercept=intercept) for _ in range(2)]
-    order = np.tile(
-        x[:, 0].argsort(), (700, 1)
-    ).T.ravel()  # Sorted, and too long to be kept as rows.
+    # Sorted, and too long to be kept as rows.
+    order = np.tile(x[:, 0].argsort(), (700, 1)).T.ravel()
     for half, rows in zip(halves, np.split(order, 2), strict=True):
         half.update(x[rows], y[rows])
     assert_allclose(halves[0].merge(halves[1]).solve().coef, fit.coef, rtol=1e-8)
+
+
+@pytest.mark.parametrize("wrt", [0, 1])
+@pytest.mark.parametrize(
+    "basis",
+    [*BASES, bf.Gaussian(3).on(0) * bf.Fourier(1, 5).on(0), bf.Gaussian(3).on(0, 0)],
+    ids=lambda basis: repr(basis).split(" at 0x")[0],
+)
+def test_derivatives_match_those_of_a_local_interpolant(rng, basis, wrt):
+    x = rng.uniform(1, 4, (300, 2))
+    fit = bf.fit(x, rng.normal(size=300), basis, penalty=1.0)
+    model = model_of(fit.basis, ("x0", "x1"), True)
+    used = [("x0", "x1").index(name) for name in model.inputs]
+    if wrt not in used:
+        return
+    placed = Design.placed_on(model, x[:, used], None)
+    offsets = 0.1 * np.polynomial.chebyshev.chebpts1(14)
+    for point in np.array([[1.3, 2.2], [3.6, 3.4], [0.7, 4.3]]):  # Clear of the knots.
+        nearby = point + np.outer(offsets, np.eye(2)[wrt])
+        for design in (Design.raw(model), placed):
+            values = design.columns(nearby[:, used])
+            powers = np.polynomial.polynomial.polyfit(offsets, values, 13)
+            for order, factorial in [(1, 1), (2, 2), (3, 6)]:
+                found = column_derivatives(design, point[None, used], used.index(wrt), order)
+                assert_allclose(found[0], factorial * powers[order], atol=10.0 ** (order - 10))
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(("origin", "unit"), [(0, 1), (0, 1e-6), (0, 1e9), (2000, 1), (1e6, 10)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda at, unit: bf.Gaussian(centers=[at, at + 2 * unit], width=unit / 2),
+        lambda at, unit: bf.Sigmoid(centers=[at, at + 2 * unit], width=unit / 2),
+        lambda at, unit: bf.Fourier(3, period=4 * unit),
+    ],
+)
+def test_central_differences_find_any_scale(make, origin, unit, order):
+    basis = make(origin, unit)
+    x = origin + unit * np.linspace(-3, 3, 61)[:, None]
+    exact = basis.derivative(x, order=order)
+    found = bf.Custom(basis.values, count=basis.size).derivative(x, order=order)
+    assert_allclose(found, exact, rtol=0, atol=1e-8 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize(
+    ("function", "order", "x", "expected"),
+    [
+        (np.log, 1, [1e-5, 1, 1e8], [1e5, 1, 1e-8]),
+        (lambda x: 1 - np.cos(x), 2, [0, 1e-17], [1, 1]),
+        (lambda x: np.exp(x) - 1, 1, [0, 1e-3, np.nan], np.exp([0, 1e-3, np.nan])),
+        (lambda x: np.maximum(x - 1, 0), 1, [0.999, 1.001], [0, 1]),
+        (lambda x: x + np.exp(-((x - 999) ** 2)), 1, [1000], [1 - 2 / np.e]),
+    ],
+)
+def test_central_differences_of_awkward_functions(function, order, x, expected):
+    found = bf.Custom(function, count=1).derivative(np.array(x)[:, None], order=order)
+    assert_allclose(found[:, 0], expected, rtol=1e-8)
 
 
 def columns(basis, x):

@@ -6,6 +6,7 @@ import numpy as np
 
 from basisfit.api.accumulator import Accumulator
 from basisfit.api.fit import Fit
+from basisfit.bases.registry import UndefinedBasis
 from basisfit.storage import document, parts, solutions
 
 
@@ -17,6 +18,8 @@ def load(path: Any) -> Any:
             return {"fit": _fit_from, "accumulator": Accumulator._from_json, "groups": _fits_from}[
                 kind
             ](content)
+    except UndefinedBasis:
+        raise
     except (
         ValueError,
         TypeError,

@@ -1,164 +1,205 @@
-"""What every basis is, and the three ways to combine bases.
+"""`Feature`: a basis that computes its own values, and all that a new one is written with."""
 
-Each column of a model is a product of variables. A variable is an input, or one of the values
-that a `Feature` computes from inputs.
-"""
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
-from __future__ import annotations
+import numpy as np
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, fields, replace
-from itertools import product
-from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
-
-from basisfit.checks import AUTO
-from basisfit.errors import BasisfitError, listing, no_such_column
+from basisfit.bases.basis import (
+    Basis,
+    Monomial,
+    Names,
+    On,
+    Sum,
+    Survey,
+    Term,
+    Variables,
+    check_width,
+)
+from basisfit.bases.differences import central_differences
+from basisfit.bases.expression import Expression, Piece
+from basisfit.checks import AUTO, whole_number
+from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 from basisfit.numerics.bsplines import spread_out_values
 
-MAX_COLUMNS = 200_000
+__all__ = [
+    "Basis",
+    "Feature",
+    "LocalFeature",
+    "Monomial",
+    "Names",
+    "On",
+    "PiecewiseFeature",
+    "Roughness",
+    "Sum",
+    "Survey",
+    "Term",
+    "Variables",
+    "check_width",
+]
+
 AUTO_COUNTS = (*range(2, 13), 14, 17, 20, 24, 28, 33, 40, 50, 64, 80, 100)
 
-Names: TypeAlias = tuple[str, ...]
-Monomial: TypeAlias = tuple[int, ...]  # Sorted variable numbers: (0, 0, 1) is v0 * v0 * v1.
-Change: TypeAlias = Callable[["Basis", Names], "Basis"]
 
+class Roughness(NamedTuple):
+    """A quadratic penalty on a feature's weights w: the sum of the squares of `root @ w`.
 
-class Term(NamedTuple):
-    """Columns that are tested and plotted together."""
+    Parameters
+    ----------
+    root : ndarray of shape (rows, size)
+        A square root of the penalty matrix, which is `root.T @ root`.
+    free : ndarray, optional
+        Rows that complete `root` to an invertible matrix, and so give coordinates to its null
+        space. By default they are orthonormal.
+    log_widths : ndarray, optional
+        Only where knots are very uneven: the logarithm of the stretch of x that each row of
+        `root` covers.
+    """
 
-    name: str
-    inputs: Names
-    columns: list[Monomial]
-    column_names: list[str]
-    is_bounded: bool = False  # Its columns are bumps of one height.
-
-
-class Survey(Protocol):
-    """What a basis may ask about the usable rows. Nothing is read until it asks."""
-
-    flat: bool  # The one input was given as a vector.
-
-    def range(self, name: str) -> tuple[float, float]: ...
-
-    def sample(self, names: Names) -> Array:
-        """Rows that stand for them all."""
-
-    def example(self, names: Names) -> Array:
-        """Any few rows."""
-
-
-class Variables:
-    """Numbers the variables of one model: its inputs first, then each feature's values."""
-
-    def __init__(self, inputs: Names, ambiguous: Container[str] = ()) -> None:
-        self.ambiguous = ambiguous  # Short names that would stand for more than one term.
-        self.of_input = {name: number for number, name in enumerate(inputs)}
-        self.features: dict[tuple[Feature, Names], range] = {}
-        self.count = len(inputs)
-
-    def of_feature(self, feature: Feature, inputs: Names, count: int) -> range:
-        if (feature, inputs) not in self.features:
-            self.features[feature, inputs] = range(self.count, self.count + count)
-            self.count += count
-        return self.features[feature, inputs]
-
-
-def check_width(count: int, what: str) -> None:
-    if count > MAX_COLUMNS:
-        raise BasisfitError(
-            f"{what} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Use a lower degree, fewer functions or fewer inputs."
-        )
-
-
-class Basis(ABC):
-    """`a + b` joins bases, `a * b` is their tensor product, and `a.on(column)` picks inputs."""
-
-    size_name: ClassVar[str] = "n"
-    smooths: ClassVar[bool] = False  # It has a roughness penalty of its own.
-    is_nested: ClassVar[bool] = False  # Each size has all the columns of the smaller ones.
-
-    @abstractmethod
-    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
-        """The columns of a learned basis."""
-
-    def learn(self, inputs: Names, survey: Survey) -> Basis:
-        """This basis with all that it takes from the data filled in."""
-        return self
-
-    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
-        """The simple bases within this one, each with its inputs."""
-        return [(self, inputs)]
-
-    def children(self) -> Sequence[Basis]:
-        """The bases that this one is made of."""
-        return ()
-
-    def mapped(self, inputs: Names, change: Change) -> Basis:
-        """With each of the `leaves` changed."""
-        return change(self, inputs)
-
-    def rough_width(self, inputs: Names) -> int:
-        """About how many columns there will be, before anything is learned."""
-        return len(inputs)
-
-    def auto_sizes(self, inputs: Names) -> list[int]:
-        """The sizes to try, if `size_name` is "auto"."""
-        return []
-
-    def sized(self, size: int) -> Basis:
-        return replace(self, **{self.size_name: size})  # type: ignore[type-var]
-
-    def on(self, *columns: str | int | Sequence[str | int]) -> Basis:
-        """Apply the basis to these inputs alone, given by name or by position from 0."""
-        picked: list[Any] = []
-        for column in columns:
-            picked += list(column) if isinstance(column, list | tuple | range) else [column]
-        return On(self, tuple(picked))
-
-    def __add__(self, other: Basis) -> Basis:
-        sides = (self, _checked(other, "+"))
-        return Sum(tuple(p for s in sides for p in (s.parts if isinstance(s, Sum) else (s,))))
-
-    def __mul__(self, other: Basis) -> Basis:
-        return Product(self, _checked(other, "*"))
-
-    def _settle(self, **values: Any) -> None:
-        """Store the checked form of a frozen dataclass's arguments."""
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
-
-    def __repr__(self) -> str:
-        given = [(f.name, getattr(self, f.name), f.default) for f in fields(self) if f.repr]  # type: ignore[arg-type]
-        shown = ", ".join(f"{name}={value!r}" for name, value, usual in given if value != usual)
-        return f"{type(self).__name__}({shown})"
-
-
-def _checked(other: object, operator: str) -> Basis:
-    if not isinstance(other, Basis):
-        raise BasisfitError(f"{operator} combines two bases, but was given {other!r}.")
-    return other
+    root: Array
+    free: Array | None = None
+    log_widths: Array | None = None
 
 
 class Feature(Basis):
-    """A basis that computes its own values. A new one needs `label`, `size` and `values`."""
+    """A basis that computes its own values: the class to extend for a new basis.
+
+    Write a frozen dataclass with `label`, `size` and `values`. Defining it registers it, so that
+    it can be saved and, given a `formula_name`, written in formulas. The rest is optional.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> @dataclass(frozen=True, repr=False)
+    ... class Decay(bf.Feature):
+    ...     rate: float
+    ...     label = "decay"
+    ...     size = 1
+    ...     def values(self, x):
+    ...         return np.exp(-self.rate * x)
+    >>> x = np.linspace(0, 3, 20)
+    >>> bf.fit(x, 1 + 5 * np.exp(-2 * x), Decay(2.0)).coef.round(6).tolist()
+    [1.0, 5.0]
+    """
 
     extrapolates_badly: ClassVar[bool] = True
 
     @property
     @abstractmethod
-    def label(self) -> str: ...
+    def label(self) -> str:
+        """The word that names its terms, as "spline" does in "spline(x)"."""
 
     @property
     @abstractmethod
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of its functions."""
 
     @abstractmethod
     def values(self, x: Array) -> Array:
-        """The (rows, size) values at the (rows, inputs) points."""
+        """Evaluate the functions of a learned basis. Each row depends on its own point alone.
+
+        Parameters
+        ----------
+        x : ndarray of shape (rows, inputs)
+            The points.
+
+        Returns
+        -------
+        ndarray of shape (rows, size)
+            A column for each function.
+
+        Examples
+        --------
+        >>> bf.Sigmoid(centers=[0], width=1).values(np.array([[0.0]])).tolist()
+        [[0.5]]
+        """
+
+    def derivative(self, x: Array, wrt: int = 0, order: int = 1) -> Array:
+        """Differentiate the functions of a learned basis with respect to one input.
+
+        The built-in bases are exact. Others use central differences, which evaluate them at
+        points around x, unless they define `differentiate`.
+
+        Parameters
+        ----------
+        x : ndarray of shape (rows, inputs)
+            The points.
+        wrt : int, default 0
+            The column of x that varies.
+        order : int, default 1
+            How many times to differentiate.
+
+        Returns
+        -------
+        ndarray of shape (rows, size)
+            A column for each function.
+
+        Examples
+        --------
+        >>> bf.Sigmoid(centers=[0], width=1).derivative(np.array([[0.0]])).tolist()
+        [[0.25]]
+        """
+        x = np.asarray(x, np.float64)
+        if x.ndim != 2:
+            raise BasisfitError(f"x has shape {x.shape}; give (rows, inputs), as by x[:, None].")
+        wrt = whole_number("wrt", wrt, 0, x.shape[1] - 1)
+        return self.differentiate(x, wrt, whole_number("order", order, 1))
+
+    def differentiate(self, x: Array, wrt: int, order: int) -> Array:
+        """`derivative`, once its arguments are checked. Override it with an exact formula."""
+        return central_differences(self.values, x, [wrt], order)
+
+    def penalties(self) -> list[Roughness]:
+        """The penalties on a learned basis's weights. Several are summed, under one strength.
+
+        They always apply if `smooths` is set, and otherwise under the fit's `penalty="auto"`.
+
+        Returns
+        -------
+        list of Roughness
+            By default none, or the sum of the squared weights if `smooths` is set.
+
+        Examples
+        --------
+        >>> [penalty.root.shape for penalty in bf.Spline(knots=[0, 1, 2]).penalties()]
+        [(3, 4)]
+        """
+        return [Roughness(np.eye(self.size))] if self.smooths else []
+
+    def expression(self, index: int, inputs: Sequence[Expression], tolerance: float) -> Expression:
+        """Write one function as a tree, which `Fit.equation` prints in every style.
+
+        Parameters
+        ----------
+        index : int
+            Which function, from 0.
+        inputs : sequence of Expression
+            The inputs, to be combined with the functions of `basisfit.bases.expression`.
+        tolerance : float
+            The relative error that a style with few digits may make in the tree's numbers.
+
+        Returns
+        -------
+        Expression
+            The equivalent of column `index` of `values`.
+
+        Examples
+        --------
+        >>> from basisfit.bases.expression import Number
+        >>> bf.Fourier(1, period=24).expression(0, [Number(6.0)], 0.0).function
+        'sin'
+        """
+        raise BasisfitError(
+            f"The {type(self).__name__} basis {self.label!r} is Python code, which has no equation. "
+            "Write it as a formula, as in y ~ I(1 / x), compute its columns first and fit to those, "
+            "or subclass Feature with an expression method."
+        )
+
+    def highest_frequency(self) -> float:
+        """Cycles per unit of x, for a basis that repeats; otherwise 0. It sets a search's grid."""
+        return 0.0
 
     def cell_width(self) -> float | None:
         """The width over which degree 7 matches each value to rounding error, if one is known."""
@@ -169,6 +210,7 @@ class Feature(Basis):
         return ()
 
     def term_name(self, inputs: Names) -> str:
+        """The name of its term in tables and plots."""
         return f"{self.label}({', '.join(inputs)})"
 
     def full_name(self, inputs: Names) -> str:
@@ -176,6 +218,7 @@ class Feature(Basis):
         return f"{self.label}({', '.join(inputs)}, {self.size})"
 
     def value_names(self, term: str) -> list[str]:
+        """The name of each coefficient."""
         return [f"{term}[{index}]" for index in range(1, self.size + 1)]
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
@@ -183,15 +226,8 @@ class Feature(Basis):
         if name in variables.ambiguous:
             name = self.full_name(inputs)
         numbers = variables.of_feature(self, inputs, self.size)
-        return [
-            Term(
-                name,
-                inputs,
-                [(number,) for number in numbers],
-                self.value_names(name),
-                self.extrapolates_badly,
-            )
-        ]
+        columns: list[Monomial] = [(number,) for number in numbers]
+        return [Term(name, inputs, columns, self.value_names(name), self.extrapolates_badly)]
 
     def rough_width(self, inputs: Names) -> int:
         return self.size * len(inputs)
@@ -200,6 +236,7 @@ class Feature(Basis):
         return list(AUTO_COUNTS) if getattr(self, "n", None) == AUTO else []
 
     def _on_each(self, inputs: Names, survey: Survey) -> Basis:
+        """An additive model: a copy is learned on each input."""
         return Sum(tuple(On(self.learn((name,), survey), (i,)) for i, name in enumerate(inputs)))
 
 
@@ -212,118 +249,19 @@ class LocalFeature(Feature):
 
     @abstractmethod
     def local_values(self, x: Array) -> tuple[Array, Array]:
-        """Each row's first such value's number, and the (reach, rows) values. Number -1 is left out."""
+        """The column where each row's values start, and the (reach, rows) values from it on.
+
+        A start of -1 stands for a function that the basis leaves out.
+        """
 
     def values(self, x: Array) -> Array:
         first, values = self.local_values(x)
         return spread_out_values(first + 1, values, self.size + 1)[:, 1:]
 
 
-class Composite(Basis):
-    """A basis made of others."""
+class PiecewiseFeature(LocalFeature):
+    """Polynomials between its `breakpoints`, so that any weighted sum is exported as one curve."""
 
-    def learn(self, inputs: Names, survey: Survey) -> Basis:
-        return self.mapped(inputs, lambda leaf, names: leaf.learn(names, survey))
-
-
-@dataclass(frozen=True, repr=False)
-class Sum(Composite):
-    parts: tuple[Basis, ...]
-
-    def children(self) -> Sequence[Basis]:
-        return self.parts
-
-    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
-        return [term for part in self.parts for term in part.terms(inputs, variables)]
-
-    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
-        return [leaf for part in self.parts for leaf in part.leaves(inputs)]
-
-    def mapped(self, inputs: Names, change: Change) -> Basis:
-        return Sum(tuple(part.mapped(inputs, change) for part in self.parts))
-
-    def rough_width(self, inputs: Names) -> int:
-        return sum(part.rough_width(inputs) for part in self.parts)
-
-    def __repr__(self) -> str:
-        return f"({' + '.join(map(repr, self.parts))})"
-
-
-@dataclass(frozen=True, repr=False)
-class Product(Composite):
-    left: Basis
-    right: Basis
-
-    def children(self) -> Sequence[Basis]:
-        return self.left, self.right
-
-    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
-        left, right = self.left.terms(inputs, variables), self.right.terms(inputs, variables)
-        left_width, right_width = (
-            sum(len(term.columns) for term in side) for side in (left, right)
-        )
-        check_width(left_width * right_width, "The tensor product")
-        return [
-            Term(
-                f"{a.name}:{b.name}",
-                tuple(dict.fromkeys(a.inputs + b.inputs)),
-                [tuple(sorted(u + v)) for u, v in product(a.columns, b.columns)],
-                [f"{u}:{v}" for u, v in product(a.column_names, b.column_names)],
-                (a.is_bounded or len(a.columns) == 1) and (b.is_bounded or len(b.columns) == 1),
-            )
-            for a, b in product(left, right)
-        ]
-
-    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
-        return self.left.leaves(inputs) + self.right.leaves(inputs)
-
-    def mapped(self, inputs: Names, change: Change) -> Basis:
-        return Product(self.left.mapped(inputs, change), self.right.mapped(inputs, change))
-
-    def rough_width(self, inputs: Names) -> int:
-        return self.left.rough_width(inputs) * self.right.rough_width(inputs)
-
-    def __repr__(self) -> str:
-        return f"({self.left!r} * {self.right!r})"
-
-
-@dataclass(frozen=True, repr=False)
-class On(Composite):
-    basis: Basis
-    columns: tuple[str | int, ...]
-
-    def children(self) -> Sequence[Basis]:
-        return (self.basis,)
-
-    def __post_init__(self) -> None:
-        if not self.columns or not all(isinstance(c, str | Integral) for c in self.columns):
-            raise BasisfitError(
-                f".on() was given {listing(self.columns) or 'nothing'}; "
-                "give column names, or positions from 0."
-            )
-
-    def picked(self, inputs: Names) -> Names:
-        for column in self.columns:
-            if isinstance(column, str):
-                if column not in inputs:
-                    raise BasisfitError(no_such_column(column, inputs))
-            elif not -len(inputs) <= column < len(inputs):
-                raise BasisfitError(
-                    f".on({column}) is past the last input; positions are 0 to {len(inputs) - 1}."
-                )
-        return tuple(c if isinstance(c, str) else inputs[c] for c in self.columns)
-
-    def terms(self, inputs: Names, variables: Variables) -> list[Term]:
-        return self.basis.terms(self.picked(inputs), variables)
-
-    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
-        return self.basis.leaves(self.picked(inputs))
-
-    def mapped(self, inputs: Names, change: Change) -> Basis:
-        return On(self.basis.mapped(self.picked(inputs), change), self.columns)
-
-    def rough_width(self, inputs: Names) -> int:
-        return self.basis.rough_width(self.picked(inputs))
-
-    def __repr__(self) -> str:
-        return f"{self.basis!r}.on({', '.join(map(repr, self.columns))})"
+    @abstractmethod
+    def pieces(self, weights: Sequence[float]) -> tuple[Piece, ...]:
+        """The weighted sum's polynomial below each breakpoint, and above the last."""

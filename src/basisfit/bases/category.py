@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.bases.base import LocalFeature, Names
+from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 
 
@@ -17,6 +18,7 @@ class Category(LocalFeature):
     all_levels: bool = False
 
     extrapolates_badly = False
+    is_categorical = True
 
     @property
     def label(self) -> str:
@@ -35,6 +37,14 @@ class Category(LocalFeature):
         known = (codes >= 0) & (codes < len(self.levels))
         first = np.where(known, codes, 0).astype(np.intp) - (not self.all_levels)
         return first, np.where(known, 1.0, np.nan)[None]
+
+    def differentiate(self, x: Array, wrt: int, order: int) -> Array:
+        raise BasisfitError(
+            f"{self.column!r} is a category, so it has no derivative. Compare its levels instead."
+        )
+
+    def spans_constant(self) -> bool:
+        return self.all_levels
 
     def term_name(self, inputs: Names) -> str:
         return self.column

@@ -1,13 +1,16 @@
 """Gaussian and sigmoid functions, placed by their centres and a width."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from basisfit.bases.base import MAX_COLUMNS, Basis, Feature, Names, Survey
+from basisfit.bases.base import Basis, Feature, Names, Survey
+from basisfit.bases.basis import MAX_COLUMNS, Size
 from basisfit.bases.domain import Domain, checked_domain, domain_of, finite_numbers
+from basisfit.bases.expression import Chain, Expression, Number, call, product, shifted, total
 from basisfit.checks import positive_number, size_or_auto
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
@@ -16,11 +19,14 @@ from basisfit.numerics.linalg import nonzero, norms
 
 @dataclass(frozen=True, repr=False)
 class _Centred(Feature):
-    n: Any = None
+    n: Size | None = None
     _: KW_ONLY
-    centers: Any = None
-    width: Any = None
+    centers: ArrayLike | None = None
+    width: float | Sequence[float] | Array | None = None
     domain: Domain | None = None
+
+    formula_arguments = ("n",)
+    formula_keywords = ("width",)
 
     def __post_init__(self) -> None:
         kind = type(self).__name__
@@ -50,22 +56,23 @@ class _Centred(Feature):
 
     @property
     def size(self) -> int:
-        return int(self.n)
+        return int(self.n or 0)
 
     def cell_width(self) -> float:
         # Chebyshev interpolation errs by 2 (h/4)^8 |f^(8)| / 8!, and |f^(8)| <= 105 / width^8.
-        return float(self.width) / 12
+        return self._widths(1)[0] / 12
 
     def learn(self, inputs: Names, survey: Survey) -> Basis:
         if len(inputs) > 1:
             return self._on_each(inputs, survey)
         self._check_shapes(1)
-        centers, width = self.centers, self.width
-        if centers is None:
-            low, high = domain_of(inputs[0], self.domain, survey)
-            centers = np.linspace(low, high, self.n) if self.n > 1 else [(low + high) / 2]
-            width = width or (high - low) / max(self.n - 1, 1)
-        return replace(self, centers=centers, width=width or _spacing(np.array(centers)[:, None]))
+        if self.centers is not None:
+            return replace(self, width=self.width or _spacing(np.array(self.centers)[:, None]))
+        low, high = domain_of(inputs[0], self.domain, survey)
+        centers = np.linspace(low, high, self.size) if self.size > 1 else [(low + high) / 2]
+        return replace(
+            self, centers=centers, width=self.width or (high - low) / max(self.size - 1, 1)
+        )
 
     def _check_shapes(self, inputs: int) -> None:
         row = (inputs,) if inputs > 1 else ()
@@ -74,25 +81,58 @@ class _Centred(Feature):
                 f"centers has shape {np.shape(self.centers)}, but this basis needs "
                 f"{(self.n, *row)}. Give centres of that shape, or pick inputs with .on()."
             )
-        if np.shape(self.width) not in ((), row):
+        if np.array(self.width).shape not in ((), row):
             raise BasisfitError(
                 f"width is {self.width!r}; give one number, or one per input of a radial Gaussian."
             )
 
-    def _distances(self, x: Array) -> Array:
-        """(x - centre) / width along a single input, a row per centre."""
-        distances = np.ascontiguousarray(x[:, 0]) - np.array(self.centers)[:, None]
-        distances *= 1.0 / self.width
+    def _widths(self, inputs: int) -> list[float]:
+        return np.full(inputs, self.width).tolist()
+
+    def _distances(self, x: Array, column: int = 0) -> Array:
+        """(x - centre) / width along one input, a row per centre."""
+        centers = np.array(self.centers).reshape(self.size, -1)
+        distances = np.ascontiguousarray(x[:, column]) - centers[:, column, None]
+        distances *= 1.0 / self._widths(x.shape[1])[column]
         return distances
+
+    def _distance_expressions(
+        self, index: int, inputs: Sequence[Expression], tolerance: float
+    ) -> list[Expression]:
+        """(x - centre) / width along each input."""
+        centre = np.array(self.centers).reshape(self.size, -1)[index].tolist()
+        return [
+            Chain("/", (shifted(x, at, tolerance * width), Number(width, tolerance * width)))
+            for x, at, width in zip(inputs, centre, self._widths(len(inputs)), strict=True)
+        ]
 
 
 @dataclass(frozen=True, repr=False)
 class Gaussian(_Centred):
-    """exp(-(x - mu)² / (2 width²)), radial on several inputs.
+    """exp(-(x - centre)² / (2 width²)), radial on several inputs.
 
-    `Gaussian(n)` spreads n centres evenly over the data, or over `domain`, with their spacing as
-    the width. On several inputs it clusters the standardised rows, and learns a width per input.
+    On several inputs, the centres come from k-means on the standardised rows, and each input has
+    a width of its own.
+
+    Parameters
+    ----------
+    n : int or "auto", optional
+        The number of functions, with centres evenly spaced over the data.
+    centers : array_like, optional
+        The centres, in place of n: a number or a row for each function.
+    width : float or one for each input, optional
+        By default the spacing of the centres.
+    domain : (float, float), optional
+        The range for the centres, in place of the data's.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 4, 30)
+    >>> bf.fit(x, np.sin(x), bf.Gaussian(3)).basis
+    Gaussian(n=3, centers=(0.0, 2.0, 4.0), width=2.0)
     """
+
+    formula_name = "gaussian"
 
     def values(self, x: Array) -> Array:
         if x.shape[1] == 1:
@@ -102,11 +142,21 @@ class Gaussian(_Centred):
             from scipy.spatial.distance import cdist
 
             # Powers of two take the units out, and leave the differences exact.
-            widths, powers = np.frexp(np.broadcast_to(self.width, x.shape[1]))
-            centers, x = np.ldexp(self.centers, -powers), np.ldexp(x, -powers)
-            squares = cdist(centers, x, "sqeuclidean", w=widths**-2)
+            widths, powers = np.frexp(self._widths(x.shape[1]))
+            centers = np.ldexp(np.array(self.centers), -powers)
+            squares = cdist(centers, np.ldexp(x, -powers), "sqeuclidean", w=widths**-2)
         squares *= -0.5
         return np.exp(squares, out=squares).T
+
+    def differentiate(self, x: Array, wrt: int, order: int) -> Array:
+        # Rodrigues' formula for the probabilists' Hermite polynomials.
+        hermite = np.polynomial.HermiteE.basis(order)(self._distances(x, wrt).T)
+        return hermite * self.values(x) / (-self._widths(x.shape[1])[wrt]) ** order
+
+    def expression(self, index: int, inputs: Sequence[Expression], tolerance: float) -> Expression:
+        distances = self._distance_expressions(index, inputs, tolerance)
+        squares = total(call("power", distance, Number(2.0)) for distance in distances)
+        return call("exp", product(Number(-0.5), squares))
 
     def rough_width(self, inputs: Names) -> int:
         return self.size
@@ -120,24 +170,54 @@ class Gaussian(_Centred):
         sample = survey.sample(inputs)
         mean = sample[0] + (sample - sample[0]).mean(axis=0)
         std = nonzero(norms(sample - mean, 0) / np.sqrt(len(sample)))
-        centers = _cluster((sample - mean) / std, self.n)
-        width = self.width or std * (_spacing(centers) if self.n > 1 else len(inputs) ** 0.5)
+        centers = _cluster((sample - mean) / std, self.size)
+        width = self.width or std * (_spacing(centers) if self.size > 1 else len(inputs) ** 0.5)
         return replace(self, centers=centers * std + mean, width=width)
 
 
 @dataclass(frozen=True, repr=False)
 class Sigmoid(_Centred):
-    """1 / (1 + exp(-(x - mu) / width)), on each input in turn.
+    """1 / (1 + exp(-(x - centre) / width)), on each input in turn.
 
-    `Sigmoid(n)` spreads n centres evenly over the data, or over `domain`, with their spacing as
-    the width.
+    Parameters
+    ----------
+    n : int or "auto", optional
+        The number of functions, with centres evenly spaced over the data.
+    centers : array_like, optional
+        The centres, in place of n.
+    width : float, optional
+        By default the spacing of the centres.
+    domain : (float, float), optional
+        The range for the centres, in place of the data's.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 4, 30)
+    >>> bf.fit(x, np.sin(x), bf.Sigmoid(3)).basis
+    Sigmoid(n=3, centers=(0.0, 2.0, 4.0), width=2.0)
     """
+
+    formula_name = "sigmoid"
 
     def values(self, x: Array) -> Array:
         values = self._distances(x)
         np.exp(np.negative(values, out=values), out=values)
         values += 1.0
         return np.reciprocal(values, out=values).T
+
+    def differentiate(self, x: Array, wrt: int, order: int) -> Array:
+        # As s' = s (1 - s), each derivative is a polynomial in s.
+        s = polynomial = np.polynomial.Polynomial([0.0, 1.0])
+        for _ in range(order):
+            polynomial = polynomial.deriv() * s * (1 - s)
+        # The lower tail keeps its digits, and gives the upper one by symmetry.
+        distances = self._distances(x).T
+        tail = np.exp(-np.abs(distances))
+        signs = np.where(distances > 0, (-1) ** (order + 1), 1)
+        return signs * polynomial(tail / (1 + tail)) / self._widths(1)[0] ** order
+
+    def expression(self, index: int, inputs: Sequence[Expression], tolerance: float) -> Expression:
+        return call("sigmoid", *self._distance_expressions(index, inputs, tolerance))
 
 
 def _spacing(centers: Array) -> float:
@@ -153,6 +233,7 @@ def _spacing(centers: Array) -> float:
 
 
 def _cluster(points: Array, count: int) -> Array:
+    """The centres of k-means, seeded by k-means++ (Arthur and Vassilvitskii, 2007)."""
     from scipy.cluster.vq import kmeans2
 
     distinct = np.unique(points, axis=0)
@@ -161,9 +242,10 @@ def _cluster(points: Array, count: int) -> Array:
             f"{count:,} Gaussians need as many distinct rows to place them, but "
             f"{len(distinct):,} were found. Use fewer, or give centers=."
         )
-    # Seeds by k-means++, which SciPy's own version takes quadratic time for.
+    # SciPy's own k-means++ takes time quadratic in the count.
     generator = np.random.default_rng(0)
-    seeds, nearest = [], np.ones(len(distinct))
+    seeds = []
+    nearest = np.ones(len(distinct))  # Each point's squared distance to a seed.
     for index in range(count):
         seeds.append(distinct[generator.choice(len(distinct), p=nearest / nearest.sum())])
         squares = np.square(distinct - seeds[-1]).sum(axis=1)

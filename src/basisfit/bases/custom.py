@@ -2,24 +2,38 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.bases.base import Basis, Feature, Names, Survey, check_width
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 
+_BLOCK_TOLERANCE = 1e-5  # Relative, and above float32 rounding.
+
 
 @dataclass(frozen=True, repr=False)
 class Custom(Feature):
-    """Whatever `function` returns for a block of rows: a vector, or a matrix with a row for each.
+    """The columns that your own function computes.
 
-    It receives a vector where x is one or `.on` picks one input, and otherwise a matrix. It is
-    called on any part of the rows, from several threads, so each row must depend on itself alone.
+    It can be neither saved nor exported. For that, subclass `Feature`.
+
+    Parameters
+    ----------
+    function : callable
+        Takes a block of rows: a vector where x is one or `.on` picks one input, and otherwise a
+        matrix. Returns a vector, or a matrix with a row for each. It is called on any part of
+        the rows, from several threads, so each row must depend on itself alone.
+
+    Examples
+    --------
+    >>> x = np.linspace(1, 5, 20)
+    >>> bf.fit(x, 2 + 3 * np.log(x), bf.Custom(np.log)).coef.round(6).tolist()
+    [2.0, 3.0]
     """
 
-    function: Callable[[Array], Any] = field(hash=False)
+    function: Callable[[Array], ArrayLike] = field(hash=False)
     count: int | None = field(default=None, repr=False, kw_only=True)
     flat: bool = field(default=False, repr=False, kw_only=True)
 
@@ -45,7 +59,7 @@ class Custom(Feature):
         check_width(values.shape[1], "The custom basis")
         learned = replace(shaped, count=values.shape[1])
         half = max(len(rows) // 2, min(len(rows), 2))
-        slack = 1e-5 * np.abs(values).max(axis=0)  # Above float32 rounding.
+        slack = _BLOCK_TOLERANCE * np.abs(values).max(axis=0)
         if (np.abs(learned.values(rows[:half]) - values[:half]) > slack).any():
             raise BasisfitError(
                 "The custom function gives a row different values in different blocks. Work out "

@@ -1,17 +1,15 @@
-"""The range over which a basis spreads its functions."""
-
-from typing import Any
+"""The range over which a basis places its functions."""
 
 import numpy as np
 
-from basisfit.bases.base import Survey
+from basisfit.bases.basis import Survey
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 
 Domain = tuple[float, float]
 
 
-def finite_numbers(name: str, values: Any) -> Array:
+def finite_numbers(name: str, values: object) -> Array:
     try:
         numbers = np.asarray(values)
     except ValueError:
@@ -21,7 +19,7 @@ def finite_numbers(name: str, values: Any) -> Array:
     return numbers.astype(np.float64)
 
 
-def checked_domain(domain: Any, name: str = "domain") -> Domain | None:
+def checked_domain(domain: object, name: str = "domain") -> Domain | None:
     if domain is None:
         return None
     ends = finite_numbers(name, domain)

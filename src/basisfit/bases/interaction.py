@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
-from basisfit.bases.base import (
+from basisfit.bases.basis import (
     Basis,
     Change,
     Composite,
@@ -51,6 +51,15 @@ class Interaction(Composite):
 
     def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
         return [leaf for block in self.blocks for factor in block for leaf in factor.leaves(inputs)]
+
+    def factors_by_term(self, inputs: Names) -> list[list[Basis]]:
+        terms = []
+        for block in self.blocks:
+            if len(block) == 1:
+                terms += block[0].factors_by_term(inputs)
+            else:
+                terms.append([leaf for factor in block for leaf, _ in factor.leaves(inputs)])
+        return terms
 
     def mapped(self, inputs: Names, change: Change) -> Basis:
         return replace(

@@ -4,9 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from math import comb
-from typing import Any
 
-from basisfit.bases.base import Basis, Names, Term, Variables, check_width
+from basisfit.bases.basis import Basis, Names, Size, Term, Variables, check_width
 from basisfit.checks import AUTO, size_or_auto
 
 MAX_DEGREE = 100
@@ -16,7 +15,13 @@ _MOST_AUTO_COLUMNS = 300
 
 @dataclass(frozen=True, repr=False)
 class Linear(Basis):
-    """The inputs as they are."""
+    """The inputs as they are: the default basis.
+
+    Examples
+    --------
+    >>> bf.fit([0, 1, 2], [1, 3, 5], bf.Linear()).coef.round(6).tolist()
+    [1.0, 2.0]
+    """
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         return [Term(name, (name,), [(variables.of_input[name],)], [name]) for name in inputs]
@@ -24,10 +29,24 @@ class Linear(Basis):
 
 @dataclass(frozen=True, repr=False)
 class Polynomial(Basis):
-    """x, x², … up to `degree`; on several inputs, every monomial up to that total degree."""
+    """x, x², … up to a degree; on several inputs, every monomial up to that total degree.
 
-    degree: Any
+    Parameters
+    ----------
+    degree : int or "auto"
+        From 0 to 100. With "auto", the fit chooses it.
 
+    Examples
+    --------
+    >>> x = np.arange(6.0)
+    >>> bf.fit(x, 1 + 2 * x + 3 * x**2, bf.Polynomial(2)).coef.round(6).tolist()
+    [1.0, 2.0, 3.0]
+    """
+
+    degree: Size
+
+    formula_name = "poly"
+    formula_arguments = ("degree",)
     size_name = "degree"
     is_nested = True
 
@@ -35,7 +54,7 @@ class Polynomial(Basis):
         self._settle(degree=size_or_auto("degree", self.degree, 0, MAX_DEGREE))
 
     def rough_width(self, inputs: Names) -> int:
-        return comb(len(inputs) + self.degree, self.degree) - 1
+        return comb(len(inputs) + int(self.degree), len(inputs)) - 1
 
     def auto_sizes(self, inputs: Names) -> list[int]:
         degrees = range(_MOST_AUTO_DEGREE + 1 if self.degree == AUTO else 0)
@@ -48,7 +67,7 @@ class Polynomial(Basis):
         check_width(width, f"A polynomial of degree {self.degree} on {len(inputs):,} inputs")
         products = [
             factors
-            for degree in range(1, self.degree + 1)
+            for degree in range(1, int(self.degree) + 1)
             for factors in combinations_with_replacement(inputs, degree)
         ]
         columns = [tuple(sorted(variables.of_input[name] for name in p)) for p in products]

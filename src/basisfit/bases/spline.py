@@ -1,42 +1,75 @@
 """B-splines, with and without a roughness penalty of their own."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from decimal import Decimal, localcontext
+from itertools import pairwise
 from math import inf
-from typing import Any
+from typing import ClassVar, cast
 
 import numpy as np
 
-from basisfit.bases.base import AUTO_COUNTS, Basis, LocalFeature, Names, Survey
+from basisfit.bases.base import AUTO_COUNTS, Basis, Names, PiecewiseFeature, Roughness, Survey
+from basisfit.bases.basis import Size
 from basisfit.bases.domain import Domain, checked_domain, domain_of, finite_numbers
+from basisfit.bases.expression import PRECISE, Piece
 from basisfit.checks import AUTO, size_or_auto, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array, bsplines
 
 MAX_SPLINES = 5000
+_MAX_DEGREE = 7
 _FIRST_SMOOTH_SIZE = 60
+_LEAST_SMOOTH_SIZE = 10  # However few the rows, if they have that many distinct values.
+_MOST_SMOOTH_SIZE = 480
+_ROWS_PER_FUNCTION = 3
 _EVEN_SHARE = 0.3  # Of a smooth's knots; the rest follow the data.
+_GAP_SHARE = 0.4  # The most of a knot interval that one gap in the data may count for.
+# Knots are very uneven where an interval passes both of these.
+_UNEVEN_OF_RANGE = 0.1
+_UNEVEN_OF_MEAN = 2.5
 
 
 @dataclass(frozen=True, repr=False)
-class Spline(LocalFeature):
-    """n B-splines on evenly spaced knots, continued as a straight line outside them.
+class Spline(PiecewiseFeature):
+    """B-splines on evenly spaced knots, continued as a straight line outside them.
 
     The B-spline at the left end is left out, as the intercept takes its place. In a model with
     nothing else to carry the constant, it is kept.
-    `knots` gives the breakpoints, both ends included, in place of n.
+
+    Parameters
+    ----------
+    n : int or "auto", optional
+        The number of functions. With "auto", the fit chooses it.
+    degree : int, default 3
+        From 1 to 7.
+    domain : (float, float), optional
+        The range for evenly spaced knots, in place of the data's. A stream needs it.
+    knots : array_like, optional
+        The breakpoints, both ends included, in place of n.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 6, 50)
+    >>> bf.fit(x, np.sin(x), bf.Spline(5)).basis.knots
+    (0.0, 2.0, 4.0, 6.0)
     """
 
-    n: Any = None
+    n: Size | None = None
     degree: int = 3
     _: KW_ONLY
     domain: Domain | None = None
-    knots: Any = None
+    knots: Sequence[float] | Array | None = None
     with_constant: bool = field(default=False, repr=False)  # Set by the model, not by the user.
 
+    formula_name = "spline"
+    formula_arguments = ("n",)
+    formula_keywords: ClassVar[tuple[str, ...]] = ("degree",)
+    omits_constant = True
+
     def __post_init__(self) -> None:
-        self._settle(
-            degree=whole_number("degree", self.degree, 1, 7), domain=checked_domain(self.domain)
-        )
+        self._settle(degree=whole_number("degree", self.degree, 1, _MAX_DEGREE))
+        self._settle(domain=checked_domain(self.domain))
         if self.knots is not None:
             knots = finite_numbers("knots", self.knots)
             count = knots.size + self.degree - 2
@@ -65,7 +98,8 @@ class Spline(LocalFeature):
         return f"{self.label}({', '.join(inputs)}, {self.n})"
 
     def value_names(self, term: str) -> list[str]:
-        return [f"{term}[{index}]" for index in range(not self.with_constant, self.n + 1)]
+        first = 0 if self.with_constant else 1
+        return [f"{term}[{index}]" for index in range(first, first + self.size)]
 
     def auto_sizes(self, inputs: Names) -> list[int]:
         return [count for count in AUTO_COUNTS if count >= self.degree and self.n == AUTO]
@@ -75,9 +109,14 @@ class Spline(LocalFeature):
             return self._on_each(inputs, survey)
         if self.knots is not None:
             return self
-        return self._with_knots(
-            np.linspace(*domain_of(inputs[0], self.domain, survey), self.size - self.degree + 2)
-        )
+        low, high = domain_of(inputs[0], self.domain, survey)
+        return self._with_knots(np.linspace(low, high, self.size - self.degree + 2))
+
+    def spans_constant(self) -> bool:
+        return self.with_constant
+
+    def carrying_constant(self, carries: bool) -> Basis:
+        return replace(self, with_constant=carries)
 
     def _with_knots(self, knots: Array) -> Basis:
         return replace(self, n=None, knots=np.unique(knots))
@@ -96,25 +135,84 @@ class Spline(LocalFeature):
         return inf
 
     def breakpoints(self) -> tuple[float, ...]:
-        return tuple(self.knots)
+        return cast(tuple[float, ...], self.knots)
 
-    def roughness(self) -> tuple[Array, int]:
-        root, free = bsplines.roughness(np.array(self.knots), self.degree)
-        if not self.with_constant:
-            return root, free
-        # The B-splines sum to 1, so the first coefficient is a constant beneath the others' curve.
-        above_first = np.hstack([-root.sum(axis=1, keepdims=True), root])
-        return np.vstack([np.eye(1, self.size), above_first]), free + 1
+    def differentiate(self, x: Array, wrt: int, order: int) -> Array:
+        from scipy.interpolate import BSpline
+
+        breaks = self.breakpoints()
+        inside = np.clip(x[:, 0], breaks[0], breaks[-1])
+        knots = np.pad(breaks, self.degree, mode="edge")
+        splines = BSpline(knots, np.eye(len(breaks) + self.degree - 1), self.degree)
+        derivatives = splines(inside, nu=order)[:, -self.size :]
+        if order > 1:  # Outside the knots they are straight lines.
+            derivatives[(x[:, 0] < breaks[0]) | (x[:, 0] > breaks[-1])] = 0.0
+        return derivatives
+
+    def penalties(self) -> list[Roughness]:
+        """The integrated squared second derivative: O'Sullivan (1986), Statistical Science 1."""
+        rows, free = bsplines.roughness(np.array(self.knots), self.degree)
+        if self.with_constant:
+            # The B-splines sum to 1, so the first weight is a constant beneath the others' curve.
+            above_first = np.hstack([-rows.sum(axis=1, keepdims=True), rows])
+            rows = np.vstack([np.eye(1, self.size), above_first])
+            free += 1
+        return [Roughness(rows[free:], rows[:free], self._log_widths())]
+
+    def _log_widths(self) -> Array | None:
+        gaps = np.diff(self.breakpoints())
+        if gaps.max() <= max(_UNEVEN_OF_RANGE * gaps.sum(), _UNEVEN_OF_MEAN * gaps.mean()):
+            return None
+        if self.degree != 3:
+            return np.zeros(1)
+        # A cubic's penalty has a row for each knot: take a weighted mean of the gaps around it.
+        logs = np.log(np.convolve(np.pad(gaps, 2, mode="edge"), [1, 2, 2, 1], mode="valid"))
+        return logs - np.median(logs)
+
+    def pieces(self, weights: Sequence[float]) -> tuple[Piece, ...]:
+        breaks = self.breakpoints()
+        degree = self.degree
+        knots = [Decimal(knot) for knot in np.pad(breaks, degree, mode="edge").tolist()]
+        heights = [Decimal(c) for c in [0.0] * (not self.with_constant) + [*weights]]
+        with localcontext(PRECISE):
+            inner = [
+                Piece(
+                    start, _de_boor(knots[i + 1 : i + 2 * degree + 1], heights[i : i + degree + 1])
+                )
+                for i, start in enumerate(breaks[:-1])
+            ]
+            left = Piece(breaks[0], inner[0].coefficients[:2])
+            right = Piece(breaks[-1], inner[-1].about(breaks[-1])[:2])
+        return left, *inner, right
 
 
 @dataclass(frozen=True, repr=False)
 class Smooth(Spline):
-    """A cubic spline whose roughness is penalised, by a strength that the evidence chooses.
+    """A spline whose roughness is penalised, by a strength that the evidence (REML) chooses.
 
-    Knots follow the data, and without `n` their number grows until it no longer limits the curve.
-    With a `domain` they are evenly spaced, so that a stream can use them.
+    Knots follow the data. On several inputs it is additive, with a strength for each.
+
+    Parameters
+    ----------
+    n : int, optional
+        The number of functions. By default it grows until it no longer limits the curve.
+    degree : int, default 3
+        From 1 to 7.
+    domain : (float, float), optional
+        The range for evenly spaced knots, in place of the data's. A stream needs it.
+    knots : array_like, optional
+        The breakpoints, both ends included, in place of n.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 6, 200)
+    >>> y = np.sin(x) + np.random.default_rng(0).normal(0, 0.1, 200)
+    >>> bool(abs(bf.fit(x, y, bf.Smooth()).predict(x) - np.sin(x)).max() < 0.1)
+    True
     """
 
+    formula_name = "s"
+    formula_keywords = ()
     smooths = True
 
     def __post_init__(self) -> None:
@@ -131,10 +229,41 @@ class Smooth(Spline):
             return super().learn(inputs, survey)
         sample = survey.sample(inputs)[:, 0]
         values = np.unique(np.append(sample, domain_of(inputs[0], None, survey)))
-        size = self.n or min(self.size, max(len(sample) // 3, 10), len(values) - 1)
+        affordable = max(len(sample) // _ROWS_PER_FUNCTION, _LEAST_SMOOTH_SIZE)
+        size = int(self.n or min(self.size, affordable, len(values) - 1))
         intervals = max(size - self.degree + 1, 1)
         gaps = np.diff(values)
         shares = (1 - _EVEN_SHARE) / len(gaps) + _EVEN_SHARE * gaps / gaps.sum()
         # A wide gap holds at most part of an interval, so that every B-spline has data under it.
-        edges = np.append(0, np.minimum(shares, max(0.4 / intervals, 1 / len(gaps))).cumsum())
+        edges = np.append(
+            0, np.minimum(shares, max(_GAP_SHARE / intervals, 1 / len(gaps))).cumsum()
+        )
         return self._with_knots(np.interp(np.linspace(0, edges[-1], intervals + 1), edges, values))
+
+    def can_grow(self) -> bool:
+        return self == Smooth()
+
+    def grown(self, inputs: Names, survey: Survey) -> Basis:
+        if self.domain:
+            return self
+        count = self.size - self.with_constant
+        larger = min(2 * count, _MOST_SMOOTH_SIZE, len(np.unique(survey.sample(inputs))) - 1)
+        return Smooth(larger).learn(inputs, survey) if larger > count else self
+
+
+def _de_boor(knots: list[Decimal], heights: list[Decimal]) -> tuple[Decimal, ...]:
+    """De Boor's (1972) recurrence on polynomials in x - start, where the middle interval starts."""
+    degree = len(heights) - 1
+    zero = Decimal(0)
+    start = knots[degree - 1]
+    rows = [[height] for height in heights]
+    for level in range(degree):
+        blended = []
+        for (left, right), low, high in zip(
+            pairwise(rows), knots[level:], knots[degree:], strict=False
+        ):
+            slopes = [(b - a) / (high - low) for a, b in zip(left, right, strict=True)]
+            terms = zip([*left, zero], [*slopes, zero], [zero, *slopes], strict=True)
+            blended.append([a + (start - low) * slope + raised for a, slope, raised in terms])
+        rows = blended
+    return tuple(rows[0])

@@ -10,7 +10,7 @@ from basisfit.formula.syntax import Node
 from basisfit.io.rows import surely_finite
 from basisfit.numerics import Array
 
-FUNCTIONS: dict[str, Callable[[Any], Any]] = {
+FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "I": lambda values: values,
     "log": np.log,
     "log10": np.log10,
@@ -44,7 +44,10 @@ def columns_in(expression: Node) -> list[Node]:
 
 
 def evaluate(node: Node, columns: Mapping[str, Array], place: Callable[[int], str] | None) -> Any:
-    """Missing values stay missing. Any other result that is not finite is refused, given a `place`."""
+    """Missing values stay missing.
+
+    Any other result that is not finite is refused, if there is a `place` to name its row.
+    """
     if node.kind == "name":
         return columns[node.text]
     if node.kind == "number":

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from basisfit.bases.base import Basis, Sum
 from basisfit.bases.category import Category
 from basisfit.bases.interaction import Interaction
-from basisfit.bases.spline import Spline
 from basisfit.errors import BasisfitError
 from basisfit.formula import arithmetic
 from basisfit.formula.factors import Factor, checked_input, interpret
@@ -109,7 +108,8 @@ def _with_spline_margins(terms: list[Factors], factors: dict[Node, Factor]) -> l
     def with_margins(term: Factors) -> Iterator[Factors]:
         for spline in term if len(term) > 1 else ():
             margin = tuple(factor for factor in term if factor != spline)
-            if isinstance(factors[spline].basis, Spline) and inputs(margin) not in present:
+            basis = factors[spline].basis
+            if basis and basis.omits_constant and inputs(margin) not in present:
                 present.add(inputs(margin))
                 yield from with_margins(margin)
         yield term

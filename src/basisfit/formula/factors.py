@@ -1,30 +1,17 @@
 """What each factor of a term asks for: a basis, and the inputs that it applies to."""
 
 import re
-from collections.abc import Callable
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.bases.base import Basis
-from basisfit.bases.centred import Gaussian, Sigmoid
-from basisfit.bases.fourier import Fourier
-from basisfit.bases.polynomial import MAX_DEGREE, Linear, Polynomial, Power
-from basisfit.bases.spline import Smooth, Spline
+from basisfit.bases.polynomial import MAX_DEGREE, Linear, Power
+from basisfit.bases.registry import formula_bases
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node
-
-# Each function's basis, the arguments that follow its inputs, and those given by name only.
-_BASES: dict[str, tuple[Callable[..., Basis], tuple[str, ...], tuple[str, ...]]] = {
-    "poly": (Polynomial, ("degree",), ()),
-    "gaussian": (Gaussian, ("n",), ("width",)),
-    "sigmoid": (Sigmoid, ("n",), ("width",)),
-    "spline": (Spline, ("n",), ("degree",)),
-    "s": (Smooth, ("n",), ()),
-    "fourier": (Fourier, ("order", "period"), ()),
-}
 
 
 class Factor(NamedTuple):
@@ -39,10 +26,11 @@ def interpret(node: Node) -> Factor:
         if len(node.children) != 1 or node.children[0].kind != "name":
             raise node.error("C() takes one column, as in C(group).")
         return Factor(None, node.children)
-    if node.kind == "call" and node.text in _BASES:
-        return _basis_call(node)
     if node.kind == "call" and node.text not in arithmetic.FUNCTIONS:
-        known = [*_BASES, "C", *arithmetic.FUNCTIONS]
+        bases = formula_bases()
+        if node.text in bases:
+            return _basis_call(node, bases[node.text])
+        known = [*sorted(bases), "C", *arithmetic.FUNCTIONS]
         close = get_close_matches(node.text.lower(), known, n=1)
         hint = f" Did you mean {close[0]}()?" if close else ""
         raise node.error(
@@ -52,24 +40,22 @@ def interpret(node: Node) -> Factor:
         raise node.error(
             f"^ is a power, not R's crossing. Write I({node}), or a*b for an interaction."
         )
-    power = (
-        node.children[0]
-        if node.kind == "call" and node.text == "I" and len(node.children) == 1
-        else node
-    )
-    if power.kind == "power" and power.children[1].kind == "number":
-        exponent = float(power.children[1].text)
-        if (
-            exponent.is_integer() and 1 <= exponent <= MAX_DEGREE
-        ):  # Then it keeps a polynomial's accuracy.
-            base = power.children[0]
-            plain = (
-                base
-                if base.kind in ("name", "call")
-                else Node("call", "I", (base,), base.source, base.start)
-            )
-            return Factor(Power(int(exponent)), (checked_input(plain),))
-    return Factor(Linear(), (checked_input(node),))
+    return _whole_power(node) or Factor(Linear(), (checked_input(node),))
+
+
+def _whole_power(node: Node) -> Factor | None:
+    """x^3 or I(x^3) as a power of the input x, which keeps a polynomial's accuracy."""
+    if node.kind == "call" and node.text == "I" and len(node.children) == 1:
+        node = node.children[0]
+    if node.kind != "power" or node.children[1].kind != "number":
+        return None
+    exponent = float(node.children[1].text)
+    if not (exponent.is_integer() and 1 <= exponent <= MAX_DEGREE):
+        return None
+    base = node.children[0]
+    if base.kind not in ("name", "call"):
+        base = Node("call", "I", (base,), base.source, base.start)
+    return Factor(Power(int(exponent)), (checked_input(base),))
 
 
 def checked_input(node: Node) -> Node:
@@ -79,11 +65,12 @@ def checked_input(node: Node) -> Node:
     return node
 
 
-def _basis_call(node: Node) -> Factor:
-    make, positional, named = _BASES[node.text]
+def _basis_call(node: Node, kind: type[Basis]) -> Factor:
+    positional = kind.formula_arguments
+    named = kind.formula_keywords
     inputs = [c for c in node.children if c.kind != "keyword" and arithmetic.columns_in(c)]
     values = [c for c in node.children if c.kind != "keyword" and not arithmetic.columns_in(c)]
-    usage = f"{node.text}(x, {', '.join(positional)})"
+    usage = f"{node.text}({', '.join(['x', *positional])})"
     if not inputs or len(values) > len(positional) or tuple(inputs) != node.children[: len(inputs)]:
         raise node.error(f"Write this as {usage}, with the columns first.")
     arguments = dict(zip(positional, values, strict=False))
@@ -93,11 +80,11 @@ def _basis_call(node: Node) -> Factor:
                 f"{node.text}() takes {listing(positional + named)}, each at most once."
             )
         arguments[keyword.text] = keyword.children[0]
-    if positional[0] not in arguments:
-        arguments[positional[0]] = Node("auto", "auto")
+    if kind.size_name in positional:
+        arguments.setdefault(kind.size_name, Node("auto", "auto"))
     settings = {name: _constant(value) for name, value in arguments.items()}
     try:
-        basis = make(**settings)
+        basis = kind(**settings)
     except TypeError:
         raise node.error(f"An argument is missing. Write this as {usage}.") from None
     except BasisfitError as error:
@@ -105,7 +92,7 @@ def _basis_call(node: Node) -> Factor:
     return Factor(basis, tuple(dict.fromkeys(map(checked_input, inputs))))
 
 
-def _constant(node: Node) -> Any:
+def _constant(node: Node) -> str | int | float:
     if node.kind in ("string", "auto"):
         return node.text
     arithmetic.check(node)

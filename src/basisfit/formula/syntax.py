@@ -12,6 +12,8 @@ from basisfit.errors import BasisfitError
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 50
+_SHOWN_BEFORE = 50  # Characters of the formula that an error shows around the fault.
+_SHOWN_AFTER = 40
 
 _GRAMMAR = r"""
     formula: sum "~" sum
@@ -116,14 +118,14 @@ def parse(text: str, start: str = "formula") -> Node:
         raise _error_at(text, len(text) if ended else error.pos_in_stream or 0, message) from None
 
 
-def _node(tree: Any, source: str, depth: int) -> Node:
+def _node(tree: Tree[Token] | Token, source: str, depth: int) -> Node:
     if isinstance(tree, Token):
-        start, text = tree.start_pos or 0, str(tree)
+        start = tree.start_pos or 0
+        text = str(tree)
         if tree.type == "QUOTED":
             return Node("name", text[1:-1].replace("``", "`"), (), source, start)
         kind = "auto" if text == "auto" else _LEAVES[tree.type]
         return Node(kind, text[1:-1] if kind == "string" else text, (), source, start)
-    assert isinstance(tree, Tree)
     if depth > MAX_DEPTH:
         raise BasisfitError(f"The formula is nested more than {MAX_DEPTH} deep. Simplify it.")
     kind = str(tree.data)
@@ -140,6 +142,6 @@ def _node(tree: Any, source: str, depth: int) -> Node:
 
 
 def _error_at(source: str, position: int, message: str) -> BasisfitError:
-    first = max(position - 50, 0)
-    shown = "".join(c if c.isprintable() else " " for c in source[first : position + 40])
+    first = max(position - _SHOWN_BEFORE, 0)
+    shown = "".join(c if c.isprintable() else " " for c in source[first : position + _SHOWN_AFTER])
     return BasisfitError(f"{message}\n    {shown}\n    {' ' * (position - first)}^")

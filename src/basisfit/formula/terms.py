@@ -1,4 +1,7 @@
-"""The algebra of terms: `+`, `-`, `:`, `*` and `.`, and how categories are coded in each."""
+"""The algebra of terms: `+`, `-`, `:`, `*` and `.`, and how categories are coded in each.
+
+The notation is that of Wilkinson and Rogers (1973), Applied Statistics 22, 392-399.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
@@ -63,17 +66,16 @@ def _terms(node: Node, others: Sequence[Node]) -> _Terms:
         more = _terms(child, others)
         _check_count(len(terms) * len(more), child)
         products = [tuple(dict.fromkeys(a + b)) for a in terms.values() for b in more.values()]
+        # The last union restores the left side's order of factors in a term that both sides have.
         terms = terms | more | terms if node.kind == "product" else {}
         for factors in products:
             if len(factors) > MAX_FACTORS:
                 raise child.error(f"An interaction may have at most {MAX_FACTORS} factors.")
             terms.setdefault(frozenset(factors), factors)
+    if node.kind == "colon":
+        return terms
     # As in R, a*b*c lists main effects before pairs, and pairs before the triple.
-    return (
-        dict(sorted(terms.items(), key=lambda item: len(item[0])))
-        if node.kind == "product"
-        else terms
-    )
+    return dict(sorted(terms.items(), key=lambda item: len(item[0])))
 
 
 def _check_count(count: int, node: Node) -> None:
@@ -81,9 +83,8 @@ def _check_count(count: int, node: Node) -> None:
         raise node.error(f"This makes {count:,} terms, and the limit is {MAX_TERMS:,}.")
 
 
-Coding = dict[
-    Node, bool
-]  # The categories in a block of columns, and whether each keeps all its levels.
+# The categories in a block of columns, and whether each keeps all its levels.
+Coding = dict[Node, bool]
 
 
 def codings(terms: Terms, is_category: Callable[[Node], bool]) -> list[list[Coding]]:

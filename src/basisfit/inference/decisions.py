@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from basisfit.bases.fourier import Fourier
 from basisfit.checks import one_of, positive_number, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.inference import influence, rowwise
@@ -162,7 +161,7 @@ def invert(
             return mean, critical * scale
 
         low, high = extent
-        waves = [f.order / f.period for f, _ in model.features if isinstance(f, Fourier)]
+        waves = [feature.highest_frequency() for feature, _ in model.features]
         detail = max(
             4097, 32 * model.width, int(min(16 * (high - low) * max(waves, default=0), 1e5))
         )

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from basisfit.bases.category import Category
 from basisfit.errors import listing
 from basisfit.inference.influence import Diagnostics, of_sample
 from basisfit.inference.sandwich import unassessed_note
@@ -65,7 +64,7 @@ def _of_target(
     assert sample is not None
     model = summary.design.model
     roots = np.ones(len(residuals)) if sample.weights is None else np.sqrt(sample.weights)
-    levels = {used[0]: f.column for f, used in model.features if isinstance(f, Category)}
+    levels = {used[0]: f.term_name(()) for f, used in model.features if f.is_categorical}
     axes = {
         name: sample.x[:, i]
         for i, name in enumerate(model.inputs[:_MOST_INPUTS])

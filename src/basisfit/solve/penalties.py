@@ -25,6 +25,11 @@ from basisfit.solve.roughness import RoughTerm, rough_terms
 from basisfit.solve.solution import Undetermined
 from basisfit.summary.summary import Reduced, Summary
 
+_LEAST_BUMP_SCALE = 0.03  # Relative to the largest standard deviation in its term.
+_MOST_GRADED_COLUMNS = 128
+_UNPENALISED = -1
+_SHARED = 0  # The penalty on all but the smooths, whose own are numbered from 1.
+
 
 class PenaltyShape(NamedTuple):
     """Coefficients are `working` @ u, or `user` @ u, and the penalty is strength * |u[free:]|²."""
@@ -35,13 +40,12 @@ class PenaltyShape(NamedTuple):
     measure: Matrix | None  # u[free:] from working coefficients; None where u is the user's.
     graded: bool  # Raw powers make rows and columns of hugely different sizes.
     sizes: tuple[int, ...] = ()  # Where u[free:] is cut into penalties with their own strengths.
-    widths: tuple[
-        Array | None, ...
-    ] = ()  # Of each smooth's `RoughTerm`; theirs are the last penalties.
+    widths: tuple[Array | None, ...] = ()  # Of each smooth's `RoughTerm`. Smooths come last.
     undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
 
 
 def on_coefficients(design: Design, penalize_intercept: bool) -> PenaltyShape:
+    """Ridge regression on the reported coefficients (Hoerl and Kennard, 1970)."""
     model = design.model
     free = int(model.intercept and not penalize_intercept)
     working = change_of_design(design, Design.raw(model))
@@ -53,43 +57,43 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
 
     None of these depends on units or origins. Each smooth has a strength of its own.
     """
-    design, factor = summary.design, summary.reduced.factor
-    width, free = design.model.width, int(design.model.intercept)
+    design = summary.design
+    factor = summary.reduced.factor
+    width = design.model.width
+    free = int(design.model.intercept)
     diagonal = np.arange(width)
     flat = design.model.layout.is_flat
-    directions, settled = (
-        (identity(width), diagonal < free) if flat else _orthogonal_products(summary)
-    )
-    deviations = norms((factor if flat else factor @ directions)[free:], 0) / np.sqrt(
-        summary.tally.weight
-    )
+    if flat:
+        directions = identity(width)
+        normalised = diagonal < free
+    else:
+        directions, normalised = _orthogonal_products(summary)
+    root_weight = np.sqrt(summary.tally.weight)
+    deviations = norms((factor if flat else factor @ directions)[free:], 0) / root_weight
     for term, columns in zip(design.model.terms, design.model.term_columns, strict=True):
         # A bump that no row reaches would be blown up to unit variance, and ruin predictions there.
         if term.is_bounded and term.columns:
-            deviations[columns] = np.maximum(deviations[columns], 0.03 * deviations[columns].max())
-    scales = np.where(settled, 1.0, nonzero(deviations))
+            least = _LEAST_BUMP_SCALE * deviations[columns].max()
+            deviations[columns] = np.maximum(deviations[columns], least)
+    scales = np.where(normalised, 1.0, nonzero(deviations))
     directions = directions @ from_entries(width, diagonal, diagonal, 1 / scales)
-    graded = bool(design.model.layout.curved) and width <= 128
-    rough = rough_terms(design.model, norms(factor, 0) / np.sqrt(summary.tally.weight))
+    graded = bool(design.model.layout.curved) and width <= _MOST_GRADED_COLUMNS
+    rough = rough_terms(design.model, norms(factor, 0) / root_weight)
     if rough:
-        return _with_roughness(summary, dense(directions), rough, smooths_only)._replace(
-            graded=graded
-        )
-    measure = (
-        from_entries(width, diagonal, diagonal, scales)
-        if flat
-        else np.linalg.inv(dense(directions))
-    )
+        penalty = _with_roughness(summary, dense(directions), rough, smooths_only)
+        return penalty._replace(graded=graded)
+    scaling = from_entries(width, diagonal, diagonal, scales)
+    measure = scaling if flat else np.linalg.inv(dense(directions))
     return PenaltyShape(directions, to_user(design) @ directions, free, measure[free:], graded)
 
 
 def _with_roughness(
     summary: Summary, directions: Array, rough: list[RoughTerm], smooths_only: bool
 ) -> PenaltyShape:
+    """The mixed-model form, with unpenalised directions first (Ruppert, Wand and Carroll, 2003)."""
     model = summary.design.model
-    # Each direction's penalty: -1 for none, 0 for the shared one, then one for each smooth.
-    owners = np.full(model.width, -1 if smooths_only else 0)
-    owners[: model.intercept] = -1
+    owners = np.full(model.width, _UNPENALISED if smooths_only else _SHARED)  # Of each direction.
+    owners[: model.intercept] = _UNPENALISED
     for number, term in enumerate(rough, start=1):
         sizes = norms(term.measure, 1)
         directions[:, term.columns] = 0.0
@@ -98,10 +102,12 @@ def _with_roughness(
         )
         if term.is_smooth:
             owners[term.columns] = number
-        owners[term.columns][: term.free] = -1
+        owners[term.columns][: term.free] = _UNPENALISED
     order = np.argsort(owners, kind="stable")
-    directions, free = directions[:, order], int((owners < 0).sum())
-    measure, conversion = np.linalg.inv(directions)[free:], to_user(summary.design)
+    directions = directions[:, order]
+    free = int((owners == _UNPENALISED).sum())
+    measure = np.linalg.inv(directions)[free:]
+    conversion = to_user(summary.design)
     factor, targets, residual_ss = summary.reduced
     undetermined = None
     if free:
@@ -113,20 +119,17 @@ def _with_roughness(
                 summary, rank.pivoted, rank.lengths, conversion @ directions[:, :free]
             )
             undetermined = found._replace(probes=directions[:, :free] @ found.probes)
-            directions, free = (
-                np.delete(directions, rank.pivoted.dependent, axis=1),
-                len(rank.pivoted.basic),
-            )
-    sizes_of = tuple(np.unique(owners[owners >= 0], return_counts=True)[1].tolist())
+            directions = np.delete(directions, rank.pivoted.dependent, axis=1)
+            free = len(rank.pivoted.basic)
     return PenaltyShape(
-        directions,
-        conversion @ directions,
-        free,
-        measure,
-        False,
-        sizes_of,
-        tuple(rough[number - 1].widths for number in np.unique(owners[owners > 0])),
-        undetermined,
+        working=directions,
+        user=conversion @ directions,
+        free=free,
+        measure=measure,
+        graded=False,
+        sizes=tuple(np.unique(owners[owners >= _SHARED], return_counts=True)[1].tolist()),
+        widths=tuple(rough[number - 1].widths for number in np.unique(owners[owners > _SHARED])),
+        undetermined=undetermined,
     )
 
 
@@ -135,8 +138,10 @@ def _orthogonal_products(summary: Summary) -> tuple[Matrix, Array]:
 
     Also, which columns are of unit size already.
     """
-    design, top = summary.design, summary.reduced.factor[0]
-    model, columns = design.model, design.model.layout.column_factors
+    design = summary.design
+    top = summary.reduced.factor[0]  # With an intercept, proportional to the columns' means.
+    model = design.model
+    columns = model.layout.column_factors
     place = {factors: column for column, factors in reversed(list(enumerate(columns)))}
     tables = {
         factors[0][0]: np.array([[1.0, -top[column] / top[0]], [0.0, 1.0]])
@@ -147,7 +152,8 @@ def _orthogonal_products(summary: Summary) -> tuple[Matrix, Array]:
         v for v in design.nodes if v < len(model.inputs) and np.ptp(summary.ranges()[:, v]) > 0
     }
     tables |= {v: _legendre(design.nodes[v], *summary.ranges()[:, v]) for v in legendre}
-    entries, settled = [], []
+    entries = []
+    normalised = []
     for column, factors in enumerate(columns):
         degrees = {v: level + 1 for v, level in factors if v in tables and level != ANCHORED}
         for lower in product(*(range(degree + 1) for degree in degrees.values())):
@@ -156,18 +162,21 @@ def _orthogonal_products(summary: Summary) -> tuple[Matrix, Array]:
             if part in place:
                 value = prod(tables[v][kept[v], degree] for v, degree in degrees.items())
                 entries.append((column if part == factors else place[part], column, value))
-        settled.append(all(v in legendre and level != ANCHORED for v, level in factors))
-    return from_entries(model.width, *map(np.array, zip(*entries, strict=True))), np.array(settled)
+        normalised.append(all(v in legendre and level != ANCHORED for v, level in factors))
+    return from_entries(model.width, *map(np.array, zip(*entries, strict=True))), np.array(
+        normalised
+    )
 
 
 def _legendre(nodes: Nodes, low: float, high: float) -> Array:
     """Column m holds the Newton coefficients of the orthonormal polynomial of degree m."""
-    size, half = len(nodes.points), (high - low) / 2
-    times_t = np.diag((np.array(nodes.points) - low) / half - 1) + np.diag(
-        1 / half / np.array(nodes.scales), -1
-    )
+    size = len(nodes.points)
+    half = (high - low) / 2
+    # Multiplies a polynomial by t, which is x mapped to [-1, 1].
+    times_t = np.diag((np.array(nodes.points) - low) / half - 1)
+    times_t += np.diag(1 / half / np.array(nodes.scales), -1)
     table = np.eye(size)
-    for m in range(1, size):
+    for m in range(1, size):  # Bonnet's recurrence.
         table[:, m] = (
             (2 * m - 1) * times_t @ table[:, m - 1] - (m - 1) * table[:, max(m - 2, 0)]
         ) / m

@@ -1,16 +1,12 @@
 """Bases, readers and summaries as JSON, and back. Models and accumulators both hold these."""
 
-from dataclasses import fields
+from math import isfinite
 from typing import Any
 
-from basisfit.bases.base import Basis, On, Product, Sum
-from basisfit.bases.category import Category
-from basisfit.bases.centred import Gaussian, Sigmoid
-from basisfit.bases.fourier import Fourier
-from basisfit.bases.interaction import Interaction
-from basisfit.bases.polynomial import Linear, Polynomial, Power
-from basisfit.bases.spline import Smooth, Spline
-from basisfit.errors import BasisfitError
+import numpy as np
+
+from basisfit.bases.base import Basis
+from basisfit.bases.registry import saved_class, saved_name
 from basisfit.io.array_reader import ArrayReader
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import Labels, Tally
@@ -20,34 +16,37 @@ from basisfit.model.nodes import Nodes
 from basisfit.storage.document import Json, packed, texts, unpacked
 from basisfit.summary.summary import Reduced, Summary
 
-_SIMPLE = (Linear, Polynomial, Power, Gaussian, Sigmoid, Spline, Smooth, Fourier, Category)
-_BASES = {kind.__name__: kind for kind in (*_SIMPLE, Sum, Product, On, Interaction)}
+_KIND_ARGUMENT = "kind="  # Stands for an argument named "kind", as that key names the class.
 
 
-def basis_json(value: Any) -> Json:
-    if isinstance(value, tuple):
-        return list(map(basis_json, value))
-    if not isinstance(value, Basis):
-        return value.item() if hasattr(value, "item") else value
-    name = type(value).__name__
-    if _BASES.get(name) is not type(value):
-        raise BasisfitError(
-            f"A {name} basis is code, which a model file never holds. Compute its columns "
-            "beforehand, or write them in a formula."
-        )
-    return {"kind": name} | {
-        field.name: basis_json(getattr(value, field.name)) for field in fields(value)
-    }
+def basis_json(basis: Basis) -> Json:
+    def plain(value: object) -> Json:
+        if isinstance(value, Basis):
+            return basis_json(value)
+        if isinstance(value, tuple):
+            return list(map(plain, value))
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, str | int | None) or (isinstance(value, float) and isfinite(value)):
+            return value
+        raise basis.unsaveable()
+
+    arguments = {name: plain(value) for name, value in basis.saved_arguments().items()}
+    if "kind" in arguments:
+        arguments[_KIND_ARGUMENT] = arguments["kind"]
+    return arguments | {"kind": saved_name(type(basis))}
 
 
 def basis_from(item: Json) -> Any:
+    """A basis, or one of a basis's arguments."""
     if isinstance(item, list):
         return tuple(map(basis_from, item))
     if not isinstance(item, dict):
         return item
-    return _BASES[item["kind"]](
-        **{name: basis_from(value) for name, value in item.items() if name != "kind"}
-    )
+    arguments = {name: basis_from(value) for name, value in item.items() if name != "kind"}
+    if _KIND_ARGUMENT in arguments:
+        arguments["kind"] = arguments.pop(_KIND_ARGUMENT)
+    return saved_class(item["kind"])(**arguments)
 
 
 def reader_json(reader: Any) -> Json:

@@ -5,6 +5,7 @@ from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from basisfit.bases.expression import Argument, Equations
 from basisfit.checks import one_of, whole_number
 from basisfit.errors import BasisfitError, listing
 from basisfit.io.cells.numbers import is_number
@@ -15,7 +16,6 @@ from basisfit.present.export.printer import Printer
 from basisfit.present.export.python import Python
 from basisfit.present.export.readable import Latex, Text
 from basisfit.present.export.sql import DIALECTS, Sql
-from basisfit.present.export.tree import Argument, Equations
 
 if TYPE_CHECKING:
     from basisfit.api.fit import Fit

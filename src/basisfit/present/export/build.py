@@ -6,14 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from basisfit.bases.base import Feature
-from basisfit.bases.category import Category
-from basisfit.bases.spline import Spline
-from basisfit.formula.reader import as_formula_reader
-from basisfit.formula.syntax import Node
-from basisfit.numerics.linalg import norms
-from basisfit.present.export.pieces import pieces_of
-from basisfit.present.export.tree import (
+from basisfit.bases.base import Feature, PiecewiseFeature
+from basisfit.bases.expression import (
     Argument,
     Curve,
     Equations,
@@ -24,13 +18,17 @@ from basisfit.present.export.tree import (
     shifted,
     total,
 )
-from basisfit.present.export.variables import arguments_of, feature_value, input_expression
+from basisfit.formula.reader import as_formula_reader
+from basisfit.formula.syntax import Node
+from basisfit.numerics.linalg import norms
+from basisfit.present.export.variables import arguments_of, input_expression
 from basisfit.solve.solution import Solution
 
 if TYPE_CHECKING:
     from basisfit.api.fit import Fit
 
-_ROUNDING = 3e-14  # Of the target's spread: what shortened numbers may cost.
+_ROUNDING = 3e-14  # What shortened numbers may cost, relative to the fitted values' size.
+_CURVE_HEIGHT = 4  # The most that a curve's height counts for, relative to the same.
 _DEEPEST_NEST = 24  # Parsers limit the depth of brackets.
 _SAFE_SCALE = 1e100
 
@@ -77,8 +75,10 @@ def _input_nodes(fit: "Fit") -> list[Node]:
 class _Builder:
     def __init__(self, solution: Solution, target: int, inputs: list[Expression]) -> None:
         summary = solution.summary
-        self.design, self.inputs = summary.design, inputs
-        self.working, self.offset = solution.working[:, target], float(summary.offset[target])
+        self.design = summary.design
+        self.inputs = inputs
+        self.working = solution.working[:, target]
+        self.offset = float(summary.offset[target])
         model = self.design.model
         self.homes = [(_Home(None, (i,)), 0) for i in range(len(inputs))] + [
             (_Home(feature, tuple(used)), index)
@@ -88,10 +88,10 @@ class _Builder:
         low, high = summary.ranges()
         self.spans = (high - low).tolist()
         columns = summary.reduced.factor / np.sqrt(summary.tally.weight)
-        self.spread = float(np.hypot.reduce(columns @ self.working, initial=0.0))
+        self.fitted_rms = float(np.hypot.reduce(columns @ self.working, initial=0.0))
         size = float(np.hypot.reduce(norms(columns, 0) * self.working, initial=0.0))
-        # The more that terms cancel, the more digits count. With no intercept the spread is unknown.
-        self.tolerance = _ROUNDING * self.spread / size if size and model.intercept else 0.0
+        # The more that terms cancel, the more digits count. Only an intercept centres the fit.
+        self.tolerance = _ROUNDING * self.fitted_rms / size if size and model.intercept else 0.0
 
     def expression(self) -> Expression:
         layout = self.design.model.layout
@@ -106,12 +106,12 @@ class _Builder:
         ]
         constant = sum(coefficient for rest, coefficient in terms if not rest) + self.offset
         varying = self._parts([term for term in terms if term[0]], 1.0)
-        return total([Number(constant, _ROUNDING * self.spread), *varying])
+        return total([Number(constant, _ROUNDING * self.fitted_rms), *varying])
 
     def _depth(self, factor: _Factor) -> int:
         """Categories go outermost, to be looked up once; splines innermost, to add up to a curve."""
         feature = self.homes[factor.variable][0].feature
-        return isinstance(feature, Spline) - isinstance(feature, Category)
+        return isinstance(feature, PiecewiseFeature) - bool(feature and feature.is_categorical)
 
     def _parts(self, terms: list[_Term], scale: float) -> list[Expression]:
         """Expressions that add up to the terms times `scale`, with shared factors taken out."""
@@ -124,9 +124,9 @@ class _Builder:
                 constant += coefficient * scale
                 continue
             home, index = self.homes[factors[0].variable]
-            if isinstance(home.feature, Category):
+            if home.feature and home.feature.is_categorical:
                 levels[home][index].append((factors[1:], coefficient))
-            elif isinstance(home.feature, Spline) and len(factors) == 1:
+            elif isinstance(home.feature, PiecewiseFeature) and len(factors) == 1:
                 curves[home][index] += coefficient * scale
             else:
                 shared = _DEEPEST_NEST if len(factors) > _DEEPEST_NEST else 1
@@ -151,24 +151,24 @@ class _Builder:
         inputs = [self.inputs[i] for i in home.inputs]
         if home.feature is None:
             return shifted(inputs[0], factor.node, self.tolerance * self.spans[factor.variable])
-        if isinstance(home.feature, Spline):
+        if isinstance(home.feature, PiecewiseFeature):
             return self._curve(home, {index: 1.0})
-        value = feature_value(home.feature, index, inputs, self.tolerance)
+        value = home.feature.expression(index, inputs, self.tolerance)
         return shifted(value, factor.node, self.tolerance * abs(factor.node))
 
     def _curve(self, home: _Home, weights: dict[int, float]) -> Curve:
         spline = home.feature
-        assert isinstance(spline, Spline)
-        pieces = pieces_of(spline, [weights.get(index, 0.0) for index in range(spline.size)])
+        assert isinstance(spline, PiecewiseFeature)
+        pieces = spline.pieces([weights.get(index, 0.0) for index in range(spline.size)])
         height = float(np.ptp([float(piece.coefficients[0]) for piece in pieces]))
-        return Curve(
-            self.inputs[home.inputs[0]], spline.knots, pieces, min(height, 4 * self.spread)
-        )
+        height = min(height, _CURVE_HEIGHT * self.fitted_rms)
+        return Curve(self.inputs[home.inputs[0]], tuple(spline.breakpoints()), pieces, height)
 
     def _lookup(self, home: _Home, branches: dict[int, list[_Term]], scale: float) -> Lookup:
-        category, argument = home.feature, self.inputs[home.inputs[0]]
-        assert isinstance(category, Category) and isinstance(argument, Argument)
-        labels = argument.levels[not category.all_levels :]
+        category = home.feature
+        argument = self.inputs[home.inputs[0]]
+        assert category is not None and isinstance(argument, Argument)
+        labels = argument.levels[-category.size :]  # A baseline level has no column.
         return Lookup(
             argument,
             tuple((labels[i], total(self._parts(rest, scale))) for i, rest in branches.items()),

@@ -3,8 +3,8 @@
 import re
 from typing import ClassVar
 
+from basisfit.bases.expression import Argument, Curve, Equations, Lookup
 from basisfit.present.export.printer import Printer, identifiers, table_rows
-from basisfit.present.export.tree import Argument, Curve, Equations, Lookup
 
 # Keywords, the functions that the code calls, and macros, which are mostly in capitals.
 _RESERVED = re.compile(
@@ -104,11 +104,9 @@ class C(Printer):
         )
 
     def _function(self, function: str, target: str) -> str:
-        notes, parameters, guards = (
-            [f"/* Predicts {_string(target)}; NAN for a missing value or an unseen level."],
-            [],
-            [],
-        )
+        notes = [f"/* Predicts {_string(target)}; NAN for a missing value or an unseen level."]
+        parameters = []
+        guards = []
         for argument, name in self.names.items():
             unit = ", in seconds since 1970-01-01" + " UTC" * argument.zoned
             form = unit * (argument.kind == "date")

@@ -3,14 +3,11 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from basisfit.errors import BasisfitError, counted, listing
-from basisfit.present.export.pieces import Block, blocks_of
-from basisfit.present.export.printer import ATOM, PRODUCT, Printer, polynomials
-from basisfit.present.export.tree import (
+from basisfit.bases.expression import (
     Argument,
     Call,
     Curve,
@@ -21,8 +18,14 @@ from basisfit.present.export.tree import (
     horner,
     shifted,
 )
+from basisfit.errors import BasisfitError, counted, listing
+from basisfit.present.export.pieces import Block, blocks_of
+from basisfit.present.export.printer import ATOM, PRODUCT, Printer, polynomials
+
+CellAddresses: TypeAlias = str | Iterable[str] | Mapping[str, str] | None
 
 MAX_LENGTH = 8192
+_ROUNDING = 1e-13  # The relative error that a curve's shortened numbers may have.
 _MAX_OPERANDS = 255
 _MAX_BREAKS = 500  # More cannot fit, and take long to join into blocks.
 _CELL = re.compile(r"([^\W\d]\w*!)?\$?[A-Za-z]{1,3}\$?[1-9][0-9]{0,6}")
@@ -31,12 +34,12 @@ _TEXT_PART = re.compile(r"[\x00-\x1f]|[^\x00-\x1f]{1,127}")
 _FIRST_DATE = np.datetime64("1900-03-01")  # Excel takes 1900 for a leap year.
 
 
-def cells_for(arguments: Sequence[Argument], cells: Any) -> dict[str, str]:
+def cells_for(arguments: Sequence[Argument], cells: CellAddresses) -> dict[str, str]:
     """Each column's cell. `cells` lists them in order, or maps the columns' names to them."""
     names = [argument.name for argument in arguments]
     if cells is None:
         return {name: f"{_letters(index)}2" for index, name in enumerate(names)}
-    given: list[Any]
+    given: list[object]
     if isinstance(cells, Mapping):
         given = [cells.get(name) for name in names] if len(cells) == len(names) else [cells]
     elif isinstance(cells, str):
@@ -97,7 +100,7 @@ class Excel(Printer):
         "sigmoid": "(1/(1+EXP(MIN(-({}),700))))",
     }
 
-    def __init__(self, equations: Equations, cells: Any) -> None:
+    def __init__(self, equations: Equations, cells: CellAddresses) -> None:
         super().__init__(equations)
         self.cells = cells_for(equations.arguments, cells)
 
@@ -118,7 +121,8 @@ class Excel(Printer):
         return f"({text}{'+' * (rest > 0)}{_literal(rest, 3)})"
 
     def argument(self, argument: Argument) -> str:
-        cell, origin = self.cells[argument.name], self.equations.origin
+        cell = self.cells[argument.name]
+        origin = self.equations.origin
         if argument.kind != "date":
             return cell
         _check_date(origin)
@@ -130,10 +134,8 @@ class Excel(Printer):
         # MOD rounds its multiple of the period. Multiples of the leading 22 bits are exact.
         operand, period = call.operands
         assert isinstance(period, Number)
-        x, tail = (
-            self.show(operand, PRODUCT),
-            math.fmod(period.value, math.ulp(period.value) * 2**31),
-        )
+        x = self.show(operand, PRODUCT)
+        tail = math.fmod(period.value, math.ulp(period.value) * 2**31)
         turns = f"INT({x}/{_literal(period.value)})"
         parts = (
             f"-{turns}*{self.show(Number(part))}" for part in (period.value - tail, tail) if part
@@ -164,7 +166,7 @@ class Excel(Printer):
         blocks = blocks_of(curve)
         values = [self.show(left), *(self._block(curve, b) for b in blocks), self.show(right)]
         # Pieces meet, so a break may move by a tiny part of the narrowest.
-        slack = 1e-13 * float(np.diff(curve.breaks).min())
+        slack = _ROUNDING * float(np.diff(curve.breaks).min())
         breaks = [Number(at, slack) for at in (*(b.start for b in blocks), curve.breaks[-1])]
         return self._bisect(self.show(curve.operand), breaks, values)
 
@@ -180,7 +182,7 @@ class Excel(Printer):
     def _block(self, curve: Curve, block: Block) -> str:
         u = shifted(curve.operand, block.origin)
         constant, *rest = block.coefficients
-        numbers = [Number(constant, 1e-13 * curve.height), *(Number(c, math.inf) for c in rest)]
+        numbers = [Number(constant, _ROUNDING * curve.height), *(Number(c, math.inf) for c in rest)]
         text = self.show(horner(u, numbers))
         if not any(block.weights):
             return text
@@ -221,9 +223,8 @@ class Excel(Printer):
         if argument.is_flag:  # As text, TRUE is "TRUE" in Excel and "1" in LibreOffice.
             cell = f'IF(ISLOGICAL({cell}),IF({cell},"true","false"),{cell})'
             return f"EXACT(LOWER({cell}),LOWER({levels}))"
-        return (
-            f"EXACT({cell},{levels})" if argument.is_text else f"({cell}={levels})"
-        )  # = ignores case.
+        # A spreadsheet's = ignores case.
+        return f"EXACT({cell},{levels})" if argument.is_text else f"({cell}={levels})"
 
     def _guard(self) -> str:
         """Otherwise an empty cell would count as 0, and an unseen level as the baseline."""

@@ -6,8 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import ClassVar
 
-from basisfit.errors import BasisfitError
-from basisfit.present.export.tree import (
+from basisfit.bases.expression import (
     Argument,
     Call,
     Chain,
@@ -19,6 +18,7 @@ from basisfit.present.export.tree import (
     horner,
     shifted,
 )
+from basisfit.errors import BasisfitError
 
 SUM, PRODUCT, POWER, ATOM = range(4)
 

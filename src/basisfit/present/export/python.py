@@ -4,9 +4,9 @@ import keyword
 from typing import ClassVar
 from unicodedata import is_normalized
 
+from basisfit.bases.expression import Argument, Curve, Equations, Lookup
 from basisfit.formula.arithmetic import FUNCTIONS
 from basisfit.present.export.printer import Printer, identifiers, table_rows
-from basisfit.present.export.tree import Argument, Curve, Equations, Lookup
 
 _DAYS = '''
 def _days(values, origin, zoned):
@@ -84,7 +84,8 @@ class Python(Printer):
         self.names = dict(zip(equations.arguments, names, strict=True))
 
     def document(self) -> str:
-        arguments, targets = self.equations.arguments, self.equations.targets
+        arguments = self.equations.arguments
+        targets = self.equations.targets
         inputs = [pair for argument in arguments for pair in self._conversions(argument)]
         body = [
             f"# {name} is the column {each.name!r}."
@@ -117,7 +118,8 @@ class Python(Printer):
         return self.names[argument]
 
     def lookup(self, lookup: Lookup) -> str:
-        code, levels = self._code(lookup.argument), lookup.argument.levels
+        code = self._code(lookup.argument)
+        levels = lookup.argument.levels
         tests = ", ".join(f"{code} == {levels.index(level)}" for level, _ in lookup.branches)
         return f"np.select([{tests}], [{', '.join(self.show(b) for _, b in lookup.branches)}])"
 
@@ -128,7 +130,8 @@ class Python(Printer):
         return f"_level_of_{self.names[argument]}"
 
     def _conversions(self, argument: Argument) -> list[tuple[str, str]]:
-        name, pairs = self.names[argument], []
+        name = self.names[argument]
+        pairs = []
         if argument.moments:
             days = f"_days({name}, '1970-01-01', zoned=None)"
             levels = ", ".join(str(argument.milliseconds(level)) for level in argument.levels)

@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
+from basisfit.bases.expression import Argument, Curve, Lookup, Number
 from basisfit.formula.syntax import quoted
 from basisfit.present.export.printer import PRODUCT, Printer, polynomials
-from basisfit.present.export.tree import Argument, Curve, Lookup, Number
 
 _U = Argument("u", "number")
 _TEX_ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {
@@ -76,7 +76,8 @@ class Text(Printer):
         ]
 
     def notes(self) -> list[str]:
-        arguments, notes = self.equations.arguments, []
+        arguments = self.equations.arguments
+        notes = []
         if any(argument.kind == "date" for argument in arguments):
             zone = " UTC" * any(argument.zoned for argument in arguments)
             notes.append(f"days() counts the days since {self.equations.origin}{zone}.")

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
+from basisfit.bases.expression import Argument, Curve, Equations, Expression, Lookup, Number
 from basisfit.errors import BasisfitError
 from basisfit.present.export.printer import Printer, polynomials
-from basisfit.present.export.tree import Argument, Curve, Equations, Expression, Lookup, Number
 
 DIALECTS = ("sqlite", "duckdb")
 
@@ -71,7 +71,8 @@ class Sql(Printer):
         return text if "e" in text else f"{text}e0"  # DuckDB takes 0.1 for a decimal.
 
     def argument(self, argument: Argument) -> str:
-        name, origin = _quoted(argument.name, '"'), self.equations.origin_seconds
+        name = _quoted(argument.name, '"')
+        origin = self.equations.origin_seconds
         if argument.kind != "date":
             return f"CAST({name} AS DOUBLE)"  # Integers would divide and overflow as integers.
         if self.dialect == "duckdb":
@@ -114,7 +115,8 @@ class Sql(Printer):
 
     def _guarded(self, expression: Expression) -> str:
         """NULL for an unseen level, or a missing value that the branch taken does not use."""
-        arguments, value = self.equations.arguments, "\n  ".join(self.summands(expression))
+        arguments = self.equations.arguments
+        value = "\n  ".join(self.summands(expression))
         if not any(each.levels for each in arguments):
             return f"({value})"
         tests = [

@@ -1,27 +1,19 @@
-"""A model's inputs and features, as expressions in the user's own columns."""
+"""A model's inputs, as expressions in the user's own columns."""
 
 import re
 from datetime import UTC, datetime, timedelta
-from math import pi
 
-from basisfit.bases.base import Feature
-from basisfit.bases.centred import Gaussian, Sigmoid
-from basisfit.bases.fourier import Fourier
-from basisfit.errors import BasisfitError
-from basisfit.formula.arithmetic import columns_in
-from basisfit.formula.reader import FormulaReader, category_of
-from basisfit.formula.syntax import Node
-from basisfit.io.cells.numbers import is_number
-from basisfit.present.export.tree import (
+from basisfit.bases.expression import (
     Argument,
     Chain,
     Expression,
     Number,
     call,
-    product,
-    shifted,
-    total,
 )
+from basisfit.formula.arithmetic import columns_in
+from basisfit.formula.reader import FormulaReader, category_of
+from basisfit.formula.syntax import Node
+from basisfit.io.cells.numbers import is_number
 
 
 def arguments_of(reader: FormulaReader, nodes: list[Node]) -> dict[str, Argument]:
@@ -70,28 +62,3 @@ def input_expression(node: Node, arguments: dict[str, Argument]) -> Expression:
     if node.text in ("I", "C", "+"):
         return operands[0]
     return call("negative" if node.kind == "signed" else node.text, *operands)
-
-
-def feature_value(
-    feature: Feature, index: int, inputs: list[Expression], tolerance: float
-) -> Expression:
-    """One of a feature's values. Its numbers may be rounded by the relative `tolerance`."""
-    if isinstance(feature, Fourier):
-        turns = Number(2 * pi / feature.period * (index // 2 + 1))
-        within = call("remainder", inputs[0], Number(feature.period))
-        return call("cos" if index % 2 else "sin", product(turns, within))
-    if not isinstance(feature, Gaussian | Sigmoid):
-        raise BasisfitError(
-            f"The {type(feature).__name__} basis {feature.label!r} is Python code, which has no equation. "
-            "Write it as a formula, as in y ~ I(1 / x), or compute its columns first and fit to those."
-        )
-    centre = feature.centers[index] if len(inputs) > 1 else [feature.centers[index]]
-    widths = feature.width if isinstance(feature.width, tuple) else [feature.width] * len(inputs)
-    distances = [
-        Chain("/", (shifted(x, at, tolerance * width), Number(width, tolerance * width)))
-        for x, at, width in zip(inputs, centre, widths, strict=True)
-    ]
-    if isinstance(feature, Sigmoid):
-        return call("sigmoid", distances[0])
-    squares = total(call("power", distance, Number(2.0)) for distance in distances)
-    return call("exp", product(Number(-0.5), squares))

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.bases.base import Basis, Names, Survey
-from basisfit.bases.spline import Smooth
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.penalties import PenaltyShape
@@ -15,8 +14,11 @@ from basisfit.solve.spectrum import Spectrum
 from basisfit.summary.summary import Summary
 
 _CROWDED = 0.6  # The share of its functions that a smooth may use before it gets more.
-_MOST_FUNCTIONS = 480
 _MOST_COLUMNS = 1200
+_FEW_COLUMNS = 3  # A term of no more is never crowded.
+_EXCESS_MEANS = 1.5
+_EXCESS_DEVIATIONS = 6
+_EXCESS_MARGIN = 10
 
 
 def solve_several(summary: Summary, shape: PenaltyShape, variance: Array | None) -> Solution:
@@ -52,32 +54,37 @@ def solve_several(summary: Summary, shape: PenaltyShape, variance: Array | None)
 
 
 def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis | None:
-    """The fit's basis with twice the functions in each crowded smooth whose size was left open."""
+    """The fit's basis with more functions in each crowded smooth whose size was left open."""
     model = solution.summary.design.model
-    leaves = asked.leaves(model.scope)
-    open_inputs = {n for leaf, names in leaves if leaf.smooths and leaf == Smooth() for n in names}
-    used = solution.column_edf().max(axis=1)
-    # A wiggle too fast for the knots shows only in what the penalty takes from the unpenalised fit.
-    summary, unused = solution.summary, solution.rank - solution.column_edf().sum(axis=0)
-    floor = np.maximum(summary.reduced.residual_ss, summary.rounding_squares())
-    taken = (solution.rss / floor - 1) * (summary.tally.n - solution.rank)
-    misses = (
-        solution.rank == model.width and (taken > 1.5 * unused + 6 * np.sqrt(2 * unused) + 10).any()
-    )
+    open_inputs = {n for leaf, names in asked.leaves(model.scope) if leaf.can_grow() for n in names}
+    edf = solution.column_edf()
+    all_crowded = solution.rank == model.width and _lacks_fit(solution, edf.sum(axis=0))
     crowded = {
         name
         for term, columns in zip(model.terms, model.term_columns, strict=True)
-        if len(term.columns) > 3 and (misses or used[columns].mean() > _CROWDED)
+        if len(term.columns) > _FEW_COLUMNS
+        and (all_crowded or edf[columns].max(axis=1).mean() > _CROWDED)
         for name in open_inputs.intersection(term.inputs)
     }
 
     def grown(leaf: Basis, names: Names) -> Basis:
-        if not isinstance(leaf, Smooth) or names[0] not in crowded or leaf.domain:
-            return leaf
-        size = min(2 * leaf.n, _MOST_FUNCTIONS, len(np.unique(survey.sample(names))) - 1)
-        return Smooth(size).learn(names, survey) if size > leaf.n else leaf
+        return leaf.grown(names, survey) if crowded.intersection(names) else leaf
 
     basis = model.basis.mapped(model.scope, grown)
-    return (
-        basis if basis != model.basis and basis.rough_width(model.scope) <= _MOST_COLUMNS else None
-    )
+    if basis == model.basis or basis.rough_width(model.scope) > _MOST_COLUMNS:
+        return None
+    return basis
+
+
+def _lacks_fit(solution: Solution, edf: Array) -> bool:
+    """Whether the penalty adds more to the residual sum of squares than noise would explain.
+
+    That is the only sign of a wiggle too fast for the knots. Without one, the excess is about
+    chi-squared on the degrees of freedom that the penalty removed; the limit is far in its tail.
+    """
+    summary = solution.summary
+    removed = solution.rank - edf
+    unpenalised_rss = np.maximum(summary.reduced.residual_ss, summary.rounding_squares())
+    excess = (solution.rss / unpenalised_rss - 1) * (summary.tally.n - solution.rank)
+    limit = _EXCESS_MEANS * removed + _EXCESS_DEVIATIONS * np.sqrt(2 * removed) + _EXCESS_MARGIN
+    return bool((excess > limit).any())

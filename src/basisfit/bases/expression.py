@@ -1,12 +1,14 @@
-"""The expression tree that every style prints."""
+"""The expression tree that bases build, and that every style of export prints."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Context, Decimal
+from math import comb
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+PRECISE = Context(prec=60)  # For a spline's pieces, so that they can be regrouped without loss.
 _LONGEST_SUM = 100  # Python and SQLite limit a tree's depth, and each + adds a level.
 
 
@@ -75,6 +77,15 @@ class Piece(NamedTuple):
     origin: float
     coefficients: tuple[Decimal, ...]
 
+    def about(self, origin: float) -> tuple[Decimal, ...]:
+        """The same polynomial's coefficients about another origin: a Taylor shift."""
+        step = Decimal(origin) - Decimal(self.origin)
+        old = self.coefficients
+        return tuple(
+            sum((comb(e, k) * old[e] * step ** (e - k) for e in range(k + 1, len(old))), old[k])
+            for k in range(len(old))
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Curve:
@@ -100,6 +111,7 @@ class Equations(NamedTuple):
 
 
 def call(function: str, *operands: Expression) -> Call:
+    """One of abs, cos, exp, log, log10, negative, power, remainder, sigmoid, sin and sqrt."""
     return Call(function, operands)
 
 
@@ -124,10 +136,12 @@ def product(*factors: Expression) -> Expression:
 
 
 def shifted(x: Expression, origin: float, slack: float = 0.0) -> Expression:
+    """x - origin."""
     return total([x, Number(-origin, slack)])
 
 
 def horner(x: Expression, coefficients: list[Number]) -> Expression:
+    """A polynomial by Horner's rule, from its coefficients with the lowest power first."""
     result: Expression = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         result = total([product(result, x), coefficient])
