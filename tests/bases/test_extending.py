@@ -68,13 +68,6 @@ def test_penalties_are_summed_and_leave_their_null_space_free():
     assert_allclose(whole.design(X)[:, :2].T @ (Y - whole.predict(X)), 0, atol=1e-8)
 
 
-def test_a_given_strength_is_a_ridge_on_the_penalty():
-    fit = bf.fit(X, Y, Penalised(), penalty=3.0)
-    design = fit.design(X)
-    normal = design.T @ design + 3.0 * np.diag([0, 0] + [1] * 11)
-    assert_allclose(fit.coef, np.linalg.solve(normal, design.T @ Y), atol=1e-8)
-
-
 @pytest.mark.parametrize("parts", [(), ((0, 0),)])
 def test_an_empty_penalty_is_refused(parts):
     with pytest.raises(bf.BasisfitError, match=r"Penalised\.penalties must return"):

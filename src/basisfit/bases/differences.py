@@ -1,14 +1,14 @@
 """Derivatives of a function that is known only by its values."""
 
 from collections.abc import Callable, Iterator
-from math import comb
+from math import comb, log
 
 import numpy as np
 
 from basisfit.numerics import EPSILON, Array
 
 _STEP_RATIO = 2.2360679  # No simple fraction, so that a wave cannot alias at successive steps.
-_STEP_COUNT = 40  # Down to 2e-14 of the first step.
+_SHORTEST_STEP = 1e-14
 _EXTRAPOLATIONS = 3  # Each cancels one more even power of the step.
 _CONVERGED = 1e-7  # A relative error.
 _CONTRADICTION = 1e3  # In multiples of an estimate's error.
@@ -51,9 +51,10 @@ def _extrapolated(
     weights = [(-1) ** k * comb(order, k) for k in range(order + 1)]
     steps: list[Array] = []
     row: list[Array] = []  # Of Neville's tableau.
-    for level in range(_STEP_COUNT):
+    longest = size.max(initial=1.0, where=np.isfinite(size))
+    for level in range(int(log(longest, _STEP_RATIO) - log(_SHORTEST_STEP, _STEP_RATIO))):
         # Adding x and taking it away gives a step that x can take without rounding.
-        step = (size + np.maximum(size, 1.0) / _STEP_RATIO**level) - size
+        step = (size + longest * _STEP_RATIO**-level) - size
         values = np.array(
             [function(x + (order - 2 * k) * step * direction) for k in range(order + 1)]
         )
