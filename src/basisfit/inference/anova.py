@@ -1,8 +1,16 @@
-"""F tests of the whole model and of each term."""
+"""F tests of the whole model and of each term.
+
+For coefficients b with covariance V at unit noise, Wald's statistic is W = b'V⁺b. A term's type II
+test (Langsrud 2003, Stat. Comput. 13, 163-167) takes it with the interactions that contain it:
+
+    F = (W(term and interactions) - W(interactions)) / (df * noise variance).
+
+Under least squares this is the usual F. It also serves robust and posterior covariances.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,25 +25,66 @@ from basisfit.tabulate import aligned
 
 OVERALL = "(all terms)"
 
+_MOST_TARGETS_SHOWN = 6
+# Singular values below these count as zero, at unit length.
+_RANK_TOLERANCE = 1e-13
+_PENALISED_RANK_TOLERANCE = 1e-6
+_HYPOTHESIS_TOLERANCE = 1e-11
+
 
 class FTest(NamedTuple):
-    """With several targets, `df` may have and the others do have a value for each."""
+    """The test that some coefficients are all zero.
 
-    df: Any
-    dof: Any
-    f: Any
-    p: Any
+    With several targets, `df`, `f` and `p` are arrays with a value for each, and `dof` may be.
+
+    Attributes
+    ----------
+    df : float or ndarray
+        The numerator's degrees of freedom: the number of coefficients, or their effective number.
+    dof : float or ndarray
+        The denominator's degrees of freedom. Infinite where the noise is known.
+    f : float or ndarray
+        The F statistic. NaN where there is no test.
+    p : float or ndarray
+        Its p-value.
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5], "y": [1.1, 1.9, 3.2, 3.9, 4.8]}
+    >>> test = bf.lm("y ~ x", data).anova()["x"]
+    >>> test.df, test.dof, round(test.f)
+    (1, 3, 368)
+    """
+
+    df: float | Array
+    dof: float | Array
+    f: float | Array
+    p: float | Array
 
 
 class Anova(Mapping[str, FTest]):
-    """A test for each term by its name, and the `overall` one.
+    """A mapping from each term's name to its `FTest`, as `Fit.anova` gives it.
 
     Each term is tested given all the others, apart from the interactions that contain it (type II).
+
+    Attributes
+    ----------
+    overall : FTest
+        The test of all terms together.
+    notes : list of str
+        Why any test is NaN.
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5], "y": [1.1, 1.9, 3.2, 3.9, 4.8]}
+    >>> tests = bf.lm("y ~ x", data).anova()
+    >>> list(tests), tests.overall.p < 0.001
+    (['x'], True)
     """
 
     def __init__(self, overall: FTest, terms: dict[str, FTest], notes: Sequence[str] = ()) -> None:
         self.overall = overall
-        self.notes = list(notes)  # Why a test is NaN.
+        self.notes = list(notes)
         self._terms = terms
 
     def __getitem__(self, term: str) -> FTest:
@@ -50,6 +99,24 @@ class Anova(Mapping[str, FTest]):
         return len(self._terms)
 
     def rows(self, target: int = 0) -> list[list[str]]:
+        """The table as text.
+
+        Parameters
+        ----------
+        target : int
+            The position of the target to show.
+
+        Returns
+        -------
+        list of list of str
+            The header, the overall test, and then each term's.
+
+        Examples
+        --------
+        >>> data = {"x": [1, 2, 3, 4, 5], "y": [1.1, 1.9, 3.2, 3.9, 4.8]}
+        >>> bf.lm("y ~ x", data).anova().rows()[-1]
+        ['x', '1', '368.17', '<0.001']
+        """
         lines = [["term", "df", "F", "p"]]
         for name, test in [(OVERALL, self.overall), *self.items()]:
             df, _, f, p = (np.ravel(value)[min(target, np.size(value) - 1)] for value in test)
@@ -62,86 +129,35 @@ class Anova(Mapping[str, FTest]):
         return lines
 
     def __repr__(self) -> str:
-        targets = range(min(np.size(self.overall.f), 6))
+        targets = range(min(np.size(self.overall.f), _MOST_TARGETS_SHOWN))
         return "\n\n".join([*("\n".join(aligned(self.rows(k))) for k in targets), *self.notes])
 
 
-def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) -> Anova:
-    """Wald's form, so that it also serves robust and posterior covariances."""
+def anova(solution: Solution, variance: Array, dof: float | Array, single_target: bool) -> Anova:
+    """Every test, given each target's noise `variance` and its degrees of freedom."""
     from scipy.special import chdtrc, fdtrc
 
-    model, count = solution.summary.design.model, len(variance)
-    conversion, penalised = dense(to_user(solution.summary.design)), bool(solution.penalties)
-    shared = solution.covariance.gains is None or solution.covariance.gains.shape[1] == 1
-    roots = [
-        (solution.covariance.full_root(k), solution.coef_covariance.full_root(k))
-        for k in range(1 if shared else count)
-    ]
-    columns = [np.arange(each.start, each.stop) for each in model.term_columns]
-    undetermined = (
-        np.zeros(model.width, bool)
-        if solution.undetermined is None
-        else solution.undetermined.coefficients
-    )
-    shares = solution.column_edf() if penalised else None
-
-    working, coef, basic = solution.working, solution.coef, None
-    if solution.undetermined is not None and not penalised:
-        basic = find_rank(solution.summary)  # The roots are of the basic columns alone.
-        working = basic.root @ basic.reduced.targets
-        coef = conversion @ working
-
-    def squares(tested: Array) -> tuple[Array, int]:
-        # Working columns are the accurate ones, and say the same unless other terms feed into these.
-        alone = not np.delete(conversion[tested], tested, axis=1).any()
-        if basic is not None and undetermined[tested].any():
-            rows = _testable(basic, (np.eye(model.width) if alone else conversion)[tested])
-            values, own = rows @ working, [rows @ pair[0] for pair in roots]
-        else:
-            values = (working if alone else coef)[tested]
-            own = [pair[not alone][tested] for pair in roots]
-        parts = [
-            _whitened(root, values if shared else values[:, [k]], 1e-6 if penalised else 1e-13)
-            for k, root in enumerate(own)
-        ]
-        return np.concatenate([part for part, _ in parts]), min(rank for _, rank in parts)
-
+    model = solution.summary.design.model
+    wald = _Wald(solution)
+    edf = solution.column_edf() if wald.penalised else None
     untestable: defaultdict[str, list[str]] = defaultdict(list)
 
-    def obstacle(own: Array, higher: Array, rank: int) -> str | None:
-        """Why a sandwich covariance of this rank cannot test these columns."""
-        if solution.sandwich is None:
-            return None
-        unassessed = solution.sandwich.unassessed
-        if unassessed is not None and unassessed[own].any():
-            return "a coefficient rests on a single cluster, whose own noise no residual shows"
-        tested = np.append(own, higher)
-        if max(rank, int(np.count_nonzero(~undetermined[tested]))) > solution.sandwich.dof:
-            return "there are more coefficients than the robust errors have degrees of freedom"
-        return None
-
     def test(name: str, own: Array, higher: Array, *, whole: bool = False) -> FTest:
-        (total, rank), (theirs, their_rank) = squares(np.append(own, higher)), squares(higher)
-        df = (
-            np.full(count, rank - their_rank)
-            if shares is None
-            else shares[own].sum(axis=0) + np.zeros(count)
-        )
-        f = np.maximum(total - theirs, 0.0) / variance / np.where(df > 0, df, np.nan)
-        if penalised and undetermined[own].any() and not whole:
-            f = f * np.nan
-        if cause := obstacle(own, higher, rank):
+        joint, rank = wald.statistic(np.append(own, higher))
+        of_higher, higher_rank = wald.statistic(higher)
+        df = np.full(len(variance), rank - higher_rank if edf is None else edf[own].sum(axis=0))
+        f = np.maximum(joint - of_higher, 0.0) / variance / np.where(df > 0, df, np.nan)
+        if cause := wald.obstacle(own, higher, rank):
             untestable[cause].append(name)
+        if cause or (wald.penalised and wald.undetermined[own].any() and not whole):
             f = f * np.nan
-        p = np.where(
-            np.isinf(dof), chdtrc(df, f * df), fdtrc(df, np.where(np.isinf(dof), 1, dof), f)
-        )
-        return (
-            FTest(df[0].item(), dof, f[0].item(), p[0].item())
-            if single_target
-            else FTest(df, dof, f, p)
-        )
+        known_noise = np.isinf(dof)
+        p = np.where(known_noise, chdtrc(df, f * df), fdtrc(df, np.where(known_noise, 1, dof), f))
+        if single_target:
+            return FTest(df=df[0].item(), dof=dof, f=f[0].item(), p=p[0].item())
+        return FTest(df=df, dof=dof, f=f, p=p)
 
+    columns = [np.arange(each.start, each.stop) for each in model.term_columns]
     nothing = np.empty(0, int)
     tests = {
         term.name: test(term.name, own, np.concatenate([nothing, *(columns[i] for i in higher)]))
@@ -152,8 +168,61 @@ def anova(solution: Solution, variance: Array, dof: Any, single_target: bool) ->
     return Anova(overall, tests, notes)
 
 
+class _Wald:
+    """Wald statistics of any set of a solution's coefficients."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.sandwich = solution.sandwich
+        self.penalised = bool(solution.penalties)
+        self.to_user = dense(to_user(solution.summary.design))
+        gains = solution.covariance.gains
+        targets = range(1 if gains is None else gains.shape[1])  # One, if they share a covariance.
+        self.working_roots = [solution.covariance.full_root(k) for k in targets]
+        self.coef_roots = [solution.coef_covariance.full_root(k) for k in targets]
+        self.working = solution.working
+        self.coef = solution.coef
+        self.undetermined = np.zeros(len(self.coef), bool)
+        self.basic: Rank | None = None
+        if solution.undetermined is not None:
+            self.undetermined = solution.undetermined.coefficients
+            if not self.penalised:  # The covariance is the basic solution's, so test that.
+                self.basic = find_rank(solution.summary)
+                self.working = self.basic.root @ self.basic.reduced.targets
+                self.coef = self.to_user @ self.working
+
+    def statistic(self, tested: Array) -> tuple[Array, int]:
+        """Each target's W for the coefficients at these positions, and the rank of their V."""
+        # Working coefficients are more accurate, and test the same unless other terms feed in.
+        alone = not np.delete(self.to_user[tested], tested, axis=1).any()
+        if self.basic is not None and self.undetermined[tested].any():
+            hypothesis = (np.eye(len(self.coef)) if alone else self.to_user)[tested]
+            rows = _testable(self.basic, hypothesis)
+            values = rows @ self.working
+            roots = [rows @ root for root in self.working_roots]
+        else:
+            values = (self.working if alone else self.coef)[tested]
+            roots = [root[tested] for root in (self.working_roots if alone else self.coef_roots)]
+        tolerance = _PENALISED_RANK_TOLERANCE if self.penalised else _RANK_TOLERANCE
+        parts = [
+            _mahalanobis(root, values if len(roots) == 1 else values[:, [k]], tolerance)
+            for k, root in enumerate(roots)
+        ]
+        return np.concatenate([part for part, _ in parts]), min(rank for _, rank in parts)
+
+    def obstacle(self, own: Array, higher: Array, rank: int) -> str | None:
+        """Why a sandwich covariance of this rank cannot test these columns."""
+        if self.sandwich is None:
+            return None
+        if self.sandwich.unassessed is not None and self.sandwich.unassessed[own].any():
+            return "a coefficient rests on a single cluster, whose own noise no residual shows"
+        estimable = int(np.count_nonzero(~self.undetermined[np.append(own, higher)]))
+        if max(rank, estimable) > self.sandwich.dof:
+            return "there are more coefficients than the robust errors have degrees of freedom"
+        return None
+
+
 def _containing(model: Model) -> Iterator[list[int]]:
-    """For each term, those with a column that is one of its own times something of other inputs."""
+    """For each term, the interactions that contain it: a column of it times other inputs."""
     # All the values of a feature count as one factor, so that a category's coding does not matter.
     factors: list[tuple[str, tuple[str, ...]]] = [("", (name,)) for name in model.inputs]
     for feature, used in model.features:
@@ -175,13 +244,14 @@ def _containing(model: Model) -> Iterator[list[int]]:
 
 def _testable(rank: Rank, rows: Array) -> Array:
     """The part of the hypothesis rows @ working = 0 that changes the fit, as rows of the same kind."""
-    factor, lengths = rank.reduced.factor, nonzero(rank.lengths)
+    factor = rank.reduced.factor
+    lengths = nonzero(rank.lengths)
     allowed = np.linalg.qr((rows / lengths).T, mode="complete")[0][:, len(rows) :]
     left, singular, _ = np.linalg.svd(factor / lengths @ allowed)
-    return left[:, np.count_nonzero(singular > 1e-11) :].T @ factor
+    return left[:, np.count_nonzero(singular > _HYPOTHESIS_TOLERANCE) :].T @ factor
 
 
-def _whitened(root: Array, values: Array, tolerance: float) -> tuple[Array, int]:
+def _mahalanobis(root: Array, values: Array, tolerance: float) -> tuple[Array, int]:
     """values' (root root')⁺ values for each column of values, and the rank."""
     if not root.size or not np.isfinite(root).all():
         return np.zeros(values.shape[1]), 0

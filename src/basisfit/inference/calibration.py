@@ -1,4 +1,8 @@
-"""From readings back to x, by inverting the curve and its prediction band."""
+"""Calibration: from readings back to x, by inverting the curve and its prediction band.
+
+The estimate solves mean(x) = y. The inversion interval (Fieller 1954, JRSS B 16, 175-185) is the
+stretch around it where |mean(x) - y| <= half_width(x). A grid brackets each root, which is then refined.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,13 +14,30 @@ import numpy as np
 from basisfit.errors import BasisfitError, ExtrapolationWarning, counted, warn
 from basisfit.numerics import Array
 
-_OUTSIDE = np.geomspace(1e-4, 1e12, 700)  # In ranges of the data.
+_OUTSIDE = np.geomspace(1e-4, 1e12, 700)  # The grid beyond each end, in ranges of the data.
+_FAR = 0.6  # From the middle of the data, in ranges: a tenth of the range outside.
+_MOST_STEPS = 80
 
 Band = Callable[[Array], tuple[Array, Array]]  # The mean and the band's half-width at each x.
 
 
 class Inversion(NamedTuple):
-    """For each reading: the x whose mean it is, and the stretch of x around it that could give it."""
+    """The x behind each reading, as `Fit.invert` gives it. Each array has the readings' shape.
+
+    Attributes
+    ----------
+    x : ndarray
+        Where the curve equals the reading. NaN where it never does.
+    lower, upper : ndarray
+        The ends of the stretch around `x` whose prediction band holds the reading. An end is
+        infinite where the band never leaves the reading.
+
+    Examples
+    --------
+    >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+    >>> np.round(fit.invert(3.0), 1)
+    array([3. , 2.4, 3.6])
+    """
 
     x: Array
     lower: Array
@@ -25,6 +46,8 @@ class Inversion(NamedTuple):
 
 @dataclass
 class Calibration:
+    """A curve of one input to invert: over the data's range, or only `within` another."""
+
     mean: Callable[[Array], Array]
     band: Band
     low: float  # Of the data.
@@ -39,16 +62,14 @@ class Calibration:
         from scipy.optimize.elementwise import find_minimum
 
         width = self.high - self.low
-        parts = [
-            np.linspace(*ends, self.detail)
-            for ends in filter(None, [(self.low, self.high), self.within])
-        ]
-        grid = np.unique(
-            np.concatenate([self.low - width * _OUTSIDE, *parts, self.high + width * _OUTSIDE])
-        )
+        ranges = filter(None, [(self.low, self.high), self.within])
+        inside = [np.linspace(*ends, self.detail) for ends in ranges]
+        outside = width * _OUTSIDE
+        grid = np.unique(np.concatenate([self.low - outside, *inside, self.high + outside]))
         values = self.mean(grid)
         defined = np.isfinite(values)
-        grid, slopes = grid[defined], np.sign(np.diff(values[defined]))
+        grid = grid[defined]
+        slopes = np.sign(np.diff(values[defined]))
         turns = np.flatnonzero(slopes[:-1] * slopes[1:] < 0)
         if not len(turns):
             return grid
@@ -60,23 +81,23 @@ class Calibration:
 
     def invert(self, readings: Array) -> Inversion:
         grid = self._grid
-        values, half = self.band(grid)
+        values, half_width = self.band(grid)
         low, high = self.within or (self.low, self.high)
-        first, last = np.searchsorted(grid, low), np.searchsorted(grid, high, "right") - 1
-        cells = self._cells(grid, values, readings, int(first), int(last))
+        first = int(np.searchsorted(grid, low))
+        last = int(np.searchsorted(grid, high, "right")) - 1
+        cells = self._cells(grid, values, readings, first, last)
         if self.within is None:
-            cells = np.where(cells < 0, _continued(values, readings, int(first), int(last)), cells)
+            cells = np.where(cells < 0, _continued(values, readings, first, last), cells)
         found = np.flatnonzero(cells >= 0)
-        result = Inversion(*np.full((3, len(readings)), np.nan))
         targets, cells = readings[found], cells[found]
-        x = result.x[found] = _roots(
-            lambda x, y: self.mean(x) - y, grid[cells], grid[cells + 1], targets
-        )
-        if np.isfinite(half).any():
-            half = np.nan_to_num(half, nan=np.inf)
-            result.upper[found] = self._limit(grid, values, half, targets, x, cells + 1)
+        x = _roots(lambda x, y: self.mean(x) - y, grid[cells], grid[cells + 1], targets)
+        result = Inversion(*np.full((3, len(readings)), np.nan))
+        result.x[found] = x
+        if np.isfinite(half_width).any():
+            half_width = np.nan_to_num(half_width, nan=np.inf)
+            result.upper[found] = self._limit(grid, values, half_width, targets, x, cells + 1)
             result.lower[found] = self._limit(
-                grid[::-1], values[::-1], half[::-1], targets, x, len(grid) - 1 - cells
+                grid[::-1], values[::-1], half_width[::-1], targets, x, len(grid) - 1 - cells
             )
         self._caution(readings, result.x)
         return result
@@ -94,9 +115,8 @@ class Calibration:
         for start, stop in zip([first, *turns], [*turns, last], strict=True):
             here = _in_monotone(values, readings, start, stop)
             # A reading at a turning point is one root, though two pieces share it.
-            if len(
-                twice := np.flatnonzero((here >= 0) & (cells >= 0) & (readings != values[start]))
-            ):
+            twice = np.flatnonzero((here >= 0) & (cells >= 0) & (readings != values[start]))
+            if len(twice):
                 row = twice[0]
                 raise BasisfitError(
                     f"The curve gives {readings[row]:g} at several x, such as {grid[cells[row]]:.4g} and "
@@ -106,19 +126,23 @@ class Calibration:
         return cells
 
     def _limit(
-        self, grid: Array, values: Array, half: Array, readings: Array, x: Array, starts: Array
+        self,
+        grid: Array,
+        values: Array,
+        half_width: Array,
+        readings: Array,
+        x: Array,
+        starts: Array,
     ) -> Array:
         """Where the band first leaves each reading, going from x along the grid."""
-        exits = _first_outside(values - half, values + half, readings, starts)
-        limits, bounded = (
-            np.full(len(readings), np.inf * np.sign(grid[-1] - grid[0])),
-            exits < len(grid),
-        )
+        exits = _first_outside(values - half_width, values + half_width, readings, starts)
+        limits = np.full(len(readings), np.inf * np.sign(grid[-1] - grid[0]))
+        bounded = exits < len(grid)
         exits = exits[bounded]
 
         def beyond(x: Array, y: Array) -> Array:
-            mean, half = self.band(x)
-            return np.abs(mean - y) - half
+            mean, half_width = self.band(x)
+            return np.abs(mean - y) - half_width
 
         inner = np.where(exits == starts[bounded], x[bounded], grid[exits - 1])
         limits[bounded] = _roots(beyond, inner, grid[exits], readings[bounded])
@@ -129,7 +153,7 @@ class Calibration:
             warn(
                 f"The curve does not reach {counted(unmet, 'reading')} in this range, so x is NaN there."
             )
-        far = np.abs(x - (self.low + self.high) / 2) > 0.6 * (self.high - self.low)
+        far = np.abs(x - (self.low + self.high) / 2) > _FAR * (self.high - self.low)
         if self.curved and far.any():
             warn(
                 f"Extrapolating a curve for {counted(int(far.sum()), 'reading')}, "
@@ -139,8 +163,10 @@ class Calibration:
 
 
 def _in_monotone(values: Array, readings: Array, start: int, stop: int) -> Array:
+    """The grid cell of each reading in a monotone piece of the curve, or -1."""
     sign = 1 if values[stop] >= values[start] else -1
-    piece, wanted = sign * values[start : stop + 1], sign * readings
+    piece = sign * values[start : stop + 1]
+    wanted = sign * readings
     cells = start + np.clip(np.searchsorted(piece, wanted) - 1, 0, max(stop - start - 1, 0))
     return np.where((piece[0] <= wanted) & (wanted <= piece[-1]) & (stop > start), cells, -1)
 
@@ -148,10 +174,8 @@ def _in_monotone(values: Array, readings: Array, start: int, stop: int) -> Array
 def _continued(values: Array, readings: Array, first: int, last: int) -> Array:
     """Cells beyond the data, as far as the curve keeps its direction; -1 unless just one side has one."""
     slopes = np.sign(np.diff(values))
-    before, after = (
-        np.flatnonzero(slopes[:first] != slopes[first]),
-        np.flatnonzero(slopes[last:] != slopes[last - 1]),
-    )
+    before = np.flatnonzero(slopes[:first] != slopes[first])
+    after = np.flatnonzero(slopes[last:] != slopes[last - 1])
     left = _in_monotone(values, readings, before[-1] + 1 if len(before) else 0, first)
     right = _in_monotone(values, readings, last, last + after[0] if len(after) else len(values) - 1)
     if len(both := np.flatnonzero((left >= 0) & (right >= 0))):
@@ -164,17 +188,12 @@ def _continued(values: Array, readings: Array, first: int, last: int) -> Array:
 
 def _first_outside(lower: Array, upper: Array, readings: Array, starts: Array) -> Array:
     """The first index from each start at which its reading is outside; the length if there is none."""
+    # A sparse table: level i holds the tightest limits over the next 2**i points.
     tables = [(np.append(lower, np.inf), np.append(upper, -np.inf))]
-    while (step := 1 << len(tables) - 1) < len(
-        lower
-    ):  # The tightest limits over 1, 2, 4, … points.
+    while (step := 2 ** (len(tables) - 1)) < len(lower):
         ahead = np.minimum(np.arange(len(lower) + 1) + step, len(lower))
-        tables.append(
-            (
-                np.maximum(tables[-1][0], tables[-1][0][ahead]),
-                np.minimum(tables[-1][1], tables[-1][1][ahead]),
-            )
-        )
+        lows, highs = tables[-1]
+        tables.append((np.maximum(lows, lows[ahead]), np.minimum(highs, highs[ahead])))
     index = starts.copy()
     for level, (lows, highs) in reversed(list(enumerate(tables))):
         index += ((lows[index] <= readings) & (readings <= highs[index])).astype(np.intp) << level
@@ -184,13 +203,13 @@ def _first_outside(lower: Array, upper: Array, readings: Array, starts: Array) -
 def _roots(
     function: Callable[[Array, Array], Array], one: Array, other: Array, readings: Array
 ) -> Array:
+    """For each reading, the x between `one` and `other` where function(x, reading) is 0."""
     from scipy.optimize.elementwise import find_root
 
     if not len(readings):
         return one
-    found = find_root(
-        function, (np.minimum(one, other), np.maximum(one, other)), args=(readings,), maxiter=80
-    )
+    bracket = np.minimum(one, other), np.maximum(one, other)
+    found = find_root(function, bracket, args=(readings,), maxiter=_MOST_STEPS)
     # Rounding can put a root at a bracket's end just outside it.
     nearer = np.where(np.abs(found.f_bracket[0]) <= np.abs(found.f_bracket[1]), *found.bracket)
     return np.where(np.isnan(found.x), nearer, found.x)

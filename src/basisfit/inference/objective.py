@@ -1,12 +1,16 @@
-"""The cost and the densities at any coefficients, from the summary alone."""
+"""The cost and the log densities at any coefficients, from the summary alone.
 
-from typing import Any
+    cost(b) = (residual_ss + |R b - Q'y|² + Σ strength |measure b|²) / 2
+
+`beta` is the precision of the noise, 1 / variance, for each target.
+"""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.errors import BasisfitError
 from basisfit.io.memory.arrays import numbers
-from basisfit.model.conversion import change_of_design, dense
+from basisfit.model.conversion import Matrix, change_of_design, dense
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import solve_upper
@@ -15,51 +19,52 @@ from basisfit.solve.solution import Penalty, Solution
 
 
 class Objective:
-    """Points are (..., coefficients, targets)."""
+    """A fit's objective at `points`, which are user's coefficients, (..., coefficients, targets)."""
 
-    def __init__(self, solution: Solution, coef: Any, single_target: bool) -> None:
+    def __init__(self, solution: Solution, coef: ArrayLike, single_target: bool) -> None:
         points = np.asarray(numbers(coef, "coef"), np.float64)
-        shape = solution.coef.shape[: 2 - single_target]
+        shape = solution.coef.shape[:1] if single_target else solution.coef.shape
         if points.shape[-len(shape) :] != shape:
             raise BasisfitError(
                 f"coef has shape {points.shape}; its last axes must be {shape}, as in fit.coef."
             )
-        self.solution, self.points = solution, points[..., None] if single_target else points
+        self.solution = solution
+        self.points = points[..., None] if single_target else points
         design = solution.summary.design
         self.to_working = change_of_design(design, Design.raw(design.model))
         # Measured from the fit, so that raw powers cancel only in the difference.
-        self.working = solution.working + _apply(self.to_working, self.points - solution.coef)
+        self.working = solution.working + _times(self.to_working, self.points - solution.coef)
         factor, targets, self.residual_ss = solution.summary.reduced
-        self.misses = _apply(factor, self.working) - targets
+        self.residuals = _times(factor, self.working) - targets
 
     def rss(self) -> Array:
-        return self.residual_ss + np.square(self.misses).sum(axis=-2)
+        return self.residual_ss + np.square(self.residuals).sum(axis=-2)
 
     def _measured(self, penalty: Penalty) -> Array:
         if penalty.measure is None:
             return self.points[..., penalty.free :, :]
-        return _apply(penalty.measure, self.working)
+        return _times(penalty.measure, self.working)
 
     def penalty(self) -> Array:
         total = np.zeros(self.rss().shape)
         for penalty in self.solution.penalties:
             squares = np.square(self._measured(penalty)).sum(axis=-2)
+            # An infinite strength times 0 counts as 0.
             total += np.where(squares > 0, penalty.strengths * squares, squares)
         return total
 
     def gradient(self) -> Array:
-        working, user = (
-            _apply(self.solution.summary.reduced.factor.T, self.misses),
-            np.zeros(self.points.shape),
-        )
+        """The gradient of the cost in the user's coefficients."""
+        working = _times(self.solution.summary.reduced.factor.T, self.residuals)
+        user = np.zeros(self.points.shape)
         for penalty in self.solution.penalties:
             measured = self._measured(penalty)
-            pulls = np.where(measured != 0, penalty.strengths * measured, 0.0)
+            weighted = np.where(measured != 0, penalty.strengths * measured, 0.0)
             if penalty.measure is None:
-                user[..., penalty.free :, :] += pulls
+                user[..., penalty.free :, :] += weighted
             else:
-                working += _apply(penalty.measure.T, pulls)
-        return user + _apply(self.to_working.T, working)
+                working += _times(penalty.measure.T, weighted)
+        return user + _times(self.to_working.T, working)
 
     def log_likelihood(self, beta: Array) -> Array:
         tally = self.solution.summary.tally
@@ -67,18 +72,17 @@ class Objective:
 
     def _prior_root(self, target: int, beta: Array) -> Array:
         """P, where the prior's precision on the user's coefficients is P'P."""
-        solution, width = self.solution, len(self.solution.coef)
+        precisions = self.solution.precisions
+        width = len(self.solution.coef)
         roots = [np.empty((0, width))]
-        for penalty in solution.penalties:
-            precision = (
-                penalty.strengths * beta if solution.precisions is None else solution.precisions[0]
-            )
-            measure = (
-                np.eye(width)[penalty.free :]
-                if penalty.measure is None
-                else penalty.measure @ self.to_working
-            )
-            roots += [np.sqrt(precision[target]) * dense(measure)] if precision[target] else []
+        for penalty in self.solution.penalties:
+            precision = (penalty.strengths * beta if precisions is None else precisions[0])[target]
+            if not precision:
+                continue
+            if penalty.measure is None:
+                roots.append(np.sqrt(precision) * np.eye(width)[penalty.free :])
+            else:
+                roots.append(np.sqrt(precision) * dense(penalty.measure @ self.to_working))
         root = np.vstack(roots)
         if not np.isfinite(root).all():
             raise BasisfitError(
@@ -87,7 +91,7 @@ class Objective:
         return root
 
     def log_prior(self, beta: Array) -> Array:
-        """Free directions have density 1."""
+        """The prior is Gaussian, and flat with density 1 in the unpenalised directions."""
         result = np.zeros(self.rss().shape)
         for k in range(len(beta)):
             root = self._prior_root(k, beta)
@@ -99,28 +103,30 @@ class Objective:
         return result
 
     def log_posterior(self, beta: Array) -> Array:
+        """The posterior is Gaussian, with precision beta X'X + P'P."""
         if self.solution.undetermined is not None:
             raise BasisfitError(
                 "Dependent columns leave the posterior improper. Give a penalty or a prior."
             )
-        result, reduced = np.empty(self.rss().shape), self.solution.summary.reduced
-        seen, fitted = reduced.factor @ self.to_working, self.solution.coef
-        misses = reduced.factor @ self.solution.working - reduced.targets
+        result = np.empty(self.rss().shape)
+        reduced = self.solution.summary.reduced
+        design = reduced.factor @ self.to_working
+        fitted = self.solution.coef
+        residuals = reduced.factor @ self.solution.working - reduced.targets
         for k, root_beta in enumerate(np.sqrt(beta)):
             prior = self._prior_root(k, beta)
-            triangle = np.linalg.qr(np.vstack([root_beta * seen, prior])).R
-            pull = beta[k] * seen.T @ misses[:, k] + prior.T @ (prior @ fitted[:, k])
-            whitened = (self.points[..., k] - fitted[:, k]) @ triangle.T + solve_upper(
-                triangle, pull, transposed=True
-            )
+            triangle = np.linalg.qr(np.vstack([root_beta * design, prior])).R
+            gradient = beta[k] * design.T @ residuals[:, k] + prior.T @ (prior @ fitted[:, k])
+            # The posterior's mode is one Newton step from the fit.
+            from_mode = solve_upper(triangle, gradient, transposed=True)
+            whitened = (self.points[..., k] - fitted[:, k]) @ triangle.T + from_mode
             density = gaussian_log_density(np.square(whitened).sum(axis=-1), len(triangle), 1.0)
             result[..., k] = density + np.log(np.abs(triangle.diagonal())).sum()
         return result
 
 
-def _apply(matrix: Any, points: Array) -> Array:
+def _times(matrix: Matrix, points: Array) -> Array:
     """matrix @ points along the axis of the coefficients, for a sparse matrix too."""
     moved = np.moveaxis(points, -2, 0)
-    return np.moveaxis(
-        (matrix @ moved.reshape(len(moved), -1)).reshape(matrix.shape[0], *moved.shape[1:]), 0, -2
-    )
+    product = matrix @ moved.reshape(len(moved), -1)
+    return np.moveaxis(product.reshape(matrix.shape[0], *moved.shape[1:]), 0, -2)

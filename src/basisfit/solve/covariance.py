@@ -1,4 +1,11 @@
-"""The covariance of the coefficients, for noise of variance 1, in factored form."""
+"""The covariance of the coefficients at unit noise variance, in factored form.
+
+    covariance = root diag(gains) root' + gain N N'
+
+Least squares has root = R⁻¹ and no gains. A penalty has the Demmler-Reinsch basis for its root and the
+shrinkage factors for its gains, which is the Bayesian posterior (Wahba 1983, JRSS B 45, 133-150). The
+last term is the null-space prior, which only very wide data need.
+"""
 
 from typing import NamedTuple
 
@@ -10,18 +17,18 @@ from basisfit.numerics.linalg import norms
 
 
 class NullSpacePrior(NamedTuple):
-    """Prior variance that no row touches, along the columns of prior - root @ seen.
+    """The prior's variance in the design's null space, along N = prior - root @ seen.
 
     Wide data leave too many such directions to list.
     """
 
-    prior: Matrix
-    seen: Array
+    prior: Matrix  # The penalised directions.
+    seen: Array  # The projected design: those directions on the rows, in the basis `root`.
     gains: Array  # One for all targets, or one for each.
 
 
 class CovarianceFactor(NamedTuple):
-    """covariance = root @ diag(gains[:, target]) @ root', plus the unseen part.
+    """covariance = root @ diag(gains[:, target]) @ root', plus the null-space prior `unseen`.
 
     Results have a last axis of length 1 where all targets share them.
     """
@@ -31,11 +38,11 @@ class CovarianceFactor(NamedTuple):
     unseen: NullSpacePrior | None = None
 
     @staticmethod
-    def of_targets(spreads: "list[CovarianceFactor]") -> "CovarianceFactor":
-        """From one for each target."""
-        if len(spreads) == 1:
-            return spreads[0]
-        roots = [spread.full_root() for spread in spreads]
+    def of_targets(factors: "list[CovarianceFactor]") -> "CovarianceFactor":
+        """One factor for all targets, from one for each."""
+        if len(factors) == 1:
+            return factors[0]
+        roots = [factor.full_root() for factor in factors]
         owners = np.repeat(np.eye(len(roots)), [root.shape[1] for root in roots], axis=0)
         return CovarianceFactor(np.hstack(roots), owners)
 
@@ -48,33 +55,36 @@ class CovarianceFactor(NamedTuple):
         root = self.root[:, used] * np.sqrt(self.gains[used, target])
         if not self.unseen:
             return root
-        prior, seen, gains = self.unseen
-        return np.hstack([root, (dense(prior) - self.root @ seen) * np.sqrt(gains[target])])
+        prior, projected, gains = self.unseen
+        return np.hstack([root, (dense(prior) - self.root @ projected) * np.sqrt(gains[target])])
 
     def variances(self, rows: Array) -> Array:
-        """Of each row's product with the coefficients."""
-        mixed = rows @ self.root
+        """The variance of each row's product with the coefficients."""
+        loadings = rows @ self.root
         if self.gains is None:
-            return np.einsum("ij,ij->i", mixed, mixed)[:, None]
-        variances = np.square(mixed) @ self.gains
+            return np.einsum("ij,ij->i", loadings, loadings)[:, None]
+        variances = np.square(loadings) @ self.gains
         if self.unseen:
-            rest = dense(rows @ self.unseen.prior) - mixed @ self.unseen.seen
+            rest = dense(rows @ self.unseen.prior) - loadings @ self.unseen.seen
             variances += np.outer(np.einsum("ij,ij->i", rest, rest), self.unseen.gains)
         return variances
 
     def deviations(self) -> Array:
-        """Of each coefficient."""
+        """The standard deviation of each coefficient."""
         lengths = norms(self.root, 1)[:, None]
         if self.gains is None:
             return lengths
         if self.unseen:
-            prior, seen, gains = self.unseen
-            overlap = ((2 * (prior @ seen.T) - self.root @ (seen @ seen.T)) * self.root).sum(axis=1)
-            unseen = np.outer(np.maximum((prior * prior).sum(axis=1) - overlap, 0.0), gains)
-            return np.sqrt(np.square(self.root) @ self.gains + unseen)
+            prior, projected, gains = self.unseen
+            crossed = 2 * (prior @ projected.T) - self.root @ (projected @ projected.T)
+            null_squares = (prior * prior).sum(axis=1) - (crossed * self.root).sum(axis=1)
+            null_variances = np.outer(np.maximum(null_squares, 0.0), gains)
+            return np.sqrt(np.square(self.root) @ self.gains + null_variances)
+        # Rows are scaled to unit length first, so that their squares cannot overflow.
         return lengths * np.sqrt(np.square(self.root / np.where(lengths, lengths, 1)) @ self.gains)
 
     def matrix(self) -> Array:
+        """The covariance itself, (coefficients, coefficients, 1 or targets)."""
         roots = map(self.full_root, range(1 if self.gains is None else self.gains.shape[1]))
         return np.stack([root @ root.T for root in roots], axis=-1)
 
@@ -86,7 +96,7 @@ class CovarianceFactor(NamedTuple):
         target = min(target, self.gains.shape[1] - 1)
         draws = self.root @ (normal * np.sqrt(self.gains[:, target, None]))
         if self.unseen:
-            prior, seen, gains = self.unseen
-            normal = generator.standard_normal((seen.shape[1], count)) * np.sqrt(gains[target])
-            draws += prior @ normal - self.root @ (seen @ normal)
+            prior, projected, gains = self.unseen
+            normal = generator.standard_normal((projected.shape[1], count)) * np.sqrt(gains[target])
+            draws += prior @ normal - self.root @ (projected @ normal)
         return draws

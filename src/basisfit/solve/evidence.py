@@ -1,6 +1,7 @@
-"""Marginal likelihoods. Free coefficients have a flat prior, and unknown noise is set at its best."""
+"""The log evidence, or marginal likelihood: log ∫ p(y | b) p(b) db.
 
-from typing import Any
+Unpenalised coefficients have a flat prior, and an unknown noise variance is set to maximise it.
+"""
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from basisfit.io.rows import Tally
 from basisfit.numerics import Array
 
 
-def gaussian_log_density(squares: Any, count: Any, variance: Any = None) -> Array:
+def gaussian_log_density(
+    squares: Array, count: int | Array, variance: float | Array | None = None
+) -> Array:
     """Of `count` independent values with this sum of squares; by default at the best variance."""
     if variance is None:
         return -count / 2 * (np.log(2 * np.pi * squares / count) + 1)
@@ -16,14 +19,20 @@ def gaussian_log_density(squares: Any, count: Any, variance: Any = None) -> Arra
 
 
 def g_prior_evidence(
-    rss: Array, explained: Array, rank: Any, tally: Tally, intercept: bool, variance: Any = None
+    rss: Array,
+    explained: Array,
+    rank: int | Array,
+    tally: Tally,
+    intercept: bool,
+    variance: Array | None = None,
 ) -> Array:
-    """Under Zellner's prior, with covariance g times that of the least-squares coefficients.
+    """Under the g-prior (Zellner 1986), whose covariance is g times the least-squares one.
 
     g is the best value of n or more. Holding it at n would stop a very precise signal from ever
     earning another term, and letting it fall to 0 would let pure noise earn some.
     """
-    count, terms = tally.n - intercept, rank - intercept
+    count = tally.n - intercept
+    terms = rank - intercept
     noise = rss / (count - terms) if variance is None else variance
     g = np.where(terms > 0, np.fmax(explained / np.maximum(terms, 1) / noise - 1, tally.n), 0.0)
     density = gaussian_log_density(rss + explained / (1 + g), count, variance)

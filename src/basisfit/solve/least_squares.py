@@ -1,4 +1,4 @@
-"""The unpenalised fit."""
+"""Least squares from the QR factors: b = R⁻¹ Q'y, with covariance R⁻¹ R⁻ᵀ at unit noise."""
 
 from collections.abc import Callable
 
@@ -15,34 +15,32 @@ from basisfit.summary.summary import Summary
 
 def least_squares(summary: Summary, read_rows: Callable[[], Block] | None = None) -> Solution:
     """`read_rows` is called only for a small fit whose last digits are in doubt."""
-    rank, conversion = find_rank(summary), to_user(summary.design)
+    rank = find_rank(summary)
+    conversion = to_user(summary.design)
     working = rank.root @ rank.reduced.targets
-    coef, coef_root, rss = (
-        conversion @ working,
-        conversion @ rank.root,
-        rank.reduced.residual_ss.copy(),
-    )
+    coef = conversion @ working
     coef[0] += summary.offset
-    if read_rows is not None and refine.is_small(summary) and rank.root.shape[1]:
-        estimate, sensitivity = refine.Estimate(working, coef, rss), norms(coef_root, 1)[:, None]
-        lacking = refine.shortfall(rank, estimate, sensitivity)
-        if not lacking.max() <= 1:
-            refine.refine(summary, rank, read_rows(), estimate, sensitivity, lacking)
+    coef_root = conversion @ rank.root
+    rss = rank.reduced.residual_ss.copy()
+    independent = rank.root.shape[1]
+    if read_rows is not None and refine.is_small(summary) and independent:
+        iterate = refine.Iterate(working, coef, rss)
+        sensitivity = norms(coef_root, 1)[:, None]
+        shortfalls = refine.shortfall(rank, iterate, sensitivity)
+        if not shortfalls.max() <= 1:
+            refine.refine(summary, rank, read_rows(), iterate, sensitivity, shortfalls)
     undetermined = None
     if rank.pivoted is not None:
         working, coef = shorten(summary, rank.pivoted, rank.lengths, conversion, working, coef)
         undetermined = find_undetermined(summary, rank.pivoted, rank.lengths, conversion)
-    count = rank.root.shape[1]
-    spreads = CovarianceFactor(rank.root), CovarianceFactor(coef_root)
     return Solution(
-        summary,
-        working,
-        spreads[0],
-        coef,
-        spreads[1],
-        rss,
-        count,
-        summary.tally.n - count,
-        0.0,
-        undetermined,
+        summary=summary,
+        working=working,
+        covariance=CovarianceFactor(rank.root),
+        coef=coef,
+        coef_covariance=CovarianceFactor(coef_root),
+        rss=rss,
+        rank=independent,
+        dof=summary.tally.n - independent,
+        undetermined=undetermined,
     )

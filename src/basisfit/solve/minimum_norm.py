@@ -1,4 +1,9 @@
-"""Among coefficients that fit equally well, the shortest in the user's units, intercept free."""
+"""The minimum-norm solution: of all that fit equally well, the shortest in the user's units.
+
+    minimise |b + N t| over t,
+
+where b is the basic solution and N spans the design's null space. The intercept is not counted.
+"""
 
 import numpy as np
 
@@ -10,8 +15,10 @@ from basisfit.solve.rank import Pivoted
 from basisfit.solve.solution import Undetermined
 from basisfit.summary.summary import Summary
 
-_LISTED_DIRECTIONS = 500
-_SIGNIFICANT = 1e-9
+_LISTED_DIRECTIONS = 500  # A null space larger than this is not given a basis.
+_SIGNIFICANT = 1e-9  # A row's relative part in the null space, past which it is not estimable.
+_ANY_VALUE = 1e150  # A column that was zero throughout makes any other value in it not estimable.
+_CANCELLED = 1e-12  # Of a sum, relative to its terms.
 
 
 def shorten(
@@ -28,9 +35,10 @@ def shorten(
         rotation, triangle, order = graded_qr(user_null[free:] / sizes)
         shift = solve_upper(triangle, rotation.T @ coef[free:]) / sizes[order, None]
         return working - null[:, order] @ shift, coef - user_null[:, order] @ shift
-    # Wide data: the few constraints are listed, and not the many directions that they leave.
+    # Wide data have a huge null space, so solve the dual: the shortest b with constraints @ b fixed.
     constraints = np.zeros((len(basic), len(lengths)))
-    constraints[np.arange(len(basic)), basic], constraints[:, dependent] = 1.0, weights
+    constraints[np.arange(len(basic)), basic] = 1.0
+    constraints[:, dependent] = weights
     to_working = change_of_design(summary.design, Design.raw(summary.design.model))
     rotation, triangle, order = graded_qr(((constraints * lengths) @ to_working)[free:, free:].T)
     wanted = (working * lengths[:, None])[basic][free:][order]
@@ -44,30 +52,27 @@ def shorten(
 def find_undetermined(
     summary: Summary, pivoted: Pivoted, lengths: Array, to_user: Matrix
 ) -> Undetermined:
-    """Two random null vectors stand for them all."""
+    """What is not estimable. Two random null vectors stand for all, and two for the empty columns."""
     amounts = np.random.default_rng(0).uniform(1, 2, (len(pivoted.dependent), 2))
     amounts[::2, 1] *= -1
     empty = lengths[pivoted.dependent] == 0
-    probes = np.hstack(
-        [
-            _null_vectors(pivoted, nonzero(lengths), amounts * kind[:, None])
-            for kind in (~empty, empty)
-        ]
-    )
+    mixtures = (amounts * kind[:, None] for kind in (~empty, empty))
+    probes = np.hstack([_null_vectors(pivoted, nonzero(lengths), each) for each in mixtures])
     coefficients = np.count_nonzero(_significant(to_user, probes), axis=1) > 0
-    # In a column that was zero throughout, any value at all is new.
-    probes *= np.repeat([np.sqrt(summary.tally.weight) / _SIGNIFICANT, 1e150], 2)
+    probes *= np.repeat([np.sqrt(summary.tally.weight) / _SIGNIFICANT, _ANY_VALUE], 2)
     return Undetermined(coefficients, probes[:, probes.any(axis=0)])
 
 
 def _null_vectors(pivoted: Pivoted, lengths: Array, amounts: Array) -> Array:
+    """Working coefficients that fit nothing, with these amounts of the dependent unit columns."""
     vectors = np.empty((len(lengths), amounts.shape[1]))
-    vectors[pivoted.dependent], vectors[pivoted.basic] = amounts, -pivoted.weights @ amounts
+    vectors[pivoted.dependent] = amounts
+    vectors[pivoted.basic] = -pivoted.weights @ amounts
     return vectors / lengths[:, None]
 
 
 def _significant(to_user: Matrix, vectors: Array) -> Array:
     """to_user @ vectors, with zeros where the terms cancel."""
     result = to_user @ vectors
-    result[np.abs(result) <= 1e-12 * (abs(to_user) @ np.abs(vectors))] = 0.0
+    result[np.abs(result) <= _CANCELLED * (abs(to_user) @ np.abs(vectors))] = 0.0
     return result

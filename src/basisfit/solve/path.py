@@ -1,4 +1,4 @@
-"""Many candidate fits that share their components."""
+"""Many candidate fits that shrink the same orthonormal basis by different amounts."""
 
 from typing import NamedTuple
 
@@ -17,16 +17,17 @@ class Path(NamedTuple):
 
     summary: Summary
     root: Array
-    scores: Array
-    residual_ss: Array
-    kept: Array
+    scores: Array  # The least-squares coefficients of `root`, (rank, targets).
+    residual_ss: Array  # Of the fit that keeps every score whole.
+    kept: Array  # The share of each score, (rank, candidates).
     lost: Array
     evidence: Array | None = None
 
     def rss(self) -> Array:
-        """Never below rounding error, so that exact fits tie."""
+        """The residual sum of squares. It is never below rounding error, so that exact fits tie."""
         rss = self.residual_ss + np.square(self.lost.T) @ np.square(self.scores)
         return np.maximum(rss, self.summary.rounding_squares())
 
     def dof(self) -> Array:
+        """The residual degrees of freedom: n - trace(hat matrix)."""
         return (self.summary.tally.n - len(self.lost) + self.lost.sum(axis=0))[:, None]

@@ -1,4 +1,9 @@
-"""Which working columns are independent, judged at unit length so that units never matter."""
+"""Which working columns are independent, judged at unit length so that units never matter.
+
+A triangular factor with a small enough inverse has full rank. Any other is factored again by QR with
+column pivoting (Businger and Golub 1965, Numer. Math. 7, 269-276): R P = Q [T, rest; 0, 0]. The
+columns of T are the basic ones, and the dependent ones are those times T⁻¹ rest.
+"""
 
 from typing import NamedTuple
 
@@ -19,6 +24,7 @@ from basisfit.numerics.linalg import (
 from basisfit.summary.summary import Reduced, Summary
 
 TOLERANCE = 2e-13  # Of a unit column. Condition numbers up to 1e12 count as full rank.
+_CLEARLY_INDEPENDENT = 1e4  # Of 1 / (least singular value), where a Gram matrix can be trusted.
 
 
 class Pivoted(NamedTuple):
@@ -34,9 +40,9 @@ class Rank(NamedTuple):
 
     reduced: Reduced
     root: Array
-    lengths: Array
+    lengths: Array  # Of the working columns.
     inflation: float  # An upper bound of 1 / (least singular value) of the basic unit columns.
-    pivoted: Pivoted | None = None
+    pivoted: Pivoted | None = None  # None at full rank.
 
 
 def find_rank(summary: Summary) -> Rank:
@@ -44,28 +50,30 @@ def find_rank(summary: Summary) -> Rank:
 
 
 def rank_of(reduced: Reduced, intercept: bool) -> Rank:
-    lengths, root = norms(reduced.factor, 0), invert_upper(reduced.factor)
+    lengths = norms(reduced.factor, 0)
+    root = invert_upper(reduced.factor)
     if root is not None and (inflation := inflation_of(root, lengths)) < 0.5 / TOLERANCE:
         return Rank(reduced, root, lengths, inflation)
     return _by_pivoting(reduced, lengths, int(intercept))
 
 
 def independent_rows(summary: Summary) -> tuple[Reduced, Array | None]:
-    """As `find_rank` gives them. Wide rows that are clearly independent need no pivoting, nor a root."""
+    """`find_rank`'s `reduced` and `root`. Wide rows that are clearly independent get no root."""
     factor = summary.reduced.factor
     if 2 * len(factor) < factor.shape[1] and summary.design.model.layout.is_flat:
         unit = factor / nonzero(norms(factor, 0))
-        lower = cholesky(unit @ unit.T)
-        if lower is not None and inverse_norm(lower) < 1e4:
+        triangle = cholesky(unit @ unit.T)
+        if triangle is not None and inverse_norm(triangle) < _CLEARLY_INDEPENDENT:
             return summary.reduced, None
     rank = find_rank(summary)
     return rank.reduced, rank.root
 
 
 def _by_pivoting(reduced: Reduced, lengths: Array, fixed: int) -> Rank:
-    """Pivoted QR, with the intercept kept first."""
+    """Pivoted QR, with the first `fixed` columns (the intercept) left in place."""
     factor, targets, residual_ss = reduced
-    unit, order = factor / nonzero(lengths), np.arange(len(lengths))
+    unit = factor / nonzero(lengths)
+    order = np.arange(len(lengths))
     targets = targets.copy()
     if min(unit.shape) > fixed:
         rotation, triangle, pivots = scipy.linalg.qr(
@@ -73,17 +81,20 @@ def _by_pivoting(reduced: Reduced, lengths: Array, fixed: int) -> Rank:
         )
         order[fixed:] = pivots + fixed
         unit = unit[:, order]
-        unit[fixed:, fixed:], targets[fixed:] = triangle, rotation.T @ targets[fixed:]
+        unit[fixed:, fixed:] = triangle
+        targets[fixed:] = rotation.T @ targets[fixed:]
     rank = int((np.abs(unit.diagonal()) > TOLERANCE).sum())
-    basic, triangle, rest = order[:rank], unit[:rank, :rank], unit[:rank, rank:]
-    root, kept = np.zeros((len(lengths), rank)), np.empty((rank, len(lengths)))
+    basic, dependent = order[:rank], order[rank:]
+    triangle, rest = unit[:rank, :rank], unit[:rank, rank:]
     inverse = solve_upper(triangle, np.eye(rank))
+    root = np.zeros((len(lengths), rank))
     root[basic] = inverse / lengths[basic, None]
+    kept = np.empty((rank, len(lengths)))
     kept[:, order] = unit[:rank] * lengths[order]
     reduced = Reduced(kept, targets[:rank], residual_ss + column_squares(targets[rank:]))
     pivoted = None
-    if rank < len(lengths):
-        pivoted = Pivoted(basic, order[rank:], _without_noise(triangle, inverse, rest))
+    if len(dependent):
+        pivoted = Pivoted(basic, dependent, _without_noise(triangle, inverse, rest))
     return Rank(reduced, root, lengths, inflation_of(root, lengths), pivoted)
 
 

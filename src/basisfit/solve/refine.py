@@ -1,4 +1,10 @@
-"""The last digits: corrections from residuals and gradients in extra precision."""
+"""The last digits, by iterative refinement of the seminormal equations.
+
+    b += (R'R)⁻¹ X'W (y - X b)
+
+The residuals and the gradient X'W (y - X b) are taken in extra precision, and R is the summary's
+triangular factor (Björck 1987, Linear Algebra Appl. 88/89, 31-48).
+"""
 
 from math import log2
 from typing import NamedTuple
@@ -15,12 +21,14 @@ from basisfit.summary.summary import Summary
 
 MAX_ENTRIES = 100_000
 _MOST_TARGET_ENTRIES = 8_000_000  # Refinement holds a copy of the rows.
-_WANTED = 1e-13
+_WANTED_ERROR = 1e-13
+_SPARE_BITS = 11  # These take the error from what is wanted to the last digit.
 _MOST_BITS = 56
 _MOST_STEPS = 12
+_PAIR_ROUNDING = 1e-30  # The relative error of a residual held in two floats.
 
 
-class Estimate(NamedTuple):
+class Iterate(NamedTuple):
     """Coefficients and rss, which refinement improves in place."""
 
     working: Array
@@ -29,6 +37,7 @@ class Estimate(NamedTuple):
 
 
 def is_small(summary: Summary) -> bool:
+    """Whether the rows are few enough to refine on."""
     model = summary.design.model
     rows = summary.tally.n
     return (
@@ -37,51 +46,48 @@ def is_small(summary: Summary) -> bool:
     )
 
 
-def shortfall(rank: Rank, estimate: Estimate, sensitivity: Array) -> Array:
+def shortfall(rank: Rank, iterate: Iterate, sensitivity: Array) -> Array:
     """For each target, the estimated relative error over the wanted one.
 
     `sensitivity` is how far each coefficient moves for a unit change in the targets.
     """
-    sizes = np.sqrt(np.square(rank.lengths) @ np.square(estimate.working) + estimate.rss)
-    worst = np.fmax(
-        np.maximum.reduce(sensitivity / np.abs(estimate.coef)), 0.1 * estimate.rss**-0.5
-    )
-    return sizes * worst * (2 * EPSILON * max(rank.inflation, 1.0) / _WANTED)
+    sizes = np.sqrt(np.square(rank.lengths) @ np.square(iterate.working) + iterate.rss)
+    of_coef = np.maximum.reduce(sensitivity / np.abs(iterate.coef))
+    worst = np.fmax(of_coef, 0.1 * iterate.rss**-0.5)
+    return sizes * worst * (2 * EPSILON * max(rank.inflation, 1.0) / _WANTED_ERROR)
 
 
 def refine(
     summary: Summary,
     rank: Rank,
     block: Block,
-    estimate: Estimate,
+    iterate: Iterate,
     sensitivity: Array,
-    lacking: Array,
+    shortfalls: Array,
 ) -> None:
-    targets = np.flatnonzero(~(lacking <= 1))
-    worst = lacking[targets].max()
-    # Eleven more bits take the error from what is wanted to the last digit.
-    bits = min(log2(worst) + 11, _MOST_BITS) if worst < np.inf else _MOST_BITS
+    """Improve `iterate` for the targets whose shortfall is over 1, or unknown."""
+    targets = np.flatnonzero(~(shortfalls <= 1))
+    worst = shortfalls[targets].max()
+    bits = min(log2(worst) + _SPARE_BITS, _MOST_BITS) if worst < np.inf else _MOST_BITS
     columns = extended.SlicedMatrix(summary.design.extended_columns(block.x), bits)
     for span in spans(len(targets), max(1, MAX_ENTRIES // len(block.x))):
-        some = targets[span]
-        y = extended.two_sum(block.y[:, some], -summary.offset[some])
-        allowed = EPSILON / 4 * (np.abs(estimate.coef[:, some]) / sensitivity).min(axis=0)
-        working, rss, floor = _iterate(
-            columns, rank, y, block.weights, estimate.working[:, some], allowed
+        chunk = targets[span]
+        y = extended.two_sum(block.y[:, chunk], -summary.offset[chunk])
+        allowed = EPSILON / 4 * (np.abs(iterate.coef[:, chunk]) / sensitivity).min(axis=0)
+        working, rss, floor = _converge(
+            columns, rank, y, block.weights, iterate.working[:, chunk], allowed
         )
-        coef = to_user_exactly(summary.design, working, summary.offset[some])
+        coef = to_user_exactly(summary.design, working, summary.offset[chunk])
         exact = rss <= floor**2
-        if exact.any():
+        if exact.any():  # What is left of an exact fit's rss and zero coefficients is rounding.
             rss[exact] = 0.0
             coef[exact & (np.abs(coef) <= floor * sensitivity)] = 0.0
-        estimate.working[:, some], estimate.coef[:, some], estimate.rss[some] = (
-            working[0],
-            coef,
-            rss,
-        )
+        iterate.working[:, chunk] = working[0]
+        iterate.coef[:, chunk] = coef
+        iterate.rss[chunk] = rss
 
 
-def _iterate(
+def _converge(
     columns: extended.SlicedMatrix,
     rank: Rank,
     y: extended.Pair,
@@ -91,20 +97,21 @@ def _iterate(
 ) -> tuple[extended.Pair, Array, Array]:
     """Coefficients, rss, and the size below which a residual is rounding error."""
     working = start, np.zeros(start.shape)
-    contraction = min(16 * EPSILON * rank.inflation**2, 0.1)
-    floor = 1e-30 * np.sqrt(column_squares(start * rank.lengths[:, None]))
+    contraction = min(16 * EPSILON * rank.inflation**2, 0.1)  # Of the error, at each step.
+    floor = _PAIR_ROUNDING * np.sqrt(column_squares(start * rank.lengths[:, None]))
     previous = np.full(len(floor), np.inf)
     for _ in range(_MOST_STEPS):
         fitted = columns.times(working)
-        residuals = pulls = extended.add(y, (-fitted[0], -fitted[1]))
+        residuals = weighted = extended.add(y, (-fitted[0], -fitted[1]))
         if weights is not None:
-            pulls = extended.multiply(residuals, (weights[:, None], np.zeros((1, 1))))
-        step = rank.root.T @ np.add(*columns.transposed_times(pulls))
+            weighted = extended.multiply(residuals, (weights[:, None], np.zeros((1, 1))))
+        gradient = np.add(*columns.transposed_times(weighted))
+        step = rank.root.T @ gradient
         working = extended.two_sum(working[0], working[1] + rank.root @ step)
-        energy = column_squares(step)
-        rss = np.einsum("ij,ij->j", residuals[0], pulls[0]) - energy
-        size = np.sqrt(energy)
-        converged = (contraction * size <= allowed) & (contraction * energy <= EPSILON * rss)
+        decrease = column_squares(step)
+        rss = np.einsum("ij,ij->j", residuals[0], weighted[0]) - decrease
+        size = np.sqrt(decrease)
+        converged = (contraction * size <= allowed) & (contraction * decrease <= EPSILON * rss)
         if (converged | (size <= floor) | (size > previous / 2)).all():
             break
         previous = size

@@ -1,13 +1,19 @@
-"""Each smooth's strength and steepness, at the maximum of the evidence (REML).
+"""Each smooth's strength and steepness by restricted maximum likelihood (REML).
 
-A smooth's components are ranked by how rough they are for their size on the rows. The penalty on
-each is strength * roughness^steepness. Steepness 1 is the classical smoothing spline, and 2 suits
-very smooth curves. That would swing across gaps, so where knots are very uneven the second
-parameter stiffens the sparse stretches instead, by up to the cube of the knots' spacing. Straight
-lines are free under all of these, so their evidence can be compared.
+With the unpenalised columns projected out of the design X and the target y, and m rows left,
+
+    -2 log evidence = m log D + log det(X'X + S) - log det S,   D = min |y - X b|² + b'S b,
+
+up to a constant. Where the noise is known, D replaces m log D. Newton's method minimises this with
+its exact gradient and Hessian (Wood 2011, JRSS B 73, 3-36).
+
+S is diagonal in each smooth's Demmler-Reinsch basis: log S[j, j] = log strength + tilt * r[j], where
+r[j] is the log roughness of function j, and the tilt lies in [0, 1]. Tilt 0 is the classical smoothing
+spline, and 1 is a steeper penalty that suits very smooth curves. That would swing across gaps, so
+where knots are very uneven the basis is not rotated, and r[j] is 3 log(knot spacing), which stiffens
+the sparse stretches. Straight lines are free at every tilt, so the evidence can be compared.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,125 +25,179 @@ from basisfit.numerics.linalg import cholesky
 from basisfit.solve.penalties import PenaltyShape
 from basisfit.summary.summary import Reduced, Summary
 
+_BELOW, _ABOVE = 20, 16  # How far a log strength may go past the log eigenvalues.
 _MOST_STEPS = 100
-
-
-class _Point(NamedTuple):
-    loss: float
-    slope: Array
-    bend: Array
+_MOST_BACKTRACKS = 12
+_GRADIENT_TOLERANCE = 1e-7
+_STEP_TOLERANCE = 1e-6
+_LOSS_ROUNDING = 1e-14
+_LEAST_CURVATURE = 1e-9
+_LONGEST_STEP = 3
+_PLATEAU_STEP = 8.0
 
 
 class Tuned(NamedTuple):
-    """In `shape`, every penalty's best strength is 1."""
+    """`shape` has the `strengths` folded in, so it is to be solved at strength 1."""
 
     shape: PenaltyShape
     strengths: Array
 
 
 def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned]:
-    """For each target, by Newton's method on the logarithms."""
+    """Each target's best penalties. The parameters are the log strengths, and then the tilts."""
     factor, targets, residual_ss = summary.reduced
-    free, count = shape.free, len(shape.sizes)
-    seen, scores, residual_ss = Reduced.of(factor @ shape.working, targets.copy(), residual_ss)
-    seen, scores = seen[free:, free:], scores[free:]
-    # With each block diagonal by itself, the Cholesky factors below stay accurate at any strength.
-    rotations, powers, leans = [], [], []
-    widths = [np.zeros(shape.sizes[0])] * (count - len(shape.widths)) + list(shape.widths)
-    for (start, stop), uneven in zip(pairwise(np.cumsum([0, *shape.sizes])), widths, strict=True):
-        _, singular, right = np.linalg.svd(seen[:, start:stop])
-        singular = np.pad(singular, (0, stop - start - len(singular)))
-        powers.append(2 * np.log(np.maximum(singular, 1e-8 * singular[0] + 1e-100)))
-        rotations.append(np.eye(stop - start) if uneven is not None and uneven.any() else right.T)
-        leans.append(powers[-1][len(singular) // 6] - powers[-1] if uneven is None else 3 * uneven)
-    rotation = block_diag(*rotations)
-    seen = seen @ rotation
-    centres = np.array([each[len(each) // 6] for each in powers])
-    weak = np.array([each[-1 - len(each) // 6] for each in powers])
-    levels = block_diag(*(np.ones((size, 1)) for size in shape.sizes))
-    tilts = levels * np.concatenate(leans)[:, None]
-    reach = np.array([np.ptp(each) for each in powers]) + np.abs(tilts).max(axis=0)
-    most_tilt = np.abs(tilts).any(axis=0).astype(float)
-    low, high = (
-        np.append(centres - reach - 20, 0 * centres),
-        np.append(centres + reach + 16, most_tilt),
-    )
-    results, gram, exponents = [], seen.T @ seen, np.hstack([levels, tilts])
+    free = shape.free
+    design, targets, residual_ss = Reduced.of(factor @ shape.working, targets.copy(), residual_ss)
+    design = design[free:, free:]
+    blocks = np.hsplit(design, np.cumsum(shape.sizes)[:-1])
+    # A penalty that is no smooth's comes first, and has no tilt.
+    spacings = [np.zeros(shape.sizes[0])] * (len(blocks) - len(shape.widths)) + list(shape.widths)
+    bases = list(map(_PenaltyBasis.of, blocks, spacings))
+    rotation = block_diag(*(basis.rotation for basis in bases))
+    design = design @ rotation
+    gram = design.T @ design
+    space = _SearchSpace.of(bases)
+    results = []
     for k, floor in enumerate(summary.rounding_squares()):
-        rows = summary.tally.n - free
-        problem = _Problem(
-            seen, gram, scores[:, k], max(residual_ss[k], floor), exponents, rows, known_noise
+        criterion = _Criterion(
+            design=design,
+            gram=gram,
+            target=targets[free:, k],
+            residual_ss=max(residual_ss[k], floor),
+            exponents=space.exponents,
+            rows=summary.tally.n - free,
+            known_noise=known_noise,
         )
-        # A fast wiggle makes a second optimum, which only a weak penalty leads to.
-        starts = [np.append(each, 0 * centres) for each in (centres, weak)]
-        best = _minimise(problem, min(starts, key=lambda start: problem.at(start).loss), low, high)
-        roots = np.exp(exponents @ best / 2)
-        change = block_diag(np.eye(free), rotation / roots)
-        measure = roots[:, None] * rotation.T @ dense(shape.measure)
-        tuned = shape._replace(
-            working=shape.working @ change, user=shape.user @ change, measure=measure
-        )
-        results.append(Tuned(tuned._replace(graded=False), np.exp(best[:count])))
+        best = _minimise(criterion, space)
+        roots = np.exp(space.exponents @ best / 2)
+        results.append(Tuned(_rescaled(shape, rotation, roots), np.exp(best[: len(bases)])))
     return results
 
 
-class _Problem(NamedTuple):
-    seen: Array
+def _rescaled(shape: PenaltyShape, rotation: Array, roots: Array) -> PenaltyShape:
+    """The shape in coordinates where the penalty S = diag(roots²) is the identity."""
+    change = block_diag(np.eye(shape.free), rotation / roots)
+    return shape._replace(
+        working=shape.working @ change,
+        user=shape.user @ change,
+        measure=roots[:, None] * rotation.T @ dense(shape.measure),
+        graded=False,
+    )
+
+
+class _PenaltyBasis(NamedTuple):
+    """One penalty's basis. Its block of X'X is diagonal, so Cholesky is accurate at any strength."""
+
+    rotation: Array
+    log_eigenvalues: Array  # Of its block of X'X, largest first.
+    log_roughness: Array
+
+    @staticmethod
+    def of(block: Array, log_spacing: Array | None) -> "_PenaltyBasis":
+        width = block.shape[1]
+        _, singular, right = np.linalg.svd(block)
+        singular = np.pad(singular, (0, width - len(singular)))
+        logs = 2 * np.log(np.maximum(singular, 1e-8 * singular[0] + 1e-100))
+        if log_spacing is None:
+            return _PenaltyBasis(right.T, logs, log_roughness=logs[width // 6] - logs)
+        rotation = np.eye(width) if log_spacing.any() else right.T
+        return _PenaltyBasis(rotation, logs, log_roughness=3 * log_spacing)
+
+
+class _SearchSpace(NamedTuple):
+    exponents: Array  # log diag(S) = exponents @ parameters.
+    starts: list[Array]
+    low: Array
+    high: Array
+
+    @staticmethod
+    def of(bases: list[_PenaltyBasis]) -> "_SearchSpace":
+        spectra = [basis.log_eigenvalues for basis in bases]
+        membership = block_diag(*(np.ones((len(each), 1)) for each in spectra))
+        roughness = membership * np.concatenate([basis.log_roughness for basis in bases])[:, None]
+        # One start keeps a sixth of the functions. The other keeps five sixths, because a fast
+        # wiggle makes a second optimum that only a weak penalty leads to.
+        strong = np.array([each[len(each) // 6] for each in spectra])
+        weak = np.array([each[-1 - len(each) // 6] for each in spectra])
+        reach = np.array([np.ptp(each) for each in spectra]) + np.abs(roughness).max(axis=0)
+        no_tilt = np.zeros(len(bases))
+        return _SearchSpace(
+            exponents=np.hstack([membership, roughness]),
+            starts=[np.append(strong, no_tilt), np.append(weak, no_tilt)],
+            low=np.append(strong - reach - _BELOW, no_tilt),
+            high=np.append(strong + reach + _ABOVE, roughness.any(axis=0)),
+        )
+
+
+class _Evaluation(NamedTuple):
+    loss: float
+    gradient: Array
+    hessian: Array
+
+
+class _Criterion(NamedTuple):
+    design: Array
     gram: Array
-    scores: Array
-    residual_ss: float
-    exponents: Array  # The logarithm of each component's penalty is exponents @ parameters.
+    target: Array
+    residual_ss: float  # What no coefficients can explain.
+    exponents: Array
     rows: int
     known_noise: bool
 
-    def at(self, parameters: Array) -> _Point:
-        """Twice the negative log evidence, with its derivatives."""
-        exponents, logs = self.exponents, self.exponents @ parameters
-        roots = np.exp(logs / 2)
+    def at(self, parameters: Array) -> _Evaluation:
+        """-2 log evidence, with its gradient and Hessian."""
+        exponents = self.exponents
+        log_penalties = exponents @ parameters
+        roots = np.exp(log_penalties / 2)
         factor = cholesky(self.gram + np.diag(roots * roots))
         if factor is None:
-            return _Point(np.inf, 0 * parameters, np.eye(len(parameters)))
-        coef = lapack.dpotrs(factor, self.seen.T @ self.scores)[0]
-        upper = lapack.dpotri(factor)[0] * roots * roots[:, None]
-        traces, sized = upper.diagonal(), coef * roots
+            return _Evaluation(np.inf, np.zeros(len(parameters)), np.eye(len(parameters)))
+        coef = lapack.dpotrs(factor, self.design.T @ self.target)[0]
+        # The upper triangle of S^½ (X'X + S)⁻¹ S^½.
+        shrinkage = lapack.dpotri(factor)[0] * roots * roots[:, None]
 
-        def symmetric(half: Array, sides: Array) -> Array:
-            """sides' M sides, where `half` is the upper triangle of M."""
-            product = sides.T @ half @ sides
-            return product + product.T - (sides.T * half.diagonal()) @ sides
+        # The penalised deviance D.
+        residuals = self.target - self.design @ coef
+        scaled = coef * roots
+        penalties = scaled * scaled
+        deviance = self.residual_ss + residuals @ residuals + penalties.sum()
+        loss = deviance
+        gradient = penalties @ exponents
+        hessian = (exponents.T * penalties) @ exponents
+        hessian -= 2 * _quadratic_form(shrinkage, exponents * scaled[:, None])
 
-        misses, costs = self.scores - self.seen @ coef, sized * sized
-        squares = self.residual_ss + misses @ misses + costs.sum()
-        slope = costs @ exponents
-        bend = (exponents.T * costs) @ exponents - 2 * symmetric(upper, exponents * sized[:, None])
-        fit = squares
-        if not self.known_noise:
-            fit, slope = self.rows * np.log(squares), slope / squares
-            slope, bend = self.rows * slope, self.rows * (bend / squares - np.outer(slope, slope))
-        bend += (exponents.T * traces) @ exponents - symmetric(upper * upper, exponents)
-        loss = fit + 2 * np.log(factor.diagonal()).sum() - logs.sum()
-        return _Point(loss, slope + (traces - 1) @ exponents, bend)
+        if not self.known_noise:  # Profiling out the noise variance turns D into m log D.
+            relative = gradient / deviance
+            loss = self.rows * np.log(deviance)
+            gradient = self.rows * relative
+            hessian = self.rows * (hessian / deviance - np.outer(relative, relative))
+
+        # log det(X'X + S) - log det S.
+        diagonal = shrinkage.diagonal()
+        loss = loss + 2 * np.log(factor.diagonal()).sum() - log_penalties.sum()
+        gradient += (diagonal - 1) @ exponents
+        hessian += (exponents.T * diagonal) @ exponents - _quadratic_form(shrinkage**2, exponents)
+        return _Evaluation(loss, gradient, hessian)
 
 
-def _minimise(problem: _Problem, parameters: Array, low: Array, high: Array) -> Array:
-    here = problem.at(parameters)
+def _quadratic_form(upper: Array, vectors: Array) -> Array:
+    """vectors' M vectors, from the upper triangle of a symmetric M."""
+    product = vectors.T @ upper @ vectors
+    return product + product.T - (vectors.T * upper.diagonal()) @ vectors
+
+
+def _minimise(criterion: _Criterion, space: _SearchSpace) -> Array:
+    """Projected Newton with backtracking, from the better start."""
+    parameters = min(space.starts, key=lambda start: criterion.at(start).loss)
+    here = criterion.at(parameters)
     for _ in range(_MOST_STEPS):
-        moving = (np.abs(here.slope) > 1e-7) & ~np.where(
-            here.slope > 0, parameters <= low, parameters >= high
-        )
-        step = _newton_step(here, moving)
-        # A parameter that the step would push past its bound stays there, and the others adjust.
-        blocked = np.where(step < 0, parameters <= low, parameters >= high) & moving
-        if blocked.any() and (moving & ~blocked).any():
-            step = _newton_step(here, moving & ~blocked)
-        # Towards a straight line the loss flattens exponentially, and Newton's steps stay near 1.
-        step[(step > 0.8) & (np.abs(here.slope) < 0.01)] = 8.0
-        if np.abs(step).max() < 1e-6:
+        step = _bounded_step(here, parameters <= space.low, parameters >= space.high)
+        if np.abs(step).max() < _STEP_TOLERANCE:
             break
-        for _ in range(12):
-            trial = np.clip(parameters + step, low, high)
-            there = problem.at(trial)
-            if there.loss <= here.loss + 1e-14 * abs(here.loss):
+        for _ in range(_MOST_BACKTRACKS):
+            trial = np.clip(parameters + step, space.low, space.high)
+            there = criterion.at(trial)
+            if there.loss <= here.loss + _LOSS_ROUNDING * abs(here.loss):
                 break
             step /= 3
         else:
@@ -146,11 +206,24 @@ def _minimise(problem: _Problem, parameters: Array, low: Array, high: Array) -> 
     return parameters
 
 
-def _newton_step(here: _Point, moving: Array) -> Array:
+def _bounded_step(here: _Evaluation, at_low: Array, at_high: Array) -> Array:
+    steepness = np.abs(here.gradient)
+    moving = (steepness > _GRADIENT_TOLERANCE) & ~np.where(here.gradient > 0, at_low, at_high)
+    step = _newton_step(here, moving)
+    # A parameter that the step would push past its bound stays there, and the others adjust.
+    blocked = np.where(step < 0, at_low, at_high) & moving
+    if blocked.any() and (moving & ~blocked).any():
+        step = _newton_step(here, moving & ~blocked)
+    # Towards a straight line the loss flattens exponentially, and Newton's steps stay near 1.
+    step[(step > 0.8) & (steepness < 0.01)] = _PLATEAU_STEP
+    return step
+
+
+def _newton_step(here: _Evaluation, moving: Array) -> Array:
+    """-Hessian⁻¹ gradient, with the eigenvalues made positive so that it leads downhill."""
     step = np.zeros(len(moving))
     if moving.any():
-        bends, axes = np.linalg.eigh(here.bend[np.ix_(moving, moving)])
-        step[moving] = -axes @ np.clip(
-            axes.T @ here.slope[moving] / np.maximum(np.abs(bends), 1e-9), -3, 3
-        )
+        curvatures, axes = np.linalg.eigh(here.hessian[np.ix_(moving, moving)])
+        lengths = axes.T @ here.gradient[moving] / np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
+        step[moving] = -axes @ np.clip(lengths, -_LONGEST_STEP, _LONGEST_STEP)
     return step

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
 import numpy as np
 
@@ -11,14 +11,39 @@ from basisfit.tabulate import aligned
 
 
 class Candidate(NamedTuple):
-    """With several targets, the last four have one value for each."""
+    """One value that an automatic choice tried.
 
-    parameter: str  # "degree", "n" or "penalty"; with the inputs where several were chosen.
+    With several targets, the last four attributes are arrays with one value for each.
+
+    Attributes
+    ----------
+    parameter : str
+        "degree", "n" or "penalty", with the names of its inputs where several were chosen.
+    value : float
+        The value that was tried.
+    score : float or ndarray
+        Its score under the selection's criterion.
+    training_rms : float or ndarray
+        The root mean square error on the rows that it was fitted to.
+    held_out_rms : float, ndarray or None
+        The same on held-out rows. None where the criterion holds no rows out.
+    chosen : bool or ndarray
+        Whether it won.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 40)
+    >>> fit = bf.fit(x, x**2 + 0.01 * np.cos(99 * x), bf.Polynomial("auto"))
+    >>> [(each.parameter, each.value) for each in fit.selection if each.chosen]
+    [('degree', 2)]
+    """
+
+    parameter: str
     value: float
-    score: Any
-    training_rms: Any
-    held_out_rms: Any  # None where the criterion holds no rows out.
-    chosen: Any
+    score: float | Array
+    training_rms: float | Array
+    held_out_rms: float | Array | None
+    chosen: bool | Array
 
 
 class Trials(NamedTuple):
@@ -34,49 +59,96 @@ class Trials(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection(Sequence[Candidate]):
-    """Every candidate that was scored. The highest log evidence wins, or the lowest of any other score."""
+    """The sequence of every `Candidate` that was scored, as `Fit.selection` gives it.
+
+    Attributes
+    ----------
+    criterion : str
+        What scored them. The highest log evidence wins, or the lowest of any other score.
+    trials : tuple of Trials
+        The same figures as arrays, with one entry for each parameter that was chosen.
+    single_target : bool
+        Whether each candidate holds numbers, and not arrays with a value for each target.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 40)
+    >>> fit = bf.fit(x, x**2 + 0.01 * np.cos(99 * x), bf.Polynomial("auto"), criterion="bic")
+    >>> fit.selection.criterion
+    'bic'
+    >>> min(fit.selection, key=lambda candidate: candidate.score).value
+    2
+    """
 
     criterion: str
     trials: tuple[Trials, ...]
     single_target: bool = False
 
     def plus(self, other: "Selection | None") -> "Selection":
+        """This selection followed by the candidates of `other`, if there is one."""
         return self if other is None else replace(self, trials=self.trials + other.trials)
 
     def __iter__(self) -> Iterator[Candidate]:
-        for parameter, values, *tables in self.trials:
+        def cell(table: Array, row: int) -> float | Array:
+            return table[row, 0].item() if self.single_target else table[row].copy()
+
+        for parameter, values, scores, training, held_out, chosen in self.trials:
             for row, value in enumerate(values.tolist()):
-                cells = (
-                    t if t is None else t[row, 0].item() if self.single_target else t[row].copy()
-                    for t in tables
+                yield Candidate(
+                    parameter=parameter,
+                    value=value,
+                    score=cell(scores, row),
+                    training_rms=cell(training, row),
+                    held_out_rms=None if held_out is None else cell(held_out, row),
+                    chosen=chosen[row, 0].item() if self.single_target else chosen[row].copy(),
                 )
-                yield Candidate(parameter, value, *cells)
 
     def __len__(self) -> int:
         return sum(len(trials.values) for trials in self.trials)
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Candidate: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Candidate]: ...
+    def __getitem__(self, index: int | slice) -> Candidate | list[Candidate]:
         return list(self)[index]
 
     def tables(self, most: int = 100) -> list[list[list[str]]]:
-        """The first target's candidates for each parameter; those nearest the chosen one, if many."""
+        """The first target's candidates as text.
+
+        Parameters
+        ----------
+        most : int
+            The most candidates in a table. Those nearest the chosen one are kept.
+
+        Returns
+        -------
+        list
+            A table for each parameter: a list of rows of cells, with the header first.
+
+        Examples
+        --------
+        >>> x = np.linspace(0, 1, 40)
+        >>> bf.fit(x, np.exp(x), bf.Polynomial("auto"), criterion="bic").selection.tables()[0][0]
+        ['degree', 'bic', 'training RMS', '']
+        """
         score = "log evidence" if self.criterion == "evidence" else self.criterion
-        tables = []
-        for parameter, values, scores, training, held_out, chosen in self.trials:
-            columns = [
-                values,
-                scores[:, 0],
-                training[:, 0],
-                *([] if held_out is None else [held_out[:, 0]]),
-            ]
-            header = [parameter, score, "training RMS", "held-out RMS"][: len(columns)]
-            rows = [
-                [*(f"{value:.6g}" for value in row), "chosen" * int(is_chosen)]
-                for row, is_chosen in zip(np.transpose(columns), chosen[:, 0], strict=True)
-            ]
-            first = max(min(int(chosen[:, 0].argmax()) - most // 2, len(rows) - most), 0)
-            tables.append([[*header, ""], *rows[first : first + most]])
-        return tables
+        return [_table(trials, score, most) for trials in self.trials]
 
     def __repr__(self) -> str:
         return "\n\n".join("\n".join(aligned(table)) for table in self.tables())
+
+
+def _table(trials: Trials, score: str, most: int) -> list[list[str]]:
+    header = [trials.parameter, score, "training RMS"]
+    columns = [trials.values, trials.scores[:, 0], trials.training_rms[:, 0]]
+    if trials.held_out_rms is not None:
+        header.append("held-out RMS")
+        columns.append(trials.held_out_rms[:, 0])
+    chosen = trials.chosen[:, 0]
+    rows = [
+        [*(f"{value:.6g}" for value in row), "chosen" if is_chosen else ""]
+        for row, is_chosen in zip(np.transpose(columns), chosen, strict=True)
+    ]
+    first = max(min(int(chosen.argmax()) - most // 2, len(rows) - most), 0)
+    return [[*header, ""], *rows[first : first + most]]
