@@ -22,7 +22,7 @@ from basisfit.bases.expression import Expression, Piece
 from basisfit.checks import AUTO, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
-from basisfit.numerics.bsplines import spread_out_values
+from basisfit.numerics.bsplines import dense_values
 
 __all__ = [
     "Basis",
@@ -148,7 +148,25 @@ class Feature(Basis):
         return self.differentiate(x, wrt, whole_number("order", order, 1))
 
     def differentiate(self, x: Array, wrt: int, order: int) -> Array:
-        """`derivative`, once its arguments are checked. Override it with an exact formula."""
+        """Compute `derivative`, once its arguments are checked. Override it with a formula.
+
+        Parameters
+        ----------
+        x : ndarray of shape (rows, inputs)
+            The points.
+        wrt, order : int
+            As for `derivative`.
+
+        Returns
+        -------
+        ndarray of shape (rows, size)
+            By default, central differences.
+
+        Examples
+        --------
+        >>> bf.Gaussian(centers=[0], width=1).differentiate(np.array([[0.0]]), 0, 2).tolist()
+        [[-1.0]]
+        """
         return central_differences(self.values, x, [wrt], order)
 
     def penalties(self) -> list[Roughness]:
@@ -256,7 +274,7 @@ class LocalFeature(Feature):
 
     def values(self, x: Array) -> Array:
         first, values = self.local_values(x)
-        return spread_out_values(first + 1, values, self.size + 1)[:, 1:]
+        return dense_values(first + 1, values, self.size + 1)[:, 1:]
 
 
 class PiecewiseFeature(LocalFeature):

@@ -196,16 +196,8 @@ class Basis(ABC):
         {'degree': 3}
         """
         if not is_dataclass(self):
-            raise self.unsaveable()
+            raise unsaveable(self)
         return {field.name: getattr(self, field.name) for field in fields(self) if field.init}
-
-    def unsaveable(self) -> BasisfitError:
-        """The refusal to save a basis whose arguments are not plain data."""
-        return BasisfitError(
-            f"A {type(self).__name__} basis is code, which a model file never holds. Compute its "
-            "columns beforehand, write them in a formula, or subclass Feature as a dataclass whose "
-            "fields are finite numbers, text and tuples."
-        )
 
     def on(self, *columns: str | int | Sequence[str | int]) -> Basis:
         """Apply the basis to some of the inputs alone.
@@ -248,6 +240,15 @@ class Basis(ABC):
         given = [(f.name, getattr(self, f.name), f.default) for f in fields(self) if f.repr]  # type: ignore[arg-type]
         shown = ", ".join(f"{name}={value!r}" for name, value, usual in given if value != usual)
         return f"{type(self).__name__}({shown})"
+
+
+def unsaveable(basis: Basis) -> BasisfitError:
+    """The refusal to save a basis whose arguments are not plain data."""
+    return BasisfitError(
+        f"A {type(basis).__name__} basis is code, which a model file never holds. Compute its "
+        "columns beforehand, write them in a formula, or subclass Feature as a dataclass whose "
+        "fields are finite numbers, text and tuples."
+    )
 
 
 def _checked(other: object, operator: str) -> Basis:

@@ -49,7 +49,7 @@ def _intervals(breaks: Array, x: Array) -> Array:
     return found
 
 
-def spread_out_values(first: Array, values: Array, count: int) -> Array:
+def dense_values(first: Array, values: Array, count: int) -> Array:
     """Local values as a (rows, count) matrix."""
     matrix = np.zeros((count, len(first)))
     matrix[first + np.arange(len(values))[:, None], np.arange(len(first))] = values
@@ -73,7 +73,7 @@ def roughness(breaks: Array, degree: int) -> tuple[Array, int]:
     points, shares = np.polynomial.legendre.leggauss(degree)
     half = np.diff(mapped)[:, None] / 2
     x = (mapped[:-1, None] + half * (points + 1)).ravel()
-    design = spread_out_values(*local_values(mapped, degree - order, x), count - order)
+    design = dense_values(*local_values(mapped, degree - order, x), count - order)
     # The symmetric root gives each row its own stretch of x, whichever way x runs.
     design *= np.sqrt(half * shares / 2).reshape(-1, 1)
     sizes = np.linalg.norm(design, axis=0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.bases.base import Basis
+from basisfit.bases.basis import Basis, unsaveable
 from basisfit.bases.registry import saved_class, saved_name
 from basisfit.io.array_reader import ArrayReader
 from basisfit.io.options import ReadOptions
@@ -29,7 +29,7 @@ def basis_json(basis: Basis) -> Json:
             value = value.item()
         if isinstance(value, str | int | None) or (isinstance(value, float) and isfinite(value)):
             return value
-        raise basis.unsaveable()
+        raise unsaveable(basis)
 
     arguments = {name: plain(value) for name, value in basis.saved_arguments().items()}
     if "kind" in arguments:

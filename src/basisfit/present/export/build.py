@@ -73,6 +73,8 @@ def _input_nodes(fit: "Fit") -> list[Node]:
 
 
 class _Builder:
+    """One target's equation, nested by a multivariate form of Horner's rule."""
+
     def __init__(self, solution: Solution, target: int, inputs: list[Expression]) -> None:
         summary = solution.summary
         self.design = summary.design
