@@ -29,7 +29,9 @@ class Model:
     """`inputs` are those of `scope` that the basis uses: the columns of every block of rows."""
 
     def __init__(self, basis: Basis, scope: Names, intercept: bool) -> None:
-        self.basis, self.scope, self.intercept = basis, scope, intercept
+        self.basis = basis
+        self.scope = scope
+        self.intercept = intercept
         self.inputs = inputs_used(basis, scope)
         variables = Variables(self.inputs, _ambiguous_names(basis, scope))
         self.terms = basis.terms(scope, variables)
