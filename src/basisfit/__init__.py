@@ -18,7 +18,7 @@ from basisfit.bases.spline import Smooth, Spline
 from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
 from basisfit.inference.predictive import Predictive
 from basisfit.io.options import File
-from basisfit.model.specification import Holdout, KFold, Prior
+from basisfit.model.choices import Holdout, KFold, Prior
 
 __version__ = "0.1.0"
 

@@ -1,4 +1,4 @@
-"""The package's refusals and warnings."""
+"""The package's refusals, warnings and notes."""
 
 import inspect
 import os
@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -67,3 +68,10 @@ def check_distinct(names: Sequence[str]) -> None:
 
 def missing_extra(what: str, extra: str) -> str:
     return f'{what} needs the {extra} extra. In the basisfit folder, run: pip install ".[{extra}]"'
+
+
+class Note(NamedTuple):
+    """Something that a reader of the results must know. Code tells notes apart by their topic."""
+
+    topic: str
+    text: str

@@ -4,14 +4,13 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from basisfit.api.accumulator import Accumulator
+from basisfit.api.accumulator import Accumulator, continuing
 from basisfit.api.arrays import fit
 from basisfit.api.fit import Fit
-from basisfit.api.pipeline import SourceData, checked_basis
 from basisfit.bases.base import Basis, On, Sum
 from basisfit.errors import BasisfitError, TooFewRows, listing, missing_extra
 from basisfit.inference.rowwise import design_matrix
@@ -21,8 +20,17 @@ from basisfit.io.memory.arrays import columns_of
 from basisfit.io.rows import Labels, surely_finite
 from basisfit.model.design import Design
 from basisfit.model.model import inputs_used, model_of
+from basisfit.model.specification import (
+    OPTIONS,
+    ModelOptions,
+    SolveOptions,
+    check_known,
+    checked_basis,
+    takes,
+)
 from basisfit.numerics import Array
 from basisfit.solve.choice.sizes import open_slots
+from basisfit.solve.data import SourceData
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
@@ -114,29 +122,20 @@ class BasisRegressor(RegressorMixin, _WithBasis):
     As everywhere in scikit-learn, rows are paired by position, whatever their index.
     """
 
-    def __init__(
-        self,
-        basis: Any = None,
-        *,
-        intercept: bool = True,
-        penalty: Any = 0.0,
-        penalize_intercept: bool = False,
-        prior: Any = None,
-        criterion: Any = "evidence",
-    ) -> None:
-        self.basis, self.intercept, self.penalty = basis, intercept, penalty
-        self.penalize_intercept, self.prior, self.criterion = penalize_intercept, prior, criterion
+    @takes(ModelOptions)
+    def __init__(self, basis: Basis | None = None, **options: Unpack[ModelOptions]) -> None:
+        check_known(options, ModelOptions)
+        self.basis = basis
+        for name in ModelOptions.__annotations__:
+            setattr(self, name, options.get(name, OPTIONS[name].default))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def _options(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name in ("penalty", "penalize_intercept", "prior", "criterion")
-        }
+    def _options(self, kind: type) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in kind.__annotations__}
 
     def _targets(self, y: Any) -> Array:
         if y is None:
@@ -157,10 +156,9 @@ class BasisRegressor(RegressorMixin, _WithBasis):
                 X,
                 y,
                 self.basis,
-                intercept=self.intercept,
                 weights=by_position(sample_weight),
                 missing="raise",
-                **self._options(),
+                **self._options(ModelOptions),
             )
         return self._keep(result, None)
 
@@ -180,7 +178,7 @@ class BasisRegressor(RegressorMixin, _WithBasis):
         with _naming_faults(X=X, y=y):
             stream.update(X, y, by_position(sample_weight))
         try:
-            self._keep(stream.solve(**self._options()), stream)
+            self._keep(stream.solve(**self._options(SolveOptions)), stream)
         except TooFewRows as error:
             self._stream, self._unsolved = stream, str(error)
             for name in ("fit_", "coef_", "intercept_"):
@@ -188,15 +186,16 @@ class BasisRegressor(RegressorMixin, _WithBasis):
 
     def _stream_so_far(self) -> Accumulator:
         if not hasattr(self, "_stream"):
-            return Accumulator(self.basis, intercept=self.intercept, missing="raise")
+            intercept = self._options(ModelOptions)["intercept"]
+            return Accumulator(self.basis, intercept=intercept, missing="raise")
         if self._stream is not None:
             return copy.copy(self._stream)
-        if open_slots(checked_basis(self.basis), self.fit_._reader.scope):  # type: ignore[attr-defined]
+        if open_slots(checked_basis(self.basis), self.fit_.internals.reader.scope):
             raise BasisfitError(
                 'fit kept only the "auto" size that it chose, so partial_fit cannot choose again. '
                 "Use partial_fit from the first chunk, or set basis to the chosen fit_.basis."
             )
-        return Accumulator._continuing(self.fit_)
+        return continuing(self.fit_.internals)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fit_")

@@ -205,8 +205,8 @@ def test_only_summaries_travel(client):
     x = da.random.default_rng(0).random((2_000_000, 20), chunks=(20_000, 20))
     fit = bf.fit(np.eye(21, 20), np.arange(21))
     source, model = (
-        DaskRows(fit._reader, x, x[:, 0], None, None),
-        fit._solution.summary.design.model,
+        DaskRows(fit.internals.reader, x, x[:, 0], None, None),
+        fit.internals.model,
     )
     assert source.fold(lambda rows: len(pickle.dumps(summarise(rows, model))), max) < 10_000
 

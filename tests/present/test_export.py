@@ -430,7 +430,7 @@ def test_one_target_and_chosen_cells():
 def test_levels_that_only_claim_to_be_numbers_stay_text():
     fit = case("y ~ zoned * g").fit
     levels = {"g": Levels(("1", "2", "f()"), Matching(numeric=True))}
-    altered = replace(fit, _reader=replace(fit._reader, levels=levels))
+    altered = bf.Fit(replace(fit.internals, reader=replace(fit.internals.reader, levels=levels)))
     assert "'f()'" in equation(altered, "python") and "'f()'" in equation(altered, "sql")
 
 

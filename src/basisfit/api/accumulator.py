@@ -2,25 +2,35 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from basisfit.api.arrays import reader_for
 from basisfit.api.fit import Fit
-from basisfit.api.one_pass import OneSummary, largest_model, refuse_open_counts
-from basisfit.api.pipeline import check_used, checked_basis, fit_data, usable
+from basisfit.api.pipeline import fit_data
 from basisfit.bases.base import Basis, Names, Survey
 from basisfit.bases.domain import Domain, checked_domain
-from basisfit.checks import flag, one_of
+from basisfit.checks import flag
 from basisfit.errors import BasisfitError, listing
+from basisfit.inference.fitted import FittedModel
 from basisfit.io.array_reader import ArrayReader
 from basisfit.io.memory.arrays import columns_of
 from basisfit.io.rows import Block, Rows, Tally
 from basisfit.model.model import Model, learned
-from basisfit.model.specification import Options, Prior
+from basisfit.model.specification import (
+    Missing,
+    RowOptions,
+    SolveOptions,
+    checked_basis,
+    checked_missing,
+    specify,
+    takes,
+)
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
+from basisfit.solve.choice.sizes import largest_model, refuse_open_counts
+from basisfit.solve.data import OneSummary, usable
 from basisfit.solve.refine import MAX_ENTRIES
 from basisfit.storage import document, parts
 from basisfit.summary.summarise import check_defined, summarise
@@ -40,11 +50,12 @@ class Accumulator:
         *,
         intercept: bool = True,
         domain: Any = None,
-        missing: str = "drop",
+        missing: Missing = "drop",
     ) -> None:
-        one_of("missing", missing, ("drop", "raise"))
-        self._basis, self._intercept = checked_basis(basis), flag("intercept", intercept)
-        self._domain, self._missing = checked_domain(domain), missing
+        self._basis = checked_basis(basis)
+        self._intercept = flag("intercept", intercept)
+        self._domain = checked_domain(domain)
+        self._missing = checked_missing("missing", missing)
         if domain is not None and not _lacks_domain(self._basis):
             raise BasisfitError(
                 f"domain is given, but {self._basis!r} has no functions to spread over it. "
@@ -71,7 +82,7 @@ class Accumulator:
         if not len(targets.pick()[0]) and not len(inputs.pick([0])[0]):
             return self
         reader = self._reader or reader_for(
-            inputs, targets, self._basis, y_std is not None, self._missing
+            inputs, targets, self._basis, RowOptions(weights, y_std, self._missing)
         )
         if reader.labels.weights_are_std != (y_std is not None):
             raise BasisfitError(
@@ -113,23 +124,17 @@ class Accumulator:
                 merged._wait(added._waiting, added._model, added._reader)
         return merged
 
-    def solve(
-        self,
-        *,
-        penalty: Any = None,
-        penalize_intercept: bool = False,
-        prior: Prior | None = None,
-        criterion: Any = "evidence",
-    ) -> Fit:
-        """The fit to all rows so far, with the options of `fit`. The accumulator can take more."""
-        options = Options.checked(self._intercept, penalty, penalize_intercept, prior, criterion)
+    @takes(SolveOptions)
+    def solve(self, **options: Unpack[SolveOptions]) -> Fit:
+        """The fit to all rows so far. The accumulator can take more."""
+        spec = specify(self._learned, options, SolveOptions)[0]._replace(intercept=self._intercept)
         if self._reader is None or self._model is None:
             raise BasisfitError("The accumulator has no rows yet. Call update(x, y) first.")
-        check_used(options, self._learned, self._reader.scope)
+        spec.check_used(self._reader.scope)
         read_rows = None if self._tiers else lambda: Block.join(self._waiting)
         with np.errstate(all="ignore"), serial_blas():
             data = OneSummary(usable(self._summary()), read_rows)
-            return fit_data(data, self._learned, self._reader.scope, self._reader, options)
+            return Fit(fit_data(spec, data, self._reader))
 
     def save(self, path: Any) -> None:
         """Write the summary, without rows. `bf.load` gives an accumulator that goes on from here."""
@@ -152,30 +157,6 @@ class Accumulator:
                 else {"summary": parts.summary_json(usable(total))}
             )
         document.write(path, "accumulator", content)
-
-    @staticmethod
-    def _continuing(fit: Any) -> "Accumulator":
-        """One that has seen the rows of a fit to arrays."""
-        stream, summary = Accumulator(fit.basis, intercept=fit.has_intercept), fit._solution.summary
-        stream._reader, stream._model, stream._tiers = fit._reader, summary.design.model, (summary,)
-        return stream
-
-    @staticmethod
-    def _from_json(content: document.Json) -> "Accumulator":
-        settings = {name: content[name] for name in ("intercept", "missing")}
-        loaded = Accumulator(parts.basis_from(content["basis"]), **settings)
-        loaded._domain = checked_domain(content["domain"])
-        if "reader" in content:
-            reader = loaded._reader = parts.reader_from(content["reader"])
-            loaded._learned = parts.basis_from(content["learned"])
-            model = loaded._model = largest_model(loaded._learned, reader.scope, loaded._intercept)
-            empty = "summary" not in content
-            loaded._tiers = (
-                parts.tally_from(content["tally"])
-                if empty
-                else parts.summary_from(content["summary"], model, reader.labels),
-            )
-        return loaded
 
     def _summary(self) -> Partial:
         total: Partial = Tally()
@@ -221,6 +202,31 @@ class Accumulator:
 
     def __repr__(self) -> str:
         return f"Accumulator({self._basis!r}) with {self.n:,} rows"
+
+
+def continuing(fitted: FittedModel) -> Accumulator:
+    """One that has seen the rows of a fit to arrays."""
+    assert isinstance(fitted.reader, ArrayReader)
+    stream = Accumulator(fitted.model.basis, intercept=fitted.model.intercept)
+    stream._reader = fitted.reader
+    stream._model = fitted.model
+    stream._tiers = (fitted.summary,)
+    return stream
+
+
+def accumulator_from(content: document.Json) -> Accumulator:
+    basis = parts.basis_from(content["basis"])
+    stream = Accumulator(basis, intercept=content["intercept"], missing=content["missing"])
+    stream._domain = checked_domain(content["domain"])
+    if "reader" in content:
+        reader = stream._reader = parts.reader_from(content["reader"])
+        stream._learned = parts.basis_from(content["learned"])
+        model = stream._model = largest_model(stream._learned, reader.scope, stream._intercept)
+        if "summary" in content:
+            stream._tiers = (parts.summary_from(content["summary"], model, reader.labels),)
+        else:
+            stream._tiers = (parts.tally_from(content["tally"]),)
+    return stream
 
 
 def _waiting_room(model: Model, reader: ArrayReader) -> int:

@@ -1,52 +1,65 @@
-"""`load`, for what `Fit.save` and `Accumulator.save` wrote."""
+"""`load`, for all that has a `save`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from basisfit.api.accumulator import Accumulator
+from basisfit.api.accumulator import Accumulator, accumulator_from
 from basisfit.api.fit import Fit
 from basisfit.bases.registry import UndefinedBasis
+from basisfit.io.reader import PathLike
 from basisfit.storage import document, parts, solutions
 
+if TYPE_CHECKING:
+    from basisfit.api.groups.fits import Fits
 
-def load(path: Any) -> Any:
-    """The `Fit`, fits by group or `Accumulator` saved at `path`. Nothing in it is executed."""
+# What content that has the right checksum, but does not follow the format, can raise.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+def load(path: PathLike) -> "Fit | Fits | Accumulator":
+    """Read what `save` wrote. Nothing in the file is executed.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    Fit, Fits or Accumulator
+        Whichever was saved. A fit gives identical predictions and intervals.
+
+    Examples
+    --------
+    >>> bf.fit([0, 1, 2], [1, 3, 5]).save("line.json")
+    >>> bf.load("line.json").predict([10])
+    array([21.])
+    """
     kind, content = document.read(path)
     try:
         with np.errstate(all="ignore"):
-            return {"fit": _fit_from, "accumulator": Accumulator._from_json, "groups": _fits_from}[
-                kind
-            ](content)
+            if kind == "accumulator":
+                return accumulator_from(content)
+            return {"fit": _fit_from, "groups": _fits_from}[kind](content)  # type: ignore[return-value]
     except UndefinedBasis:
         raise
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
-        raise document.damaged(
-            path, f"its content does not follow the format ({str(error)[:200]})"
-        ) from None
+    except _MALFORMED as error:
+        cause = f"its content does not follow the format ({str(error)[:200]})"
+        raise document.damaged(path, cause) from None
 
 
 def _fit_from(content: document.Json) -> Fit:
-    reader = parts.reader_from(content["reader"])
-    solution, selection = solutions.fit_from(content, reader.labels, reader.single_target)
-    fit = Fit(solution, reader, selection)
-    summary = solution.summary
+    fitted = solutions.fit_from(content, parts.reader_from(content["reader"]))
+    fit = Fit(fitted)
     # Trying the model out finds what no check of shapes can.
-    model = summary.design.model
-    summary.design.columns(summary.ranges())
-    if not set(model.inputs) <= set(getattr(reader, "scope", model.inputs)) or not str(fit):
+    fitted.summary.design.columns(fitted.summary.ranges())
+    if not set(fitted.model.inputs) <= set(fitted.reader.scope) or not str(fit):
         raise ValueError("its inputs disagree")
     return fit
 
 
-def _fits_from(content: document.Json) -> Any:
-    from basisfit.api.groups.solver import fits_from
+def _fits_from(content: document.Json) -> "Fits":
+    from basisfit.api.groups.fits import Fits
+    from basisfit.api.groups.solver import solver_from
 
-    return fits_from(content)
+    return Fits(solver_from(content))

@@ -8,11 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.api.fit import Fit
+from basisfit.api.tables import Request, fit_table
+from basisfit.checks import AUTO
 from basisfit.errors import BasisfitError, BasisfitWarning, listing
 from basisfit.formula.syntax import quoted
 from basisfit.io.cells.kinds import NotNumbers
 from basisfit.io.columns import CATEGORY, Coded, Times
 from basisfit.io.table import Table
+from basisfit.model.specification import RowOptions, Specification
 from basisfit.numerics import Array
 
 _IDENTIFIER = re.compile(
@@ -46,16 +49,15 @@ class Profile(NamedTuple):
         )
 
 
-def suggest(
-    table: Table,
-    target: str | None,
-    reserved: list[str],
-    fit: Callable[[str], Fit],
-    *,
-    smooths: bool = True,
-) -> tuple[str, list[str]]:
-    """The formula, and remarks on the columns left out. `fit` tries a formula on the table."""
-    taken = set(map(table.find, reserved))
+class Suggestion(NamedTuple):
+    formula: str
+    request: Request  # Without a criterion that has done its work.
+    remarks: list[str]
+
+
+def suggest(table: Table, target: str | None, request: Request) -> Suggestion:
+    spec = request.spec
+    taken = set(map(table.find, request.reserved()))
     profiles, reasons = [], {}
     for name in (name for name in table.data_names if name not in taken):
         try:
@@ -80,7 +82,10 @@ def suggest(
         warnings.simplefilter("ignore", BasisfitWarning)
 
         def attempt(terms: list[str]) -> Fit:
-            return fit(_formula(target, terms))
+            chooses = any(term.endswith(", auto)") for term in terms)
+            trial = Specification(criterion=spec.criterion if chooses else "evidence")
+            given = RowOptions(request.given.weights, request.given.y_std)
+            return fit_table(_formula(target, terms), table, Request(trial, given, request.reading))
 
         independent = _independent(inputs, attempt, int(filled.sum()))
         reasons |= {
@@ -88,10 +93,12 @@ def suggest(
             for p in inputs
             if p not in independent
         }
-        terms = _shaped(independent, attempt, smooths)
-    return _formula(target, terms), [
-        f"Left out {name}: it {reason}." for name, reason in reasons.items()
-    ]
+        smooths = spec.criterion == "evidence" and spec.penalty in (0, AUTO)
+        formula = _formula(target, _shaped(independent, attempt, smooths))
+    if isinstance(spec.penalty, float):
+        request = request._replace(spec=spec._replace(criterion="evidence"))
+    remarks = [f"Left out {name}: it {reason}." for name, reason in reasons.items()]
+    return Suggestion(formula, request, [*remarks, f"Chose the formula: {formula}"])
 
 
 def _formula(target: str, terms: list[str]) -> str:
@@ -149,7 +156,7 @@ def _independent(
     inputs = inputs[: max(rows - 2, 1)]
     while inputs:
         fit = attempt(list(map(_straight, inputs)))
-        undetermined, model = fit._solution.undetermined, fit._solution.summary.design.model
+        undetermined, model = fit.internals.solution.undetermined, fit.internals.model
         if undetermined is None:
             break
         last = max(
@@ -172,7 +179,7 @@ def _shaped(inputs: list[Profile], attempt: Callable[[list[str]], Fit], smooths:
     if not 0 < len(bendable) <= _MOST_CURVES or min(p.present for p in inputs) < len(inputs) + 4:
         return list(terms.values())
     open_terms = terms | {p.name: f"poly({terms[p.name]}, auto)" for p in bendable}
-    model = attempt(list(open_terms.values()))._solution.summary.design.model
+    model = attempt(list(open_terms.values())).internals.model
     degrees = {term.inputs[0]: len(term.columns) for term in model.terms}
     for p in bendable:
         if (degree := degrees.get(p.name, 0)) > 1:

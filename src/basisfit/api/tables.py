@@ -1,89 +1,126 @@
 """`lm`, for formulas on tables and files."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from basisfit.api.fit import Fit
 from basisfit.api.pipeline import fit_source
-from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.io.clusters import cluster_names
-from basisfit.io.options import ReadOptions
-from basisfit.model.specification import Options, Prior
+from basisfit.io.options import ReadingOptions, ReadOptions
+from basisfit.io.reader import TableData
+from basisfit.model.specification import (
+    FitOptions,
+    RowOptions,
+    Specification,
+    check_known,
+    specify,
+    takes,
+)
 from basisfit.summary.survey import NoRows
 
 if TYPE_CHECKING:
+    from basisfit.formula.reader import TableSource
     from basisfit.io.table import Table
 
 
-def lm(
-    formula: str,
-    data: Any,
-    *,
-    intercept: bool = True,
-    weights: Any = None,
-    y_std: Any = None,
-    penalty: Any = None,
-    penalize_intercept: bool = False,
-    prior: Prior | None = None,
-    criterion: Any = "evidence",
-    missing: str = "drop",
-    cluster: Any = None,
-    **reading: Any,
-) -> Fit:
-    """Fit a formula, such as "y ~ poly(x, 3) + s(z) + group", to a table.
+class TableOptions(FitOptions, ReadingOptions, total=False):
+    """Those of a fit, and what overrides the way that a table is read."""
 
-    `data` is a path, a glob, a folder or a list of paths; a dict of columns; or a pandas, Polars,
-    Arrow or Dask table. The options are those of `fit`, where `weights` and `y_std` name a column.
-    `na`, `keep`, `date_format`, `sep`, `decimal`, `encoding`, `header`, `skip` and `sheet` override what
-    is inferred about the table.
-    """
-    # Polars and the parser take longer to import than all that arrays need.
-    from basisfit.formula.binding import bind
 
-    options = Options.checked(intercept, penalty, penalize_intercept, prior, criterion)
-    one_of("missing", missing, ("drop", "raise"))
-    table = table_for(formula, data, reading, [weights, y_std, *cluster_names(cluster)])
-    try:
+class Request(NamedTuple):
+    """The options of one call, sorted by what they are for."""
+
+    spec: Specification
+    given: RowOptions
+    reading: ReadOptions
+    by: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(options: Mapping[str, Any], by: tuple[str, ...] = ()) -> "Request":
+        check_known(options, TableOptions)
+        reading = {
+            name: options[name] for name in options if name in ReadingOptions.__annotations__
+        }
+        fitting = {name: options[name] for name in options if name not in reading}
+        return Request(*specify(None, fitting), ReadOptions.of(reading), by)
+
+    def reserved(self) -> list[str]:
+        """The columns that the options name, which are no part of a formula's `.`."""
+        weights = [each for each in (self.given.weights, self.given.y_std) if isinstance(each, str)]
+        return [*weights, *self.by, *cluster_names(self.given.cluster)]
+
+    def open(
+        self,
+        formula: str | None,
+        data: object,
+        also: Sequence[str] = (),
+        *,
+        on_workers: bool = False,
+    ) -> "Table":
+        """The data, whose header is known by the columns that are asked for."""
+        # Polars and the parser take longer to import than all that arrays need.
+        from basisfit.formula.arithmetic import columns_in
+        from basisfit.formula.binding import parsed
+        from basisfit.io.opening import open_table
+
+        named = [] if formula is None else [column.text for column in columns_in(parsed(formula))]
+        wanted = [*named, *also, *self.reserved()]
+        return open_table(data, self.reading, wanted, on_workers=on_workers)
+
+    def bind(self, formula: str, table: "Table") -> "tuple[Specification, TableSource]":
+        from basisfit.formula.binding import bind
+
         basis, intercept, source = bind(
             formula,
             table,
-            intercept=options.intercept,
-            weights=weights,
-            y_std=y_std,
-            refuse_missing=missing == "raise",
-            reserved=cluster_names(cluster),
+            intercept=self.spec.intercept,
+            weights=self.given.weights,
+            y_std=self.given.y_std,
+            refuse_missing=self.given.missing == "raise",
+            by=self.by,
+            reserved=cluster_names(self.given.cluster),
         )
-        fit = fit_source(
-            source,
-            basis,
-            source.labels.inputs,
-            source.reader,
-            options._replace(intercept=intercept),
-        )
+        return self.spec._replace(basis=basis, intercept=intercept), source
+
+
+@takes(TableOptions)
+def lm(formula: str, data: TableData, **options: Unpack[TableOptions]) -> Fit:
+    """Fit a formula to a table.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ poly(x, 3) + s(z) + group"``. It is parsed, and never run as Python.
+    data : path, list of paths, File, dict or frame
+        A file, a glob or a folder; a dict of columns; or a pandas, Polars, Arrow or Dask table.
+        The options of `File` override what is inferred about it.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> data = {"x": [0, 1, 0, 1], "g": ["a", "a", "b", "b"], "y": [1, 3, 6, 8]}
+    >>> fit = bf.lm("y ~ x + g", data)
+    >>> dict(zip(fit.names, fit.coef.tolist()))
+    {'Intercept': 1.0, 'x': 2.0, 'g[b]': 5.0}
+    """
+    request = Request.of(options)
+    return fit_table(formula, request.open(formula, data), request)
+
+
+def fit_table(formula: str, table: "Table", request: Request) -> Fit:
+    try:
+        spec, source = request.bind(formula, table)
+        fit = Fit(fit_source(spec, source, source.reader))
     except NoRows as error:
         empty = [name for name in table.data_names if table.example(name) is None]
         if not 0 < len(empty) < len(table.data_names):
             raise
         raise BasisfitError(f"{error} The table has no values in {listing(empty)}.") from None
-    if cluster is None:
+    given = request.given
+    if given.cluster is None:
         return fit
-    return fit.robust(table, cluster=cluster, weights=weights, y_std=y_std)
-
-
-def table_for(
-    formula: str | None,
-    data: Any,
-    reading: dict[str, Any],
-    also: Sequence[Any] = (),
-    *,
-    on_workers: bool = False,
-) -> "Table":
-    """Opens the data, knowing which columns the formula and the other options name."""
-    from basisfit.formula.arithmetic import columns_in
-    from basisfit.formula.binding import parsed
-    from basisfit.io.opening import open_table
-
-    named = [] if formula is None else [column.text for column in columns_in(parsed(formula))]
-    named += [name for name in also if isinstance(name, str)]
-    return open_table(data, ReadOptions.of(reading), named, on_workers=on_workers)
+    return fit.robust(table, cluster=given.cluster, weights=given.weights, y_std=given.y_std)  # type: ignore[arg-type]

@@ -12,6 +12,8 @@ from basisfit.api.fit import Fit
 from basisfit.api.loading import load
 from basisfit.errors import BasisfitError
 from basisfit.io.outputs import whole_file, whole_output
+from basisfit.io.reader import Reader
+from basisfit.model.specification import OPTIONS
 
 _READING = {
     "na": click.option(
@@ -59,9 +61,20 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def take_reading(options: dict[str, Any]) -> dict[str, Any]:
-    """Removes the reading options, and returns those that were given."""
-    return {name: value for name in _READING if (value := options.pop(name)) not in (None, ())}
+def fit_options(command: Callable[..., None]) -> Callable[..., None]:
+    for name, option in reversed(OPTIONS.items()):
+        if flag := option.flag:
+            settings: dict[str, Any] = {"type": flag.parse, "multiple": flag.repeats}
+            spelling = "--" + name.replace("_", "-")
+            command = click.option(spelling, metavar=flag.metavar, help=flag.help, **settings)(
+                command
+            )
+    return command
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Without the options that were left out."""
+    return {name: value for name, value in options.items() if value is not None and value != ()}
 
 
 def say_inferred(notes: Any) -> None:
@@ -89,8 +102,9 @@ def plain(value: Any) -> Any:
     return np.where(np.isfinite(value), np.asarray(value, object), np.array(None)).tolist()
 
 
-def say_scale(fit: Any) -> None:
+def say_scale(reader: Reader) -> None:
     """Results for log(y) are on the log scale."""
-    remarks = (remark for k in range(len(fit.targets)) for remark in fit._reader.remarks(k))
-    for remark in dict.fromkeys(remark for remark in remarks if "scale" in remark):
-        click.echo(f"{remark}.", err=True)
+    notes = (note for k in range(len(reader.labels.targets)) for note in reader.remarks(k))
+    for note in dict.fromkeys(notes):
+        if note.topic == "scale":
+            click.echo(f"{note.text}.", err=True)

@@ -26,6 +26,6 @@ def export(
     notes = cell_notes(fit, cells) if style == "excel" else []
     if style == "excel" and target is None and len(fit.targets) > 1:
         notes += [f"Line {line} predicts {name!r}" for line, name in enumerate(fit.targets, 1)]
-    say_scale(fit)
+    say_scale(fit.internals.reader)
     for note in notes:
         click.echo(f"{note}.", err=True)

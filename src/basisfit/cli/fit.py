@@ -2,22 +2,19 @@
 
 import json
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from basisfit.api.fit import Fit
-from basisfit.api.grouped import lm_by
-from basisfit.api.tables import lm, table_for
-from basisfit.checks import AUTO, one_of
-from basisfit.cli.common import plain, reading_options, say_inferred, take_reading
+from basisfit.api.tables import Request, fit_table
+from basisfit.checks import one_of
+from basisfit.cli.common import fit_options, given, plain, reading_options, say_inferred
 from basisfit.cli.scheduler import cluster_at
 from basisfit.errors import BasisfitError
 from basisfit.inference.anova import OVERALL
 from basisfit.io.outputs import check_output, whole_file
-from basisfit.model.specification import KFold
 
 _REPORTED = """formula targets names coef stderr tvalues pvalues sigma rss r2 r2_adjusted n n_dropped rank
 edf dof penalty log_likelihood aic bic""".split()  # noqa: SIM905
@@ -34,18 +31,7 @@ _REPORTED_BY_GROUP = (
     "n_dropped",
     "flags",
 )
-_SANDWICHES = {"kind": "robust", "lags": "lags"}
-
-
-def _penalty(text: str) -> Any:
-    if text == AUTO:
-        return text
-    numbers = list(map(float, text.split(",")))
-    return numbers if len(numbers) > 1 else numbers[0]
-
-
-def _criterion(text: str) -> Any:
-    return KFold(int(text)) if text.isdecimal() else text
+_OUTPUTS = ("plot", "report", "save")
 
 
 @click.command()
@@ -54,28 +40,7 @@ def _criterion(text: str) -> Any:
 @click.option(
     "--target", metavar="COL", help="With no formula: what to fit. Default: the last number column."
 )
-@click.option(
-    "--penalty",
-    type=_penalty,
-    default="0",
-    metavar="X",
-    help="A ridge penalty, several with commas to choose from, or auto.",
-)
-@click.option(
-    "--criterion",
-    type=_criterion,
-    default="evidence",
-    metavar="NAME",
-    help="For auto: evidence, gcv, loo, aic, bic, or a number of folds.",
-)
-@click.option("--weights", metavar="COL", help="The column of relative weights.")
-@click.option("--y-std", metavar="COL", help="The column of known standard deviations.")
-@click.option(
-    "--missing",
-    type=click.Choice(["drop", "raise"]),
-    default="drop",
-    help="Rows with a missing value.",
-)
+@fit_options
 @click.option(
     "--by", metavar="COL", multiple=True, help="One fit for each value of this column. Writes CSV."
 )
@@ -91,12 +56,6 @@ def _criterion(text: str) -> Any:
     "--robust",
     type=click.Choice(["HC0", "HC1", "HC2", "HC3"], case_sensitive=False),
     help="Errors for uneven noise.",
-)
-@click.option(
-    "--cluster",
-    metavar="COL",
-    multiple=True,
-    help="Errors for noise that is shared within each value of this column, or of two.",
 )
 @click.option(
     "--lags", type=int, metavar="L", help="Errors for noise that is correlated over L rows."
@@ -119,55 +78,49 @@ def fit(
         raise BasisfitError(
             "Both a formula and --target were given. The formula names its own target."
         )
-    outputs = {
-        name: path for name in ("plot", "report", "save") if (path := options.pop(name)) is not None
-    }
-    sandwich = {
-        key: value for key, name in _SANDWICHES.items() if (value := options.pop(name)) is not None
-    }
-    clusters = options["cluster"]
-    options["cluster"] = list(clusters) or None
-    if sandwich and clusters:
+    options = given(options)
+    outputs = {name: options.pop(name) for name in _OUTPUTS if name in options}
+    sandwich = given({"kind": options.pop("robust", None), "lags": options.pop("lags", None)})
+    address = options.pop("scheduler", None)
+    if sandwich and "cluster" in options:
         raise BasisfitError("--robust, --cluster and --lags each choose a covariance. Give one.")
     if by and (outputs.keys() - {"save"} or sandwich or anova):
         raise BasisfitError(
             "Pictures, reports, tests, --robust and --lags are of one fit. Leave out --by, "
             "or use fits[group] in Python."
         )
-    reserved = [*by, *clusters, *filter(None, (options["weights"], options["y_std"]))]
-    address, remarks = options.pop("scheduler"), list[str]()
-    table = table_for(
-        formula, data, take_reading(options), [target, *reserved], on_workers=address is not None
-    )
-    for name, path in outputs.items():
-        check_output(
-            path, [*table.paths, *(other for key, other in outputs.items() if key != name)]
-        )
-    if "plot" in outputs:
-        _picture_format(outputs["plot"])
+    request = Request.of(options, tuple(dict.fromkeys(by)))
+    table = request.open(formula, data, [target] if target else [], on_workers=address is not None)
+    _check_outputs(outputs, table.paths)
+    remarks: list[str] = []
+    result: Any
     with cluster_at(address):
         if formula is None:
             from basisfit.api.suggestion import suggest
 
-            trial = partial(_tried, table, options)
-            smooths = options["criterion"] == "evidence" and options["penalty"] in (0, AUTO)
-            formula, remarks = suggest(table, target, reserved, trial, smooths=smooths)
-            if isinstance(options["penalty"], float):  # The criterion has made its choices.
-                options["criterion"] = "evidence"
-            remarks.append(f"Chose the formula: {formula}")
+            formula, request, remarks = suggest(table, target, request)
             click.echo("\n".join(remarks), err=True)
-        result: Any = lm_by(formula, table, by, **options) if by else lm(formula, table, **options)
-        result = result.robust(table, **sandwich) if sandwich else result
+        if by:
+            from basisfit.api.groups.fits import fit_groups
+
+            result = fit_groups(formula, table, request)
+        else:
+            result = fit_table(formula, table, request)
+            result = result.robust(table, **sandwich) if sandwich else result
     say_inferred(table.notes)
     _write(result, outputs, remarks)
-    _print_groups(result, as_json) if by else _print_fit(result, as_json, anova)
+    if by:
+        _print_groups(result, as_json)
+    else:
+        _print_fit(result, as_json, anova)
 
 
-def _tried(table: Any, options: dict[str, Any], formula: str) -> Fit:
-    criterion = options["criterion"] if formula.count(", auto)") else "evidence"
-    return lm(
-        formula, table, weights=options["weights"], y_std=options["y_std"], criterion=criterion
-    )
+def _check_outputs(outputs: dict[str, str], inputs: tuple[str, ...]) -> None:
+    """Before the fit, which may take long."""
+    for name, path in outputs.items():
+        check_output(path, [*inputs, *(other for key, other in outputs.items() if key != name)])
+    if "plot" in outputs:
+        _picture_format(outputs["plot"])
 
 
 def _picture_format(path: str) -> str:

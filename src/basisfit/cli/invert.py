@@ -32,14 +32,14 @@ def invert(
     """Write CSV with the x that explains each READING under the saved MODEL, and its interval."""
     fit = load_fit(model)
     with np.errstate(all="ignore"):
-        dated = axis_of(fit._reader, fit._solution.summary.ranges()).origin
+        dated = axis_of(fit.internals.reader, fit.internals.summary.ranges()).origin
     try:
         within = within if dated or within is None else tuple(map(float, within))
     except ValueError:
         raise BasisfitError(f"--within is {' '.join(within)}; give two numbers.") from None
     result = fit.invert(list(readings), within=within, **options)
     columns = {"reading": np.array(readings), **result._asdict()}
-    say_scale(fit)
+    say_scale(fit.internals.reader)
     if as_json:
         click.echo(
             json.dumps(

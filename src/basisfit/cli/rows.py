@@ -9,19 +9,19 @@ import numpy as np
 
 from basisfit.cli.common import (
     destination,
+    given,
     load_fit,
     output_option,
     reading_options,
     say_inferred,
     say_scale,
-    take_reading,
 )
 from basisfit.errors import BasisfitError
-from basisfit.inference.decisions import diagnostics_job, own_rows, seen_in
 from basisfit.inference.evaluate import Cautions
-from basisfit.inference.influence import Diagnostics
-from basisfit.inference.same_rows import Seen, check_same_rows
+from basisfit.inference.influence import Diagnostics, diagnostics_job, fingerprint_of
+from basisfit.inference.same_rows import Fingerprint, check_same_rows
 from basisfit.io.options import File
+from basisfit.io.rows import Rows
 from basisfit.numerics import Array
 
 
@@ -43,18 +43,16 @@ def predict(model: str, data: str, level: float, kind: str, output: str, **optio
 
     fit = load_fit(model, or_groups=True)
     by = getattr(fit, "by", ())
-    source = as_formula_reader(fit._reader).read(File(data, **take_reading(options)), by=by)
-    job = None if by else fit._limits_job(level, kind, absolute=False, with_mean=True)
+    source = as_formula_reader(fit.internals.reader).read(File(data, **given(options)), by=by)
+    job = fit.internals.limits_job(source, level, kind, with_mean=True)
 
-    def results(batch: Any) -> tuple[list[Array], Cautions]:
-        if job is None:
-            return fit._of_batch(source, batch, level, kind)
-        (lower, upper, mean), cautions = job.of_rows(source.rows(batch))
+    def results(rows: Rows) -> tuple[list[Array], Cautions]:
+        (lower, upper, mean), cautions = job.of_rows(rows)
         return [mean, lower, upper], cautions
 
     with _destination(output, model, source) as file:
         _write(file, source, ("prediction", "lower", "upper"), results)
-    say_scale(fit)
+    say_scale(fit.internals.reader)
 
 
 @click.command()
@@ -67,20 +65,20 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
     from basisfit.formula.reader import as_formula_reader
 
     fit = load_fit(model)
-    source = own_rows(
-        as_formula_reader(fit._reader), File(data, **take_reading(options)), None, None, None
-    )
-    job, seen = diagnostics_job(fit), Seen()
+    reader = as_formula_reader(fit.internals.reader)
+    source = reader.read_again(File(data, **given(options)), None, None, None)
+    job = diagnostics_job(fit.internals.solution)
+    found = Fingerprint()
 
-    def results(batch: Any) -> tuple[list[Array], Cautions]:
-        nonlocal seen
-        outputs, cautions = job.of_rows(source.rows(batch))
-        seen = seen.plus(seen_in(outputs))
-        return outputs[:4], cautions
+    def results(rows: Rows) -> tuple[list[Array], Cautions]:
+        nonlocal found
+        outputs, cautions = job.of_rows(rows)
+        found = found.plus(fingerprint_of(outputs))
+        return outputs[: len(Diagnostics._fields)], cautions
 
     with _destination(output, model, source) as file:
         _write(file, source, Diagnostics._fields, results)
-        check_same_rows(fit._solution, *seen)
+        check_same_rows(fit.internals.solution, *found)
 
 
 def _destination(output: str, model: str, source: Any) -> AbstractContextManager[IO[bytes]]:
@@ -95,7 +93,7 @@ def _write(
     file: IO[bytes],
     source: Any,
     names: tuple[str, ...],
-    results: Callable[[Any], tuple[list[Array], Cautions]],
+    results: Callable[[Rows], tuple[list[Array], Cautions]],
 ) -> None:
     import polars as pl
 
@@ -104,7 +102,8 @@ def _write(
     targets, total, order = source.reader.labels.targets, Cautions(), None
     with source.table.streamed(source.all_requests, whole=True) as batches:
         for batch in batches:
-            (values, cautions), columns = results(batch), batch.original()
+            values, cautions = results(source.rows(batch))
+            columns = batch.original()
             total += cautions
             columns, order = _in_order(columns, order), order or [name for name, _ in columns]
             for k, target in enumerate(targets):

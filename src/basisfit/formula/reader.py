@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.errors import BasisfitError, listing
+from basisfit.errors import BasisfitError, Note, listing
 from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node, parse, quoted
-from basisfit.io.alignment import aligned
+from basisfit.io.alignment import aligned, first_index
+from basisfit.io.clusters import cluster_names, with_labels
 from basisfit.io.columns import CATEGORY, NUMBER, Coded, Kind, Times
 from basisfit.io.dask.tables import DaskTable
 from basisfit.io.levels.keys import grouping, respelled
@@ -18,7 +19,7 @@ from basisfit.io.levels.labels import MISSING, LabelIndex, Matching, note_spelli
 from basisfit.io.memory.arrays import row_weights
 from basisfit.io.opening import open_table
 from basisfit.io.options import ReadOptions
-from basisfit.io.rows import Labels, Part, Rows
+from basisfit.io.rows import Labels, Part, Rows, Source
 from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
 
@@ -44,6 +45,10 @@ class FormulaReader:
     notes: Sequence[str] = ()  # What was inferred about the table; like `paths`, not saved.
     paths: tuple[str, ...] = ()
     keys: tuple[Matching, ...] = ()  # Of the columns that make groups.
+
+    @property
+    def scope(self) -> tuple[str, ...]:
+        return self.labels.inputs
 
     @property
     def single_target(self) -> bool:
@@ -114,17 +119,31 @@ class FormulaReader:
             return f"{node.text} = {str(moment).removesuffix('T00:00:00')}"
         return f"{self.labels.inputs[index]} = {value:.10g}"
 
-    def remarks(self, target: int) -> list[str]:
+    def remarks(self, target: int) -> list[Note]:
         remarks = []
         if self.origin:
-            remarks.append(
-                f"Dates are days since {self.origin}{' UTC' * any(k.zoned for k in self.kinds.values())}"
-            )
+            zone = " UTC" if any(kind.zoned for kind in self.kinds.values()) else ""
+            remarks.append(Note("dates", f"Dates are days since {self.origin}{zone}"))
         if self.target_nodes[target].kind != "name":
-            remarks.append(
-                f"Predictions and intervals are on the scale of {self.labels.targets[target]}"
-            )
+            name = self.labels.targets[target]
+            remarks.append(Note("scale", f"Predictions and intervals are on the scale of {name}"))
         return remarks
+
+    def read_again(
+        self, x: Any, y: Any, weights: Any, y_std: Any, cluster: Any = None, by: Sequence[str] = ()
+    ) -> Source:
+        if weights is None and y_std is None:
+            if self.labels.weights_are_std:
+                y_std = self.weights
+            else:
+                weights = self.weights
+        names = cluster_names(cluster)
+        source = self.read(x, y, weights, y_std, targets=True, by=(*by, *names))
+        source.fitting = True  # A level that only a dropped row has is no error.
+        if cluster is None or names:
+            return source
+        index = source.table.row_index or first_index({"weights": weights, "y_std": y_std})
+        return with_labels(source, cluster, index, in_memory=source.table.in_memory)
 
     def read(
         self,

@@ -1,13 +1,22 @@
 """How much each row weighs on the fit."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.inference.evaluate import Evaluated
+from basisfit.inference.fitted import FittedModel
+from basisfit.inference.rowwise import Job, run
+from basisfit.inference.same_rows import Fingerprint, check_same_rows
+from basisfit.io.rows import Source, Tally, side_by_side
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
+
+FITTED_EXACTLY = 1e-10  # Of one minus the leverage: the fit passes through such a row.
 
 
 class Diagnostics(NamedTuple):
@@ -23,37 +32,75 @@ def influence(
     solution: Solution, residuals: Array, leverage: Array, weights: Array | None
 ) -> Diagnostics:
     """`leverage` is for weight 1. Known noise is used as it is, not estimated from the other rows."""
-    squares, dof = residuals * residuals, solution.dof
+    dof = solution.dof
+    squares = residuals * residuals
     if weights is not None:
         weights = np.where(weights > 0, weights, np.nan)[:, None]
-        squares, leverage = squares * weights, leverage * weights
-    leverage = leverage + 0 * squares
+        squares *= weights
+        leverage = leverage * weights
+    leverage = leverage + 0 * squares  # NaN wherever the residual is.
     slack = 1 - leverage
-    slack[slack < 1e-10] = np.nan  # The fit passes through such a row whatever its value.
+    slack[slack < FITTED_EXACTLY] = np.nan
     squares /= slack
-    noise: Any = solution.known_variance
-    others = noise
-    if noise is None:
-        noise, others = (
-            solution.rss / dof,
-            np.maximum(solution.rss - squares, 0.0) / np.where(dof > 1, dof - 1, np.nan),
-        )
-    studentized = np.copysign(np.sqrt(squares / others), residuals)
-    cooks = squares * leverage / slack / (noise * (solution.summary.tally.n - dof))
+    variance = without_row = solution.known_variance
+    if variance is None or without_row is None:
+        variance = solution.rss / dof
+        without_row = np.maximum(solution.rss - squares, 0.0) / np.where(dof > 1, dof - 1, np.nan)
+    studentized = np.copysign(np.sqrt(squares / without_row), residuals)
+    cooks = squares * leverage / slack / (variance * (solution.summary.tally.n - dof))
     return Diagnostics(leverage, studentized, cooks, residuals / slack)
+
+
+def diagnostics_job(solution: Solution) -> Job:
+    """Its outputs are the four diagnostics, then each row's weight and weighted squared residual."""
+    solution = replace(solution.without_rows(), covariance=hat_covariance(solution))
+    outputs = len(Diagnostics._fields) + 2
+    return Job(solution, partial(_fill, solution), outputs, with_leverage=True)
+
+
+def _fill(solution: Solution, block: Evaluated, *outputs: Array) -> None:
+    assert block.leverage is not None
+    residuals = side_by_side(block.y) - block.mean
+    results = influence(solution, residuals, block.leverage, block.weights)
+    weights = 1.0 if block.weights is None else block.weights[:, None]
+    for out, values in zip(outputs, [*results, weights, weights * residuals**2], strict=True):
+        out[:] = values
+    if len(solution.rss) > 1:  # A row with any target missing was dropped for them all.
+        dropped = np.isnan(results.leverage).any(axis=1)
+        for out in outputs:
+            out[dropped] = np.nan
+
+
+def fingerprint_of(outputs: list[Array]) -> Fingerprint:
+    """From the outputs of a `diagnostics_job`."""
+    leverage, *_, weights, squares = (
+        each.reshape(len(each), -1) if each.size else np.empty((0, 1)) for each in outputs
+    )
+    fitted = ~np.isnan(leverage[:, 0])
+    tally = Tally(int(fitted.sum()), 0, float(weights[:, 0].sum(where=fitted)))
+    return Fingerprint(tally, squares.sum(axis=0, where=fitted[:, None]))
+
+
+def diagnostics(fitted: FittedModel, source: Source) -> Diagnostics:
+    job = diagnostics_job(fitted.solution)
+    outputs = run(job, source, fitted.reader)
+    if isinstance(outputs[0], np.ndarray):
+        found = fingerprint_of(outputs)
+    else:  # No lazy part can tell that others are missing, so the check takes a pass of its own.
+        found = source.fold(lambda rows: fingerprint_of(job.of_rows(rows)[0]), Fingerprint.plus)
+    check_same_rows(fitted.solution, *found)
+    return Diagnostics(*outputs[:-2])
 
 
 def of_sample(solution: Solution) -> tuple[Array, Array, Diagnostics]:
     """The working columns, residuals and diagnostics of the rows that the fit keeps."""
-    summary, sample = solution.summary, solution.summary.sample
+    summary = solution.summary
+    sample = summary.sample
     assert sample is not None
     columns = summary.design.columns(sample.x)
     residuals = sample.y - summary.offset - columns @ solution.working
-    return (
-        columns,
-        residuals,
-        influence(solution, residuals, hat_covariance(solution).variances(columns), sample.weights),
-    )
+    leverage = hat_covariance(solution).variances(columns)
+    return columns, residuals, influence(solution, residuals, leverage, sample.weights)
 
 
 def hat_covariance(solution: Solution) -> CovarianceFactor:

@@ -1,12 +1,14 @@
 """Results with a row for each input row: means, residuals, intervals and predictive scales."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from basisfit.inference.evaluate import Cautions, Evaluated, evaluate
+from basisfit.io.reader import Reader
 from basisfit.io.rows import Rows, Source, side_by_side, surely_finite
 from basisfit.model.design import Design
 from basisfit.numerics import Array
@@ -14,7 +16,7 @@ from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.solution import Solution
 
 
-class Noise(NamedTuple):
+class RowNoise(NamedTuple):
     """Per target: the variance that scales the leverage, and that of a new row of weight 1."""
 
     of_curve: Array
@@ -49,18 +51,40 @@ class Job(NamedTuple):
         with np.errstate(all="ignore"):
             return results, evaluate(self.solution, rows, consume, with_leverage=self.with_leverage)
 
-    def with_warnings(self, single_target: bool, rows: Rows) -> list[Array]:
-        results, cautions = self.of_rows(rows)
-        cautions.report()
-        return [result[:, 0] if single_target else result for result in results]
+    def without_rows(self) -> "Job":
+        return self._replace(solution=self.solution.without_rows())
 
-    def of_source(self, source: Source) -> list[Array]:
-        """With at most one warning of each kind."""
-        batches = source.fold(lambda rows: [self.of_rows(rows)], list.__add__)
-        sum((cautions for _, cautions in batches), Cautions()).report()
-        return [
-            _joined(list(parts)) for parts in zip(*(results for results, _ in batches), strict=True)
-        ]
+
+class RowJob(Protocol):
+    """A `Job`, or one for fits by group."""
+
+    @property
+    def outputs(self) -> int: ...
+
+    def of_rows(self, rows: Rows) -> tuple[list[Array], Cautions]: ...
+
+    def without_rows(self) -> "RowJob":
+        """As it is sent to workers."""
+
+
+def run(job: RowJob, source: Source, reader: Reader, *, lazy: bool = True) -> list[Any]:
+    """The job's outputs, with at most one warning of each kind. Dask data give Dask results."""
+    single = reader.single_target
+    if lazy and hasattr(source, "lazily"):
+        work = partial(_on_partition, job.without_rows(), single)
+        results = source.lazily(work, job.outputs, None if single else len(reader.labels.targets))
+        if results is not None:
+            return results
+    batches = source.fold(lambda rows: [job.of_rows(rows)], list.__add__)
+    sum((cautions for _, cautions in batches), Cautions()).report()
+    outputs = map(_joined, zip(*(results for results, _ in batches), strict=True))
+    return [output[:, 0] if single else output for output in outputs]
+
+
+def _on_partition(job: RowJob, single_target: bool, rows: Rows) -> list[Array]:
+    results, cautions = job.of_rows(rows)
+    cautions.report()
+    return [result[:, 0] if single_target else result for result in results]
 
 
 def design_matrix(design: Design, source: Source) -> Array:
@@ -78,7 +102,8 @@ def design_matrix(design: Design, source: Source) -> Array:
         return [matrix]
 
     with np.errstate(all="ignore"):
-        return _joined(source.fold(of_rows, list.__add__))
+        parts: list[Array] = source.fold(of_rows, list.__add__)
+    return _joined(parts)
 
 
 def means(block: Evaluated, out: Array) -> None:
@@ -90,7 +115,7 @@ def residuals(block: Evaluated, out: Array) -> None:
 
 
 def limits(
-    noise: Noise, critical: Array, block: Evaluated, lower: Array, upper: Array, *mean: Array
+    noise: RowNoise, critical: Array, block: Evaluated, lower: Array, upper: Array, *mean: Array
 ) -> None:
     half = noise.scale(block)
     half *= critical
@@ -100,9 +125,10 @@ def limits(
         out[:] = block.mean
 
 
-def means_and_scales(noise: Noise, block: Evaluated, mean: Array, scale: Array) -> None:
-    mean[:], scale[:] = block.mean, np.where(np.isnan(block.mean), np.nan, noise.scale(block))
+def means_and_scales(noise: RowNoise, block: Evaluated, mean: Array, scale: Array) -> None:
+    mean[:] = block.mean
+    scale[:] = np.where(np.isnan(block.mean), np.nan, noise.scale(block))
 
 
-def _joined(parts: list[Array]) -> Array:
+def _joined(parts: Sequence[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -12,14 +12,14 @@ from basisfit.solve.rank import TOLERANCE
 from basisfit.solve.solution import Solution
 
 
-class Seen(NamedTuple):
+class Fingerprint(NamedTuple):
     """The sums by which rows are recognised."""
 
     tally: Tally = Tally()
     rss: Any = 0.0
 
-    def plus(self, other: "Seen") -> "Seen":
-        return Seen(self.tally.plus(other.tally), self.rss + other.rss)
+    def plus(self, other: "Fingerprint") -> "Fingerprint":
+        return Fingerprint(self.tally.plus(other.tally), self.rss + other.rss)
 
 
 def check_same_rows(solution: Solution, tally: Tally, rss: Array) -> None:

@@ -14,13 +14,15 @@ import numpy as np
 
 from basisfit.checks import one_of, whole_number
 from basisfit.errors import BasisfitError, counted, listing, warn
+from basisfit.inference.fitted import FittedModel
+from basisfit.inference.influence import FITTED_EXACTLY
 from basisfit.inference.meat import ClusterMeat, LagMeat, Meat, RowMeat
 from basisfit.inference.same_rows import check_same_rows
 from basisfit.io.rows import Grouping, Rows, Source, Tally
 from basisfit.io.spool import in_order_of, sorted_rows
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, gram_of, norms
-from basisfit.numerics.threads import in_order, spans
+from basisfit.numerics.threads import in_order, serial_blas, spans
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.solution import Sandwich, Solution
 from basisfit.summary.products import weighted_rows
@@ -28,7 +30,6 @@ from basisfit.summary.products import weighted_rows
 MAX_LAGS = 2000
 _BLOCK_ENTRIES = 1 << 17
 _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
-_FITTED_EXACTLY = 1e-10  # Of one minus the leverage.
 _SINGULAR = 1e-12  # An eigenvalue of the meat, in units of the noise's variance.
 
 
@@ -46,28 +47,37 @@ class _Estimate(NamedTuple):
     dof: int
 
 
-def robust(
-    solution: Solution,
+def with_sandwich(
+    fitted: FittedModel,
     source: Source,
-    variance: Array,
     *,
     kind: str | None = None,
     lags: int | None = None,
     ways: int = 0,
-    dates: Sequence[int] = (),
+) -> FittedModel:
+    """From the fit's own rows, whose first `ways` groupings are clusters."""
+    with np.errstate(all="ignore"), serial_blas():
+        return replace(fitted, solution=_robust(fitted, source, kind, lags, ways))
+
+
+def _robust(
+    fitted: FittedModel, source: Source, kind: str | None, lags: int | None, ways: int
 ) -> Solution:
-    """`ways` counts the rows' groupings that are clusters. `dates` are the inputs that hold one."""
+    solution = fitted.solution
+    variance = fitted.noise_variance
     if solution.penalties or solution.sandwich is not None:
         raise BasisfitError(
             "Robust errors replace the classical ones of an unpenalised fit. Start from such a fit."
         )
     if (kind is not None) + (lags is not None) + bool(ways) > 1:
         raise BasisfitError("kind, cluster and lags each choose a covariance. Give one.")
-    light = replace(solution, summary=solution.summary.without_rows())
+    light = solution.without_rows()
     if ways:
         estimate = _clustered(light, source, ways)
     elif lags is not None:
-        estimate = _serial(light, source, whole_number("lags", lags, 0, MAX_LAGS), dates)
+        estimate = _serial(
+            light, source, whole_number("lags", lags, 0, MAX_LAGS), fitted.reader.dates
+        )
     else:
         estimate = _heteroskedastic(light, source, "HC3" if kind is None else kind)
     pairs = zip(estimate.matrices, variance, strict=True)
@@ -186,7 +196,7 @@ def _of_rows(
         if leverage_power:
             slack = 1 - np.einsum("ij,ij->j", components, components)
             residuals /= (slack if leverage_power == 1 else np.sqrt(slack))[:, None]
-            residuals[slack < _FITTED_EXACTLY] = np.sqrt(solution.rss / solution.dof)  # Not 0 / 0.
+            residuals[slack < FITTED_EXACTLY] = np.sqrt(solution.rss / solution.dof)  # Not 0 / 0.
         sums: list[list[Any]] = [[] for _ in meats]
         codes = [group and _codes(rows, span, group, len(block.x)) for group in groupings]
         for target in residuals.T:
@@ -239,7 +249,7 @@ def _of_one_row(solution: Solution, source: Source) -> Array:
     """Orthonormal directions that are each fitted to one row alone."""
 
     def work(rows: Rows, span: slice, components: Array) -> Array:
-        return gram_of(components[1 - column_squares(components.T) < _FITTED_EXACTLY])
+        return gram_of(components[1 - column_squares(components.T) < FITTED_EXACTLY])
 
     values, vectors = np.linalg.eigh(_over_components(solution, source, work))
     return vectors[:, values > 0.5]
@@ -262,7 +272,7 @@ def _within_one_cluster(solution: Solution, source: Source, ways: int) -> Array:
     for way in range(ways):
         projected, squares = _over_components(solution, source, partial(work, way))
         values, vectors = np.linalg.eigh(squares - projected @ projected)
-        found.append(vectors[:, values < _FITTED_EXACTLY])
+        found.append(vectors[:, values < FITTED_EXACTLY])
     left, singular, _ = np.linalg.svd(np.hstack(found), full_matrices=False)
     return left[:, singular > 1e-6]
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from basisfit.errors import BasisfitError, listing, no_such_column
-from basisfit.io.alignment import aligned, order_for
+from basisfit.errors import BasisfitError, Note, listing, no_such_column
+from basisfit.io.alignment import aligned, first_index, order_for
+from basisfit.io.clusters import with_labels
 from basisfit.io.dask.arrays import DaskRows
 from basisfit.io.memory.arrays import Columns, any_lazy, check_lengths, columns_of, row_weights
 from basisfit.io.rows import Labels, Rows, Source
@@ -19,6 +20,7 @@ class ArrayReader(NamedTuple):
     labels: Labels
     single_target: bool
     formula: str | None = None
+    weights: None = None
     notes: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
     dates: tuple[int, ...] = ()
@@ -63,10 +65,17 @@ class ArrayReader(NamedTuple):
             columns_of(x, "x"), columns_of(y, "y") if targets else None, weights, y_std
         )
 
+    def read_again(self, x: Any, y: Any, weights: Any, y_std: Any, cluster: Any = None) -> Source:
+        source = self.read(x, y, weights, y_std, targets=True)
+        if cluster is None:
+            return source
+        index = first_index({"x": x, "y": y, "weights": weights, "y_std": y_std})
+        return with_labels(source, cluster, index, in_memory=isinstance(source, Rows))
+
     def describe(self, index: int, value: float) -> str:
         return f"{self.labels.inputs[index]} = {value:.10g}"
 
-    def remarks(self, target: int) -> list[str]:
+    def remarks(self, target: int) -> list[Note]:
         return []
 
     def _as_one_row(self, x: Columns) -> Columns:

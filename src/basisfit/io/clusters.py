@@ -20,11 +20,14 @@ def cluster_names(cluster: object) -> tuple[str, ...]:
     return ()
 
 
-def with_labels(source: Source, cluster: Any, index: RowIndex | None) -> tuple[Source, int]:
-    """The rows grouped by a vector of labels, or by two as a frame, matrix or list; and how many."""
+def cluster_ways(cluster: object) -> int:
+    return 0 if cluster is None else len(cluster_names(cluster) or _label_columns(cluster))
+
+
+def with_labels(source: Source, cluster: Any, index: RowIndex | None, *, in_memory: bool) -> Source:
+    """The rows grouped by a vector of labels, or by two as a frame, matrix or list."""
     from basisfit.io.levels.keys import clusters_of
 
-    in_memory = isinstance(source, Rows) or (hasattr(source, "table") and source.table.in_memory)
     columns = _label_columns(cluster)
     if isinstance(cluster, str) or not in_memory or not 0 < len(columns) <= MOST_WAYS:
         raise BasisfitError(
@@ -42,7 +45,7 @@ def with_labels(source: Source, cluster: Any, index: RowIndex | None) -> tuple[S
                 )
         return replace(rows, groups=tuple(groups))
 
-    return Mapped(source, grouped, source.labels), len(groups)
+    return Mapped(source, grouped, source.labels)
 
 
 def _label_columns(cluster: Any) -> list[Any]:

@@ -1,95 +1,70 @@
-"""The choices that a user makes for a fit, checked once."""
+"""The description of a model, and the one list of the options that it is built from.
 
-from dataclasses import dataclass
-from math import inf
-from typing import Any, NamedTuple
+`fit`, `lm`, `lm_by`, `Accumulator`, the command line and scikit-learn all take their options from
+`OPTIONS`. A new one is an entry there, a key in a typed dictionary and a field, all in this file.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from textwrap import fill
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from basisfit.checks import AUTO, flag, positive_number, whole_number
+from basisfit.bases.base import Basis, Names
+from basisfit.bases.polynomial import Linear
+from basisfit.checks import AUTO, flag, one_of, positive_number
 from basisfit.errors import BasisfitError, listing
+from basisfit.model.choices import Holdout, KFold, Prior
 
-CRITERIA = ("evidence", "gcv", "loo", "aic", "bic")
-MAX_FOLDS = 1000
-
-
-@dataclass(frozen=True)
-class Prior:
-    """Every weight, w0 too, is N(0, 1 / alpha), and the noise has precision beta.
-
-    Whichever is left out is set at the global maximum of the evidence.
-    """
-
-    alpha: float | None = None
-    beta: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.alpha is not None and not (isinstance(self.alpha, float) and self.alpha == inf):
-            object.__setattr__(self, "alpha", positive_number("alpha", self.alpha))
-        if self.beta is not None:
-            object.__setattr__(self, "beta", positive_number("beta", self.beta))
+CriterionName: TypeAlias = Literal["evidence", "gcv", "loo", "aic", "bic"]
+Missing: TypeAlias = Literal["drop", "raise"]
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
-@dataclass(frozen=True)
-class KFold:
-    """Cross-validation. Each run of k usable rows is dealt among the k folds by a seeded shuffle."""
+class SolveOptions(TypedDict, total=False):
+    """What can be chosen once the rows have been summarised."""
 
-    k: int = 5
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "k", whole_number("k", self.k, 2, MAX_FOLDS))
-        object.__setattr__(self, "seed", whole_number("seed", self.seed, 0, 2**63))
+    penalty: float | Sequence[float] | Literal["auto"] | None
+    penalize_intercept: bool
+    prior: Prior | None
+    criterion: CriterionName | KFold | Holdout
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Holdout:
-    """Scores candidates on other rows. For a formula, give one table that holds x and y."""
+class ModelOptions(SolveOptions, total=False):
+    """What describes a model, beside its basis."""
 
-    x: Any
-    y: Any = None
+    intercept: bool
+
+
+class FitOptions(ModelOptions, total=False):
+    """Those of the model, and what comes with the rows."""
+
+    weights: ArrayLike | str | None
+    y_std: ArrayLike | str | None
+    missing: Missing
+    cluster: ArrayLike | str | Sequence[str] | None
+
+
+class RowOptions(NamedTuple):
+    """What comes with the rows. The readers check these against the data."""
+
     weights: Any = None
+    y_std: Any = None
+    missing: Missing = "drop"
+    cluster: Any = None
 
 
-class Options(NamedTuple):
+class Specification(NamedTuple):
+    """A model before it has seen any rows. Every field has been checked."""
+
+    basis: Basis = Linear()
     intercept: bool = True
-    penalty: Any = 0.0  # A number, a tuple of them, or AUTO.
+    penalty: float | tuple[float, ...] | Literal["auto"] = 0.0
     penalize_intercept: bool = False
     prior: Prior | None = None
-    criterion: str | KFold | Holdout = "evidence"
-
-    @staticmethod
-    def checked(
-        intercept: Any, penalty: Any, penalize_intercept: Any, prior: Any, criterion: Any
-    ) -> "Options":
-        if penalty is None:
-            if flag("penalize_intercept", penalize_intercept) and prior is None:
-                raise BasisfitError("penalize_intercept is set, but there is no penalty. Give one.")
-            penalty = 0.0
-        if type(penalty) is not float or penalty:
-            penalty = _checked_penalty(penalty)
-        if prior is not None and not isinstance(prior, Prior):
-            raise BasisfitError(f"prior is {prior!r}; give bf.Prior(alpha, beta).")
-        if prior is not None and penalty:
-            raise BasisfitError(
-                "Both prior and penalty were given. Give one: penalty = alpha / beta."
-            )
-        if not (
-            criterion in CRITERIA
-            if isinstance(criterion, str)
-            else isinstance(criterion, KFold | Holdout)
-        ):
-            raise BasisfitError(
-                f"criterion is {criterion!r}; give one of {listing(CRITERIA)}, "
-                "bf.KFold(k) or bf.Holdout(x, y)."
-            )
-        penalize_intercept = flag("penalize_intercept", penalize_intercept)
-        if penalize_intercept and penalty == AUTO:
-            raise BasisfitError(
-                'penalty="auto" leaves the intercept free. To shrink it too, give prior=bf.Prior(), '
-                "or a list of penalties."
-            )
-        return Options(flag("intercept", intercept), penalty, penalize_intercept, prior, criterion)
+    criterion: CriterionName | KFold | Holdout = "evidence"
 
     @property
     def criterion_name(self) -> str:
@@ -97,8 +72,49 @@ class Options(NamedTuple):
             return f"{self.criterion.k}-fold"
         return "holdout" if isinstance(self.criterion, Holdout) else self.criterion
 
+    def has_smooths(self, scope: Names) -> bool:
+        return any(leaf.smooths for leaf, _ in self.basis.leaves(scope))
 
-def _checked_penalty(penalty: Any) -> Any:
+    def is_penalised(self, scope: Names) -> bool:
+        return bool(self.penalty or self.prior) or self.has_smooths(scope)
+
+    def chooses_curve(self, scope: Names) -> bool:
+        """Whether it has a smooth or an automatic size."""
+        leaves = self.basis.leaves(scope)
+        return any(leaf.smooths or leaf.auto_sizes(names) for leaf, names in leaves)
+
+    def check_used(self, scope: Names) -> None:
+        """An option that would change nothing is more likely a mistake than a wish."""
+        if self.penalize_intercept and not self.intercept:
+            raise BasisfitError(
+                "penalize_intercept is set, but there is no intercept. Leave it out."
+            )
+        fixed_penalty = isinstance(self.penalty, float)
+        if self.criterion != "evidence" and fixed_penalty and not self.chooses_curve(scope):
+            raise BasisfitError(
+                f"criterion is {self.criterion_name!r}, but there is nothing for it to choose. "
+                'Leave it out, or give "auto" as a size or as the penalty.'
+            )
+
+
+class Flag(NamedTuple):
+    """How the command line takes an option."""
+
+    metavar: str
+    help: str
+    parse: Callable[[str], object] = str
+    repeats: bool = False
+
+
+class Option(NamedTuple):
+    default: object
+    kind: str  # As a docstring gives the type.
+    meaning: str
+    check: Callable[[str, Any], object] = lambda name, value: value
+    flag: Flag | None = None
+
+
+def _checked_penalty(name: str, penalty: Any) -> float | tuple[float, ...] | str:
     if isinstance(penalty, str):
         if penalty != AUTO:
             raise BasisfitError(
@@ -108,7 +124,161 @@ def _checked_penalty(penalty: Any) -> Any:
     if isinstance(penalty, np.ndarray):
         penalty = penalty.tolist()
     if not isinstance(penalty, list | tuple | range):
-        return positive_number("penalty", penalty, or_zero=True)
+        return positive_number(name, penalty, or_zero=True)
     if not penalty:
         raise BasisfitError("The list of penalties is empty. Give at least one.")
     return tuple(positive_number("A penalty", each, or_zero=True) for each in penalty)
+
+
+def _parsed_penalty(text: str) -> object:
+    if text == AUTO:
+        return text
+    numbers = list(map(float, text.split(",")))
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
+def _checked_prior(name: str, prior: object) -> Prior:
+    if not isinstance(prior, Prior):
+        raise BasisfitError(f"prior is {prior!r}; give bf.Prior(alpha, beta).")
+    return prior
+
+
+def _checked_criterion(name: str, criterion: object) -> object:
+    names = get_args(CriterionName)
+    if isinstance(criterion, KFold | Holdout) or (
+        isinstance(criterion, str) and criterion in names
+    ):
+        return criterion
+    raise BasisfitError(
+        f"criterion is {criterion!r}; give one of {listing(names)}, bf.KFold(k) or bf.Holdout(x, y)."
+    )
+
+
+def checked_missing(name: str, missing: Any) -> Missing:
+    one_of(name, missing, get_args(Missing))
+    return missing
+
+
+OPTIONS = {
+    "intercept": Option(True, "bool", "Whether the model has a constant term.", flag),
+    "weights": Option(
+        None,
+        "array_like or str",
+        "Relative precisions: the fit minimises ``sum(weights * residuals**2)``. A row of weight 0 "
+        "is left out. With a formula, this may name a column.",
+        flag=Flag("COL", "The column of relative weights."),
+    ),
+    "y_std": Option(
+        None,
+        "array_like or str",
+        "Known standard deviations of y, in place of weights. Errors are then absolute.",
+        flag=Flag("COL", "The column of known standard deviations."),
+    ),
+    "penalty": Option(
+        None,
+        'float, list of float or "auto"',
+        "Adds ``penalty * sum(coef**2)``, as scikit-learn's alpha does. From a list, `criterion` "
+        'picks one; "auto" searches all strengths of a penalty that is free of units.',
+        _checked_penalty,
+        Flag("X", "A ridge penalty, several with commas to choose from, or auto.", _parsed_penalty),
+    ),
+    "penalize_intercept": Option(False, "bool", "Whether that sum includes the intercept.", flag),
+    "prior": Option(None, "Prior", "For a Bayesian fit, in place of a penalty.", _checked_prior),
+    "criterion": Option(
+        "evidence",
+        '{"evidence", "gcv", "loo", "aic", "bic"}, KFold or Holdout',
+        "What scores an automatic choice.",
+        _checked_criterion,
+        Flag(
+            "NAME",
+            "For auto: evidence, gcv, loo, aic, bic, or a number of folds.",
+            lambda text: KFold(int(text)) if text.isdecimal() else text,
+        ),
+    ),
+    "missing": Option(
+        "drop",
+        '{"drop", "raise"}',
+        "Whether rows with a missing value are left out, with one warning, or refused.",
+        checked_missing,
+        Flag("[drop|raise]", "Rows with a missing value."),
+    ),
+    "cluster": Option(
+        None,
+        "array_like, str or a list of two",
+        "A label for each row, or a column's name. The errors then allow for noise that is shared "
+        "within each cluster.",
+        flag=Flag(
+            "COL",
+            "Errors for noise that is shared within each value of this column, or of two.",
+            repeats=True,
+        ),
+    ),
+}
+
+_NO_OPTIONS = Specification(), RowOptions()
+
+
+def checked_basis(basis: object) -> Basis:
+    if basis is None:
+        return _NO_OPTIONS[0].basis
+    if not isinstance(basis, Basis):
+        raise BasisfitError(f"basis is {basis!r}; give one such as bf.Polynomial(3).")
+    return basis
+
+
+def specify(
+    basis: object, options: Mapping[str, object], allowed: type = FitOptions
+) -> tuple[Specification, RowOptions]:
+    """The checked options, which must be keys of the typed dictionary `allowed`."""
+    if basis is None and not options:
+        return _NO_OPTIONS
+    check_known(options, allowed)
+    given: dict[str, Any] = {
+        name: OPTIONS[name].check(name, value)
+        for name, value in options.items()
+        if value is not OPTIONS[name].default
+    }
+    rows = RowOptions(**{name: given.pop(name) for name in RowOptions._fields if name in given})
+    spec = Specification(checked_basis(basis), **given)
+    if spec.prior and spec.penalty:
+        raise BasisfitError("Both prior and penalty were given. Give one: penalty = alpha / beta.")
+    if spec.penalize_intercept and not (spec.prior or "penalty" in given):
+        raise BasisfitError("penalize_intercept is set, but there is no penalty. Give one.")
+    if spec.penalize_intercept and spec.penalty == AUTO:
+        raise BasisfitError(
+            'penalty="auto" leaves the intercept free. To shrink it too, give prior=bf.Prior(), '
+            "or a list of penalties."
+        )
+    return spec, rows
+
+
+def check_known(options: Mapping[str, object], allowed: type) -> None:
+    known = allowed.__annotations__
+    if unknown := [name for name in options if name not in known]:
+        raise BasisfitError(
+            f"There is no option {listing(unknown)} here. The options are {listing(known, 30)}."
+        )
+
+
+def takes(allowed: type) -> Callable[[_Function], _Function]:
+    """Spells out a function's `**options` in its signature, and under "Other Parameters"."""
+
+    def spell_out(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+        *parameters, _ = signature.parameters.values()
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        described = []
+        for name in sorted(allowed.__annotations__, key=lambda name: name not in OPTIONS):
+            option = OPTIONS.get(name)
+            parameters.append(inspect.Parameter(name, keyword, default=option and option.default))
+            if option:
+                default = "optional" if option.default is None else f"default {option.default!r}"
+                meaning = fill(option.meaning, 92, initial_indent="    ", subsequent_indent="    ")
+                described.append(f"{name} : {option.kind}, {default}\n{meaning}")
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        before, heading, after = inspect.cleandoc(function.__doc__ or "").partition("\n\nExamples")
+        section = "\n".join(["\n\nOther Parameters", "----------------", *described])
+        function.__doc__ = before + section + heading + after
+        return function
+
+    return spell_out

@@ -6,20 +6,18 @@ import os
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 from PIL import Image
 
 from basisfit.errors import BasisfitError, counted
+from basisfit.inference.statistics import Statistics
 from basisfit.io.outputs import check_output, whole_file
 from basisfit.present.export import equation
 from basisfit.present.plot.kinds import draw
 from basisfit.present.table import Section, sections
-
-if TYPE_CHECKING:
-    from basisfit.api.fit import Fit
 
 _MOST_TARGETS = 4
 _MOST_TERMS = 40
@@ -34,9 +32,9 @@ class _Picture(NamedTuple):
     data: str
 
 
-def write_report(fit: "Fit", path: Any, remarks: Sequence[str] = ()) -> None:
+def write_report(fit: Statistics, path: Any, remarks: Sequence[str] = ()) -> None:
     """`remarks` say how the formula was chosen."""
-    check_output(path, fit._reader.paths)
+    check_output(path, fit.internals.reader.paths)
     shown = list(sections(fit))[:_MOST_TARGETS]
     several, hidden = len(fit.targets) > 1, len(fit.targets) - len(shown)
     environment = Environment(
@@ -60,7 +58,7 @@ def write_report(fit: "Fit", path: Any, remarks: Sequence[str] = ()) -> None:
         more=f"{counted(hidden, 'more target')} not shown." if hidden else "",
         version=version("basisfit"),
     )
-    with whole_file(path, fit._reader.paths) as file:
+    with whole_file(path, fit.internals.reader.paths) as file:
         file.write(page.encode(errors="replace"))
 
 
@@ -73,8 +71,8 @@ def _cut_short(value: Any) -> Any:
     return f"{value[:400]}…" if type(value) is str and len(value) > 400 else value
 
 
-def _checked(fit: "Fit", found: bool) -> str:
-    sample = fit._solution.summary.sample
+def _checked(fit: Statistics, found: bool) -> str:
+    sample = fit.internals.summary.sample
     if sample is None:
         return "This model was loaded without its rows, so its residuals were not checked."
     rows = "all the rows" if len(sample.x) >= fit.n else f"a sample of {len(sample.x):,} rows"
@@ -82,8 +80,8 @@ def _checked(fit: "Fit", found: bool) -> str:
     return f"{'' if found else 'Nothing. '}The checks, on {rows}, look for {checks}."
 
 
-def _data(fit: "Fit") -> list[str]:
-    files = [os.path.basename(path) for path in fit._reader.paths]
+def _data(fit: Statistics) -> list[str]:
+    files = [os.path.basename(path) for path in fit.internals.reader.paths]
     lines = [
         f"Read from {', '.join(files[:3])}"
         + f" and {len(files) - 3:,} more files" * (len(files) > 3)
@@ -91,15 +89,15 @@ def _data(fit: "Fit") -> list[str]:
     lines += [f"Read as: {'; '.join(fit.notes)}"] * bool(fit.notes)
     dropped = f"{fit.n_dropped:,} dropped for missing values" if fit.n_dropped else "none dropped"
     lines.append(f"{counted(fit.n, 'row')} fitted; {dropped}")
-    if weights := getattr(fit._reader, "weights", None):
+    if weights := getattr(fit.internals.reader, "weights", None):
         lines.append(
             f"{'Standard deviations' if fit.chi2 is not None else 'Weights'} from the column {weights}"
         )
     return lines
 
 
-def _reasons(fit: "Fit", *, given: bool) -> list[str]:
-    solution, model = fit._solution, fit._solution.summary.design.model
+def _reasons(fit: Statistics, *, given: bool) -> list[str]:
+    solution, model = fit.internals.solution, fit.internals.model
     method = (
         "Bayesian fit"
         if fit.prior
@@ -122,15 +120,15 @@ def _reasons(fit: "Fit", *, given: bool) -> list[str]:
     return lines
 
 
-def _target(fit: "Fit", k: int, section: Section, room: int) -> dict[str, Any]:
-    model = fit._solution.summary.design.model
+def _target(fit: Statistics, k: int, section: Section, room: int) -> dict[str, Any]:
+    model = fit.internals.model
     parts: dict[str, Any] = {"name": fit.targets[k], "section": section}
     parts["fit"] = _picture(fit, "fit", k, room, "The data and the fit")
     parts["diagnostics"] = _picture(
         fit, "diagnostics", k, room, "Residuals, normal quantiles, scale and leverage"
     )
     if 0 < len(model.terms) <= _MOST_TERMS and model.width <= 1500:
-        parts["tests"] = fit.anova().rows(k)
+        parts["tests"] = fit.internals.anova().rows(k)
     try:
         text = equation(fit, "text", target=k) if model.width <= 1500 else ""
     except BasisfitError as error:
@@ -142,7 +140,7 @@ def _target(fit: "Fit", k: int, section: Section, room: int) -> dict[str, Any]:
     return parts | {"equation": _Whole(text)}
 
 
-def _picture(fit: "Fit", kind: str, target: int, room: int, text: str) -> _Picture | None:
+def _picture(fit: Statistics, kind: str, target: int, room: int, text: str) -> _Picture | None:
     """None where it needs rows that a loaded model lacks."""
     figure = Figure(layout="constrained")
     with warnings.catch_warnings():

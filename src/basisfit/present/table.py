@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from basisfit.errors import counted
-from basisfit.inference.fitted import Estimates
 from basisfit.inference.notes import concerns
+from basisfit.inference.statistics import Statistics
 from basisfit.tabulate import aligned
 
 _MOST_ROWS = 60
@@ -26,24 +26,26 @@ class Section(NamedTuple):
     concerns: list[str]
 
 
-def sections(fit: Estimates) -> Iterator[Section]:
-    statistic = "z" if np.isinf(fit._test_dof()).all() else "t"
+def sections(fit: Statistics) -> Iterator[Section]:
+    statistic = "z" if np.isinf(fit.internals.test_dof).all() else "t"
     header = ["term", "estimate", "std. error", statistic, "p", "95% lower", "95% upper"]
     limits, names = fit.conf_int(), fit.names
-    model = fit._solution.summary.design.model
+    model = fit.internals.model
     smooths = {
         t.name: c
         for t, c in zip(model.terms, model.term_columns, strict=True)
         if model.is_smooth(t)
     }
-    used = fit._solution.column_edf() if smooths else np.empty((0, 1))
+    used = fit.internals.solution.column_edf() if smooths else np.empty((0, 1))
     hidden = {j for columns in smooths.values() for j in range(columns.start, columns.stop)}
     shown = [j for j in range(len(names)) if j not in hidden]
     omitted = len(shown) - _MOST_ROWS + 5
     if len(shown) > _MOST_ROWS:
         shown = [*shown[: _MOST_ROWS - 10], -1, *shown[-5:]]
     with np.errstate(all="ignore"):
-        noticed = concerns(fit._solution, len(fit.targets[:_MOST_TARGETS]), fit._reader.describe)
+        noticed = concerns(
+            fit.internals.solution, len(fit.targets[:_MOST_TARGETS]), fit.internals.reader.describe
+        )
     for k, target in enumerate(fit.targets[:_MOST_TARGETS]):
 
         def of(values: Any, axes: int = 0, k: int = k) -> Any:
@@ -74,15 +76,15 @@ def sections(fit: Estimates) -> Iterator[Section]:
         )
 
 
-def title_of(fit: Estimates, target: str) -> str:
+def title_of(fit: Statistics, target: str) -> str:
     if fit.formula is not None:
         return fit.formula if len(fit.targets) == 1 else f"{target} in {fit.formula}"
-    terms = [term.name for term in fit._solution.summary.design.model.terms] or ["1"]
+    terms = [term.name for term in fit.internals.model.terms] or ["1"]
     shown = terms if len(terms) <= 8 else [*terms[:3], "...", terms[-1]]
     return f"{target} ~ {' + '.join(shown)}{'' if fit.has_intercept else ' - 1'}"
 
 
-def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
+def _facts(fit: Statistics, k: int, of: Any) -> list[str]:
     dropped = f" ({fit.n_dropped:,} more dropped for missing values)" if fit.n_dropped else ""
     dof = f"{of(fit.dof):,.1f}".removesuffix(".0")
     kind = "R-squared" if fit.has_intercept else "Uncentred R-squared"
@@ -92,9 +94,9 @@ def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
         f"AIC {_fixed(of(fit.aic), 1)}; BIC {_fixed(of(fit.bic), 1)}",
     ]
     if fit.chi2 is not None:
-        basis = "; errors follow from y_std alone" * (fit._solution.sandwich is None)
+        basis = "; errors follow from y_std alone" * (fit.internals.solution.sandwich is None)
         facts.append(f"Chi-squared {_number(of(fit.chi2), 4)}{basis}")
-    if (precisions := fit._solution.precisions) is not None:
+    if (precisions := fit.internals.solution.precisions) is not None:
         alpha, beta = precisions[:, k]
         facts.append(
             f"Prior precision {alpha:.4g}; noise precision {beta:.4g}; log evidence "
@@ -108,13 +110,13 @@ def _facts(fit: Estimates, k: int, of: Any) -> list[str]:
             for t in fit.selection.trials
         )
         facts.append(f"Chosen by {fit.selection.criterion}: {'; '.join(chosen)}")
-    if not fit._solution.summary.design.model.smooths and of(fit.penalty):
+    if not fit.internals.model.smooths and of(fit.penalty):
         facts.append(
             f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters"
         )
-    if fit._solution.sandwich is not None:
-        facts.append(f"Robust standard errors: {fit._solution.sandwich.name}")
-    return facts + fit._reader.remarks(k)
+    if fit.internals.solution.sandwich is not None:
+        facts.append(f"Robust standard errors: {fit.internals.solution.sandwich.name}")
+    return facts + [note.text for note in fit.internals.reader.remarks(k)]
 
 
 def _estimate(value: float, error: float, spare: int = 2) -> str:
@@ -143,12 +145,12 @@ def _share(value: float) -> str:
     return _fixed(value, min(max(4, 1 - floor(log10(1 - value))), 15) if value < 1 else 4)
 
 
-def _omitted(fit: Estimates) -> list[str]:
+def _omitted(fit: Statistics) -> list[str]:
     rest = len(fit.targets) - _MOST_TARGETS
     return [f"... and {counted(rest, 'more target')}"] if rest > 0 else []
 
 
-def as_text(fit: Estimates) -> str:
+def as_text(fit: Statistics) -> str:
     parts = []
     for title, rows, facts, noticed in sections(fit):
         parts.append("\n".join([title, "", *aligned(rows), "", *facts]))
@@ -157,7 +159,7 @@ def as_text(fit: Estimates) -> str:
     return "\n\n".join(parts + _omitted(fit))
 
 
-def as_html(fit: Estimates) -> str:
+def as_html(fit: Statistics) -> str:
     def line(cells: list[str], tag: str) -> str:
         first = f'<th style="text-align:left">{escape(cells[0])}</th>'
         rest = (f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in cells[1:])

@@ -1,39 +1,39 @@
-"""A fit with anything left to choose: sizes first, then strengths, then more knots if needed."""
+"""The one driver. It owns every repeated pass: sizes first, then strengths, then more knots."""
 
-from basisfit.bases.base import Basis, Names
-from basisfit.model.specification import Options
-from basisfit.solve.choice.criteria import Judge, Scores
+from dataclasses import replace
+from typing import NamedTuple
+
 from basisfit.solve.choice.knots import with_more_knots
 from basisfit.solve.choice.selection import Selection
-from basisfit.solve.choice.sizes import Data, Search, open_slots
-from basisfit.solve.choice.strength import choose_strength
-from basisfit.solve.least_squares import least_squares
+from basisfit.solve.choice.sizes import open_slots, search_sizes
+from basisfit.solve.problem import Problem
 from basisfit.solve.solution import Solution
-from basisfit.summary.summary import Summary
+from basisfit.solve.solvers import SOLVERS
 
 
-def choose(
-    data: Data, basis: Basis, scope: Names, options: Options, judge: Judge
-) -> tuple[Solution, Selection | None]:
-    smooths = any(leaf.smooths for leaf, _ in basis.leaves(scope))
-    penalised = bool(options.penalty or options.prior or smooths)
+class Result(NamedTuple):
+    solution: Solution
+    selection: Selection | None
 
-    def assess(summary: Summary) -> Scores:
-        return choose_strength(summary, options, judge).verdict()
 
-    sizes = None
-    if open_slots(basis, scope):
-        summary, sizes = Search(basis, scope, options.intercept, data).run(
-            judge, assess if penalised else None
-        )
+def solve(problem: Problem) -> Result:
+    spec = problem.spec
+    data = problem.data
+    solver = next(each for each in SOLVERS if each.applies(spec, problem.scope))
+    selection = None
+    if open_slots(spec.basis, problem.scope):
+        summary, selection = search_sizes(problem, solver)
     else:
-        (summary,) = data.summaries([data.model(basis)])
-    if not penalised:
-        return least_squares(summary, data.read_rows), sizes
+        (summary,) = data.summaries([data.model(spec.basis)])
     while True:
-        outcome = choose_strength(summary, options, judge)
-        solution = outcome.solve() or least_squares(summary, data.read_rows)
-        larger = with_more_knots(basis, solution, data.survey) if smooths and data.survey else None
-        if larger is None:
-            return solution, sizes.plus(outcome.selection) if sizes else outcome.selection
-        (summary,), judge.whole = data.summaries([data.model(larger)]), None
+        outcome = solver.run(summary, problem)
+        solution = outcome.solve()
+        can_grow = summary.design.model.smooths and data.survey
+        larger = can_grow and with_more_knots(spec.basis, solution, can_grow)
+        if not larger:
+            break
+        (summary,) = data.summaries([data.model(larger)])
+        problem.criterion.whole = None
+    if problem.known_variance is not None:
+        solution = replace(solution, known_variance=problem.known_variance)
+    return Result(solution, selection.plus(outcome.selection) if selection else outcome.selection)

@@ -1,6 +1,6 @@
 """What every solver returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +15,11 @@ class Undetermined(NamedTuple):
     """What dependent columns leave open."""
 
     coefficients: Array  # A mask over the user's columns.
-    probes: (
-        Array  # Working coefficients that change no fitted value. Open rows respond with over 1.
-    )
+    probes: Array  # Working coefficients that change no fitted value.
+
+    def leaves_open(self, functions: Array) -> Array:
+        """Which linear functions of the working coefficients the data do not determine."""
+        return (np.abs(functions @ self.probes) > 1).any(axis=1)
 
 
 class Penalty(NamedTuple):
@@ -60,6 +62,9 @@ class Solution:
     precisions: Array | None = None  # Under a `Prior`: alpha and beta, (2, k).
     sandwich: Sandwich | None = None
 
+    def without_rows(self) -> "Solution":
+        return replace(self, summary=self.summary.without_rows())
+
     def without_errors(self) -> Array:
         """A mask of the coefficients whose errors are NaN."""
         mask = np.zeros(len(self.coef), bool)
@@ -71,7 +76,7 @@ class Solution:
 
     def column_edf(self) -> Array:
         """Each working column's share of the effective parameters, (columns, 1 or k)."""
-        root, gains, _ = self.covariance
+        root, gains = self.covariance[:2]
         factor = self.summary.reduced.factor
         shares = root * (factor.T @ (factor @ root))
         return shares.sum(axis=1, keepdims=True) if gains is None else shares @ gains

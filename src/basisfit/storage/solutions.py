@@ -1,6 +1,7 @@
 """A fit's solution and its selection as JSON, and back."""
 
-from basisfit.io.rows import Labels
+from basisfit.inference.fitted import FittedModel
+from basisfit.io.reader import Reader
 from basisfit.solve.choice.selection import Selection, Trials
 from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
 from basisfit.solve.solution import Penalty, Sandwich, Solution, Undetermined
@@ -128,17 +129,17 @@ def selection_from(item: Json, count: int, single_target: bool) -> Selection | N
     return Selection(str(item["criterion"]), tuple(trials), single_target)
 
 
-def fit_json(solution: Solution, selection: Selection | None) -> Json:
+def fit_json(fitted: FittedModel) -> Json:
     """All of a fit but its reader."""
     return {
-        "model": parts.model_json(solution.summary.design.model),
-        "summary": parts.summary_json(solution.summary),
-        "solution": solution_json(solution),
-        "selection": selection_json(selection),
+        "model": parts.model_json(fitted.model),
+        "summary": parts.summary_json(fitted.summary),
+        "solution": solution_json(fitted.solution),
+        "selection": selection_json(fitted.selection),
     }
 
 
-def fit_from(item: Json, labels: Labels, single_target: bool) -> tuple[Solution, Selection | None]:
-    summary = parts.summary_from(item["summary"], parts.model_from(item["model"]), labels)
-    selection = selection_from(item["selection"], len(summary.offset), single_target)
-    return solution_from(item["solution"], summary), selection
+def fit_from(item: Json, reader: Reader) -> FittedModel:
+    summary = parts.summary_from(item["summary"], parts.model_from(item["model"]), reader.labels)
+    selection = selection_from(item["selection"], len(summary.offset), reader.single_target)
+    return FittedModel(solution_from(item["solution"], summary), reader, selection)

@@ -1,1 +1,1 @@
-"""One fit for each group: the same summary and merge, stacked along a first axis."""
+"""`lm_by`'s way along the one path, and what it returns."""

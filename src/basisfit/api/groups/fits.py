@@ -1,31 +1,26 @@
 """What `lm_by` returns."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import polars as pl
 
 from basisfit.api.fit import Fit
-from basisfit.api.groups.index import GroupIndex
-from basisfit.api.groups.results import Outcome, solve_stack
-from basisfit.checks import one_of
+from basisfit.api.groups.solver import GroupSolver, solver_for
+from basisfit.api.tables import Request
 from basisfit.errors import BasisfitError, NoSuchKey, counted, listing, warn
-from basisfit.formula.reader import FormulaReader, TableSource
-from basisfit.inference import rowwise
-from basisfit.inference.evaluate import Cautions, Evaluated, far_rows
-from basisfit.inference.predictive import critical_value, two_sided_p
-from basisfit.inference.rowwise import Job, Noise
-from basisfit.io.rows import Rows, side_by_side
-from basisfit.io.table import Batch
-from basisfit.model.design import Design
+from basisfit.inference.fitted import IntervalKind
+from basisfit.inference.predictive import two_sided_p
+from basisfit.inference.rowwise import run
+from basisfit.io.reader import PathLike, TableData
+from basisfit.io.table import Table
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares
-from basisfit.numerics.threads import spans
-from basisfit.summary.stack import Stack, rows_by_group
 from basisfit.tabulate import aligned
 
-_BLOCK_ENTRIES = 1 << 20
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
 _SHOWN_GROUPS = 20
 
 
@@ -36,36 +31,21 @@ class Fits(Mapping[Any, Fit]):
     A group that could not be fitted has a stand-in, which is false and prints the cause.
     """
 
-    def __init__(
-        self,
-        stack: Stack,
-        index: GroupIndex,
-        reader: FormulaReader,
-        own: Mapping[int, Outcome],
-        *,
-        solve: Callable[[int], Outcome],
-        save: Callable[[Any], None],
-        as_pandas: bool = False,
-    ) -> None:
-        self._stack = stack
-        self._index = index
-        self._reader = reader
-        self._own = own
-        self._solve = solve
-        self._save = save
+    def __init__(self, solver: GroupSolver, *, as_pandas: bool = False) -> None:
+        self.internals = solver.fitted()
+        self._solver = solver
         self._as_pandas = as_pandas
-        self.by = index.by
-        self.formula = reader.formula
+        self._stack = stack = solver.stack
+        self._index = solver.index
+        self._results = self.internals.results
+        self.by = solver.index.by
+        self.formula = solver.reader.formula
         self.names = list(stack.model.names)
-        self.targets = list(reader.labels.targets)
-        self._results = solve_stack(stack, reader.labels.weights_are_std, own)
-        for array in self._results[:-1]:
-            array.flags.writeable = False
-        self.coef, self.stderr = (
-            self._by_target(self._results.coef),
-            self._by_target(self._results.stderr),
-        )
-        self.n, self.flags = self._stack.tallies[:, 0].astype(int), self._results.flags
+        self.targets = list(solver.reader.labels.targets)
+        self.coef = self._by_target(self._results.coef)
+        self.stderr = self._by_target(self._results.stderr)
+        self.n = stack.tallies[:, 0].astype(int)
+        self.flags = self._results.flags
         self.n_dropped = int(self._stack.tallies[:, 1].sum()) + stack.ungrouped
 
     def _by_target(self, values: Array) -> Array:
@@ -75,9 +55,9 @@ class Fits(Mapping[Any, Fit]):
         position = self._index.find(group)
         if position is None:
             raise NoSuchKey(f"There is no group {group!r}. The groups are {listing(self)}.")
-        outcome = self._own.get(position) or self._solve(position)
-        if isinstance(outcome, Fit):
-            return outcome
+        outcome = self.internals.own.get(position) or self._solver.solve(position)
+        if not isinstance(outcome, str):
+            return Fit(outcome)
         return cast(Fit, _NoFit(self, position, f"The group {group!r} has no fit. {outcome}"))
 
     def __contains__(self, group: object) -> bool:
@@ -120,112 +100,34 @@ class Fits(Mapping[Any, Fit]):
             name: column[group] for name, column in zip(names, self._index.values, strict=True)
         } | own
 
-    def table(self) -> Any:
+    def table(self) -> "pd.DataFrame | pl.DataFrame":
         """A row for each group and term: in pandas if the data were, and otherwise in Polars."""
         if not self._as_pandas:
+            import polars as pl
+
             return pl.DataFrame(self._columns())
         import pandas as pd
 
         return pd.DataFrame(self._columns())
 
-    def predict(self, data: Any) -> Array:
+    def predict(self, data: TableData) -> Array:
         """The mean at each row, from its own group's fit. A Dask data frame gives a lazy result."""
-        return self._per_row(data, None, "mean")[0]
+        reader = self.internals.reader
+        source = reader.read(data, by=self.by)
+        return run(self.internals.means_job(source), source, reader)[0]
 
     def interval(
-        self, data: Any, level: float = 0.95, kind: str = "prediction"
+        self, data: TableData, level: float = 0.95, kind: IntervalKind = "prediction"
     ) -> tuple[Array, Array]:
         """(lower, upper) as in `Fit.interval`; a new observation has its group's mean weight."""
-        _, lower, upper = self._per_row(data, level, kind)
+        reader = self.internals.reader
+        source = reader.read(data, by=self.by)
+        lower, upper = run(self.internals.limits_job(source, level, kind), source, reader)
         return lower, upper
 
-    def save(self, path: Any) -> None:
+    def save(self, path: PathLike) -> None:
         """Write one JSON file, without rows, that `bf.load` reads."""
-        self._save(path)
-
-    def _per_row(self, data: Any, level: float | None, kind: str) -> list[Array]:
-        one_of("kind", kind, ("prediction", "mean"))
-        source = self._reader.read(data, by=self.by)
-
-        def with_warnings(batch: Batch) -> list[Array]:
-            outputs, cautions = self._of_batch(source, batch, level, kind)
-            cautions.report()
-            return outputs
-
-        if lazy := source.lazy_batches(with_warnings, 1 if level is None else 3):
-            return lazy
-        batches = source.fold_batches(
-            lambda batch: [self._of_batch(source, batch, level, kind)], list.__add__
-        )
-        sum((cautions for _, cautions in batches), Cautions()).report()
-        return [
-            self._by_target(np.concatenate(parts))
-            for parts in zip(*(b for b, _ in batches), strict=True)
-        ]
-
-    def _of_batch(
-        self, source: TableSource, batch: Batch, level: float | None, kind: str
-    ) -> tuple[list[Array], Cautions]:
-        """The mean and, given a level, the lower and upper limits."""
-        rows = source.rows(batch)
-        groups = self._index.of_rows(rows, source)
-        shape = (rows.count, len(self.targets))
-        outputs = [np.empty(shape) for _ in range(1 if level is None else 3)]
-        with np.errstate(all="ignore"):
-            cautions = self._of_stack(rows, groups, level, kind, outputs)
-        for group, members in rows_by_group(groups, np.array(list(self._own), np.intp)):
-            if isinstance(fit := self._own[group], Fit):
-                job = Job(fit._solution, rowwise.means, 1)
-                if level is not None:
-                    job = fit._limits_job(level, kind, absolute=False, with_mean=True)
-                results, more = job.of_rows(rows.taken(members))
-                cautions += more
-                for output, result in zip(outputs, [results[-1], *results[:-1]], strict=True):
-                    output[members] = result
-        return outputs, cautions
-
-    def _of_stack(
-        self, rows: Rows, groups: Array, level: float | None, kind: str, outputs: list[Array]
-    ) -> Cautions:
-        """Fills the outputs, with NaN for the groups that have a fit of their own."""
-        stack = self._stack
-        results = self._results
-        design = Design.raw(stack.model)
-        critical = None if level is None else critical_value(level, results.test_dof)
-        cautions = Cautions()
-        for span in spans(rows.count, max(_BLOCK_ENTRIES // stack.roots[0].size, 16)):
-            x = side_by_side(rows.unchecked(span)[0])
-            own = groups[span]
-            rows.usable(span, x, x[:, :0], None)
-            columns = design.columns(x, None, stack.centres[own, : stack.variables].T)
-            columns[np.isnan(x).any(axis=1) | (own < 0)] = np.nan
-            mean = np.einsum("ip,ipk->ik", columns, results.working[own]) + stack.offsets[own]
-            outputs[0][span] = mean
-            low, high = stack.ranges[own].transpose(1, 2, 0)
-            cautions += far_rows(
-                stack.model, [np.where(np.isnan(mean[:, :1]), np.nan, x)], low, high
-            )
-            if critical is not None:
-                leverage = column_squares(np.einsum("ip,ipr->ri", columns, stack.roots[own]))
-                variance = results.variance[own]
-                usual_weight = stack.tallies[own, 2:3] / stack.tallies[own, :1]
-                noise = Noise(variance, variance if kind == "prediction" else None, usual_weight)
-                block = Evaluated(span, mean, leverage[:, None], [], None)
-                rowwise.limits(noise, critical[own], block, outputs[1][span], outputs[2][span])
-        return cautions
-
-    def _report(self) -> None:
-        if self.n_dropped:
-            warn(
-                f"Dropped {counted(self.n_dropped, 'row')} for missing values. "
-                'Pass missing="raise" to refuse such rows.'
-            )
-        if any(self.flags):
-            flagged = [key for key, flag in zip(self, self.flags, strict=True) if flag]
-            warn(
-                "The data do not determine a whole fit in "
-                f"{counted(len(flagged), 'group')}: {listing(flagged)}. See the flag column."
-            )
+        self._solver.save(path)
 
     def __repr__(self) -> str:
         """The first target's coefficients, a line for each group."""
@@ -267,3 +169,19 @@ class _NoFit:
 
     def __repr__(self) -> str:
         return self._message
+
+
+def fit_groups(formula: str, table: Table, request: Request, *, as_pandas: bool = False) -> Fits:
+    fits = Fits(solver_for(formula, table, request), as_pandas=as_pandas)
+    if fits.n_dropped:
+        warn(
+            f"Dropped {counted(fits.n_dropped, 'row')} for missing values. "
+            'Pass missing="raise" to refuse such rows.'
+        )
+    if any(fits.flags):
+        flagged = [key for key, flag in zip(fits, fits.flags, strict=True) if flag]
+        warn(
+            "The data do not determine a whole fit in "
+            f"{counted(len(flagged), 'group')}: {listing(flagged)}. See the flag column."
+        )
+    return fits

@@ -4,48 +4,52 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from basisfit.api.fit import Fit
-from basisfit.api.groups.fits import Fits
-from basisfit.api.groups.index import GroupIndex
-from basisfit.api.groups.results import Outcome
-from basisfit.api.one_pass import OneSummary, largest_model
-from basisfit.api.pipeline import fit_data, usable
-from basisfit.bases.base import Basis
+from basisfit.api.pipeline import fit_data
+from basisfit.api.tables import Request
+from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.formula.reader import FormulaReader, TableSource
-from basisfit.inference.sandwich import robust
+from basisfit.inference.fitted import FittedModel
+from basisfit.inference.groups.fitted import FittedGroups
+from basisfit.inference.groups.index import GroupIndex
+from basisfit.inference.groups.results import Outcome
+from basisfit.inference.sandwich import with_sandwich
+from basisfit.io.clusters import cluster_names
+from basisfit.io.levels.keys import settled_keys
+from basisfit.io.reader import PathLike
 from basisfit.io.rows import Grouping, Mapped, Rows, Source
 from basisfit.io.spool import sorted_rows
-from basisfit.model.specification import Options, Prior
+from basisfit.io.table import Table
+from basisfit.model.choices import Prior
+from basisfit.model.model import Model, learned
+from basisfit.model.specification import ModelOptions, Specification, specify
 from basisfit.numerics.threads import serial_blas
-from basisfit.solve.choice.sizes import open_slots
+from basisfit.solve.choice.sizes import largest_model, open_slots, refuse_open_counts
+from basisfit.solve.data import OneSummary, usable
 from basisfit.solve.rank import TOLERANCE
 from basisfit.storage import document, parts, solutions
-from basisfit.summary.stack import ARRAYS, Stack, own_summaries
+from basisfit.summary.stack import ARRAYS, Stack, own_summaries, stack_of
 from basisfit.summary.summary import Partial, merge
-from basisfit.summary.survey import no_usable_rows
+from basisfit.summary.survey import SourceSurvey, no_usable_rows
+
+_SAVED_OPTIONS = ("intercept", "penalty", "penalize_intercept", "criterion")
 
 
 class GroupSolver:
     """A saved file holds the stack, and the fits that needed the rows again."""
 
     def __init__(
-        self,
-        stack: Stack,
-        by: tuple[str, ...],
-        basis: Basis,
-        reader: FormulaReader,
-        options: Options,
+        self, stack: Stack, by: tuple[str, ...], spec: Specification, reader: FormulaReader
     ) -> None:
         self.index = GroupIndex(by, stack.keys, reader)
         self.stack = stack.taken(self.index.order)
-        self.basis = basis
+        self.spec = spec
         self.reader = reader
-        self.options = options
         self.from_rows: dict[int, Outcome] = {}
 
     def refit_doubtful(self, source: TableSource) -> None:
@@ -65,20 +69,14 @@ class GroupSolver:
 
     def cluster(self, source: TableSource, ways: int) -> None:
         """Clustered errors for every group. The rows' last groupings are the clusters."""
-        if not self._is_unpenalised():
+        if self.spec.is_penalised(self.reader.scope):
             raise BasisfitError("Clustered errors need an unpenalised fit. Leave one of them out.")
-
-        def clustered(fit: Fit, rows: Source) -> Fit:
-            return replace(
-                fit, _solution=robust(fit._solution, rows, fit._noise_variance(), ways=ways)
-            )
-
         with _quietly():
             for group, rows in self._rows_by_group(source, ways):
-                fit = self.from_rows.get(group) or _outcome(self._fit_from_stack, group)
-                self.from_rows[group] = (
-                    _outcome(clustered, fit, rows) if isinstance(fit, Fit) else fit
-                )
+                fitted = self.from_rows.get(group) or _outcome(self._fit_from_stack, group)
+                if isinstance(fitted, FittedModel):
+                    fitted = _outcome(partial(with_sandwich, ways=ways), fitted, rows)
+                self.from_rows[group] = fitted
 
     def _rows_by_group(self, source: TableSource, ways: int) -> Iterator[tuple[int, Source]]:
         groups = range(len(self.stack.keys))
@@ -94,14 +92,10 @@ class GroupSolver:
         for group in np.flatnonzero(counts).tolist():
             yield group, spool.between(stops[group] - counts[group], stops[group])
 
-    def _is_unpenalised(self) -> bool:
-        return not (self.options.penalty or self.options.prior or self.stack.model.smooths)
+    def _fit_to(self, summary: Partial) -> FittedModel:
+        return fit_data(self.spec, OneSummary(usable(summary)), self.reader)
 
-    def _fit_to(self, summary: Partial) -> Fit:
-        data = OneSummary(usable(summary))
-        return fit_data(data, self.basis, self.reader.labels.inputs, self.reader, self.options)
-
-    def _fit_from_stack(self, group: int) -> Fit:
+    def _fit_from_stack(self, group: int) -> FittedModel:
         if not self.stack.tallies[group, 0]:
             raise no_usable_rows(int(self.stack.tallies[group, 1]))
         return self._fit_to(self.stack.summary(group))
@@ -110,45 +104,79 @@ class GroupSolver:
         with _quietly():
             return _outcome(self._fit_from_stack, group)
 
-    def fits(self, *, as_pandas: bool = False) -> Fits:
+    def fitted(self) -> FittedGroups:
         stack = self.stack
-        plain = self._is_unpenalised() and not open_slots(self.basis, stack.model.scope)
+        scope = self.reader.scope
+        plain = not (self.spec.is_penalised(scope) or open_slots(self.spec.basis, scope))
         own = dict(self.from_rows)
         with _quietly():
             for group in np.flatnonzero(~((stack.inflation < 0.5 / TOLERANCE) & plain)).tolist():
                 own[group] = own.get(group) or _outcome(self._fit_from_stack, group)
-            if not plain and not any(isinstance(outcome, Fit) for outcome in own.values()):
+            if not plain and not any(isinstance(outcome, FittedModel) for outcome in own.values()):
                 # What stops every group is the options' fault.
                 raise BasisfitError(own[int(stack.tallies[:, 0].argmax())])
-            return Fits(
-                stack,
-                self.index,
-                self.reader,
-                own,
-                solve=self.solve,
-                save=self.save,
-                as_pandas=as_pandas,
-            )
+        return FittedGroups(stack, self.index, self.reader, own)
 
-    def save(self, path: Any) -> None:
-        prior = self.options.prior
+    def save(self, path: PathLike) -> None:
+        options = {name: getattr(self.spec, name) for name in _SAVED_OPTIONS}
+        prior = self.spec.prior
+        options["prior"] = prior and {k: document.packed(v) for k, v in asdict(prior).items()}
         content = {
-            "basis": parts.basis_json(self.basis),
+            "basis": parts.basis_json(self.spec.basis),
             "reader": parts.reader_json(self.reader),
-            "options": self.options._asdict()
-            | {"prior": prior and {k: document.packed(v) for k, v in asdict(prior).items()}},
+            "options": options,
             "by": self.index.by,
             "keys": self.stack.keys,
             "ungrouped": self.stack.ungrouped,
             **{name: document.packed(getattr(self.stack, name)) for name in ARRAYS},
             "fits": {
-                str(group): fit
-                if isinstance(fit, str)
-                else solutions.fit_json(fit._solution, fit.selection)
-                for group, fit in self.from_rows.items()
+                str(group): each if isinstance(each, str) else solutions.fit_json(each)
+                for group, each in self.from_rows.items()
             },
         }
         document.write(path, "groups", content, self.reader.paths)
+
+
+def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
+    """One that has read all that it needs of the rows."""
+    one_of("For groups, criterion", request.spec.criterion, ("evidence", "gcv", "aic", "bic"))
+    given = request.given
+    if given.cluster is not None and not cluster_names(given.cluster):
+        raise BasisfitError("For groups, cluster names one column, or two. Give it so.")
+    spec, source = request.bind(formula, table)
+    scope = source.reader.scope
+    refuse_open_counts(spec.basis, scope)
+    spec.check_used(scope)
+    with np.errstate(all="ignore"), serial_blas():
+        spec = spec._replace(basis=learned(spec.basis, scope, spec.intercept, SourceSurvey(source)))
+        stack = _stack_of(source, request.by, largest_model(spec.basis, scope, spec.intercept))
+        solver = GroupSolver(stack, request.by, spec, source.reader)
+        solver.refit_doubtful(source)
+        if clusters := cluster_names(given.cluster):
+            rows = source.reader.read_again(
+                table, None, given.weights, given.y_std, clusters, request.by
+            )
+            assert isinstance(rows, TableSource)
+            solver.cluster(rows, len(clusters))
+    return solver
+
+
+def _stack_of(source: TableSource, by: tuple[str, ...], model: Model) -> Stack:
+    stack = source.fold(
+        lambda rows: stack_of(rows, Grouping.crossed(rows.groups), model), Stack.merge
+    )
+    # Whether a column holds numbers is known only once all its keys have been seen.
+    keys, matchings = settled_keys(source.table, by, stack.keys, stack.tallies[:, 0])
+    source.with_reader(keys=matchings)
+    if source.labels.refuse_missing and None in keys:
+        raise BasisfitError(
+            f"The group is missing in the rows marked {stack.keys[keys.index(None)]!r}. "
+            'Fill it in, or pass missing="drop".'
+        )
+    stack = stack.renamed(keys)
+    if not stack.tallies[:, 0].any():
+        raise no_usable_rows(int(stack.tallies[:, 1].sum()) + stack.ungrouped)
+    return stack
 
 
 @contextmanager
@@ -159,7 +187,7 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _outcome(make: Callable[..., Fit], *arguments: object) -> Outcome:
+def _outcome(make: Callable[..., FittedModel], *arguments: object) -> Outcome:
     try:
         return make(*arguments)
     except BasisfitError as error:
@@ -170,16 +198,16 @@ def _merge_by_group(first: dict[int, Partial], second: dict[int, Partial]) -> di
     return first | {g: merge(first[g], part) if g in first else part for g, part in second.items()}
 
 
-def fits_from(content: document.Json) -> Fits:
+def solver_from(content: document.Json) -> GroupSolver:
     reader = parts.reader_from(content["reader"])
     basis = parts.basis_from(content["basis"])
     given = content["options"]
     prior = given["prior"] and Prior(
         **{name: document.optional(value, ()) for name, value in given["prior"].items()}
     )
-    options = Options.checked(**given | {"prior": prior})
+    spec = specify(basis, given | {"prior": prior}, ModelOptions)[0]
     by = document.texts(content["by"])
-    model = largest_model(basis, reader.labels.inputs, options.intercept)
+    model = largest_model(basis, reader.labels.inputs, spec.intercept)
     keys: list[Any] = [
         document.texts(key) if len(by) > 1 else document.texts([key])[0] for key in content["keys"]
     ]
@@ -193,10 +221,8 @@ def fits_from(content: document.Json) -> Fits:
     if not by or not keys or model.inputs != reader.labels.inputs:
         raise ValueError("its parts disagree")
     stack = Stack(model, keys, ungrouped=int(content["ungrouped"]), **arrays)
-    solver = GroupSolver(stack, by, basis, reader, options)
+    solver = GroupSolver(stack, by, spec, reader)
     for group, fit in content.get("fits", {}).items():
-        if not isinstance(fit, str):
-            solution, selection = solutions.fit_from(fit, reader.labels, reader.single_target)
-            fit = Fit(solution, reader, selection)
-        solver.from_rows[range(len(keys))[int(group)]] = fit
-    return solver.fits()
+        outcome = fit if isinstance(fit, str) else solutions.fit_from(fit, reader)
+        solver.from_rows[range(len(keys))[int(group)]] = outcome
+    return solver

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from basisfit.bases.expression import Argument, Equations
 from basisfit.checks import one_of, whole_number
 from basisfit.errors import BasisfitError, listing
+from basisfit.inference.statistics import Statistics
 from basisfit.io.cells.numbers import is_number
 from basisfit.present.export.build import build, fit_arguments
 from basisfit.present.export.c import C
@@ -17,16 +18,13 @@ from basisfit.present.export.python import Python
 from basisfit.present.export.readable import Latex, Text
 from basisfit.present.export.sql import DIALECTS, Sql
 
-if TYPE_CHECKING:
-    from basisfit.api.fit import Fit
-
 __all__ = ["DIALECTS", "STYLES", "cell_notes", "equation"]
 
 STYLES = ("text", "latex", "python", "excel", "sql", "c")
 
 
 def equation(
-    fit: "Fit",
+    fit: Statistics,
     style: str = "text",
     *,
     target: str | int | None = None,
@@ -63,7 +61,7 @@ def equation(
     return printers[style](equations).document()
 
 
-def cell_notes(fit: "Fit", cells: Any = None) -> list[str]:
+def cell_notes(fit: Statistics, cells: Any = None) -> list[str]:
     """Which cell holds which column, in the style "excel"."""
     arguments = fit_arguments(fit)
     places = cells_for(arguments, cells)

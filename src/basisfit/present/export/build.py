@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ from basisfit.numerics.linalg import norms
 from basisfit.present.export.variables import arguments_of, input_expression
 from basisfit.solve.solution import Solution
 
-if TYPE_CHECKING:
-    from basisfit.api.fit import Fit
+from basisfit.inference.statistics import Statistics
 
 _ROUNDING = 3e-14  # What shortened numbers may cost, relative to the fitted values' size.
 _CURVE_HEIGHT = 4  # The most that a curve's height counts for, relative to the same.
@@ -51,25 +50,25 @@ class _Home(NamedTuple):
 _Term = tuple[tuple[_Factor, ...], float]
 
 
-def fit_arguments(fit: "Fit") -> list[Argument]:
-    return list(arguments_of(as_formula_reader(fit._reader), _input_nodes(fit)).values())
+def fit_arguments(fit: Statistics) -> list[Argument]:
+    return list(arguments_of(as_formula_reader(fit.internals.reader), _input_nodes(fit)).values())
 
 
-def build(fit: "Fit", targets: list[int]) -> Equations:
-    reader, nodes = as_formula_reader(fit._reader), _input_nodes(fit)
+def build(fit: Statistics, targets: list[int]) -> Equations:
+    reader, nodes = as_formula_reader(fit.internals.reader), _input_nodes(fit)
     arguments = arguments_of(reader, nodes)
     inputs = [input_expression(node, arguments) for node in nodes]
     return Equations(
         tuple(arguments.values()),
-        {fit.targets[k]: _Builder(fit._solution, k, inputs).expression() for k in targets},
+        {fit.targets[k]: _Builder(fit.internals.solution, k, inputs).expression() for k in targets},
         reader.day_zero(),
     )
 
 
-def _input_nodes(fit: "Fit") -> list[Node]:
-    reader = as_formula_reader(fit._reader)
+def _input_nodes(fit: Statistics) -> list[Node]:
+    reader = as_formula_reader(fit.internals.reader)
     nodes = dict(zip(reader.labels.inputs, reader.input_nodes, strict=True))
-    return [nodes[name] for name in fit._solution.summary.design.model.inputs]
+    return [nodes[name] for name in fit.internals.model.inputs]
 
 
 class _Builder:

@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from basisfit.errors import BasisfitError
+from basisfit.inference.fitted import position_of
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.style import BLUE, GREEN, GREY, RED, add_legend, letter
-from basisfit.present.plot.view import View, position_of
+from basisfit.present.plot.view import View
 from basisfit.solve.choice.selection import Trials
 
 _BELOW_LEGEND = 0.88  # The share of the height that the lines may use.

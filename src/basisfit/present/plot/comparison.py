@@ -1,21 +1,19 @@
 """Several fits side by side."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from basisfit.errors import BasisfitError
+from basisfit.inference.statistics import Statistics
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.kinds import draw
 from basisfit.present.plot.style import letter
 
-if TYPE_CHECKING:
-    from basisfit.api.fit import Fit
-
 
 def panels(
-    fits: "Iterable[Fit] | Mapping[Any, Fit]",
+    fits: "Iterable[Statistics] | Mapping[Any, Statistics]",
     kind: str = "fit",
     *,
     ax: Any = None,
@@ -47,7 +45,7 @@ def panels(
     return canvas.figure
 
 
-def listed_fits(fits: Any) -> list["Fit"]:
+def listed_fits(fits: Any) -> list[Statistics]:
     listed = list(fits) if isinstance(fits, Iterable) else [fits]
     if not listed:
         raise BasisfitError("There are no fits to draw. Give at least one.")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.errors import BasisfitError
+from basisfit.inference.objective import Objective
 from basisfit.numerics import Array
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.marks import draw_data, draw_mean
@@ -47,11 +48,12 @@ def draw_cost(view: View, canvas: Canvas, *, coef: Any = None, pair: Any = (0, 1
 
 def _quadratic(view: View, columns: list[int]) -> tuple[float, Array]:
     """The cost is exactly least + |step @ triangle|² / 2, a step away from the fit."""
-    fit, shape = view.fit, np.shape(view.fit.coef)
+    solution = view.solution
     sizes = np.maximum(np.abs(view.coef[columns]), 1.0)
-    moved = np.stack([view.solution.coef] * 2)
+    moved = np.stack([solution.coef] * 2)
     moved[[0, 1], columns, view.target] += sizes
-    slopes = (fit.gradient(moved.reshape(2, *shape)) - fit.gradient(fit.coef)).reshape(moved.shape)
+    at_fit = Objective(solution, solution.coef, False)
+    slopes = Objective(solution, moved, False).gradient() - at_fit.gradient()
     curvature = slopes[:, columns, view.target] / sizes[:, None]
     if not np.isfinite(curvature).all() or not (
         curvature[0, 1] * curvature[1, 0] < (1 - 1e-14) * curvature.diagonal().prod()
@@ -60,4 +62,4 @@ def _quadratic(view: View, columns: list[int]) -> tuple[float, Array]:
             "The cost has no closed contours in these two weights: their columns are dependent, "
             "or the penalty is infinite. Give another pair=."
         )
-    return float(view.own(fit.cost(fit.coef))), np.linalg.cholesky(curvature)
+    return float(view.own(at_fit.rss() + at_fit.penalty()) / 2), np.linalg.cholesky(curvature)

@@ -12,13 +12,14 @@ from matplotlib.axes import Axes
 
 from basisfit.bases.base import Term
 from basisfit.errors import BasisfitError
+from basisfit.inference.fitted import position_of
 from basisfit.numerics import Array
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.marks import draw_band, draw_mean, keep_in_sight, scatter
 from basisfit.present.plot.scale import Scale
 from basisfit.present.plot.scatters import draw_constant, draw_observed
 from basisfit.present.plot.style import PALETTE, add_legend, legend_label, letter, plain, shortened
-from basisfit.present.plot.view import View, position_of
+from basisfit.present.plot.view import View
 
 MOST_PANELS = 12
 _SURFACE_SIZE = 60

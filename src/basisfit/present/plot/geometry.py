@@ -1,12 +1,13 @@
 """Least squares as an orthogonal projection, in the space with one axis for each row."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from basisfit.errors import BasisfitError
+from basisfit.inference.statistics import Statistics
 from basisfit.model.conversion import change_of_design
 from basisfit.model.design import Design
 from basisfit.numerics import Array
@@ -24,14 +25,11 @@ from basisfit.present.plot.style import (
 )
 from basisfit.present.plot.view import View
 
-if TYPE_CHECKING:
-    from basisfit.api.fit import Fit
-
 _DEPTH = np.array([0.45, 0.35])  # Where a unit step into the page is drawn.
 _COLUMN_COLOURS = PALETTE[2:6]
 
 
-def projection(fit: "Fit", *, target: Any = None, ax: Any = None, fig: Any = None) -> Figure:
+def projection(fit: Statistics, *, target: Any = None, ax: Any = None, fig: Any = None) -> Figure:
     """The targets, their projection onto the span of the columns, and the residual between them.
 
     Those three lie in the page, to scale. The first few columns are shown by direction alone;

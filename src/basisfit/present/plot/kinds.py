@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from inspect import signature
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
+from basisfit.inference.statistics import Statistics
 from basisfit.present.plot.candidates import draw_selection
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.cost import draw_cost
@@ -19,9 +20,6 @@ from basisfit.present.plot.functions import draw_basis, draw_weighted
 from basisfit.present.plot.noise import draw_noise, draw_residuals
 from basisfit.present.plot.scatters import draw_observed
 from basisfit.present.plot.view import View
-
-if TYPE_CHECKING:
-    from basisfit.api.fit import Fit
 
 # Each takes a View and a Canvas. Its other parameters are the options of its kind.
 KINDS: dict[str, Callable[..., None]] = {
@@ -42,7 +40,7 @@ _OF_VIEW = ("target", "x", "y", "data")
 _UNUSED = {"selection": ("x", "y", "data")}
 
 
-def draw(fit: "Fit", kind: str = "fit", **options: Any) -> Figure:
+def draw(fit: Statistics, kind: str = "fit", **options: Any) -> Figure:
     """The same as `fit.plot(kind, **options)`."""
     one_of("kind", kind, list(KINDS))
     valid = [*list(signature(KINDS[kind]).parameters)[2:], *_OF_CANVAS, *_OF_VIEW]

@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 
 from basisfit.bases.domain import finite_numbers
 from basisfit.errors import BasisfitError
+from basisfit.inference.fitted import position_of
 from basisfit.numerics import Array
 from basisfit.present.plot.style import letter
-from basisfit.present.plot.view import View, position_of
+from basisfit.present.plot.view import View
 
 
 def checked_pair(view: View, pair: Any) -> list[int]:

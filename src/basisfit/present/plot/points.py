@@ -1,14 +1,12 @@
 """The rows that a picture shows: few enough to draw, however many there are."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from basisfit.errors import BasisfitError
+from basisfit.inference.statistics import Statistics
 from basisfit.io.rows import Block, Rows, spread_out
-
-if TYPE_CHECKING:
-    from basisfit.api.fit import Fit
 
 MOST_POINTS = 5000
 
@@ -18,7 +16,7 @@ class Points(NamedTuple):
     total: int  # The rows that these stand for.
 
 
-def points_of(fit: "Fit", x: Any, y: Any, data: Any) -> Points:
+def points_of(fit: Statistics, x: Any, y: Any, data: Any) -> Points:
     """Those given, or else the fit's own sample. A loaded fit has none."""
     if x is not None and data is not None:
         raise BasisfitError("Both x and data were given. Give one.")
@@ -27,11 +25,11 @@ def points_of(fit: "Fit", x: Any, y: Any, data: Any) -> Points:
         if y is not None:
             raise BasisfitError("x is missing. Pass both x and y.")
         nothing = Block(np.empty((0, len(fit.inputs))), np.empty((0, len(fit.targets))))
-        return Points(fit._solution.summary.sample or nothing, fit.n)
+        return Points(fit.internals.summary.sample or nothing, fit.n)
     if y is None and fit.formula is None:
         y = data  # Its columns are matched by name.
     with np.errstate(all="ignore"):
-        return fit._reader.read(x, y, targets=True).fold(_thinned, _merged)
+        return fit.internals.reader.read(x, y, targets=True).fold(_thinned, _merged)
 
 
 def _thinned(rows: Rows) -> Points:

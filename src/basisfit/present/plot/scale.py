@@ -10,7 +10,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from basisfit.bases.domain import checked_domain, finite_numbers
 from basisfit.errors import BasisfitError
 from basisfit.formula.reader import FormulaReader, category_of
-from basisfit.inference.fitted import Reader
+from basisfit.io.reader import Reader
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import scattered
 from basisfit.present.plot.style import letter, shortened

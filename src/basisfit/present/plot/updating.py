@@ -1,7 +1,7 @@
 """The posterior over the weights as rows arrive."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from basisfit.checks import flag, whole_number
 from basisfit.errors import BasisfitError, counted
 from basisfit.inference.predictive import generator
+from basisfit.inference.statistics import Statistics
 from basisfit.numerics import Array
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.comparison import listed_fits
@@ -19,14 +20,11 @@ from basisfit.present.plot.plane import checked_pair, checked_points, label_plan
 from basisfit.present.plot.style import RED, add_legend, letter
 from basisfit.present.plot.view import View
 
-if TYPE_CHECKING:
-    from basisfit.api.fit import Fit
-
 _DEVIATIONS = 3.0
 
 
 def posterior(
-    fits: "Fit | Iterable[Fit]",
+    fits: "Statistics | Iterable[Statistics]",
     *,
     pair: Any = (0, 1),
     truth: Any = None,

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from basisfit.checks import whole_number
-from basisfit.errors import BasisfitError, counted, listing
+from basisfit.errors import BasisfitError, counted
 from basisfit.inference.evaluate import Evaluated
-from basisfit.inference.fitted import Estimates
+from basisfit.inference.fitted import position_of
 from basisfit.inference.predictive import critical_value, generator, t_stretch
+from basisfit.inference.statistics import Statistics
 from basisfit.io.rows import EVERY_ROW
 from basisfit.model.design import Design
 from basisfit.numerics import Array
@@ -20,14 +20,11 @@ from basisfit.numerics.threads import spans
 from basisfit.present.plot.points import points_of
 from basisfit.present.plot.scale import Scale
 
-if TYPE_CHECKING:
-    from basisfit.api.fit import Fit
-
 _BLOCK_ENTRIES = 1 << 20
 _GRID_SIZES = (301, 2003, 10_007)
 
 
-class Estimate(NamedTuple):
+class Band(NamedTuple):
     """A mean, and the half-widths of the intervals for it and for a new observation."""
 
     mean: Array
@@ -35,23 +32,15 @@ class Estimate(NamedTuple):
     prediction_margin: Array
 
 
-def position_of(what: str, key: Any, names: list[str]) -> int:
-    if isinstance(key, str) and key in names:
-        return names.index(key)
-    if isinstance(key, Integral) and not isinstance(key, bool) and 0 <= int(key) < len(names):
-        return int(key)
-    raise BasisfitError(f"{what} is {key!r}; give one of {listing(names)}, or its position from 0.")
-
-
 class View:
     """Curves are computed in working columns, because raw powers cancel."""
 
     def __init__(
-        self, fit: "Fit", target: Any = None, x: Any = None, y: Any = None, data: Any = None
+        self, fit: Statistics, target: Any = None, x: Any = None, y: Any = None, data: Any = None
     ) -> None:
-        if not isinstance(fit, Estimates):
+        if not isinstance(fit, Statistics):
             raise BasisfitError(f"A {type(fit).__name__} cannot be drawn; give a result of bf.fit.")
-        self.fit, self.solution, self.summary = fit, fit._solution, fit._solution.summary
+        self.fit, self.solution, self.summary = fit, fit.internals.solution, fit.internals.summary
         self.model = self.summary.design.model
         self.target = position_of("target", 0 if target is None else target, fit.targets)
         self.name = fit.targets[self.target]
@@ -78,7 +67,7 @@ class View:
         return np.array([known.min(axis=0), known.max(axis=0)])
 
     def scale(self, index: int) -> Scale:
-        return Scale.of(self.fit._reader, index, *self._ranges[:, index].tolist())
+        return Scale.of(self.fit.internals.reader, index, *self._ranges[:, index].tolist())
 
     @property
     def is_curve(self) -> bool:
@@ -150,25 +139,23 @@ class View:
     def residuals(self) -> Array:
         return self.y - self.mean(self.x)
 
-    def estimate(self, x: Array, level: float, centre: Array | None = None) -> Estimate:
+    def estimate(self, x: Array, level: float, centre: Array | None = None) -> Band:
         """Margins are NaN where the data leave the mean open."""
-        parts = []
-        for columns in self._columns(x):
-            rows = columns if centre is None else columns - centre
-            leverage = self.solution.covariance.variances(rows)
-            if (undetermined := self.solution.undetermined) is not None:
-                leverage[(np.abs(rows @ undetermined.probes) > 1).any(axis=1)] = np.nan
-            parts.append(leverage)
-        mean = self.mean(x, centre)
-        block = Evaluated(EVERY_ROW, mean, np.concatenate(parts), [], None)
-        critical = critical_value(level, self.fit._test_dof())
-        noise = self.fit._noise(False)
-        scales = (each.scale(block) for each in (noise._replace(of_row=None), noise))
-        return Estimate(mean, *(self.own(critical * scale) for scale in scales))
+        fitted = self.fit.internals
+        origin = 0.0 if centre is None else centre
+        parts = [fitted.linear(columns - origin).variance for columns in self._columns(x)]
+        variance = self.own(np.concatenate(parts))
+        noise = fitted.row_noise()
+        critical = self.own(critical_value(level, fitted.test_dof))
+        return Band(
+            self.mean(x, centre),
+            critical * np.sqrt(variance),
+            critical * np.sqrt(variance + self.own(noise.of_curve / noise.usual_weight)),
+        )
 
     def noise_deviation(self) -> float:
         """At the mean weight: the known one, or else the maximum-likelihood one."""
-        scale = self.fit._noise(False, plug_in=self.solution.known_variance is None).scale
+        scale = self.fit.internals.row_noise(plug_in=self.solution.known_variance is None).scale
         block = Evaluated(EVERY_ROW, np.empty(len(self.fit.targets)), None, [], None)
         return float(self.own(scale(block)))
 
@@ -176,8 +163,8 @@ class View:
         """(rows, count) means, for weights drawn from the posterior."""
         count, random = whole_number("samples", count, 0), generator(seed)
         draws = self.solution.covariance.draws(count, self.target, random)
-        draws *= np.sqrt(self.own(self.fit._noise_variance()))
-        draws *= t_stretch(self.own(self.fit._test_dof()), (count,), random)
+        draws *= np.sqrt(self.own(self.fit.internals.noise_variance))
+        draws *= t_stretch(self.own(self.fit.internals.test_dof), (count,), random)
         return self.mean(x)[:, None] + np.vstack([part @ draws for part in self._columns(x)])
 
     def raw_columns(self, x: Array) -> Array:

@@ -12,8 +12,8 @@ import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.io.rows import Rows, Source, Tally, merge_pairwise
+from basisfit.model.choices import KFold
 from basisfit.model.model import Model
-from basisfit.model.specification import KFold
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import in_order, spans

@@ -1,17 +1,9 @@
-"""Fits with a strength for each smooth, and enough knots for each."""
-
-from dataclasses import replace
+"""Enough knots for each smooth."""
 
 import numpy as np
 
 from basisfit.bases.base import Basis, Names, Survey
-from basisfit.numerics import Array
-from basisfit.solve.covariance import CovarianceFactor
-from basisfit.solve.penalties import PenaltyShape
-from basisfit.solve.reml import tune
-from basisfit.solve.solution import Penalty, Solution
-from basisfit.solve.spectrum import Spectrum
-from basisfit.summary.summary import Summary
+from basisfit.solve.solution import Solution
 
 _CROWDED = 0.6  # The share of its functions that a smooth may use before it gets more.
 _MOST_COLUMNS = 1200
@@ -19,38 +11,6 @@ _FEW_COLUMNS = 3  # A term of no more is never crowded.
 _EXCESS_MEANS = 1.5
 _EXCESS_DEVIATIONS = 6
 _EXCESS_MARGIN = 10
-
-
-def solve_several(summary: Summary, shape: PenaltyShape, variance: Array | None) -> Solution:
-    """Each target has its own penalties, so it has its own decomposition."""
-    tuned, known = (
-        tune(summary, shape, variance is not None),
-        None if variance is None else variance[:1],
-    )
-    parts = [
-        Spectrum(summary.of_target(k), each.shape).solve(np.ones(1), known)
-        for k, each in enumerate(tuned)
-    ]
-    strengths, alone = np.transpose([each.strengths for each in tuned]), np.eye(len(tuned))
-
-    def joined(name: str) -> Array:
-        return np.concatenate([np.atleast_1d(getattr(part, name)) for part in parts], axis=-1)
-
-    return replace(
-        parts[0],
-        summary=summary,
-        working=joined("working"),
-        covariance=CovarianceFactor.of_targets([part.covariance for part in parts]),
-        coef=joined("coef"),
-        coef_covariance=CovarianceFactor.of_targets([part.coef_covariance for part in parts]),
-        rss=joined("rss"),
-        dof=joined("dof") if len(parts) > 1 else parts[0].dof,
-        penalty=np.squeeze(strengths)[()],
-        penalties=tuple(
-            Penalty(each.shape.measure, 0, own) for each, own in zip(tuned, alone, strict=True)
-        ),
-        log_evidence=joined("log_evidence"),
-    )
 
 
 def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis | None:

@@ -1,43 +1,25 @@
 """The degrees and counts marked "auto", chosen one at a time until none changes."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from basisfit.bases.base import Basis, Names, Survey
-from basisfit.io.rows import Block
-from basisfit.model.model import Model
+from basisfit.errors import BasisfitError
+from basisfit.model.model import Model, model_of
 from basisfit.numerics import Array
-from basisfit.solve.choice.criteria import Judge, Scores, tie_margin
+from basisfit.solve.choice.criteria import Scores, tie_margin
 from basisfit.solve.choice.selection import Selection, Trials
 from basisfit.solve.nested import nested_path
+from basisfit.solve.problem import Problem, Solver
 from basisfit.summary.summary import Summary
-from basisfit.summary.survey import SourceSurvey
 
-_WIDEST = 600
+_WIDEST = 600  # Columns that the open sizes may add together.
+_FIRST_COUNT = 3  # Which of its candidates a count starts from.
 _MOST_SWEEPS = 5
 
 Slot = tuple[Basis, Names]  # The same basis on the same inputs has one size wherever it appears.
 Sizes = dict[Slot, int]
-
-
-class Data(Protocol):
-    """The rows of a fit."""
-
-    @property
-    def read_rows(self) -> Callable[[], Block] | None: ...
-
-    @property
-    def survey(self) -> SourceSurvey | None:
-        """None where the rows cannot be read again."""
-
-    def model(self, basis: Basis) -> Model:
-        """The model of a basis whose sizes are all given."""
-
-    def summaries(self, models: Sequence[Model]) -> list[Summary]:
-        """From one pass."""
 
 
 def open_slots(basis: Basis, scope: Names) -> dict[Slot, list[int]]:
@@ -84,85 +66,81 @@ def candidates(
     return slots
 
 
-class Search(NamedTuple):
-    basis: Basis
-    scope: Names
-    intercept: bool
-    data: Data
+def largest_model(basis: Basis, scope: Names, intercept: bool) -> Model:
+    """For one pass: with each "auto" degree at its highest, so that it holds all the lower ones."""
+    sizes = {slot: each[-1] for slot, each in candidates(basis, scope, intercept, None).items()}
+    return model_of(with_sizes(basis, scope, sizes), scope, intercept)
 
-    def model(self, sizes: Sizes) -> Model:
-        return self.data.model(with_sizes(self.basis, self.scope, sizes))
 
-    def whole(self, sizes: Sizes, slots: dict[Slot, list[int]]) -> Model:
-        """With every nested size at its largest, so that its summary holds all the smaller ones."""
-        return self.model(
-            sizes | {slot: each[-1] for slot, each in slots.items() if slot[0].is_nested}
+def refuse_open_counts(basis: Basis, scope: Names) -> None:
+    if not all(leaf.is_nested for leaf, _ in open_slots(basis, scope)):
+        raise BasisfitError(
+            'An "auto" count tries other functions for each size, which needs the rows again. Give '
+            'a generous count, and solve with penalty="auto".'
         )
 
-    def run(
-        self, judge: Judge, assess: Callable[[Summary], Scores] | None
-    ) -> tuple[Summary, Selection]:
-        """`assess` scores a penalised model. Without it, all nested sizes share one decomposition."""
-        slots = candidates(self.basis, self.scope, self.intercept, judge.survey)
-        sizes = {
-            slot: each[min(1 if slot[0].is_nested else 3, len(each) - 1)]
-            for slot, each in slots.items()
-        }
-        known: dict[Model, Summary] = {}
-        records: dict[Slot, Trials] = {}
-        settled = 0
-        for slot in list(slots) * _MOST_SWEEPS:
-            trials = [sizes | {slot: size} for size in slots[slot]]
-            wholes = [self.whole(each, slots) for each in trials]
-            new = [model for model in dict.fromkeys(wholes) if model not in known]
-            known |= zip(new, self.data.summaries(new) if new else [], strict=True)
-            verdicts = _assess(
-                judge, assess, list(map(self.model, trials)), [known[w] for w in wholes]
-            )
-            losses = verdicts.losses.sum(axis=1)
-            if not (losses < np.inf).any():
-                raise judge.cannot_apply(known[wholes[0]])
-            best = int(np.argmax(losses <= losses.min() + tie_margin(losses.min())))
-            settled = settled + 1 if sizes[slot] == slots[slot][best] else 1
-            sizes[slot] = slots[slot][best]
-            name = slot[0].size_name + (f" on {', '.join(slot[1])}" if len(slots) > 1 else "")
-            records[slot] = _record(name, np.array(slots[slot]), verdicts, best)
-            if settled >= len(slots):
-                break
-        whole = known[self.whole(sizes, slots)]
-        judge.whole = whole.design.model
-        return whole.restricted(self.model(sizes)), Selection(judge.name, tuple(records.values()))
+
+def search_sizes(problem: Problem, solver: Solver) -> tuple[Summary, Selection]:
+    """Coordinate descent over the open sizes. Gives the summary for the winners."""
+    basis = problem.spec.basis
+    criterion = problem.criterion
+    slots = candidates(basis, problem.scope, problem.spec.intercept, problem.data.survey)
+    largest = {slot: each[-1] for slot, each in slots.items() if slot[0].is_nested}
+
+    def model(sizes: Sizes) -> Model:
+        return problem.data.model(with_sizes(basis, problem.scope, sizes))
+
+    sizes = {
+        slot: each[min(1 if slot[0].is_nested else _FIRST_COUNT, len(each) - 1)]
+        for slot, each in slots.items()
+    }
+    known: dict[Model, Summary] = {}
+    records: dict[Slot, Trials] = {}
+    settled = 0
+    for slot in list(slots) * _MOST_SWEEPS:
+        leaf, names = slot
+        trials = [sizes | {slot: size} for size in slots[slot]]
+        # With every nested size at its largest, one summary holds all the smaller ones.
+        wholes = [model(each | largest) for each in trials]
+        if new := [whole for whole in dict.fromkeys(wholes) if whole not in known]:
+            known |= zip(new, problem.data.summaries(new), strict=True)
+        scores = _assess(problem, solver, list(map(model, trials)), [known[w] for w in wholes])
+        losses = scores.losses.sum(axis=1)
+        if not (losses < np.inf).any():
+            raise criterion.cannot_apply(known[wholes[0]])
+        best = int(np.argmax(losses <= losses.min() + tie_margin(losses.min())))
+        settled = settled + 1 if sizes[slot] == slots[slot][best] else 1
+        sizes[slot] = slots[slot][best]
+        name = leaf.size_name + (f" on {', '.join(names)}" if len(slots) > 1 else "")
+        records[slot] = _record(name, np.array(slots[slot]), scores, best)
+        if settled >= len(slots):
+            break
+    criterion.whole = model(sizes | largest)
+    summary = known[criterion.whole].restricted(model(sizes))
+    return summary, Selection(criterion.name, tuple(records.values()))
 
 
-def _assess(
-    judge: Judge,
-    assess: Callable[[Summary], Scores] | None,
-    models: list[Model],
-    wholes: list[Summary],
-) -> Scores:
-    def unpenalised(summary: Summary, additions: list[Array]) -> Scores:
-        return judge.assess(
-            summary, partial(nested_path, additions=additions, variance=judge.variance)
-        )
-
-    judge.whole = wholes[0].design.model
-    if (
-        assess is None
-        and wholes[0] is wholes[-1]
-        and (additions := _additions(models, judge.whole))
-    ):
-        return unpenalised(wholes[0], additions)
+def _assess(problem: Problem, solver: Solver, models: list[Model], wholes: list[Summary]) -> Scores:
+    criterion = problem.criterion
+    criterion.whole = wholes[0].design.model
+    shared = wholes[0] is wholes[-1] and not problem.spec.is_penalised(problem.scope)
+    if shared and (
+        additions := _additions(models, criterion.whole)
+    ):  # One decomposition serves all.
+        path = partial(nested_path, additions=additions, variance=problem.known_variance)
+        return criterion.assess(wholes[0], path)
     parts = []
     for model, whole in zip(models, wholes, strict=True):
-        judge.whole, summary = whole.design.model, whole.restricted(model)
-        parts.append(assess(summary) if assess else unpenalised(summary, [np.arange(model.width)]))
+        criterion.whole = whole.design.model
+        parts.append(solver.run(whole.restricted(model), problem).scores())
     return Scores.stacked(parts)
 
 
 def _additions(models: list[Model], whole: Model) -> list[Array] | None:
     """The working columns of `whole` that each model adds; None if they are not simply some of them."""
     place = {factors: column for column, factors in enumerate(whole.layout.column_factors)}
-    additions, seen = [], set[int]()
+    additions = []
+    seen: set[int] = set()
     for model in models:
         columns = {place.get(factors, -1) for factors in model.layout.column_factors}
         if -1 in columns or not seen <= columns:
@@ -172,11 +150,10 @@ def _additions(models: list[Model], whole: Model) -> list[Array] | None:
     return additions
 
 
-def _record(name: str, values: Array, verdicts: Scores, best: int) -> Trials:
+def _record(name: str, values: Array, scores: Scores, best: int) -> Trials:
     """Leaves out sizes that could not be scored, or that add nothing that the rows can tell apart."""
-    chosen = np.zeros(verdicts.losses.shape, bool)
+    chosen = np.zeros(scores.losses.shape, bool)
     chosen[best] = True
-    shown = verdicts.losses.max(axis=1) < np.inf
-    shown[1:] &= (np.diff(verdicts.losses, axis=0) != 0).any(axis=1) | chosen[1:, 0]
-    tables = [table if table is None else table[shown] for table in verdicts[1:]]
-    return Trials(name, values[shown], *tables, chosen[shown])  # type: ignore[call-arg, arg-type]
+    shown = scores.losses.max(axis=1) < np.inf
+    shown[1:] &= (np.diff(scores.losses, axis=0) != 0).any(axis=1) | chosen[1:, 0]
+    return scores.taken(shown).as_trials(name, values[shown], chosen[shown])

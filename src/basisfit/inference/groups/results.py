@@ -1,6 +1,6 @@
 """Every group's coefficients and errors, stacked.
 
-Plain least squares solves all sound groups at once. Each other group has a `Fit` of its own.
+Plain least squares solves all sound groups at once. Each other group has a fit of its own.
 """
 
 from collections.abc import Mapping
@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.api.fit import Fit
+from basisfit.inference.fitted import FittedModel
 from basisfit.inference.predictive import usable_dof
 from basisfit.model.conversion import shifted_by
 from basisfit.numerics import Array
 from basisfit.summary.stack import Stack
 
-Outcome = Fit | str  # A group's own fit, or why it has none.
+Outcome = FittedModel | str  # A group's own fit, or why it has none.
 
 
 class Results(NamedTuple):
@@ -58,19 +58,19 @@ def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> 
     return results
 
 
-def _fill(results: Results, group: int, fit: Fit, stack: Stack) -> None:
+def _fill(results: Results, group: int, fit: FittedModel, stack: Stack) -> None:
     """An automatic degree leaves a group with only some of the columns; the others are 0."""
-    solution = fit._solution
+    solution = fit.solution
     model = solution.summary.design.model
     places = list(range(stack.model.width))
     if model.width < stack.model.width:
         places = [stack.model.monomials.index(monomial) for monomial in model.monomials]
     results.coef[group] = 0.0
     results.coef[group, places] = solution.coef
-    results.stderr[group, places] = fit._errors()
+    results.stderr[group, places] = fit.standard_errors()
     results.rss[group] = solution.rss
     results.dof[group] = solution.dof
-    results.test_dof[group] = fit._test_dof()
+    results.test_dof[group] = fit.test_dof
     if solution.undetermined is not None:
         results.flags[group] = f"rank {solution.rank} of {model.width}"
     elif solution.without_errors().any():

@@ -1,0 +1,1 @@
+"""Fitted models by group, stacked along a first axis."""

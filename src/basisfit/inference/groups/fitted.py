@@ -1,0 +1,115 @@
+"""The counterpart of `FittedModel` for groups, which predicts through the same jobs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from basisfit.checks import one_of
+from basisfit.formula.reader import FormulaReader, TableSource
+from basisfit.inference import rowwise
+from basisfit.inference.evaluate import Cautions, Evaluated, far_rows
+from basisfit.inference.fitted import FittedModel, IntervalKind
+from basisfit.inference.groups.index import GroupIndex
+from basisfit.inference.groups.results import Outcome, Results, solve_stack
+from basisfit.inference.predictive import critical_value
+from basisfit.inference.rowwise import RowNoise
+from basisfit.io.rows import Rows, side_by_side
+from basisfit.model.design import Design
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import column_squares
+from basisfit.numerics.threads import spans
+from basisfit.summary.stack import Stack, rows_by_group
+
+_BLOCK_ENTRIES = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class FittedGroups:
+    """`own` has the groups that the stack does not solve."""
+
+    stack: Stack
+    index: GroupIndex
+    reader: FormulaReader
+    own: Mapping[int, Outcome]
+
+    @cached_property
+    def results(self) -> Results:
+        with np.errstate(all="ignore"):
+            results = solve_stack(self.stack, self.reader.labels.weights_are_std, self.own)
+        for array in results[:-1]:
+            array.flags.writeable = False
+        return results
+
+    def means_job(self, source: TableSource) -> "GroupJob":
+        return GroupJob(self, source, 1)
+
+    def limits_job(
+        self, source: TableSource, level: float, kind: IntervalKind, *, with_mean: bool = False
+    ) -> "GroupJob":
+        one_of("kind", kind, get_args(IntervalKind))
+        return GroupJob(self, source, 2 + with_mean, level, kind)
+
+
+class GroupJob(NamedTuple):
+    """Each row's results from its own group's fit. Without a `level`, only the mean."""
+
+    groups: FittedGroups
+    source: TableSource
+    outputs: int
+    level: float | None = None
+    kind: IntervalKind = "mean"
+
+    def without_rows(self) -> "GroupJob":
+        return self
+
+    def of_rows(self, rows: Rows) -> tuple[list[Array], Cautions]:
+        own = self.groups.own
+        groups = self.groups.index.of_rows(rows, self.source)
+        shape = (rows.count, len(self.groups.reader.labels.targets))
+        outputs = [np.empty(shape) for _ in range(self.outputs)]
+        with np.errstate(all="ignore"):
+            cautions = self._fill_from_stack(rows, groups, outputs)
+        for group, members in rows_by_group(groups, np.array(list(own), np.intp)):
+            if isinstance(fitted := own[group], FittedModel):
+                results, more = self._job_of(fitted).of_rows(rows.taken(members))
+                cautions += more
+                for output, result in zip(outputs, results, strict=True):
+                    output[members] = result
+        return outputs, cautions
+
+    def _job_of(self, fitted: FittedModel) -> rowwise.Job:
+        if self.level is None:
+            return fitted.means_job(self.source)
+        return fitted.limits_job(self.source, self.level, self.kind, with_mean=self.outputs > 2)
+
+    def _fill_from_stack(self, rows: Rows, groups: Array, outputs: list[Array]) -> Cautions:
+        """With NaN for the groups that have a fit of their own."""
+        stack = self.groups.stack
+        results = self.groups.results
+        design = Design.raw(stack.model)
+        critical = None if self.level is None else critical_value(self.level, results.test_dof)
+        cautions = Cautions()
+        for span in spans(rows.count, max(_BLOCK_ENTRIES // stack.roots[0].size, 16)):
+            x = side_by_side(rows.unchecked(span)[0])
+            rows.kept(span)  # Refuses values that are not allowed.
+            own = groups[span]
+            columns = design.columns(x, None, stack.centres[own, : stack.variables].T)
+            columns[np.isnan(x).any(axis=1) | (own < 0)] = np.nan
+            mean = np.einsum("ip,ipk->ik", columns, results.working[own]) + stack.offsets[own]
+            predicted = np.where(np.isnan(mean[:, :1]), np.nan, x)
+            cautions += far_rows(stack.model, [predicted], *stack.ranges[own].transpose(1, 2, 0))
+            if critical is None:
+                outputs[0][span] = mean
+                continue
+            leverage = column_squares(np.einsum("ip,ipr->ri", columns, stack.roots[own]))
+            variance = results.variance[own]
+            usual_weight = stack.tallies[own, 2:3] / stack.tallies[own, :1]
+            noise = RowNoise(
+                variance, variance if self.kind == "prediction" else None, usual_weight
+            )
+            block = Evaluated(span, mean, leverage[:, None], [], None)
+            rowwise.limits(noise, critical[own], block, *(output[span] for output in outputs))
+        return cautions

@@ -1,0 +1,5 @@
+"""The ways from a summary to a solution. The first that applies to a specification is used."""
+
+from basisfit.solve.solvers import bayes, ordinary, ridge, smooths
+
+SOLVERS = (smooths.SOLVER, bayes.SOLVER, ridge.SOLVER, ordinary.SOLVER)

@@ -1,0 +1,85 @@
+"""Models with smooths, each of which has a strength of its own."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.checks import AUTO
+from basisfit.errors import BasisfitError
+from basisfit.model.specification import Specification
+from basisfit.numerics import Array
+from basisfit.solve import penalties
+from basisfit.solve.choice.criteria import Scores
+from basisfit.solve.covariance import CovarianceFactor
+from basisfit.solve.penalties import PenaltyShape
+from basisfit.solve.problem import Outcome, Problem, Solver
+from basisfit.solve.reml import tune
+from basisfit.solve.solution import Penalty, Solution
+from basisfit.solve.solvers.ridge import best_of_all
+from basisfit.solve.spectrum import Spectrum
+from basisfit.summary.summary import Summary
+
+
+def _run(summary: Summary, problem: Problem) -> Outcome:
+    spec = problem.spec
+    if spec.prior or spec.penalty not in (0.0, AUTO):
+        raise BasisfitError(
+            "A smooth chooses its own penalty. Leave out the prior or the penalty, "
+            'or give penalty="auto".'
+        )
+    shape = penalties.natural(summary, smooths_only=spec.penalty != AUTO)
+    if len(shape.sizes) <= 1 and not (shape.widths and spec.criterion == "evidence"):
+        return best_of_all(summary, problem, shape)
+    if spec.criterion != "evidence":
+        raise BasisfitError(
+            f'Several penalties are chosen together by "evidence", not by {spec.criterion_name!r}. '
+            "Leave criterion out."
+        )
+    if summary.tally.n <= shape.free:
+        raise problem.criterion.cannot_apply(summary)
+    solution = _by_reml(summary, shape, problem.known_variance)
+    return Outcome(lambda: solution, lambda: _scores(solution, shape, problem.known_variance))
+
+
+def _by_reml(summary: Summary, shape: PenaltyShape, variance: Array | None) -> Solution:
+    """Each target has its own penalties, so it has its own decomposition."""
+    tuned = tune(summary, shape, variance is not None)
+    known = None if variance is None else variance[:1]
+    parts = [
+        Spectrum(summary.of_target(k), each.shape).solve(np.ones(1), known)
+        for k, each in enumerate(tuned)
+    ]
+
+    def joined(name: str) -> Array:
+        return np.concatenate([np.atleast_1d(getattr(part, name)) for part in parts], axis=-1)
+
+    owners = zip(tuned, np.eye(len(tuned)), strict=True)
+    return replace(
+        parts[0],
+        summary=summary,
+        working=joined("working"),
+        covariance=CovarianceFactor.of_targets([part.covariance for part in parts]),
+        coef=joined("coef"),
+        coef_covariance=CovarianceFactor.of_targets([part.coef_covariance for part in parts]),
+        rss=joined("rss"),
+        dof=joined("dof") if len(parts) > 1 else parts[0].dof,
+        penalty=np.squeeze(np.transpose([each.strengths for each in tuned]))[()],
+        penalties=tuple(Penalty(each.shape.measure, 0, own) for each, own in owners),
+        log_evidence=joined("log_evidence"),
+    )
+
+
+def _scores(solution: Solution, shape: PenaltyShape, variance: Array | None) -> Scores:
+    """A flat prior has no evidence to compare sizes by, so free terms get a unit-information one."""
+    summary = solution.summary
+    assert solution.log_evidence is not None
+    if variance is None:
+        variance = np.maximum(solution.rss, summary.rounding_squares()) / solution.dof
+    free = np.linalg.qr(summary.reduced.factor @ shape.working[:, : shape.free]).R
+    log_prior = np.log(np.abs(free.diagonal())).sum()
+    log_prior -= shape.free / 2 * np.log(2 * np.pi * variance * summary.tally.n)
+    evidence = (solution.log_evidence + log_prior)[None]
+    return Scores(-evidence, evidence, np.sqrt(solution.rss / summary.tally.weight)[None], None)
+
+
+SOLVER = Solver(Specification.has_smooths, _run)
