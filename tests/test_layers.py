@@ -65,7 +65,9 @@ def test_there_are_no_circles():
 
 
 def test_only_the_estimators_need_scikit_learn():
-    users = {m for m, tree in TREES.items() for name, _ in imports(tree) if folder(name) == "sklearn"}
+    users = {
+        m for m, tree in TREES.items() for name, _ in imports(tree) if folder(name) == "sklearn"
+    }
     assert users == {"sklearn"}
 
 

@@ -65,6 +65,13 @@ def test_aliased_harmonics_are_dependent(rng, hours, order):
         assert_allclose(fit.coef, whole.coef, atol=1e-12)
 
 
+@pytest.mark.parametrize("decimals", [3, 6, 8])
+def test_times_written_to_a_few_decimals_alias_too(rng, decimals):
+    with pytest.warns(bf.BasisfitWarning, match="rank 12 of 13"):
+        fit = bf.fit((np.arange(240) / 12).round(decimals), rng.normal(size=240), bf.Fourier(6, 1))
+    assert np.abs(fit.coef).max() < 1
+
+
 @pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
 @pytest.mark.parametrize(
     ("terms", "names"),

@@ -16,6 +16,7 @@ from basisfit.numerics import EPSILON, Array
 _MAX_ORDER = 5000
 _AUTO_ORDERS = (*range(1, 13), 15, 20, 25)
 _ROUNDINGS = 4  # How often x and the period may have been rounded, as when hours become days.
+_DECIMAL_STEPS = 1e9
 _MOST_SNAP = 1e-7  # The furthest that a phase is moved, in periods.
 _ERROR_PER_HARMONIC = 2e-15  # Rounding that each step of the recurrence adds.
 _DAYS = {
@@ -129,10 +130,12 @@ class Fourier(Feature):
         period = float(self.period)
         phases = np.fmod(x, period) / period  # fmod is exact.
         rounding = np.minimum(np.abs(x) * (_ROUNDINGS * EPSILON / period), _MOST_SNAP)
-        for samples in range(int(self.order) + 1, self.size + 1):  # Any smaller m divides one.
+        snapped = phases.copy()
+        # Times that were written to a few decimals recur too. Any smaller m divides one of these.
+        for samples in (period * _DECIMAL_STEPS, *range(int(self.order) + 1, self.size + 1)):
             nearest = np.rint(phases * samples) / samples
-            np.copyto(phases, nearest, where=np.abs(phases - nearest) <= rounding)
-        return phases
+            np.copyto(snapped, nearest, where=np.abs(phases - nearest) <= rounding)
+        return snapped
 
     def value_names(self, term: str) -> list[str]:
         return [f"{term}[{wave}{k}]" for k in self._harmonics() for wave in ("sin", "cos")]

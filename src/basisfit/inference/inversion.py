@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.bases.fourier import Fourier
 from basisfit.checks import positive_number, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.inference import rowwise

@@ -20,11 +20,10 @@ from basisfit.bases.expression import (
 )
 from basisfit.formula.reader import as_formula_reader
 from basisfit.formula.syntax import Node
+from basisfit.inference.statistics import Statistics
 from basisfit.numerics.linalg import norms
 from basisfit.present.export.variables import arguments_of, input_expression
 from basisfit.solve.solution import Solution
-
-from basisfit.inference.statistics import Statistics
 
 _ROUNDING = 3e-14  # What shortened numbers may cost, relative to the fitted values' size.
 _CURVE_HEIGHT = 4  # The most that a curve's height counts for, relative to the same.

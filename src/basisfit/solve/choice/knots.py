@@ -3,6 +3,7 @@
 import numpy as np
 
 from basisfit.bases.base import Basis, Names, Survey
+from basisfit.numerics import Array
 from basisfit.solve.solution import Solution
 
 _CROWDED = 0.6  # The share of its functions that a smooth may use before it gets more.
