@@ -108,6 +108,7 @@ CONTAINERS = {
     "gzip of JSON lines": lambda: gzip.compress(LINES),
     "JSON array": lambda: json.dumps(FRAME.to_dicts(), indent=2).encode(),
     "JSON from Windows": lambda: LINES.decode().replace("\n", "\r\n\r\n").encode("utf-16"),
+    "JSON in Windows-1252": lambda: LINES.replace(b"}", b',"g":"\xe4"}'),
     "JSON with a mark": lambda: FRAME.write_json().encode("utf-8-sig"),
     "JSON from a README": lambda: b"```json\n// Run 1\n" + LINES + b"```\n",
     "settings above a table": lambda: b'{"rate": "fast"}\n' + CSV,
@@ -142,7 +143,7 @@ def test_containers(name):
         (json.dumps({"x": X, "y": Y}).encode(), "one JSON object for each row"),
         (LINES + b'{"x": 6, "y": Infinity}', "inf"),
         (LINES + b'{"x": 6, "y": "oops"}', "'oops' at row 6"),
-        (LINES + b'{"x": 6, "y": 1, "g": "\xe4"}', "encoding="),
+        (LINES * 9000 + b'{"x": 6, "y": 1, "g": "\xe4"}', "encoding="),
     ],
     ids=range(10),
 )

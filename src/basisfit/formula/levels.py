@@ -43,7 +43,8 @@ def learn_levels(source: TableSource) -> None:
     """Only usable rows count, so that a dropped row adds no column and moves no origin."""
     if all(kind.name == "number" for _, kind in source.requests.values()):
         return
-    table, options = source.table, source.reader.options
+    table = source.table
+    options = source.reader.options
     seen = source.fold_batches(lambda batch: _look(source, batch), _Seen.plus)
     settled = {
         name: settle(table, table.find(name), labels.counts, labels.counts.copy)
@@ -56,9 +57,9 @@ def learn_levels(source: TableSource) -> None:
         source.with_reader(levels=levels, origin=origin)
 
     adopt(seen)
-    if any(each.matching.dropped for each in settled.values()) and (
-        len(settled) > 1 or seen.earliest
-    ):  # Rows have proved to be missing, and may be the only ones with some level or date.
+    newly_missing = any(each.matching.dropped for each in settled.values())
+    if newly_missing and (len(settled) > 1 or seen.earliest):
+        # Those rows may have been the only ones with another column's level, or the first date.
         adopt(source.fold_batches(lambda batch: _look(source, batch), _Seen.plus))
 
 
@@ -68,7 +69,8 @@ def _look(source: TableSource, batch: Batch) -> _Seen:
     kept: Selection = EVERY_ROW
     if not (all(map(surely_finite, x + y)) and all_positive(weights)):
         kept = rows.usable(EVERY_ROW, side_by_side(x), side_by_side(y), weights)[0]
-    labels, earliest = {}, []
+    labels = {}
+    earliest = []
     for (name, _), column in zip(source.requests, batch.columns, strict=False):
         if isinstance(column, Coded):
             counts = _limited(name, _counted(column, kept))

@@ -66,7 +66,8 @@ def order_for(own: RowIndex | None, reference: RowIndex | None) -> Array | None:
     """Where each of the reference's labels is in `own`; None if the rows need not move."""
     if own is None or reference is None:
         return None
-    labels, wanted = _with_levels_like(own.labels, reference.labels), reference.labels
+    wanted = reference.labels
+    labels = _with_levels_like(own.labels, wanted)
     if labels.equals(wanted):
         return None
     if len(labels) != len(wanted):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from basisfit.numerics import Array
 
 Place = Callable[[int], str]  # Where a row of a batch is, as messages say it.
+ISO_DATE = "%Y-%m-%d"
 
 
 class Kind(NamedTuple):
@@ -14,7 +15,9 @@ class Kind(NamedTuple):
     zoned: bool = False
 
 
-NUMBER, TEXT, CATEGORY = Kind("number"), Kind("text"), Kind("category")
+NUMBER = Kind("number")
+TEXT = Kind("text")
+CATEGORY = Kind("category")
 
 
 class Coded(NamedTuple):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,28 +9,15 @@ import polars as pl
 
 from basisfit.errors import BasisfitError
 from basisfit.io.dask.tables import DaskTable, SharedFiles
-from basisfit.io.files.formats import open_path
-from basisfit.io.files.json_records import JsonTable
-from basisfit.io.files.parquet import ParquetTable
-from basisfit.io.files.paths import DataFile, files_at
-from basisfit.io.files.sentinels import CheckedTable
-from basisfit.io.files.several import FilesTable, KeyedTable
+from basisfit.io.files.paths import files_at
+from basisfit.io.files.several import FilesTable
 from basisfit.io.forks import need_polars
 from basisfit.io.memory.frames import FrameTable
 from basisfit.io.memory.lazy import LazyTable
 from basisfit.io.options import File, ReadOptions
 from basisfit.io.table import Table
-from basisfit.io.text.delimited import DelimitedTable
-from basisfit.io.text.workbook import WorkbookTable
 
 _LAYOUT = ("sep", "encoding", "header", "skip", "sheet")
-# What each kind of table is called, and the options that it has no use for.
-_FORMATS: dict[type[Table], tuple[str, tuple[str, ...]]] = {
-    DelimitedTable: ("delimited text", ("sheet",)),
-    WorkbookTable: ("a workbook", ("sep", "encoding")),
-    JsonTable: ("JSON", ("sep", "header", "skip", "sheet")),
-    ParquetTable: ("Parquet", _LAYOUT),
-}
 
 
 def open_table(
@@ -45,18 +31,21 @@ def open_table(
         return data
     if isinstance(data, File):
         return open_table(data.path, data.added_to(options), wanted, on_workers=on_workers)
-    if isinstance(data, str | os.PathLike):
+    if _is_path(data):
         data = [data]
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and all(isinstance(each, str | os.PathLike) for each in data)
-    ):
-        need_polars("Reading a file")
-        return _open_files(files_at(list(map(os.fsdecode, data))), options, wanted, on_workers)
-    table = _open_frame(data, options)
-    _refuse_unused(options, [table])
+    if not (isinstance(data, list | tuple) and data and all(map(_is_path, data))):
+        table = _open_frame(data, options)
+        _refuse_unused(options, [table])
+        return table
+    need_polars("Reading a file")
+    files = files_at(list(map(os.fsdecode, data)))
+    table = (SharedFiles if on_workers else FilesTable)(files, options, wanted)
+    _refuse_unused(options, table.tables())
     return table
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
 
 
 def _open_frame(data: Any, options: ReadOptions) -> Table:
@@ -75,37 +64,13 @@ def _open_frame(data: Any, options: ReadOptions) -> Table:
     )
 
 
-def _open_files(
-    files: list[DataFile], options: ReadOptions, wanted: Sequence[str], on_workers: bool
-) -> Table:
-    open_one = partial(_open_file, options=options, wanted=tuple(wanted))
-    if len(files) == 1:
-        table = open_one(files[0])
-        _refuse_unused(options, [table])
-    else:
-        table = FilesTable(files, open_one)
-        _refuse_unused(options, map(table.opened, range(len(files))))
-    table.paths = tuple(os.path.abspath(file.path) for file in files if file.path != "-")
-    table.from_files = True
-    table = CheckedTable(table)
-    return SharedFiles(table, files, open_one) if on_workers else table
-
-
-def _open_file(file: DataFile, options: ReadOptions, wanted: Sequence[str]) -> Table:
-    keys = {key.name for key in file.keys}
-    table = open_path(file.path, options, [name for name in wanted if name not in keys])
-    return KeyedTable(table, file.keys) if keys else table
-
-
 def _refuse_unused(options: ReadOptions, tables: Iterable[Table]) -> None:
     """An option is used if any of the tables uses it."""
     unused = [name for name in _LAYOUT if getattr(options, name) is not None]
     formats = set()
     for table in tables:
-        reader = table.inner if isinstance(table, KeyedTable) else table
-        called, ignored = _FORMATS.get(type(reader), ("a table of named columns", _LAYOUT))
-        formats.add(called)
-        unused = [name for name in unused if name in ignored]
+        formats.add(table.format_name)
+        unused = [name for name in unused if name not in table.layout_options]
         if not unused:
             return
     name = unused[0]

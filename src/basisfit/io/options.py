@@ -40,7 +40,7 @@ class ReadingOptions(TypedDict, total=False):
     skip : int
         The number of lines above the table.
     sheet : str or int
-        A workbook's sheet, by name or position.
+        A workbook's sheet, by its name or its number from 1.
     """
 
     na: Markers

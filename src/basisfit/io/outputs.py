@@ -8,9 +8,10 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO
 
 from basisfit.errors import BasisfitError
+from basisfit.io.options import FilePath
 
 _STOPS = [stop for stop in signal.Signals if stop.name in ("SIGTERM", "SIGHUP")]
 
@@ -48,14 +49,12 @@ def unwinding_when_stopped() -> Iterator[None]:
             raise Stopped(received[0])
 
 
-def check_output(path: Any, inputs: Iterable[Any]) -> None:
+def check_output(path: FilePath, inputs: Iterable[FilePath]) -> None:
     if not isinstance(path, str | os.PathLike) or path == "-":
         raise BasisfitError(f"The path is {path!r}; give a file's name.")
     for other in inputs:
-        same = os.path.realpath(path) == os.path.realpath(other)
-        if same or (
-            os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
-        ):
+        linked = os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
+        if linked or os.path.realpath(path) == os.path.realpath(other):
             raise BasisfitError(
                 f"Writing {os.fspath(path)} would overwrite a file that this job uses. Give another name."
             )
@@ -76,7 +75,7 @@ def whole_output(stream: IO[bytes]) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def whole_file(path: Any, inputs: Iterable[Any] = ()) -> Iterator[IO[bytes]]:
+def whole_file(path: FilePath, inputs: Iterable[FilePath] = ()) -> Iterator[IO[bytes]]:
     """An earlier file at the path stays until the new one is complete."""
     check_output(path, inputs)
     with unwinding_when_stopped(), _replacing(path) as file:
@@ -84,13 +83,12 @@ def whole_file(path: Any, inputs: Iterable[Any] = ()) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _replacing(path: Any) -> Iterator[IO[bytes]]:
+def _replacing(path: FilePath) -> Iterator[IO[bytes]]:
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".basisfit-{secrets.token_hex(6)}.tmp")
     try:
-        if os.path.exists(path) and not os.path.isfile(
-            path
-        ):  # A pipe or a device cannot be replaced.
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A pipe or a device cannot be replaced.
             with open(path, "wb") as device, whole_output(device) as file:
                 yield file
             return

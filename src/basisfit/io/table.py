@@ -1,18 +1,18 @@
 """What every table offers: named columns of a known kind, a batch of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 from unicodedata import normalize
 
 import polars as pl
 
 from basisfit.errors import BasisfitError, no_such_column
 from basisfit.io.alignment import RowIndex
-from basisfit.io.columns import NUMBER, Column, Kind, Place
+from basisfit.io.columns import ISO_DATE, NUMBER, Column, Kind, Place
 from basisfit.io.options import ReadOptions
 from basisfit.io.progress import read_ahead, with_progress
 from basisfit.io.rows import Part, merge_pairwise
@@ -22,15 +22,23 @@ Requests = tuple[tuple[str, Kind], ...]
 Spelling = Literal["exact", "bare", "quoted"]
 
 
+class Range(NamedTuple):
+    """One of so many runs of a file's rows, of about equal size."""
+
+    part: int
+    parts: int
+
+
+WHOLE_FILE = Range(0, 1)
+
+
 @dataclass
 class Batch:
     columns: list[Column]  # One for each request.
     count: int
     place: Place
     index: int
-    original: Callable[
-        [], list[tuple[str, pl.Series]]
-    ]  # Of a `whole` batch: the table's own columns.
+    original: Callable[[], list[tuple[str, pl.Series]]]  # Every column, if the batch is `whole`.
     done: float = 1.0  # The share of the table that has been read with it.
     share: float = 1.0  # As for `Rows`.
     file_rows: int | None = None  # As for `Rows`.
@@ -44,6 +52,8 @@ class Table(ABC):
     row_index: RowIndex | None = None
     in_memory = False
     from_files = False  # Or from standard input.
+    format_name = "a table of named columns"  # As messages call it.
+    layout_options: tuple[str, ...] = ()  # Those of sep, encoding, header, skip and sheet it uses.
     paths: tuple[str, ...] = ()  # The files that it comes from.
 
     def __init__(self, options: ReadOptions) -> None:
@@ -59,8 +69,8 @@ class Table(ABC):
         """`numeric` says that numbers or dates are wanted; `usual` is the date format to prefer."""
 
     @abstractmethod
-    def example(self, name: str) -> Any:
-        """One of the column's values."""
+    def example(self, name: str) -> object:
+        """One of the column's values, or None if it has none."""
 
     def spelling(self, name: str) -> Spelling:
         """In a "quoted" column a marker without quotes is null already, so any NA left is a level."""
@@ -72,7 +82,9 @@ class Table(ABC):
         with self.streamed(requests) as batches:
             return merge_pairwise(map(work, batches), merge)
 
-    def streamed(self, requests: Requests, *, whole: bool = False) -> closing[Any]:
+    def streamed(
+        self, requests: Requests, *, whole: bool = False
+    ) -> closing[Generator[Batch, None, None]]:
         """The batches, read ahead and with a progress bar."""
         return closing(with_progress(read_ahead(self._sized(self.batches(requests, whole=whole)))))
 
@@ -85,9 +97,13 @@ class Table(ABC):
                 batch.file_rows = round(seen / (batch.done or 1))
             yield batch
 
-    def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
-        """Read only this one of so many ranges of rows from now on. False where that cannot be done."""
+    def narrow_to(self, rows: Range, *, count_lines: bool = False) -> bool:
+        """Read only these rows from now on. False where that cannot be done."""
         return False
+
+    def names_in(self, requests: Requests) -> Sequence[str]:
+        """The columns to read. One is always needed, to count the rows."""
+        return list(dict.fromkeys(name for name, _ in requests)) or self.names[:1]
 
     def requests_like(self, requests: Requests) -> Requests:
         """Another file's requests, in this one's names and date formats."""
@@ -121,13 +137,13 @@ class Table(ABC):
         """How to read a column that had the kind `fitted` in the fit."""
         if fitted.name == "number":
             return NUMBER
-        kind = self.kind(name, numeric=True, usual=fitted.date_format or "%Y-%m-%d")
+        kind = self.kind(name, numeric=True, usual=fitted.date_format or ISO_DATE)
         if kind.name == "date":
             return kind
-        if self.example(name) is None:
-            return fitted._replace(date_format=fitted.date_format or "%Y-%m-%d")
+        if (example := self.example(name)) is None:
+            return fitted._replace(date_format=fitted.date_format or ISO_DATE)
         raise BasisfitError(
-            f"The column {name!r} held dates in the fit, but has {self.example(name)!r} here. Give dates."
+            f"The column {name!r} held dates in the fit, but has {example!r} here. Give dates."
         )
 
     def note(self, text: str) -> None:
@@ -136,4 +152,5 @@ class Table(ABC):
 
 
 def loosely(name: str) -> str:
+    """The same for names that differ only in case, spaces, underscores or a leading #."""
     return "".join(normalize("NFC", name).casefold().lstrip("#").replace("_", " ").split())

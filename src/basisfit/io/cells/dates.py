@@ -3,35 +3,47 @@
 import re
 from collections.abc import Iterable
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError
 from basisfit.io.columns import Place, Times
+from basisfit.numerics import Array
 
-_DAY, _MONTH = r"\d{1,2}", r"[A-Za-z]{3,9}"
-# Each shape of date, and the ways in which it may be meant.
-_SHAPES: dict[str, tuple[str, ...]] = {
-    **{rf"\d{{4}}[{s}]{_DAY}[{s}]{_DAY}": (f"%Y{s}%m{s}%d",) for s in "-/."},
-    **{
-        rf"{_DAY}[{s}]{_DAY}[{s}]\d{{{digits}}}": (f"%d{s}%m{s}{year}", f"%m{s}%d{s}{year}")[
-            : 1 if s == "." else 2
-        ]
-        for s, (digits, year) in product("-/.", [(4, "%Y"), (2, "%y")])
-    },
-    **{
-        rf"{_DAY}{s}{_MONTH}{s}\d{{{digits}}}": (f"%d{s}%B{s}{year}",)
-        for s, (digits, year) in product(["-", " ", "/", ""], [(4, "%Y"), (2, "%y")])
-    },
-    **{rf"{_MONTH} {_DAY}{s} \d{{4}}": (f"%B %d{s} %Y",) for s in (",", "")},
-    rf"[A-Za-z]{{3,9}}, {_MONTH} {_DAY}, \d{{4}}": ("%A, %B %d, %Y",),
-    r"\d{4}-\d{2}": ("%Y-%m",),
-    rf"{_DAY}/\d{{4}}": ("%m/%Y",),
-    **{rf"{_MONTH}{s}\d{{4}}": (f"%B{s}%Y",) for s in " -"},
-}
-for _mark in "-/.":
-    _SHAPES[rf"{_DAY}[{_mark}]{_DAY}[{_mark}]\d{{2}}"] += (f"%y{_mark}%m{_mark}%d",)
+_DAY = r"\d{1,2}"
+_MONTH = r"[A-Za-z]{3,9}"
+_SAMPLE_CELLS = 2000
+_ZONE_CELLS = 100
+_PROBE_CELLS = 32
+_LONGEST_TWO_DIGIT_SPAN = np.timedelta64(80 * 365, "D")
+
+
+def _shapes() -> dict[str, tuple[str, ...]]:
+    """The pattern of each shape of date, and the formats in which it may be meant."""
+    shapes: dict[str, tuple[str, ...]] = {}
+    for s in "-/.":
+        orders = ("%d.%m",) if s == "." else (f"%d{s}%m", f"%m{s}%d")
+        pair = rf"{_DAY}[{s}]{_DAY}"
+        shapes[rf"\d{{4}}[{s}]{pair}"] = (f"%Y{s}%m{s}%d",)
+        shapes[rf"{pair}[{s}]\d{{4}}"] = tuple(f"{order}{s}%Y" for order in orders)
+        shapes[rf"{pair}[{s}]\d{{2}}"] = (*(f"{order}{s}%y" for order in orders), f"%y{s}%m{s}%d")
+    for s in ("-", " ", "/", ""):
+        shapes[rf"{_DAY}{s}{_MONTH}{s}\d{{4}}"] = (f"%d{s}%B{s}%Y",)
+        shapes[rf"{_DAY}{s}{_MONTH}{s}\d{{2}}"] = (f"%d{s}%B{s}%y",)
+    return shapes | {
+        rf"{_MONTH} {_DAY}, \d{{4}}": ("%B %d, %Y",),
+        rf"{_MONTH} {_DAY} \d{{4}}": ("%B %d %Y",),
+        rf"[A-Za-z]{{3,9}}, {_MONTH} {_DAY}, \d{{4}}": ("%A, %B %d, %Y",),
+        r"\d{4}-\d{2}": ("%Y-%m",),
+        rf"{_DAY}/\d{{4}}": ("%m/%Y",),
+        rf"{_MONTH} \d{{4}}": ("%B %Y",),
+        rf"{_MONTH}-\d{{4}}": ("%B-%Y",),
+    }
+
+
+_SHAPES = _shapes()
 _TAIL = r"(?:(?:T|,? +)\d{1,2}:\d{2}(?::\d{2}(?:[.,]\d+)?)?[ .A-Za-z]*(?:[+-][\d:]+)?)?$"
 DATE_PATTERN = f"^(?:{'|'.join(_SHAPES)}){_TAIL}"
 
@@ -40,13 +52,18 @@ _ZONES = ["", "%#z", " %#z", " UTC", " GMT"]
 _ENDINGS = ["", *("".join(parts) for parts in product([" ", "T", ", "], _CLOCKS, _ZONES))]
 
 
+class _Parsed(NamedTuple):
+    values: Array  # NaT where a cell was not read.
+    zoned: Array  # Whether each named a zone.
+
+
 class AmbiguousDates(BasisfitError):
     """More rows could still settle it."""
 
 
 def possible_formats(cells: pl.Series, given: str | None) -> list[str]:
     """The formats that read the most of these cells, if any reads half of them."""
-    cells = cells.gather_every(len(cells) // 2000 + 1)
+    cells = cells.gather_every(len(cells) // _SAMPLE_CELLS + 1)
     # Plain numbers pass for a year or a day, so they are dates only in a format with a month.
     plain = given and "%m" not in given and cells.str.contains("^[0-9.]+$").all()
     if given and not plain and _read_count(cells, given) * 2 >= len(cells):
@@ -59,9 +76,8 @@ def possible_formats(cells: pl.Series, given: str | None) -> list[str]:
     formats = [each for each, count in counts.items() if count == most and count * 2 >= len(cells)]
     # 13.01.24 and 14.01.24 are a day apart, not a year. With dashes, year first is too common to rule out.
     if len(formats) > 1 and formats[-1] in ("%y.%m.%d", "%y/%m/%d"):
-        spans = [
-            np.ptp(times[~np.isnat(times)]) for times, _ in (_parse(cells, f) for f in formats)
-        ]
+        readings = (_parse(cells, each).values for each in formats)
+        spans = [np.ptp(times[~np.isnat(times)]) for times in readings]
         if spans[-1] > 2 * min(spans):
             formats.pop()
     return formats
@@ -71,7 +87,7 @@ def settle(name: str, formats: list[str], batches: Iterable[pl.Series]) -> str:
     """Day first or month first: read on until some cell can only be one of them."""
     example = None
     for cells in batches if len(formats) > 1 else ():
-        readings = {each: _parse(cells, each)[0] for each in formats}
+        readings = {each: _parse(cells, each).values for each in formats}
         fewest = min(np.isnat(times).sum() for times in readings.values())
         formats = [each for each, times in readings.items() if np.isnat(times).sum() == fewest]
         if len(formats) == 1:
@@ -83,7 +99,7 @@ def settle(name: str, formats: list[str], batches: Iterable[pl.Series]) -> str:
         return formats[0]
     parts = {"d": "day", "m": "month", "y": "year"}
     ways = (
-        f"{_parse(pl.Series([example]), f)[0][0].astype('datetime64[D]')} with the {parts[f[1]]} first"
+        f"{_parse(pl.Series([example]), f).values[0].astype('datetime64[D]')} with the {parts[f[1]]} first"
         for f in formats
     )
     choices = " or ".join(f'"{each}"' for each in formats)
@@ -110,11 +126,7 @@ def to_times(cells: pl.Series, name: str, date_format: str, place: Place) -> Tim
             f"The column {name!r} has {cells[row]!r} at {place(row)} without a time zone, though other "
             "times there have one. Give all of them one, or none."
         )
-    if (
-        "%y" in date_format
-        and known.any()
-        and np.ptp(values[known]) > np.timedelta64(80 * 365, "D")
-    ):
+    if "%y" in date_format and known.any() and np.ptp(values[known]) > _LONGEST_TWO_DIGIT_SPAN:
         raise BasisfitError(
             f"The two-digit years in {name!r} would run from "
             f"{values[known].min().astype('datetime64[Y]')} to "
@@ -124,22 +136,23 @@ def to_times(cells: pl.Series, name: str, date_format: str, place: Place) -> Tim
 
 
 def names_a_zone(cells: pl.Series, date_format: str) -> bool:
-    return bool(_parse(cells.head(100), date_format)[1].any())
+    return bool(_parse(cells.head(_ZONE_CELLS), date_format).zoned.any())
 
 
 def _read_count(cells: pl.Series, date_format: str) -> int:
-    return int((~np.isnat(_parse(cells, date_format)[0])).sum())
+    return int((~np.isnat(_parse(cells, date_format).values)).sum())
 
 
-def _parse(cells: pl.Series, date_format: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's time, NaT if unread, and whether it named a zone. Cells may differ in their endings."""
-    values, zoned = np.full(len(cells), "NaT", "datetime64[us]"), np.zeros(len(cells), bool)
+def _parse(cells: pl.Series, date_format: str) -> _Parsed:
+    """Cells may differ in their endings: a time of day or none, and a zone or none."""
+    values = np.full(len(cells), "NaT", "datetime64[us]")
+    zoned = np.zeros(len(cells), bool)
     rows = cells.is_not_null().arg_true().to_numpy()
     if "%Y" in date_format:  # %Y would also read 24 as the year 24.
         rows = cells.str.contains(r"\d{4}").fill_null(False).arg_true().to_numpy()
     while len(rows):
         rest = cells if len(rows) == len(cells) else cells.gather(rows)
-        probe = rest.gather_every(len(rest) // 32 + 1)
+        probe = rest.gather_every(len(rest) // _PROBE_CELLS + 1)
         endings = _ENDINGS if probe.str.contains(":", literal=True).any() else [""]
         formats = (date_format + ending for ending in endings)
         whole = next((each for each in formats if _strptime(probe, each).is_not_null().any()), None)
@@ -147,15 +160,17 @@ def _parse(cells: pl.Series, date_format: str) -> tuple[np.ndarray, np.ndarray]:
             break
         times = _strptime(rest, whole)
         read = times.is_not_null().to_numpy()
-        values[rows], zoned[rows[read]] = times.to_numpy(), whole.endswith(("z", "Z", "UTC", "GMT"))
+        values[rows] = times.to_numpy()
+        zoned[rows[read]] = whole.endswith(("z", "Z", "UTC", "GMT"))
         rows = rows[~read]
-    return values, zoned
+    return _Parsed(values, zoned)
 
 
 def _strptime(cells: pl.Series, date_format: str) -> pl.Series:
-    if not re.search("%-?[YyFDsc+]", date_format):  # Times of day, or days of the year.
-        cells = "1972 " + cells if re.search("%-?[mbBj]", date_format) else "1972 001 " + cells
-        date_format = ("%Y " if re.search("%-?[mbBj]", date_format) else "%Y %j ") + date_format
+    if not re.search("%-?[YyFDsc+]", date_format):  # With no year, they are put in a leap year.
+        has_day = re.search("%-?[mbBj]", date_format)
+        cells = ("1972 " if has_day else "1972 001 ") + cells
+        date_format = ("%Y " if has_day else "%Y %j ") + date_format
     try:
         return cells.str.to_datetime(date_format, time_unit="us", strict=False, cache=False)
     except pl.exceptions.PolarsError:

@@ -9,7 +9,7 @@ import polars as pl
 from basisfit.errors import BasisfitError
 from basisfit.io.cells import dates, plain_text
 from basisfit.io.cells.numbers import NUMBER_PATTERN, decimal_mark, is_number, present, to_numbers
-from basisfit.io.columns import NUMBER, TEXT, Column, Kind, Place
+from basisfit.io.columns import ISO_DATE, NUMBER, TEXT, Column, Kind, Place
 from basisfit.io.forks import polars_is_stuck
 from basisfit.io.levels.codes import to_coded
 from basisfit.io.options import ReadOptions
@@ -17,12 +17,18 @@ from basisfit.io.table import Table
 
 FEW_LEVELS = 20
 _FEW_CODES = 10
+_MANY_READINGS = 5
+_FEW_MARKERS = 2
+_MANY_MEASUREMENTS = 10  # Fewer whole numbers with a unit, as in 5mg and 10mg, are levels.
+_FEW_UNITS = 3
+_LEAST_TIMES = 3
 _CURRENCY = r"$\u00a2-\u00a5\u0e3f\u20a0-\u20c0\uffe0\uffe1\uffe5\uffe6"
 # A number with a unit, a currency sign or the like, which should not pass for a category.
 _DECORATED = (
     rf"[({_CURRENCY}<>~]?\s*[+-]?[{_CURRENCY}]?[0-9][0-9.,]*\s*"
     rf"(?:(?:[%°{_CURRENCY}/]|[^\W\d_]){{1,6}}[²³23]?)?\)?$"
 )
+_MEASURED = re.compile(f"[0-9][.,][0-9]|[%{_CURRENCY}]")
 _TIMELY = (
     r"(?i)\d[:/]\d|\d{4}-\d|\d{4} ?q\d|q\d.?\d{4}"
     r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d"
@@ -66,7 +72,7 @@ def kind_of_text(
         return _number_or_text(name, cells.to_list())
     if usual is None or usual not in formats:
         usual = dates.settle(name, formats, (present(each, options) for each in everything()))
-    if usual not in ("%Y-%m-%d", options.date_format):
+    if usual not in (ISO_DATE, options.date_format):
         table.note(f"dates in {name} as {usual}")
     return Kind("date", usual, dates.names_a_zone(cells, usual))
 
@@ -78,7 +84,8 @@ def _number_or_text(name: str, cells: list[str | None]) -> Kind:
     if _are_counts_and_bands(counts):
         return TEXT
     # Many readings beside one or two words are numbers with a marker, however common that is.
-    if (len(numbers) >= 5 and len(words) <= 2) or _share(numbers, counts) >= 0.5 or not counts:
+    readings = len(numbers) >= _MANY_READINGS and len(words) <= _FEW_MARKERS
+    if readings or _share(numbers, counts) >= 0.5 or not counts:
         return NUMBER
     _refuse_decorated(name, words, counts)
     _refuse_unread(name, counts)
@@ -123,18 +130,15 @@ def are_labels(distinct: Collection[str], rows: int, options: ReadOptions) -> bo
         return versions or len(set(map(float, cells))) < len(cells)
     numbers = list(filter(re.compile(NUMBER_PATTERN).match, cells))
     codes = 0 < len(numbers) < len(cells) and all(map(str.isdecimal, numbers))
-    return _are_counts_and_bands(cells) or (
-        codes and len(numbers) <= _FEW_CODES and rows >= 2 * len(cells)
-    )
+    repeated_codes = codes and len(numbers) <= _FEW_CODES and rows >= 2 * len(cells)
+    return repeated_codes or _are_counts_and_bands(cells)
 
 
 def _refuse_decorated(name: str, words: list[str], counts: Counter[str]) -> None:
     decorated = list(filter(re.compile(_DECORATED).match, words))
-    measured = len(decorated) > 9 or any(
-        re.search(f"[0-9][.,][0-9]|[%{_CURRENCY}]", cell) for cell in decorated
-    )
+    measured = len(decorated) >= _MANY_MEASUREMENTS or any(map(_MEASURED.search, decorated))
     units = {re.sub("[0-9.,+-]", "", cell) for cell in decorated}
-    if _share(decorated, counts) > 0.5 and measured and len(units) <= 3:
+    if _share(decorated, counts) > 0.5 and measured and len(units) <= _FEW_UNITS:
         raise NotNumbers(
             f"The column {name!r} holds numbers with a unit or sign, such as {decorated[0]!r}. "
             f"Remove that to fit them as numbers{_or_category(name)}."
@@ -143,10 +147,8 @@ def _refuse_decorated(name: str, words: list[str], counts: Counter[str]) -> None
 
 def _refuse_unread(name: str, counts: Counter[str]) -> None:
     """Times in an unknown spelling would otherwise become one level for each row."""
-    if len(counts) == 1 and (only := next(iter(counts))).startswith("a formula with no value"):
-        raise BasisfitError(f"The column {name!r} holds {only}.")
     timely = list(filter(re.compile(_TIMELY).search, counts))
-    if _share(timely, counts) > 0.5 and len(counts) * 2 > counts.total() >= 3:
+    if _share(timely, counts) > 0.5 and len(counts) * 2 > counts.total() >= _LEAST_TIMES:
         raise NotNumbers(
             f"The column {name!r} seems to hold dates or times, such as {timely[0]!r}, in a "
             "spelling that is not known. Give date_format= (--date-format)"
@@ -158,9 +160,8 @@ def chosen_decimal(table: Table, samples: dict[str, pl.Series], *, usual: str | 
     """The decimal mark of some columns. `usual` stands where every cell could be read both ways."""
     if table.options.decimal:
         return table.options.decimal
-    mark, doubtful = decimal_mark(
-        pl.concat([pl.Series(dtype=pl.String), *samples.values()]).str.strip_chars()
-    )
+    pooled = pl.concat([pl.Series(dtype=pl.String), *samples.values()])
+    mark, doubtful = decimal_mark(pooled.str.strip_chars())
     if doubtful is not None and not (usual and usual in doubtful):
         name = next(name for name, cells in samples.items() if doubtful in cells.str.strip_chars())
         raise BasisfitError(
@@ -190,5 +191,5 @@ def from_text(
     if kind.name == "number":
         return to_numbers(cells, name, decimal(), options, place)
     if kind.name == "date":
-        return dates.to_times(present(cells, options), name, kind.date_format or "%Y-%m-%d", place)
+        return dates.to_times(present(cells, options), name, kind.date_format or ISO_DATE, place)
     return to_coded(cells, options)

@@ -11,18 +11,13 @@ from basisfit.io.options import ReadOptions
 from basisfit.numerics import Array
 
 TRUTHS = {"true": "1", "false": "0"}
-_PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_PLAIN = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 # These patterns serve both Polars and `re`.
 _NUMERAL = r"[+\-\u2212]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _GROUPS = r"[+-]?[1-9][0-9]{0,2}(?:%s[0-9]{3})+(?:%s[0-9]*)?"
 _SPACE = r"[ '\u00a0\u202f]"
-NUMBER_PATTERN = (
-    "^(?:"
-    + "|".join(
-        [_NUMERAL, _GROUPS % (f"(?:[.,]|{_SPACE})", "[.,]"), "(?i:[+-]?inf(?:inity)?|true|false)"]
-    )
-    + ")$"
-)
+_GROUPED = _GROUPS % (f"(?:[.,]|{_SPACE})", "[.,]")
+NUMBER_PATTERN = f"^(?:{_NUMERAL}|{_GROUPED}|(?i:[+-]?inf(?:inity)?|true|false))$"
 
 
 def present(cells: pl.Series, options: ReadOptions) -> pl.Series:
@@ -34,9 +29,9 @@ def present(cells: pl.Series, options: ReadOptions) -> pl.Series:
 def to_numbers(
     cells: pl.Series, name: str, decimal: str, options: ReadOptions, place: Place
 ) -> Array:
-    numbers = (cells.str.replace(",", ".", literal=True) if decimal == "," else cells).cast(
-        pl.Float64, strict=False
-    )
+    """Plain numbers are cast at once. Only the other cells are looked at more closely."""
+    pointed = cells.str.replace(",", ".", literal=True) if decimal == "," else cells
+    numbers = pointed.cast(pl.Float64, strict=False)
     unread = numbers.is_null() & cells.is_not_null()
     if decimal == ",":
         unread |= cells.str.contains(".", literal=True).fill_null(False)
@@ -95,11 +90,11 @@ def decimal_mark(cells: pl.Series) -> tuple[str | None, str | None]:
     clear = marked.filter(~doubtful)
     if not len(clear):
         return None, next(iter(marked.sort()), None)
-    commas = (clear.str.contains(r",[^.]*$") & ~clear.str.contains(",.*,")) | clear.str.contains(
-        r"\..*\.[^,]*$"
-    )
-    return "," if commas.mean() > 0.5 else ".", None  # type: ignore[operator]
+    one_last_comma = clear.str.contains(r",[^.]*$") & ~clear.str.contains(",.*,")
+    commas = one_last_comma | clear.str.contains(r"\..*\.[^,]*$")  # Or points between thousands.
+    return "," if 2 * commas.sum() > len(clear) else ".", None
 
 
 def is_number(text: str) -> bool:
-    return re.fullmatch(_PLAIN, text) is not None
+    """Whether it is a plain one, with no mark but a decimal point."""
+    return _PLAIN.fullmatch(text) is not None

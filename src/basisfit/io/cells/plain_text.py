@@ -8,16 +8,14 @@ import polars as pl
 
 from basisfit.io.cells.dates import DATE_PATTERN
 from basisfit.io.cells.numbers import TRUTHS, is_number, without_sentinels
-from basisfit.io.columns import Kind, Times
+from basisfit.io.columns import ISO_DATE, Kind, Times
 from basisfit.io.forks import stuck_error
 from basisfit.io.options import ReadOptions
 from basisfit.numerics import Array
 
-_ISO_FORMAT = "%Y-%m-%d"
-
 
 def present(cells: pl.Series, options: ReadOptions) -> list[str | None]:
-    """As `cells.present`."""
+    """As `numbers.present`."""
     markers = set(options.markers())
     stripped = ((cell or "").strip() for cell in cells.to_list())
     return [None if cell.lower() in markers else cell for cell in stripped]
@@ -29,9 +27,9 @@ def date_kind(name: str, cells: list[str | None], options: ReadOptions) -> Kind 
     pattern = re.compile(DATE_PATTERN if options.date_format is None else ".*[0-9]")
     if not texts or sum(bool(pattern.match(text)) for text in texts) * 2 < len(texts):
         return None
-    if options.date_format not in (None, _ISO_FORMAT):
+    if options.date_format not in (None, ISO_DATE):
         raise stuck_error(f"Reading {name!r} with a date_format")
-    return Kind("date", _ISO_FORMAT, to_times(name, cells).zoned)
+    return Kind("date", ISO_DATE, to_times(name, cells).zoned)
 
 
 def to_times(name: str, cells: list[str | None]) -> Times:

@@ -58,67 +58,56 @@ class DaskRows:
     """The `Source` for Dask arrays, series and data frames of numbers."""
 
     def __init__(self, reader: _Reader, x: Any, y: Any, weights: Any, y_std: Any) -> None:
-        described_y = None if y is None else described(y, "y")
-        none = (None if each is None else 1.0 for each in (weights, y_std))
-        self.labels: Labels = reader.rows(
-            _no_rows(described(x, "x")), described_y and _no_rows(described_y), *none
-        ).labels
+        no_x = _no_rows(described(x, "x"))
+        no_y = None if y is None else _no_rows(described(y, "y"))
+        stand_ins = (None if each is None else 1.0 for each in (weights, y_std))
+        self.labels: Labels = reader.rows(no_x, no_y, *stand_ins).labels
         self.reader = reader
         self.arguments = {"x": x, "y": y, "weights": weights, "y_std": y_std}
         self.lengths, self.blocks = _cut_alike(reader, self.arguments)
 
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
-        count = len(self.blocks)
-        return fold_parts(
-            [
-                (partial(_work_on, work, self.reader, i, count), *b)
-                for i, b in enumerate(self.blocks)
-            ],
-            merge,
-        )
+        return fold_parts(self._tasks(work), merge)
+
+    def _tasks(self, work: Callable[[Rows], Part]) -> list[tuple[Any, ...]]:
+        """For each block, a function and its arguments."""
+        return [
+            (partial(_work_on, work, self.reader, index, len(self.blocks)), *block)
+            for index, block in enumerate(self.blocks)
+        ]
 
     def batches(self) -> Iterator[Rows]:
         from dask import compute
 
-        for index, block in enumerate(self.blocks):
-            arguments = compute(*block)
-            yield _work_on(lambda rows: rows, self.reader, index, len(self.blocks), *arguments)
+        for read, *block in self._tasks(lambda rows: rows):
+            yield read(*compute(*block))
 
     def lazily(
-        self, work: Callable[[Rows], list[Any]], outputs: int, targets: int | None
+        self, work: Callable[[Rows], list[Array]], outputs: int, targets: int | None
     ) -> list[Any]:
         """Results with a row for each of x's, as Dask arrays; or as series, after a shuffle."""
         import dask.array as da
         from dask import delayed
 
         if self._follows_a_shuffle():
-            return self._on_index(work, outputs)
-        parts = [
-            delayed(on_worker)(partial(_work_on, work, self.reader, i, len(self.blocks)), *block)
-            for i, block in enumerate(self.blocks)
-        ]
-        tail = () if targets is None else (targets,)
-        return [
-            da.concatenate(
-                [
-                    da.from_delayed(part[j], (n, *tail), float)
-                    for part, n in zip(parts, self.lengths, strict=True)
-                ]
-            )
-            for j in range(outputs)
-        ]
+            results = partial(_work_on, work, self.reader)
+            arguments = list(self.arguments.values())
+            return on_index(results, arguments, outputs, self.reader.labels.targets)
+        parts = [delayed(on_worker)(*task) for task in self._tasks(work)]
+        shapes = [(rows,) if targets is None else (rows, targets) for rows in self.lengths]
+
+        def output(j: int) -> da.Array:
+            pairs = zip(parts, shapes, strict=True)
+            return da.concatenate([da.from_delayed(part[j], shape, float) for part, shape in pairs])
+
+        return list(map(output, range(outputs)))
 
     def _follows_a_shuffle(self) -> bool:
-        """An array of results would then not be in the order of the frame's next shuffle."""
+        """Its rows may come in another order next time, so results need the frame's index."""
         x = self.arguments["x"]
         by_row = [each for each in self.arguments.values() if any_lazy(each) or np.ndim(each)]
         alike = is_frame(x) and all(is_frame(v) and v.divisions == x.divisions for v in by_row)
         return alike and is_shuffled(x)
-
-    def _on_index(self, work: Callable[[Rows], list[Any]], outputs: int) -> list[Any]:
-        results = partial(_work_on, work, self.reader)
-        targets = self.reader.labels.targets
-        return on_index(results, list(self.arguments.values()), outputs, targets)
 
 
 def _no_rows(columns: Columns) -> Columns:
@@ -178,7 +167,7 @@ def _cut_alike(reader: _Reader, values: dict[str, Any]) -> tuple[Lengths, list[t
 
 
 def _lazy_index(lazy: dict[str, Any], parts: dict[str, list[Any]]) -> RowIndex | None:
-    """That of the first Dask frame. It is no longer than the argument in memory that needs it."""
+    """That of the first Dask frame, to align arguments in memory, which are as large."""
     from dask import compute
 
     for name in (name for name, value in lazy.items() if is_frame(value)):

@@ -3,55 +3,48 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from basisfit.errors import BasisfitError
-from basisfit.io.columns import Kind
 from basisfit.io.dask.tasks import blocks_of, fold_parts, in_partition, on_index
 from basisfit.io.files.paths import DataFile
-from basisfit.io.files.sentinels import CheckedTable
-from basisfit.io.files.several import WrappedTable, check_alike
+from basisfit.io.files.sentinels import refusing_sentinels
+from basisfit.io.files.several import FilesTable, check_alike
 from basisfit.io.memory.frames import FrameTable
+from basisfit.io.memory.parted import HEAD_ROWS, PartedTable
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import Part, merge_pairwise
-from basisfit.io.table import Batch, Requests, Table
+from basisfit.io.table import Batch, Range, Requests, Table
+from basisfit.numerics import Array
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
 
 RANGE_BYTES = 1 << 27
-_HEAD_ROWS = 2000
-_BATCHES_PER_PART = 1 << 20
+_BATCHES_PER_PART = 1 << 20  # At most, so that each batch has a number of its own.
 
 
-class DaskTable(Table):
-    def __init__(self, frame: Any, options: ReadOptions) -> None:
-        super().__init__(options)
-        self._frame, self._empty = frame, FrameTable(frame._meta, options)
-        self.names, self.data_names = self._empty.names, self._empty.data_names
+class DaskTable(PartedTable):
+    def __init__(self, frame: "dd.DataFrame", options: ReadOptions) -> None:
+        self._frame = frame
+        self._empty = FrameTable(frame._meta, options)
+        super().__init__(self._empty, options)
         self._keys = dict(zip(self.names, frame.columns, strict=True))
-        self._head = cache(self._read_head)
 
     def _read_head(self, name: str) -> FrameTable:
         """From the first partition that has values."""
         for partition in self._frame[[self._keys[name]]].dropna().partitions:
-            if len(head := partition.map_partitions(lambda part: part.head(_HEAD_ROWS)).compute()):
+            if len(head := partition.map_partitions(lambda part: part.head(HEAD_ROWS)).compute()):
                 break
-        table = FrameTable(head, self.options)
-        table.notes = self.notes
-        return table
+        return FrameTable(head, self.options)
 
-    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
-        typed = self._frame._meta[self._keys[name]].dtype.kind in "fiubMm"
-        head = self._empty if typed else self._head(name)
-        return head.kind_in(self, name, numeric=numeric, usual=usual)
+    def _typed_column(self, name: str) -> FrameTable | None:
+        return self._empty if self._frame._meta[self._keys[name]].dtype.kind in "fiubMm" else None
 
-    def example(self, name: str) -> Any:
-        return self._head(name).example(name)
-
-    def _selected(self, requests: Requests) -> Any:
-        return self._frame[
-            list(dict.fromkeys(self._keys[name] for name, _ in requests))
-            or list(self._frame.columns[:1])
-        ]
+    def _selected(self, requests: Requests) -> "dd.DataFrame":
+        return self._frame[[self._keys[name] for name in self.names_in(requests)]]
 
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
         frame = self._frame if whole else self._selected(requests)
@@ -70,10 +63,10 @@ class DaskTable(Table):
     def lazily(
         self,
         requests: Requests,
-        work: Callable[[Batch], list[Any]],
+        work: Callable[[Batch], list[Array]],
         outputs: int,
         targets: Sequence[str],
-    ) -> list[Any]:
+    ) -> "list[dd.Series | dd.DataFrame]":
         """Results on the frame's own index: series for one target, and frames for several."""
         read = partial(_on_partition, work, requests, self.options)
         return on_index(read, [self._selected(requests)], outputs, targets)
@@ -85,78 +78,70 @@ def _on_partition(
     options: ReadOptions,
     index: int,
     count: int,
-    frame: Any,
+    frame: "pd.DataFrame",
 ) -> Part:
     batch = FrameTable(frame, options, partial(in_partition, index)).batch(requests, index)
     return work(replace(batch, share=1 / count))
 
 
-class SharedFiles(WrappedTable):
+class SharedFiles(FilesTable):
     """Files that every worker can open at the same paths, each whole or in a few ranges."""
-
-    def __init__(
-        self, table: Table, files: Sequence[DataFile], open_one: Callable[[DataFile], Table]
-    ) -> None:
-        super().__init__(table)
-        if any(file.path == "-" for file in files):
-            raise BasisfitError(
-                "A cluster cannot read standard input. Give files that its workers can open."
-            )
-        self._files = [file._replace(path=os.path.abspath(file.path)) for file in files]
-        self._open_one = open_one
 
     def fold(
         self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
     ) -> Part:
-        parts = [
-            (file, (i, count))
-            for file in self._files
-            for count in [_range_count(file.path)]
-            for i in range(count)
+        if any(file.path == "-" for file in self.files):
+            raise BasisfitError(
+                "A cluster cannot read standard input. Give files that its workers can open."
+            )
+        ranges = []
+        for file, path in zip(self.files, self.paths, strict=True):
+            parts = max(1, round(os.path.getsize(path) / RANGE_BYTES))
+            ranges += [(file._replace(path=path), Range(part, parts)) for part in range(parts)]
+        job = _Job(self.open_one, self.paths[0], tuple(self.data_names), requests, len(ranges))
+        tasks = [
+            (partial(job.reduce, work, merge, index, *each),) for index, each in enumerate(ranges)
         ]
-        first = self.paths[0], tuple(self.data_names)
-        read = partial(_on_range, self._open_one, first, requests, work, merge, len(parts))
-        return fold_parts(
-            [(partial(read, index, *part),) for index, part in enumerate(parts)],
-            partial(_merge_present, merge),
-        )
+        return fold_parts(tasks, partial(_merge_present, merge))
 
 
-def _range_count(path: str) -> int:
-    return max(1, round(os.path.getsize(path) / RANGE_BYTES))
+class _Job(NamedTuple):
+    """What a worker needs to read any range of any file."""
 
+    open_one: Callable[[DataFile], Table]
+    first_path: str
+    first_names: Sequence[str]
+    requests: Requests
+    ranges: int
 
-def _on_range(
-    open_one: Callable[[DataFile], Table],
-    first: tuple[str, Sequence[str]],
-    requests: Requests,
-    work: Callable[[Batch], Part],
-    merge: Callable[[Part, Part], Part],
-    count: int,
-    index: int,
-    file: DataFile,
-    part: tuple[int, int],
-) -> Part | None:
-    table = open_one(file)
-    check_alike(table, file.path, *first)
+    def reduce(
+        self,
+        work: Callable[[Batch], Part],
+        merge: Callable[[Part, Part], Part],
+        index: int,
+        file: DataFile,
+        rows: Range,
+    ) -> Part | None:
+        """A file that cannot be split is read whole for its first range, and not for the others."""
+        table = self.open_one(file)
+        check_alike(table, file.path, self.first_path, self.first_names)
+        is_split = table.narrow_to(rows)
+        if not is_split and rows.part:
+            return None
+        try:
+            return merge_pairwise(map(work, self._batches(table, index)), merge)
+        except BasisfitError:
+            if not is_split:
+                raise
+        # Only now is it worth counting the lines above the range, for the message.
+        table.narrow_to(rows, count_lines=True)
+        return merge_pairwise(map(work, self._batches(table, index)), merge)
 
-    def reduced() -> Part:
-        batches = CheckedTable(table).batches(table.requests_like(requests))
-        return merge_pairwise(
-            (
-                work(replace(b, index=index * _BATCHES_PER_PART + b.index, share=1 / count))
-                for b in batches
-            ),
-            merge,
-        )
-
-    if not table.narrow_to(*part):
-        return None if part[0] else reduced()
-    try:
-        return reduced()
-    except BasisfitError:  # Only now is it worth counting the lines before, for the message.
-        table.narrow_to(*part, count_lines=True)
-        return reduced()
+    def _batches(self, table: Table, index: int) -> Iterator[Batch]:
+        requests = table.requests_like(self.requests)
+        for batch in refusing_sentinels(table.batches(requests), requests, table.options.keep):
+            number = index * _BATCHES_PER_PART + batch.index
+            yield replace(batch, index=number, share=1 / self.ranges)
 
 
 def _merge_present(

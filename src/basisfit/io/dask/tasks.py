@@ -11,6 +11,8 @@ from basisfit.io.rows import Part, merge_pairwise
 from basisfit.numerics.threads import as_worker
 
 if TYPE_CHECKING:
+    import dask.array as da
+    import dask.dataframe as dd
     from dask.delayed import Delayed
 
 _FAN_IN = 8
@@ -31,7 +33,7 @@ def fold_parts(tasks: Sequence[tuple[Any, ...]], merge: Callable[[Part, Part], P
     return results[0].compute()
 
 
-def on_worker(function: Callable[..., Part], *arguments: Any) -> Part:
+def on_worker(function: Callable[..., Part], *arguments: object) -> Part:
     with as_worker():
         return function(*arguments)
 
@@ -44,12 +46,12 @@ def in_partition(index: int, row: int) -> str:
     return f"row {row} of partition {index} (counting from 0)"
 
 
-def is_frame(collection: Any) -> bool:
+def is_frame(collection: object) -> bool:
     """A data frame or a series, as against an array."""
     return hasattr(type(collection), "divisions")
 
 
-def is_shuffled(frame: Any) -> bool:
+def is_shuffled(frame: "dd.DataFrame | dd.Series") -> bool:
     """Whether its rows are dealt out anew, as by set_index, sort_values, shuffle or merge."""
     steps = (type(step).__name__ for step in frame.expr.lower_completely().walk())
     return any("Shuffle" in step or "HashJoin" in step for step in steps)
@@ -75,8 +77,8 @@ def shuffle_inputs(block: "Delayed") -> int:
     return sum(_is_named(key, _FEEDS) for key in block.dask)
 
 
-def _of_array(array: Any, *, alone: bool) -> list["Delayed"]:
-    """An array that was made from a frame holds a finished shuffle of its own."""
+def _of_array(array: "da.Array", *, alone: bool) -> list["Delayed"]:
+    """An array made from a shuffled frame has that shuffle in its graph, to be put in order too."""
     array = array.rechunk({1: -1}) if array.ndim > 1 else array
     layers = (layer for layer in array.dask.layers.values() if layer.is_materialized())
     if alone or not any(_is_named(key, _FEEDS) for layer in layers for key in layer):
@@ -106,7 +108,7 @@ def _in_fixed_order(graph: Mapping[Any, Any], keys: list[list[Any]]) -> list[lis
 
 
 def _rename_shuffled(tasks: dict[Any, Any]) -> dict[Any, Any]:
-    """New keys from each shuffle onwards, or the caller's own tasks could stand in for these."""
+    """New keys from each shuffle onwards, so that Dask cannot swap in the unordered tasks."""
     from dask._task_spec import convert_legacy_graph
     from dask.core import reverse_dict
 
@@ -116,9 +118,8 @@ def _rename_shuffled(tasks: dict[Any, Any]) -> dict[Any, Any]:
     renamed: dict[Any, Any] = {}
     while waiting:
         if (key := waiting.pop()) not in renamed:
-            renamed[key] = (
-                (f"{key[0]}-ordered", *key[1:]) if isinstance(key, tuple) else f"{key}-ordered"
-            )
+            is_part = isinstance(key, tuple)
+            renamed[key] = (f"{key[0]}-ordered", *key[1:]) if is_part else f"{key}-ordered"
             waiting += dependents[key]
     for key, new in renamed.items():
         del tasks[key]
@@ -126,11 +127,12 @@ def _rename_shuffled(tasks: dict[Any, Any]) -> dict[Any, Any]:
     return renamed
 
 
-def _is_named(key: Any, starts: str | tuple[str, ...]) -> bool:
+def _is_named(key: object, starts: str | tuple[str, ...]) -> bool:
     return isinstance(key, tuple) and str(key[0]).startswith(starts)
 
 
 def _after(_earlier: object, result: Part) -> Part:
+    """Makes one task wait for another."""
     return result
 
 

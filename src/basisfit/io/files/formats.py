@@ -4,13 +4,12 @@ import gzip
 import lzma
 import os
 import re
-import shutil
 import sys
 import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import BufferedIOBase
@@ -18,10 +17,11 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from basisfit.errors import BasisfitError, listing
-from basisfit.io.files.json_records import JsonTable, copy_as_strict_json, is_json
+from basisfit.io.files.json_records import JsonTable, is_json, strict_json
 from basisfit.io.files.parquet import ParquetTable
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Table
+from basisfit.io.text.chunks import GZIP_START, TextFile
 from basisfit.io.text.delimited import DelimitedTable
 from basisfit.io.text.workbook import WorkbookTable
 
@@ -30,8 +30,9 @@ MAX_UNPACKED_BYTES = 1 << 28
 MAX_UNPACKING_RATIO = 200
 _HEAD_BYTES = 1 << 14
 _COPY_BYTES = 1 << 20
-_GZIP = b"\x1f\x8b"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_GZIP_WINDOW = zlib.MAX_WBITS | 16
+_PARQUET = re.compile(rb"PAR1[^A-Za-z0-9,;\t \r\n]")  # Not a header that starts with PAR1.
 _XLS = b"\xd0\xcf\x11\xe0"
 _WORKBOOK_PARTS = {"[Content_Types].xml", "xl/workbook.xml", "META-INF/manifest.xml"}
 _LITTER = re.compile(r"(?i)\..*|~\$.*|__MACOSX|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?")
@@ -45,21 +46,53 @@ def open_path(name: str, options: ReadOptions, wanted: Sequence[str]) -> Table:
     open_file = partial(_open_file, title=title, options=options, wanted=wanted)
     try:
         if name == "-":
-            return _from_copy(partial(shutil.copyfileobj, sys.stdin.buffer), open_file)
+            return _from_copy(_blocks(sys.stdin.buffer), open_file)
         if not os.path.isfile(name):
             with open(name, "rb") as pipe:
-                return _from_copy(partial(shutil.copyfileobj, pipe), open_file)
+                return _from_copy(_blocks(pipe), open_file)
         return open_file(Path(name))
     except OSError as error:
         raise BasisfitError(f"Cannot read {title}: {error.strerror or error}.") from None
 
 
-def _from_copy(write: Callable[[IO[bytes]], None], open_file: Callable[[Path], Table]) -> Table:
+def _open_file(
+    path: Path, title: str, options: ReadOptions, wanted: Sequence[str], *, unpacked: bool = False
+) -> Table:
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    gzipped = head.startswith(GZIP_START)
+    if gzipped:
+        with suppress(zlib.error):  # The text reader reports the damage.
+            head = zlib.decompressobj(_GZIP_WINDOW).decompress(head, _HEAD_BYTES)
+    if not (_PARQUET.match(head) or head.startswith((*_ZIP, _XLS))):
+        return _open_text(
+            TextFile(path, title, options.encoding, options.skip or 0), options, wanted
+        )
+    member = _only_member(path, title) if head.startswith(_ZIP) and not gzipped else None
+    if gzipped or member:
+        if unpacked:
+            raise BasisfitError(f"{title} is an archive within an archive. Unpack it.")
+        inner = f"{member} in {title}" if member else title
+        open_copy = partial(_open_file, title=inner, options=options, wanted=wanted, unpacked=True)
+        return _from_copy(_limited(_unpacked(path, member, title), path, title), open_copy)
+    if _PARQUET.match(head):
+        return ParquetTable(path, title, options)
+    return WorkbookTable(path, title, wanted, options)
+
+
+def _open_text(file: TextFile, options: ReadOptions, wanted: Sequence[str]) -> Table:
+    if not is_json(file):
+        return DelimitedTable(file, wanted, options)
+    open_copy = partial(JsonTable, title=file.title, options=options)
+    return _from_copy(_limited(strict_json(file), file.path, file.title), open_copy)
+
+
+def _from_copy(content: Iterable[bytes], open_file: Callable[[Path], Table]) -> Table:
     """The table in a temporary file, which lives as long as the table."""
     folder = tempfile.TemporaryDirectory(prefix="basisfit-")
     try:
         with (path := Path(folder.name, "copy")).open("wb") as file:
-            write(file)
+            file.writelines(content)
         table = open_file(path)
     except BaseException:
         folder.cleanup()
@@ -68,35 +101,8 @@ def _from_copy(write: Callable[[IO[bytes]], None], open_file: Callable[[Path], T
     return table
 
 
-def _open_file(
-    path: Path, title: str, options: ReadOptions, wanted: Sequence[str], *, unpacked: bool = False
-) -> Table:
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    gzipped = head.startswith(_GZIP)
-    if gzipped:
-        with suppress(zlib.error):  # The text reader reports the damage.
-            head = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, _HEAD_BYTES)
-    parquet = head[:4] == b"PAR1" and not head[4:5].isalnum() and head[4:5] not in b",;\t \r\n"
-    if not (parquet or head.startswith((*_ZIP, _XLS)) or is_json(head)):
-        return DelimitedTable(path, title, wanted, options)
-    member = _only_member(path, title) if head.startswith(_ZIP) and not gzipped else None
-    if gzipped or member:
-        if unpacked:
-            raise BasisfitError(f"{title} is an archive within an archive. Unpack it.")
-        inner = f"{member} in {title}" if member else title
-        return _from_copy(
-            partial(_unpack, path, member, title),
-            partial(_open_file, title=inner, options=options, wanted=wanted, unpacked=True),
-        )
-    if parquet:
-        return ParquetTable(path, title, options)
-    if head.startswith((*_ZIP, _XLS)):
-        return WorkbookTable(path, title, wanted, options)
-    return _from_copy(
-        partial(copy_as_strict_json, path, title, options.encoding),
-        partial(JsonTable, title=title, options=options),
-    )
+def _blocks(stream: IO[bytes] | BufferedIOBase) -> Iterator[bytes]:
+    return iter(partial(stream.read, _COPY_BYTES), b"")
 
 
 @contextmanager
@@ -127,23 +133,25 @@ def _only_member(path: Path, title: str) -> str | None:
     return names[0]
 
 
-def _unpack(path: Path, member: str | None, title: str, copy: IO[bytes]) -> None:
+def _unpacked(path: Path, member: str | None, title: str) -> Iterator[bytes]:
     """A zip archive's member, or with none, a gzip file."""
-    limit = max(MAX_UNPACKED_BYTES, MAX_UNPACKING_RATIO * path.stat().st_size)
-
-    def drain(stream: IO[bytes] | BufferedIOBase) -> None:
-        while piece := stream.read(_COPY_BYTES):
-            if copy.tell() + len(piece) > limit:
-                raise BasisfitError(
-                    f"{title} unpacks to over {MAX_UNPACKING_RATIO} times its size, "
-                    "the limit for an archive. If you trust it, unpack it first."
-                )
-            copy.write(piece)
-
     with _unpacking(title):
         if member is None:
             with gzip.open(path) as packed:
-                drain(packed)
+                yield from _blocks(packed)
         else:
             with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
-                drain(stream)
+                yield from _blocks(stream)
+
+
+def _limited(content: Iterable[bytes], path: Path, title: str) -> Iterator[bytes]:
+    """So that a small archive cannot fill the disk."""
+    room = max(MAX_UNPACKED_BYTES, MAX_UNPACKING_RATIO * path.stat().st_size)
+    for block in content:
+        room -= len(block)
+        if room < 0:
+            raise BasisfitError(
+                f"{title} unpacks to over {MAX_UNPACKING_RATIO} times its size, "
+                "the limit for an archive. If you trust it, unpack it first."
+            )
+        yield block

@@ -1,9 +1,8 @@
 """JSON lines, and JSON arrays of records."""
 
-import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 import polars as pl
 
@@ -12,8 +11,10 @@ from basisfit.io.cells.numbers import is_number
 from basisfit.io.memory.lazy import LazyTable, polars_errors
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Spelling
+from basisfit.io.text.chunks import TextFile
 
 _CHUNK_CHARACTERS = 1 << 23
+_HEAD_CHARACTERS = 1 << 14
 _REMARK = re.compile(r"(?m)^[ \t\ufeff]*(?://|```).*")  # A comment, or a fence from Markdown.
 _RECORD = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _TITLE = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*[^{\s]")  # Settings above a delimited table.
@@ -22,31 +23,34 @@ _CONSTANTS = {"NaN": "null", "Infinity": '"inf"', "-Infinity": '"-inf"'}
 _FIX = 'Give one JSON object for each row, as to_json(orient="records") writes in pandas.'
 
 
-def is_json(head: bytes) -> bool:
-    text = _REMARK.sub("", head.decode(json.detect_encoding(head), "replace"))
+def is_json(file: TextFile) -> bool:
+    text = _REMARK.sub("", "".join(file.head)[:_HEAD_CHARACTERS])
     return bool(_RECORD.match(text)) and not _TITLE.match(text)
 
 
-def copy_as_strict_json(path: Path, title: str, encoding: str | None, copy: IO[bytes]) -> None:
+def strict_json(file: TextFile) -> Iterator[bytes]:
     """Polars takes only plain UTF-8, and not the NaN and Infinity that Python writes."""
-    with path.open("rb") as file:
-        encoding = encoding or json.detect_encoding(file.read(4))
-    try:
-        with path.open(encoding=encoding) as stream:
+    with file.decoded() as stream:
+        try:
             while text := stream.read(_CHUNK_CHARACTERS) + stream.readline():
+                text = text.replace("\r", "\n")
                 if "//" in text or "```" in text:
                     text = _REMARK.sub("", text)
                 if "NaN" in text or "Infinity" in text:
                     text = _STRING_OR_CONSTANT.sub(lambda m: _CONSTANTS.get(m[0], m[0]), text)
-                copy.write((text if copy.tell() else text.lstrip("\ufeff \t\n")).encode())
-    except (UnicodeError, LookupError):
-        raise BasisfitError(
-            f'{title} is not in the encoding {encoding!r}. Give encoding= (--encoding), such as "cp1252".'
-        ) from None
+                yield text.lstrip("\ufeff \t\n").encode()
+        except UnicodeError:
+            raise BasisfitError(
+                f"{file.title} is not in the encoding {file.encoding!r}. "
+                'Give encoding= (--encoding), such as "cp1252".'
+            ) from None
 
 
 class JsonTable(LazyTable):
     """Lines are read in batches, and an array whole. Every record counts toward a column's type."""
+
+    format_name = "JSON"
+    layout_options = ("encoding",)
 
     def __init__(self, path: Path, title: str, options: ReadOptions) -> None:
         with path.open("rb") as file:

@@ -6,7 +6,6 @@ import os
 import re
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -20,6 +19,8 @@ _PART_HOUR_OFFSET = re.compile(rb"[+-][01]\d:?(?!00)[0-5]\d\0")  # A string of t
 
 
 class ParquetTable(LazyTable):
+    format_name = "Parquet"
+
     def __init__(self, path: Path, title: str, options: ReadOptions) -> None:
         with polars_errors(title):
             metadata = pl.read_parquet_metadata(path)
@@ -48,9 +49,9 @@ class ParquetTable(LazyTable):
             return NUMBER
         return super().kind(name, numeric=numeric, usual=usual)
 
-    def example(self, name: str) -> Any:
+    def example(self, name: str) -> object:
         label = super().example(name)
-        return float(label) if label and self._has_number_levels(name) else label
+        return float(label) if isinstance(label, str) and self._has_number_levels(name) else label
 
     def _restored(self, series: pl.Series) -> pl.Series:
         series = super()._restored(series)

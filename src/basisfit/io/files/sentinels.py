@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.io.files.several import WrappedTable
 from basisfit.io.table import Batch, Requests
 from basisfit.numerics import Array
 
@@ -20,12 +19,26 @@ _ROUND = re.compile(r"-[1-9]00+")  # A positive one is more likely a cap.
 _FAR = 2.0  # Times the range of the other values.
 _APART = 0.1  # The same, for the only negative value among many readings.
 _MANY = 12
+_SAMPLED = 200  # Of each batch, until there are _MANY distinct readings.
+_LARGEST_SPELLED_OUT = 1e15
 _MOST_CODES = 8  # In one batch of one column.
 
 
 def _spelled(value: float) -> str:
     """To the digits of single precision, in which -999.99 is not exact."""
-    return f"{value:.0f}" if abs(value) < 1e15 and value.is_integer() else f"{value:.7g}"
+    return (
+        f"{value:.0f}"
+        if abs(value) < _LARGEST_SPELLED_OUT and value.is_integer()
+        else f"{value:.7g}"
+    )
+
+
+def _is_code(value: float) -> bool:
+    return _CODE.fullmatch(_spelled(value)) is not None
+
+
+def _is_round(value: float) -> bool:
+    return _ROUND.fullmatch(_spelled(value)) is not None
 
 
 class _Column:
@@ -33,47 +46,50 @@ class _Column:
 
     def __init__(self) -> None:
         self.codes = Counter[float]()
-        self.low, self.high = np.inf, -np.inf
+        self.low = np.inf
+        self.high = -np.inf
         self.some: set[float] = set()
 
     def add(self, values: Array) -> None:
         for _ in range(_MOST_CODES):
             if not len(values):
                 return
-            low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-            spellings = {end: _spelled(end) for end in (low, high)}
-            ends = [e for e, s in spellings.items() if _CODE.fullmatch(s) or _ROUND.fullmatch(s)]
+            low = float(np.fmin.reduce(values))
+            high = float(np.fmax.reduce(values))
+            ends = [end for end in (low, high) if _is_code(end) or _is_round(end)]
             if not ends:
                 break
             self.codes[ends[0]] += int((values == ends[0]).sum())
             values = values[values != ends[0]]
-        self.low, self.high = min(self.low, low), max(self.high, high)
+        self.low = min(self.low, low)
+        self.high = max(self.high, high)
         if len(self.some) < _MANY:
-            self.some.update(value for value in values[:200].tolist() if value == value)
+            self.some.update(value for value in values[:_SAMPLED].tolist() if value == value)
 
     def sentinels(self) -> Iterator[float]:
         for code, count in self.codes.items():
-            is_round = not _CODE.fullmatch(_spelled(code))
-            steps = [c for c in self.codes if c != code and _ROUND.fullmatch(_spelled(c))]
-            low, high = min([self.low, *steps]), self.high
-            gap, span = max(low - code, code - high), high - low
-            lone = code < 0 <= low and len(self.some) >= _MANY and gap > span * _APART * is_round
-            if count > 1 and span > 0 and (lone or gap > _FAR * span):
+            # Other round numbers, as in -300, -200, -100, are steps of a scale.
+            low = min([self.low, *filter(_is_round, self.codes.keys() - {code})])
+            span = self.high - low
+            gap = max(low - code, code - self.high)
+            only_negative = code < 0 <= low and len(self.some) >= _MANY
+            apart = only_negative and (_is_code(code) or gap > _APART * span)
+            if count > 1 and span > 0 and (apart or gap > _FAR * span):
                 yield code
 
 
-class CheckedTable(WrappedTable):
-    """Files, whose columns of numbers are searched for codes as they are read."""
-
-    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
-        """Judged after the last one, as a code may come late, and so may values that explain it."""
-        columns = {j: _Column() for j, (_, kind) in enumerate(requests) if kind.name == "number"}
-        for batch in self.inner.batches(requests, whole=whole):
-            for j, column in columns.items():
-                column.add(np.asarray(batch.columns[j]))
-            yield batch
+def refusing_sentinels(
+    batches: Iterator[Batch], requests: Requests, keep: Collection[float]
+) -> Iterator[Batch]:
+    """They are judged after the last batch: a code may come late, as may values that explain it."""
+    columns = {j: _Column() for j, (_, kind) in enumerate(requests) if kind.name == "number"}
+    for batch in batches:
         for j, column in columns.items():
-            for code in (code for code in column.sentinels() if code not in self.options.keep):
+            column.add(np.asarray(batch.columns[j]))
+        yield batch
+    for j, column in columns.items():
+        for code in column.sentinels():
+            if code not in keep:
                 text = repr(code).removesuffix(".0")
                 raise BasisfitError(
                     f"The column {requests[j][0]!r} has {text} in {column.codes[code]:,} rows, far from "

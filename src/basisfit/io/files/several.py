@@ -1,53 +1,53 @@
-"""Several files with the same columns as one table, with the keys of their folders."""
+"""One or more files with the same columns as one table, with the keys of their folders."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any
 
 import polars as pl
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.io.cells.dates import AmbiguousDates
 from basisfit.io.columns import Kind
+from basisfit.io.files.formats import open_path
 from basisfit.io.files.paths import DataFile
+from basisfit.io.files.sentinels import refusing_sentinels
 from basisfit.io.memory.frames import FrameTable
-from basisfit.io.table import Batch, Requests, Spelling, Table, loosely
+from basisfit.io.options import ReadOptions
+from basisfit.io.table import Batch, Range, Requests, Spelling, Table, loosely
 
 
-class WrappedTable(Table):
+class _Wrapper(Table):
     """A table whose columns are described by another."""
 
     def __init__(self, inner: Table) -> None:
         super().__init__(inner.options)
-        self.inner = inner
+        self._inner = inner
         self.names = inner.names
         self.data_names = inner.data_names
         self.notes = inner.notes
-        self.paths = inner.paths
-        self.from_files = inner.from_files
+        self.format_name = inner.format_name
+        self.layout_options = inner.layout_options
 
-    def holder(self, name: str) -> Table:
-        return self.inner
+    def _holder(self, name: str) -> Table:
+        return self._inner
 
     def find(self, name: str) -> str:
-        return self.holder(name).find(name)
+        return self._holder(name).find(name)
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
-        return self.holder(name).kind(name, numeric=numeric, usual=usual)
+        return self._holder(name).kind(name, numeric=numeric, usual=usual)
 
     def spelling(self, name: str) -> Spelling:
-        return self.holder(name).spelling(name)
+        return self._holder(name).spelling(name)
 
-    def example(self, name: str) -> Any:
-        return self.holder(name).example(name)
-
-    def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
-        return self.inner.batches(requests, whole=whole)
+    def example(self, name: str) -> object:
+        return self._holder(name).example(name)
 
 
-class KeyedTable(WrappedTable):
+class _KeyedTable(_Wrapper):
     """A file in Hive folders, with a column for each of their keys that it does not hold itself."""
 
     def __init__(self, inner: Table, keys: Sequence[pl.Series]) -> None:
@@ -58,19 +58,19 @@ class KeyedTable(WrappedTable):
         self.names = [*inner.names, *self._keys]
         self.data_names = [*inner.data_names, *self._keys]
 
-    def holder(self, name: str) -> Table:
-        return self._row if name in self._keys else self.inner
+    def _holder(self, name: str) -> Table:
+        return self._row if name in self._keys else self._inner
 
     def find(self, name: str) -> str:
         return super().find(Table.find(self, name))
 
-    def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
-        return self.inner.narrow_to(part, parts, count_lines=count_lines)
+    def narrow_to(self, rows: Range, *, count_lines: bool = False) -> bool:
+        return self._inner.narrow_to(rows, count_lines=count_lines)
 
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
         of_keys = tuple(request for request in requests if request[0] in self._keys)
         of_file = tuple(request for request in requests if request[0] not in self._keys)
-        for batch in self.inner.batches(of_file, whole=whole):
+        for batch in self._inner.batches(of_file, whole=whole):
             keys = {name: key.new_from_index(0, batch.count) for name, key in self._keys.items()}
             added = FrameTable(keys, self.options, batch.place).batch(of_keys, batch.index)
             columns = dict(zip(of_file + of_keys, batch.columns + added.columns, strict=True))
@@ -85,25 +85,39 @@ def _side_by_side(batch: Batch, keys: dict[str, pl.Series]) -> list[tuple[str, p
     return [*batch.original(), *keys.items()]
 
 
-class FilesTable(WrappedTable):
+def open_file(file: DataFile, options: ReadOptions, wanted: Sequence[str]) -> Table:
+    keys = {key.name for key in file.keys}
+    table = open_path(file.path, options, [name for name in wanted if name not in keys])
+    return _KeyedTable(table, file.keys) if keys else table
+
+
+class FilesTable(_Wrapper):
     """Columns are matched by name. Each file has its own format, separator and so on."""
 
-    def __init__(self, files: Sequence[DataFile], open_one: Callable[[DataFile], Table]) -> None:
-        super().__init__(open_one(files[0]))
-        self.files = files
-        self.open_one = open_one
+    from_files = True
 
-    def opened(self, index: int) -> Table:
-        if not index:
-            return self.inner
-        table = self.open_one(self.files[index])
-        check_alike(table, self.files[index].path, self.files[0].path, self.data_names)
-        return table
+    def __init__(
+        self, files: Sequence[DataFile], options: ReadOptions, wanted: Sequence[str]
+    ) -> None:
+        self.files = files
+        self.open_one = partial(open_file, options=options, wanted=tuple(wanted))
+        super().__init__(self.open_one(files[0]))
+        self.paths = tuple(os.path.abspath(file.path) for file in files if file.path != "-")
+
+    def tables(self) -> Iterator[Table]:
+        """One for each file, opened when it is reached."""
+        yield self._inner
+        for file in self.files[1:]:
+            table = self.open_one(file)
+            check_alike(table, file.path, self.files[0].path, self.data_names)
+            yield table
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
         """From the first file that can tell: one with values there, and dates that are not ambiguous."""
+        if len(self.files) == 1:
+            return super().kind(name, numeric=numeric, usual=usual)
         doubt = None
-        for table in map(self.opened, range(len(self.files))):
+        for table in self.tables():
             try:
                 kind = table.kind(table.find(name), numeric=numeric, usual=usual)
             except AmbiguousDates as error:
@@ -116,28 +130,28 @@ class FilesTable(WrappedTable):
         return kind
 
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
-        numbers = count()
-        for position, table in enumerate(map(self.opened, range(len(self.files)))):
+        return refusing_sentinels(self._in_turn(requests, whole), requests, self.options.keep)
+
+    def _in_turn(self, requests: Requests, whole: bool) -> Iterator[Batch]:
+        indexes = count()
+        for position, table in enumerate(self.tables()):
             for batch in table.batches(table.requests_like(requests), whole=whole):
-                yield replace(
-                    batch, index=next(numbers), done=(position + batch.done) / len(self.files)
-                )
+                done = (position + batch.done) / len(self.files)
+                yield replace(batch, index=next(indexes), done=done)
 
 
 def check_alike(table: Table, path: str, first_path: str, first_names: Sequence[str]) -> None:
-    mine, theirs = (
-        {loosely(name): name for name in names} for names in (first_names, table.data_names)
-    )
-    if mine.keys() != theirs.keys():
-        lacks, adds = (
-            [a[key] for key in a if key not in b] for a, b in ((mine, theirs), (theirs, mine))
-        )
-        differences = [
-            f"{verb} {listing(names)}"
-            for verb, names in (("lacks", lacks), ("adds", adds))
-            if names
-        ]
+    differences = {
+        "lacks": _not_among(first_names, table.data_names),
+        "adds": _not_among(table.data_names, first_names),
+    }
+    if faults := [f"{verb} {listing(names)}" for verb, names in differences.items() if names]:
         raise BasisfitError(
             f"The columns of {path} differ from those of {first_path}: it "
-            f"{' and '.join(differences)}. Give files with the same columns."
+            f"{' and '.join(faults)}. Give files with the same columns."
         )
+
+
+def _not_among(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    known = set(map(loosely, others))
+    return [name for name in names if loosely(name) not in known]

@@ -41,7 +41,7 @@ def grouping(column: Column) -> Grouping:
     return Grouping(np.array([*codes, -1])[column.codes], list(position))
 
 
-def key_of(value: Any) -> Hashable:
+def key_of(value: object) -> Hashable:
     """The key for a group as a user names it."""
     if isinstance(value, tuple):
         return tuple(map(key_of, value)) if len(value) != 1 else key_of(value[0])
@@ -78,9 +78,8 @@ def settled_keys(
     matchings = []
     for name, labels in zip(by, _by_column(keys, len(by)) if keys else (), strict=False):
         distinct = labels if len(by) == 1 else set(labels)
-        matching, renamed = settle(
-            table, table.find(name), distinct, partial(_rows, labels, counts)
-        )
+        rows = partial(_rows, labels, counts)
+        matching, renamed = settle(table, table.find(name), distinct, rows)
         columns.append([renamed.get(label, label) for label in labels] if renamed else labels)
         matchings.append(matching)
     if len(columns) == 1:
@@ -105,7 +104,7 @@ def respelled(column: Coded, renamed: dict[str, str | None], options: ReadOption
     return labelled(column.codes, labels, column.declared, options)
 
 
-def clusters_of(labels: Any) -> Grouping:
+def clusters_of(labels: object) -> Grouping:
     """The `grouping` of an array of labels, as if they were a column of a frame."""
     table = FrameTable({"cluster": labels}, ReadOptions())
     (column,) = table.batch((("cluster", CATEGORY),), 0).columns
@@ -122,10 +121,12 @@ class KeyIndex:
     def __init__(
         self, keys: list[Any], matchings: Sequence[Matching], options: ReadOptions
     ) -> None:
-        self._keys, self._matchings, self._options = keys, matchings, options
+        self._keys = keys
+        self._matchings = matchings
+        self._options = options
         self._exact = {key: position for position, key in enumerate(keys)}
 
-    def find(self, key: Any, spellings: Sequence[Spelling] = ()) -> int | None:
+    def find(self, key: Hashable, spellings: Sequence[Spelling] = ()) -> int | None:
         """The key's position; MISSING; or None if it is unknown. Labels are exact by default."""
         if (position := self._exact.get(key)) is not None:
             return position

@@ -19,6 +19,7 @@ from basisfit.io.table import Spelling, Table
 MISSING = -1
 MAX_LEVELS = 5000
 _CODE_LETTERS = 3
+_LARGEST_WHOLE = 1e30  # Larger numbers keep their exponent.
 # Among words the case counts, since Na is sodium, Nan a name and null a hypothesis.
 _WORD_MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "?"})
 
@@ -80,7 +81,9 @@ class LabelIndex:
     """Finds labels among the levels of a fit."""
 
     def __init__(self, levels: Sequence[str], matching: Matching, options: ReadOptions) -> None:
-        self._levels, self._matching, self._options = levels, matching, options
+        self._levels = levels
+        self._matching = matching
+        self._options = options
         self._exact = {level: position for position, level in enumerate(levels)}
         self._dropped = set(matching.dropped)
 
@@ -107,7 +110,7 @@ class LabelIndex:
             return MISSING if number is None else self._by_value.get(number)
         if spelling == "bare" and label in self._markers:
             return MISSING
-        if label in TRUTHS.values():  # A frame holds a file's True as a number.
+        if label in TRUTHS.values():  # True in a frame is labelled 1, and in a file True.
             return next((i for word, i in self._by_word.items() if TRUTHS.get(word) == label), None)
         loose = self._matching.loose or spelling != "exact"
         return self._by_word.get(_word(label)) if loose else None
@@ -144,7 +147,7 @@ def number_label(label: str, options: ReadOptions) -> str | None:
     if not is_number(label):
         return label
     value = float(label)
-    return str(int(value)) if value.is_integer() and abs(value) < 1e30 else repr(value)
+    return str(int(value)) if value.is_integer() and abs(value) < _LARGEST_WHOLE else repr(value)
 
 
 def in_order(levels: Iterable[str]) -> list[str]:
@@ -205,10 +208,10 @@ def _word(label: str) -> str:
 
 
 def _alike(labels: Collection[str], key_of: Callable[[str], str]) -> list[list[str]]:
-    """The sets of labels that share a key, which only those that are alike as plain text can."""
+    """The sets of two or more labels that share a key."""
     plain = normalize("NFKC", "\0".join(labels)).casefold().replace(".", "")
     if len(set("".join(plain.split()).split("\0"))) == len(labels):
-        return []  # Millions of keys are cleared without a loop.
+        return []  # No two are alike even without case, points and spaces; quick for millions.
     sets: dict[str, list[str]] = {}
     for label in sorted(labels):
         sets.setdefault(key_of(label), []).append(label)

@@ -23,12 +23,12 @@ class Columns(NamedTuple):
     row_index: RowIndex | None = None
 
     def pick(self, positions: Sequence[int] | None = None) -> list[Array]:
-        if self.matrix is not None:
-            return (
-                [self.matrix] if positions is None else [self.matrix[:, i, None] for i in positions]
-            )
-        assert self.column is not None and self.names is not None
+        if self.matrix is not None and positions is None:
+            return [self.matrix]
         chosen = range(self.width) if positions is None else positions
+        if self.matrix is not None:
+            return [self.matrix[:, i, None] for i in chosen]
+        assert self.column is not None and self.names is not None
         return [vector(self.column(i), f"The column {self.names[i]!r}")[:, None] for i in chosen]
 
     def names_or(self, letter: str) -> tuple[str, ...]:
@@ -40,11 +40,11 @@ def _numbered(letter: str, count: int) -> tuple[str, ...]:
     return (letter,) if count == 1 else tuple(f"{letter}{i}" for i in range(count))
 
 
-def any_lazy(*values: Any) -> bool:
+def any_lazy(*values: object) -> bool:
     return any(type(value).__module__.startswith("dask") for value in values)
 
 
-def columns_of(value: Any, what: str) -> Columns:
+def columns_of(value: object, what: str) -> Columns:
     name = index = None
     plain = type(value) is np.ndarray and not value.dtype.names
     if not plain and not isinstance(value, list | tuple | float | int):
@@ -61,14 +61,14 @@ def columns_of(value: Any, what: str) -> Columns:
     return Columns(array.shape[1], None, False, array)
 
 
-def _named_columns(value: Any, what: str, index: RowIndex | None) -> Columns | None:
+def _named_columns(value: object, what: str, index: RowIndex | None) -> Columns | None:
     get: Callable[[Any], Any]
     if isinstance(value, Mapping):
-        keys, get = list(value), partial(aligned_column, value, index)
-    elif isinstance(value, np.ndarray):
-        if not value.dtype.names:
-            return None
-        keys, get = list(value.dtype.names), value.__getitem__
+        keys = list(value)
+        get = partial(aligned_column, value, index)
+    elif isinstance(value, np.ndarray) and value.dtype.names:
+        keys = list(value.dtype.names)
+        get = value.__getitem__
     elif hasattr(value, "columns"):
         from basisfit.io.memory.series import frame_columns
 
@@ -99,8 +99,9 @@ def numbers(value: Any, what: str) -> Array:
     if hasattr(value, "null_count") or hasattr(value, "isna"):
         from basisfit.io.memory.series import native_numbers
 
-        if (value := native_numbers(given := value)) is None:
-            raise not_numbers(what, f"{getattr(given, 'dtype', None) or given.type} values")
+        if (native := native_numbers(value)) is None:
+            raise not_numbers(what, f"{getattr(value, 'dtype', None) or value.type} values")
+        value = native
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O" and array.ndim:
@@ -136,21 +137,22 @@ def not_numbers(what: str, found: str) -> BasisfitError:
     )
 
 
-def vector(value: Any, what: str) -> Array:
+def vector(value: object, what: str) -> Array:
     array = numbers(value, what)
     if array.ndim > 1 and array.size != len(array):
         raise BasisfitError(f"{what} has shape {array.shape}; give one value per row.")
     return array.reshape(-1)
 
 
-def row_weights(weights: Any, y_std: Any, count: int) -> Array | None:
+def row_weights(weights: object, y_std: object, count: int) -> Array | None:
     """Whichever of the two was given, a single number standing for every row."""
     if weights is None and y_std is None:
         return None
     if weights is not None and y_std is not None:
         raise BasisfitError("Both weights and y_std were given. Give one: weights = 1 / y_std**2.")
-    what, given = ("weights", weights) if y_std is None else ("y_std", y_std)
-    if (array := numbers(given, what)).ndim == 0:
+    what = "weights" if y_std is None else "y_std"
+    array = numbers(weights if y_std is None else y_std, what)
+    if array.ndim == 0:
         return np.broadcast_to(array, count)
     array = vector(array, what)
     check_lengths([array], count, what)

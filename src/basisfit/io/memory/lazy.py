@@ -1,25 +1,25 @@
 """Polars lazy frames, a batch at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
-from typing import Any
 
 import polars as pl
 
 from basisfit.errors import BasisfitError
 from basisfit.io.columns import NUMBER, Kind, Place
 from basisfit.io.memory.frames import FrameTable
+from basisfit.io.memory.parted import HEAD_ROWS, PartedTable
 from basisfit.io.memory.periods import without_extension
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import numbered_from_zero
-from basisfit.io.table import Batch, Requests, Table
+from basisfit.io.table import Batch, Range, Requests
 from basisfit.numerics.threads import spans
 
 _BATCH_ENTRIES = 3_000_000
 _BATCHES_PER_SCAN = 5
-_HEAD_ROWS = 2000
+_LEAST_BATCH_ROWS = 1000
 _MAX_DECIMAL_DIGITS = 38
 
 
@@ -34,7 +34,7 @@ def polars_errors(title: str, fix: str = "Check that it is whole.") -> Iterator[
         raise BasisfitError(f"Cannot read {title}: {cause}. {fix}") from None
 
 
-class LazyTable(Table):
+class LazyTable(PartedTable):
     """A frame whose `rows` are counted can be read in ranges."""
 
     def __init__(
@@ -44,25 +44,19 @@ class LazyTable(Table):
         title: str = "the lazy frame",
         rows: int | None = None,
     ) -> None:
-        super().__init__(options)
         self._frame = frame
         self._title = title
         self._rows = rows
         self._first = 0
         with polars_errors(title):
             self._schema = frame.collect_schema()
-        named = FrameTable(dict.fromkeys(self._schema), options)
-        self.names = named.names
-        self.data_names = named.data_names
-        self._head = cache(self._read_head)
+        super().__init__(FrameTable(dict.fromkeys(self._schema), options), options)
 
-    def narrow_to(self, part: int, parts: int, *, count_lines: bool = False) -> bool:
+    def narrow_to(self, rows: Range, *, count_lines: bool = False) -> bool:
         if self._rows is not None and not count_lines:
-            self._first, stop = (self._rows * edge // parts for edge in (part, part + 1))
-            self._frame, self._rows = (
-                self._frame.slice(self._first, stop - self._first),
-                stop - self._first,
-            )
+            self._first = self._rows * rows.part // rows.parts
+            self._rows = self._rows * (rows.part + 1) // rows.parts - self._first
+            self._frame = self._frame.slice(self._first, self._rows)
         return self._rows is not None
 
     def _dtype(self, name: str) -> pl.DataType:
@@ -92,36 +86,29 @@ class LazyTable(Table):
 
     def _read_head(self, name: str) -> FrameTable:
         with polars_errors(self._title):
-            head = self._table(self._selected([name]).drop_nulls().head(_HEAD_ROWS).collect())
-        head.notes = self.notes
-        return head
+            return self._table(self._selected([name]).drop_nulls().head(HEAD_ROWS).collect())
+
+    def _typed_column(self, name: str) -> FrameTable | None:
+        if (dtype := self._dtype(name)) == pl.String:
+            return None
+        with polars_errors(self._title):
+            return self._table(pl.DataFrame(schema={name: dtype}))
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
-        dtype = self._dtype(name)
-        if dtype.is_float():
+        if self._dtype(name).is_float():
             return NUMBER
-        with polars_errors(self._title):
-            table = (
-                self._head(name)
-                if dtype == pl.String
-                else self._table(pl.DataFrame(schema={name: dtype}))
-            )
-        return table.kind_in(self, name, numeric=numeric, usual=usual)
-
-    def example(self, name: str) -> Any:
-        return self._head(name).example(name)
+        return super().kind(name, numeric=numeric, usual=usual)
 
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
-        names = (
-            self.names
-            if whole
-            else list(dict.fromkeys(name for name, _ in requests)) or self.names[:1]
-        )
-        selected, start, index = self._selected(names), 0, 0
+        names = self.names if whole else self.names_in(requests)
+        selected = self._selected(names)
+        length = max(_BATCH_ENTRIES // len(names), _LEAST_BATCH_ROWS)
+        start = index = 0
         with polars_errors(self._title):
-            for frame in self._frames(selected, max(_BATCH_ENTRIES // len(names), 1000)):
+            for frame in self._frames(selected, length):
                 yield self._batch(frame, requests, start, index)
-                start, index = start + len(frame), index + 1
+                start += len(frame)
+                index += 1
             if not index:
                 yield self._batch(selected.collect_schema().to_frame(), requests, 0, 0)
 
@@ -131,15 +118,13 @@ class LazyTable(Table):
             return
         # One scan of a whole file would keep all that it had read resident.
         for span in spans(self._rows, _BATCHES_PER_SCAN * length):
-            part = selected.slice(span.start, span.stop - span.start)
-            yield from part.collect_batches(
-                chunk_size=-(-(span.stop - span.start) // _BATCHES_PER_SCAN)
-            )
+            rows = span.stop - span.start
+            part = selected.slice(span.start, rows)
+            yield from part.collect_batches(chunk_size=math.ceil(rows / _BATCHES_PER_SCAN))
 
     def _batch(self, frame: pl.DataFrame, requests: Requests, start: int, index: int) -> Batch:
-        table = self._table(
-            frame, lambda row: f"row {self._first + start + row + 1:,} of {self._title}"
-        )
+        first = self._first + start + 1
+        table = self._table(frame, lambda row: f"row {first + row:,} of {self._title}")
         done = (start + len(frame)) / self._rows if self._rows else 0.0
         return replace(table.batch(requests, index), done=done)
 

@@ -9,13 +9,13 @@ from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 
 
-def is_pandas(value: Any) -> bool:
+def is_pandas(value: object) -> bool:
     return hasattr(type(value), "iloc") or type(value).__module__.startswith("pandas")
 
 
 def frame_columns(frame: Any) -> tuple[list[Any], Callable[[Any], Any]]:
     """The keys of the columns, and the function that gets one."""
-    kind = type(frame)  # A frame itself is slow to deny an attribute, and has its columns as ones.
+    kind = type(frame)  # Asking the frame is slow, and would find a column called `collect`.
     if hasattr(kind, "collect") or hasattr(kind, "compute"):
         raise BasisfitError(
             f"A {kind.__name__} is not in memory. Pass it to bf.lm, or collect it first."
@@ -36,9 +36,8 @@ def native_numbers(series: Any) -> Array | None:
     import polars as pl
 
     series = series if isinstance(series, pl.Series) else pl.Series(series)
-    if series.dtype.is_float() or (
-        series.dtype.is_integer() and series.dtype not in (pl.Int128, pl.UInt128)
-    ):
+    fits_numpy = series.dtype not in (pl.Int128, pl.UInt128)
+    if series.dtype.is_float() or (series.dtype.is_integer() and fits_numpy):
         return series.to_numpy()
     convertible = series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)
     return series.cast(pl.Float64).to_numpy() if convertible else None

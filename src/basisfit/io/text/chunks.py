@@ -9,51 +9,59 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO
-
-import chardet
+from typing import IO, NamedTuple
 
 from basisfit.errors import BasisfitError
+from basisfit.io.table import WHOLE_FILE, Range
 
 HEAD_BYTES = 1 << 19
 CHUNK_BYTES = 1 << 23  # Small enough to be parsed from cache.
 MAX_RECORD_BYTES = 1 << 26
-_HEAD_ROWS = 600
+GZIP_START = b"\x1f\x8b"
+DOS_END = "\x1a"  # The end-of-file mark.
+HEAD_ROWS = 600
+_LEAST_HEAD_ROWS = 12  # However wide they are.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _OPENING_QUOTE = re.compile(rb'(?:^|[\n,;\t| ])"')
 
 
+class Chunk(NamedTuple):
+    text: bytes  # It ends with a newline.
+    done: float  # The share of the file that has been read with it.
+
+
 class TextFile:
+    """Plain or in gzip. `head` is its first lines after the `skip`, each with a newline."""
+
     def __init__(self, path: Path, title: str, encoding: str | None, skip: int) -> None:
         self.path = path
         self.title = title
         with self._open() as file:
-            head = file.read(HEAD_BYTES)
+            start = file.read(HEAD_BYTES)
             self._packed = isinstance(file, gzip.GzipFile)
             self._size = path.stat().st_size
-        found = encoding or chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
-        # UTF-8 reads ASCII too, and whatever else may come below the head.
-        self.encoding = (
-            _checked(found).removesuffix("-sig") if found and found != "ascii" else "utf-8"
-        )
-        with self._open() as file, io.TextIOWrapper(file, self.encoding, "replace", "") as stream:
-            lines = list(
-                _first_lines(
-                    islice(iter(lambda: stream.readline(MAX_RECORD_BYTES), ""), skip, None)
-                )
-            )
-        self._as_it_is = self.encoding == "utf-8" and not any(line.endswith("\r") for line in lines)
+        self.encoding = _codec(encoding or _detected(start))
+        with self.decoded(errors="replace") as stream:
+            lines = list(_first_lines(stream, skip))
+        # Then its bytes need neither decoding nor new line ends.
+        self._is_plain = self.encoding == "utf-8" and not any(line.endswith("\r") for line in lines)
         self.head = [line.rstrip("\r\n").removeprefix("\ufeff") + "\n" for line in lines]
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
         try:
             with self.path.open("rb") as file:
-                yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file  # type: ignore[misc]
+                yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_START else file  # type: ignore[misc]
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             raise BasisfitError(
                 f"Cannot read {self.title}: {error}. Check that it is whole and readable."
             ) from None
+
+    @contextmanager
+    def decoded(self, errors: str = "strict") -> Iterator[IO[str]]:
+        """The whole text, with its own line ends."""
+        with self._open() as file, io.TextIOWrapper(file, self.encoding, errors, "") as stream:
+            yield stream
 
     @property
     def is_large(self) -> bool:
@@ -62,13 +70,10 @@ class TextFile:
     @property
     def can_split(self) -> bool:
         """A quoted cell may hold a line end, and then a range could start in the middle of a row."""
-        return (
-            self._as_it_is
-            and not self._packed
-            and not any(line.count('"') % 2 for line in self.head)
-        )
+        open_quote = any(line.count('"') % 2 for line in self.head)
+        return self._is_plain and not self._packed and not open_quote
 
-    def edge(self, skip_lines: int, part: int, parts: int) -> int:
+    def _edge(self, skip_lines: int, part: int, parts: int) -> int:
         """The byte at which one of so many ranges of whole lines starts."""
         with self._open() as file:
             for _ in range(skip_lines):
@@ -78,30 +83,29 @@ class TextFile:
                 file.readline()
             return file.tell()
 
-    def lines_before(self, edge: int) -> int:
+    def lines_before(self, skip_lines: int, rows: Range) -> int:
+        edge = self._edge(skip_lines, *rows)
         with self._open() as file:
-            return sum(
-                file.read(min(CHUNK_BYTES, edge - at)).count(b"\n")
-                for at in range(0, edge, CHUNK_BYTES)
-            )
+            sizes = (min(CHUNK_BYTES, edge - start) for start in range(0, edge, CHUNK_BYTES))
+            return sum(file.read(size).count(b"\n") for size in sizes)
 
-    def chunks(
-        self, skip_lines: int, part: int = 0, parts: int = 1
-    ) -> Iterator[tuple[bytes, float]]:
-        """Each ends with a newline, and comes with the share of the file that is read."""
+    def chunks(self, skip_lines: int, rows: Range = WHOLE_FILE) -> Iterator[Chunk]:
+        part, parts = rows
         with self._open() as file, io.TextIOWrapper(file, self.encoding, "replace") as text:
-            stream: IO[bytes] | IO[str] = file if self._as_it_is else text
-            raw, stop = getattr(file, "fileobj", file), self._size
+            stream: IO[bytes] | IO[str] = file if self._is_plain else text
+            raw = getattr(file, "fileobj", file)
+            stop = self._size
             if parts > 1:
-                file.seek(self.edge(skip_lines, part, parts))
-                stop = self.edge(skip_lines, part + 1, parts)
+                file.seek(self._edge(skip_lines, part, parts))
+                stop = self._edge(skip_lines, part + 1, parts)
             else:
                 for _ in range(skip_lines):
                     stream.readline()
-            first = not skip_lines
+            at_start = not skip_lines
             while chunk := _whole_lines(stream, stop if stream is raw else None):
-                if first:
-                    chunk, first = chunk.removeprefix(codecs.BOM_UTF8), False
+                if at_start:
+                    chunk = chunk.removeprefix(codecs.BOM_UTF8)
+                    at_start = False
                 if b'"' in chunk and chunk.count(b'"') % 2 and _OPENING_QUOTE.search(chunk):
                     chunk += _rest_of_quote(stream)
                     if parts > 1 and raw.tell() > stop:
@@ -109,17 +113,38 @@ class TextFile:
                             f"{self.title} has a line end within quotes, "
                             "so a cluster cannot split it. Use Parquet."
                         )
-                yield chunk if chunk.endswith(b"\n") else chunk + b"\n", raw.tell() / max(stop, 1)
+                chunk += b"" if chunk.endswith(b"\n") else b"\n"
+                yield Chunk(chunk, raw.tell() / max(stop, 1))
 
 
-def _first_lines(lines: Iterator[str]) -> Iterator[str]:
+def _detected(start: bytes) -> str | None:
+    import chardet  # Slow to load, and data in memory never need it.
+
+    return chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]
+
+
+def _codec(encoding: str | None) -> str:
+    """Python's name for it. UTF-8 reads ASCII too, and whatever else may come below the head."""
+    if encoding is None or encoding == "ascii":
+        return "utf-8"
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError):
+        raise BasisfitError(
+            f'encoding is {encoding!r}; give one such as "utf-8" or "cp1252".'
+        ) from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+def _first_lines(stream: IO[str], skip: int) -> Iterator[str]:
     """Enough to judge the table by, past any comments."""
     rows = size = 0
-    for line in lines:
+    for line in islice(iter(lambda: stream.readline(MAX_RECORD_BYTES), ""), skip, None):
         yield line
         rows += not line.startswith("# ")
         size += len(line)
-        if rows >= _HEAD_ROWS or size >= (HEAD_BYTES if rows >= 12 else MAX_RECORD_BYTES):
+        limit = HEAD_BYTES if rows >= _LEAST_HEAD_ROWS else MAX_RECORD_BYTES
+        if rows >= HEAD_ROWS or size >= limit:
             return
 
 
@@ -138,7 +163,8 @@ def _whole_lines(stream: IO[bytes] | IO[str], stop: int | None) -> bytes:
 
 def _rest_of_quote(stream: IO[bytes] | IO[str]) -> bytes:
     """The lines up to the one that closes a quoted cell."""
-    lines, size = [], 0
+    lines = []
+    size = 0
     while size < MAX_RECORD_BYTES and (line := _utf8(stream.readline(MAX_RECORD_BYTES))):
         lines.append(line)
         size += len(line)
@@ -149,13 +175,3 @@ def _rest_of_quote(stream: IO[bytes] | IO[str]) -> bytes:
 
 def _utf8(piece: bytes | str) -> bytes:
     return piece.encode() if isinstance(piece, str) else piece
-
-
-def _checked(encoding: str) -> str:
-    try:
-        "".encode(encoding)
-    except (LookupError, TypeError):
-        raise BasisfitError(
-            f'encoding is {encoding!r}; give one such as "utf-8" or "cp1252".'
-        ) from None
-    return codecs.lookup(encoding).name

@@ -1,4 +1,8 @@
-"""Where a table lies: the first long run of rows of one shape, between a preamble and a trailer."""
+"""Where a table lies: the first long run of rows of one shape, between a preamble and a trailer.
+
+A row's shape is a string with a letter for each cell: n for a number or a time, d for text that
+starts with digits, w for other words, m for a marker of a missing value, and a space for nothing.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,6 +23,8 @@ from basisfit.io.table import loosely
 _WORDS_PER_NUMBER = 10  # In the length of a run, so that prose does not outweigh a small table.
 _HEADER_ROWS = 4  # With the rows of units below it.
 _DECADE = 10
+_SCALE_ROWS = 3  # A row of years is a header only if so many below it are not years too.
+_SHOWN_CHARACTERS = 40
 _YEAR = re.compile(r"(1[89]|20)\d\d")
 _UNIT = re.compile(
     r"-+|%|[$€£]|[\[(].*[\])]|(?:°|[Dd]eg ?)[CF]?|ppm|ppb|rpm|psi|min|sec|hours?|days?|years?|counts?|dB"
@@ -33,11 +39,10 @@ class Record(NamedTuple):
     is_comment: bool = False
 
     def __str__(self) -> str:
-        return repr(" ".join(" ".join(self.cells).split())[:40])
+        return repr(" ".join(" ".join(self.cells).split())[:_SHOWN_CHARACTERS])
 
 
 def shapes_of(rows: Sequence[Sequence[str]], options: ReadOptions) -> list[str]:
-    """A letter a cell: n for a number or time, d for text led by one, w for words, m for a marker."""
     cell = pl.first().str.strip_chars()
     letter = (
         pl.when(cell == "").then(pl.lit(" "))
@@ -61,7 +66,8 @@ class Shape:
     @staticmethod
     def of(run: Sequence[str]) -> "Shape":
         def usual(column: str) -> str:
-            numbers, texts = column.count("n"), column.count("w") + column.count("d")
+            numbers = column.count("n")
+            texts = column.count("w") + column.count("d")
             return "n" if numbers >= max(texts, 1) else "w" if texts * 2 > len(column) else " "
 
         width = mode(map(len, reversed(run)))
@@ -78,10 +84,12 @@ class Shape:
         return "".join(row[j : j + 1] or " " for j in self.numeric)
 
     def is_full(self, row: str) -> bool:
+        """Whether it lacks at most one of the cells that every row of the table has."""
         filled = sum(letter != " " and j not in self.gaps for j, letter in enumerate(self.usual))
         return len(row.replace(" ", "")) >= max(filled - 1, min(len(self.usual.strip()), 2), 1)
 
     def fits(self, row: str) -> bool:
+        """Whether it has a number, a marker or a usual gap wherever the table has numbers."""
         held = zip(self.numeric, self.for_numbers(row), strict=True)
         return (
             "n" in self.for_numbers(row)
@@ -90,8 +98,9 @@ class Shape:
         )
 
     def is_broken_by(self, row: str, *, after_gap: bool) -> bool:
-        """Words that are no row. A row with a fault is not such a break, and is refused when read."""
-        held, ragged = self.for_numbers(row), len(row) != len(self.usual)
+        """Whether it is words that end the table, as against a faulty row, which is refused."""
+        held = self.for_numbers(row)
+        ragged = len(row) != len(self.usual)
         if "w" not in row or not held or self.fits(row):
             return False
         if after_gap:
@@ -113,16 +122,19 @@ class Body:
     """Follows the records below a header, in one or many pieces, to where the table ends."""
 
     def __init__(self, layout: Layout, options: ReadOptions, title: str) -> None:
-        self.shape, self.options, self.title = layout.shape, options, title
+        self.shape = layout.shape
+        self.options = options
+        self.title = title
         self.last_line = layout.last_line
         self.end: Record | None = None  # The first record of the trailer.
 
     def rows(self, records: Sequence[Record]) -> Iterator[Record]:
         """Those of the table. More of its rows below a break are refused, and never cut off."""
-        starts = [self.last_line, *(record.last_line for record in records)]
-        self.last_line = starts[-1]
-        pairs = [(r, r.line > above + 1) for r, above in zip(records, starts, strict=False)]
-        pairs = [(record, gap) for record, gap in pairs if not record.is_comment]
+        pairs = []  # Each record, and whether an empty line is above it.
+        for record in records:
+            if not record.is_comment:
+                pairs.append((record, record.line > self.last_line + 1))
+            self.last_line = record.last_line
         width = len(self.shape.usual)
         odd = [r for r, gap in pairs if gap or len(r.cells) != width or not any(r.cells[1:])]
         shapes = self._shapes(odd)
@@ -140,7 +152,7 @@ class Body:
 
     def _check_trailer(self, records: Sequence[Record], end: Record) -> None:
         for line, shape in self._shapes(records).items():
-            # Any cell but the first may be missing; without that, it is the heading of a matrix.
+            # A row may lack any cell but its first. Numbers after an empty cell head a matrix.
             filled = shape[0] + shape[1:].replace(" ", "m")
             if self.shape.fits(filled) and len(shape.rstrip()) <= len(self.shape.usual):
                 raise BasisfitError(
@@ -156,35 +168,38 @@ def find_layout(
     rows = [record for record in records if not record.is_comment]
     if not rows:
         raise BasisfitError(f"{title} has no rows. Give a header and at least one row of data.")
-    top = _Top(rows, frozenset(map(loosely, wanted)), options)
-    header, notes = top.header(), []
-    start = top.first_row() if header is None else header
+    head = _Head(rows, frozenset(map(loosely, wanted)), options)
+    header = head.header()
+    notes = []
+    start = head.first_row() if header is None else header
     if start:
         notes.append(f"{counted(start, 'title line')} skipped")
-    layout = Layout(top.numbered, False, rows[start].line - 1, top.shape, ())
+    layout = Layout(head.numbered, False, rows[start].line - 1, head.shape, ())
     if header is not None:
-        units = list(takewhile(top.is_below_header, range(header + 1, top.first)))
+        units = list(takewhile(head.is_below_header, range(header + 1, head.first)))
         notes += [f"a row of units skipped, {rows[row]}" for row in units]
-        if header == top.first:
+        if header == head.first:
             notes.append(f"numbers as the header, {rows[header]}")
         last_line = rows[header + len(units)].last_line
-        layout = Layout(top.names(rows[header]), True, last_line, top.shape, ())
+        layout = Layout(head.names(rows[header]), True, last_line, head.shape, ())
     elif options.header is None:  # np.savetxt writes the header as a comment.
         above = [r for r in records if r.is_comment and r.line <= layout.last_line]
-        named = [top.names(r)[: top.width] for r in above if len(r.cells) >= top.width]
+        named = [head.names(r)[: head.width] for r in above if len(r.cells) >= head.width]
         for names in named:
-            if top.keys and top.keys <= set(map(loosely, names)):
+            if head.keys and head.keys <= set(map(loosely, names)):
                 layout = replace(layout, headings=names, has_header=True)
     if not layout.has_header:
         notes.append("no header, so columns c1, c2 and so on")
     return replace(layout, notes=tuple(notes))
 
 
-class _Top:
+class _Head:
     """The first rows of a sheet, judged against the first long run among them."""
 
     def __init__(self, rows: list[Record], keys: frozenset[str], options: ReadOptions) -> None:
-        self.rows, self.keys, self.options = rows, keys, options
+        self.rows = rows
+        self.keys = keys  # The wanted names.
+        self.options = options
         self.shapes = shapes_of([row.cells for row in rows], options)
         run = self.run = self._first_long_run()
         below = takewhile(self._goes_on, range(run[-1] + 1, len(rows)))
@@ -196,7 +211,7 @@ class _Top:
         self.first = next(filter(self._is_row, range(named, len(rows))), len(rows))
 
     def _goes_on(self, row: int) -> bool:
-        """Whether it is as wide as the row above, and next to it: a number may be one code among words."""
+        """Whether it is next to the row above and as wide. Such a row needs no number of its own."""
         same = len(self.shapes[row].replace(" ", "")) == len(self.shapes[row - 1])
         return same and self._is_adjacent(row)
 
@@ -223,7 +238,7 @@ class _Top:
         return len(self.keys & set(map(loosely, self.rows[row].cells)))
 
     def _held(self, row: int) -> str:
-        """R writes no heading over its row names."""
+        """Its letters where the table has numbers. R writes no heading over its row names."""
         shape = self.shapes[row]
         return self.shape.for_numbers(" " + shape if len(shape) == self.width - 1 else shape)
 
@@ -241,7 +256,7 @@ class _Top:
         return [cells[j].strip() for j in self.shape.numeric if j < len(cells) and cells[j].strip()]
 
     def _holds_units(self, row: int) -> bool:
-        """Under a full row: known units, or one word twice, as no header has it."""
+        """Whether it is under a full row, and has known units or, unlike a header, a word twice."""
         if not self._is_adjacent(row):
             return False
         cells = self._numeric_cells(row)
@@ -251,7 +266,7 @@ class _Top:
         )
 
     def is_below_header(self, row: int) -> bool:
-        """Such as units. One word for one number is more likely a fault in the first row."""
+        """Whether it is a row of units or the like. One stray word is more likely a faulty row."""
         held = self.shape.for_numbers(self.shapes[row])
         words = held.count("w") > 1 or self._holds_units(row) or self.shapes[row].rstrip() == "w"
         return "w" in held and "n" not in held and words and self.width > 1
@@ -266,6 +281,7 @@ class _Top:
         return even or (max(steps) <= _DECADE and all(map(_YEAR.fullmatch, cells)))
 
     def header(self) -> int | None:
+        """The row that names the columns, if any does."""
         if self.options.header is False:
             return None
         first = min(self.first, len(self.rows) - 1)
@@ -280,7 +296,7 @@ class _Top:
             above = [row for row in above if matches[row] or row == above[0]]
 
         def merit(row: int) -> tuple[int, ...]:
-            """A title can hold separators, and a header numbers; but a damaged row is no header."""
+            """Of rows of words the last is best, as titles come first; of others, the first."""
             wordy = "n" not in self.shapes[row]
             units = self._holds_units(row)
             return matches[row], self._is_full(row), not units, wordy, row if wordy else -row
@@ -292,7 +308,7 @@ class _Top:
         if by_number and (best is None or (not matches[best] and "n" in self.shapes[best])):
             self.first = min([self.first, *above])
             return None
-        below = range(first + 1, min(first + 4, len(self.rows)))
+        below = range(first + 1, min(first + 1 + _SCALE_ROWS, len(self.rows)))
         is_scale = below and self._is_scale(first) and not any(map(self._is_scale, below))
         if is_scale and (best is None or len(self.shapes[best]) < self.width > matches[best] == 0):
             return first

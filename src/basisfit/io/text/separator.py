@@ -11,15 +11,21 @@ from basisfit.io.table import loosely
 # In order of preference: the first are the least likely to be part of a cell.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 
+_ONE_COLUMN = "\n"  # A separator that splits no line.
+_HEADER_CANDIDATES = 100
+_JUDGED_ROWS = 20
+
 _QUOTED = re.compile(r'(?<![^\s,;|])(?:"[^"]*")+')
 _VALUE = r'(?:[+-]?[.,]?\d+(?:[.,]\d*)?(?:[eE][+-]?\d+)?|")'
+# One value, though it may hold a separator, as 1,234.5 and Jan 31, 2024 do.
 _WHOLE = re.compile(rf"{_VALUE}|[+-]?\d{{1,3}}([., ]\d{{3}})+([.,]\d*)?|{DATE_PATTERN}")
 _HAS_VALUE = re.compile(rf"(^|[\s,;|]){_VALUE}($|[\s,;|])")
+# A cell that another separator would have split into values.
 _JOINED = re.compile(rf"[\t,;|] *{_VALUE}($|[\t,;|])|^{_VALUE} *[\t,;|]|^{_VALUE}( +{_VALUE})+$")
 
 
 def split(line: str, sep: str) -> list[str]:
-    """With a lone quote for each quoted cell."""
+    """A rough split, in which each quoted cell is reduced to one quotation mark."""
     line = _QUOTED.sub('"', line) if '"' in line else line
     return [cell.strip() for cell in line.split(None if sep == " " else sep)]
 
@@ -44,16 +50,17 @@ def find_separator(lines: list[str], wanted: Sequence[str], given: str | None) -
     rows = [row for row in _QUOTED.sub('"', text).split("\n") if row.strip(" \t,;|\x1a")]
     data = [row for row in rows if _HAS_VALUE.search(row)]
     with_values = set(data)
-    words = [row for row in rows if row not in with_values][:100]
+    words = [row for row in rows if row not in with_values][:_HEADER_CANDIDATES]
     table = _most_numeric(data) or rows
-    later = table[len(table) // 2 :][:20]
+    later = table[len(table) // 2 :][:_JUDGED_ROWS]
     if not later:
         return given or ",", 0
     masked = [row.replace('"', '""') for row in later]
     widths = {sep: mode(len(split(row, sep)) for row in masked) for sep in given or SEPARATORS}
 
     def merit(sep: str) -> tuple[bool, ...]:
-        joined = _JOINED if sep != "\n" else _HAS_VALUE
+        """Whether it parts the values, gives the wanted names, and gives any header at all."""
+        joined = _JOINED if sep != _ONE_COLUMN else _HAS_VALUE
         cells = ([cell for cell in split(row, sep) if not _WHOLE.fullmatch(cell)] for row in masked)
         faulty = sum(any(map(joined.search, row)) for row in cells)
         headers = [split(row, sep) for row in words if len(split(row, sep)) == widths.get(sep, 1)]
@@ -62,8 +69,7 @@ def find_separator(lines: list[str], wanted: Sequence[str], given: str | None) -
 
     spaced = len(data) * 2 > len(rows) or len(data) > 1
     found = [sep for sep, width in widths.items() if width > 1 and (sep != " " or spaced)]
-    # A line end stands for a single column.
-    sep = given or max([*found, "\n"], key=merit)
-    if sep == "\n":
+    sep = given or max([*found, _ONE_COLUMN], key=merit)
+    if sep == _ONE_COLUMN:
         return ";" if re.search(r"\w,", "".join(rows[1:])) else ",", 1
     return sep, widths[sep]

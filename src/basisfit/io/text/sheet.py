@@ -3,27 +3,29 @@
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
 
 import polars as pl
 
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.kinds import chosen_decimal, from_text, kind_of_text
 from basisfit.io.cells.numbers import is_number, present, without_sentinels
-from basisfit.io.columns import Column, Kind, Place
+from basisfit.io.columns import CATEGORY, Column, Kind, Place
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Batch, Requests, Spelling, Table
+from basisfit.io.text.chunks import HEAD_ROWS
 from basisfit.io.text.layout import Body, Record, find_layout
 
-_LAYOUT_ROWS = 600
+LAST_ROWS = 10  # Where a row of totals is looked for.
+_LATE_SAMPLE_ROWS = 5000  # Of a column that is empty at the top.
+_DECIMAL_COMMA = r"^([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)$"
 TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|summe|gesamt):?")
 
 
 @dataclass
-class Cells:
+class Piece:
     """Some columns of some rows, by position: text, or numbers where they parsed at once."""
 
     columns: dict[int, pl.Series]
@@ -31,9 +33,15 @@ class Cells:
     place: Place
     done: float = 1.0
 
+    @property
+    def types(self) -> dict[int, pl.DataType]:
+        return {j: series.dtype for j, series in self.columns.items()}
+
 
 class SheetTable(Table):
-    usual_decimal: str | None = "."
+    """Its layout is found once, from the first `records`. Subclasses `read` the rest."""
+
+    usual_decimal: str | None = "."  # Taken where each number, like 1.234, could be read two ways.
     names_rows = False  # Whether a column of numbers without a heading may be R's row names.
 
     def __init__(
@@ -41,7 +49,7 @@ class SheetTable(Table):
     ) -> None:
         super().__init__(options)
         self.title = title
-        self.layout = find_layout(records[:_LAYOUT_ROWS], wanted, options, title)
+        self.layout = find_layout(records[:HEAD_ROWS], wanted, options, title)
         self.header_lines = self.layout.last_line
         self.notes += self.layout.notes
         self._sample = [row.cells for row in self.rows_of(records)]
@@ -51,7 +59,7 @@ class SheetTable(Table):
         self.width = len(self.headings)
         self._kinds: dict[tuple[str, str | None], Kind] = {}
         self._decimal = cache(self._find_decimal)
-        self._name_columns(found=self.layout.has_header)
+        self._name_columns()
 
     def rows_of(self, records: Sequence[Record], body: Body | None = None) -> list[Record]:
         """The table's rows among the records from the top, or among the next that `body` meets."""
@@ -61,25 +69,28 @@ class SheetTable(Table):
             self.note(f"the table ends above line {body.end.line}, {body.end}")
         return rows
 
-    def _name_columns(self, *, found: bool) -> None:
-        counts, taken = Counter(self.headings), set(self.headings)
+    def _name_columns(self) -> None:
+        counts = Counter(self.headings)
         self._repeated = {name for name, count in counts.items() if name and count > 1}
         self.positions: dict[str, int] = {}
         self.data_names = []
         for j, heading in enumerate(self.headings):
             name = heading or f"c{j + 1}"
-            while not heading and name in taken:
+            while not heading and name in counts:
                 name += "_"
             self.positions.setdefault(name, j)
-            empty = sum(
-                j < len(cells) and bool(cells[j].strip()) for cells in self._sample
-            ) * 2 < len(self._sample)
-            if (heading or j) and not (empty and not (heading and found)):
+            is_headed = heading and self.layout.has_header
+            is_row_names = not heading and j == 0
+            if is_headed or (not is_row_names and 2 * self._filled(j) >= len(self._sample)):
                 self.data_names.append(name)
         self.names = list(self.positions)
 
+    def _filled(self, j: int) -> int:
+        """How many rows of the sample have something in this column."""
+        return sum(j < len(cells) and bool(cells[j].strip()) for cells in self._sample)
+
     @abstractmethod
-    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
+    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Piece]:
         """Every row that is not empty. The columns at `numbers` may come back parsed."""
 
     def check_last_rows(self, last: list[Record]) -> None:
@@ -103,44 +114,39 @@ class SheetTable(Table):
 
     def sample(self, name: str) -> pl.Series:
         j = self.positions[name]
-        return pl.Series(
-            [cells[j] if j < len(cells) else None for cells in self._sample], dtype=pl.String
-        )
+        cells = [row[j] if j < len(row) else None for row in self._sample]
+        return pl.Series(cells, dtype=pl.String)
 
     def _all_cells(self, name: str) -> Iterator[pl.Series]:
         j = self.positions[name]
-        return (cells.columns[j] for cells in self.read([], [j], "."))
+        return (piece.columns[j] for piece in self.read([], [j], "."))
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
         if (name, usual) not in self._kinds:
             sample = self.sample(name)
             if present(sample, self.options).is_null().all():
-                filled = (
-                    c
-                    for cells in self._all_cells(name)
-                    if len(c := present(cells, self.options).drop_nulls())
-                )
-                sample = next(filled, sample).head(5000)
-            self._kinds[name, usual] = kind_of_text(
-                self, name, sample, partial(self._all_cells, name), usual
-            )
+                later = (present(each, self.options).drop_nulls() for each in self._all_cells(name))
+                sample = next(filter(len, later), sample).head(_LATE_SAMPLE_ROWS)
+            everything = partial(self._all_cells, name)
+            self._kinds[name, usual] = kind_of_text(self, name, sample, everything, usual)
         return self._kinds[name, usual]
 
     def spelling(self, name: str) -> Spelling:
         return "bare"
 
-    def example(self, name: str) -> Any:
+    def example(self, name: str) -> object:
         return next(iter(present(self.sample(name), self.options).drop_nulls()), None)
 
     def _find_decimal(self, names: tuple[str, ...]) -> str:
         """From the columns in use; where they leave a doubt, from the others too."""
         try:
-            return chosen_decimal(
-                self, {name: self.sample(name) for name in names}, usual=self.usual_decimal
-            )
+            return self._decimal_of(names)
         except BasisfitError:
-            others = {name: self.sample(name) for name in self.names}
-            return chosen_decimal(self, others, usual=self.usual_decimal)
+            return self._decimal_of(self.names)
+
+    def _decimal_of(self, names: Sequence[str]) -> str:
+        samples = {name: self.sample(name) for name in names}
+        return chosen_decimal(self, samples, usual=self.usual_decimal)
 
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
         numeric = tuple(name for name, kind in requests if kind.name == "number")
@@ -148,48 +154,30 @@ class SheetTable(Table):
         texts = {self.positions[name] for name, kind in requests if kind.name != "number"}
         texts |= set(range(self.width)) if whole else set()
         numbers = {self.positions[name] for name in numeric} - texts
-        for index, cells in enumerate(self.read(sorted(numbers), sorted(texts), decimal)):
-            columns = [
-                self._converted(cells, name, kind, lambda: decimal) for name, kind in requests
-            ]
-            yield Batch(
-                columns,
-                cells.count,
-                cells.place,
-                index,
-                partial(self._original, cells, decimal),
-                cells.done,
-            )
+        for index, piece in enumerate(self.read(sorted(numbers), sorted(texts), decimal)):
+            columns = [self._converted(piece, name, kind, decimal) for name, kind in requests]
+            original = partial(self._original, piece, decimal)
+            yield Batch(columns, piece.count, piece.place, index, original, piece.done)
 
-    def _converted(self, cells: Cells, name: str, kind: Kind, decimal: Callable[[], str]) -> Column:
-        series = cells.columns[self.positions[name]]
-        if series.dtype == pl.Float64:
-            return without_sentinels(series.to_numpy(), self.options)
-        if (
-            kind.name == "category"
-            and (garbled := series.str.contains("\ufffd", literal=True)).any()
-        ):
+    def _converted(self, piece: Piece, name: str, kind: Kind, decimal: str) -> Column:
+        cells = piece.columns[self.positions[name]]
+        if cells.dtype == pl.Float64:
+            return without_sentinels(cells.to_numpy(), self.options)
+        if kind == CATEGORY and (garbled := cells.str.contains("\ufffd", literal=True)).any():
             row = garbled.arg_true()[0]
             raise BasisfitError(
-                f"The column {name!r} has {series[row]!r} at {cells.place(row)}, which is not in the "
+                f"The column {name!r} has {cells[row]!r} at {piece.place(row)}, which is not in the "
                 "encoding of the file's first lines. Give encoding= (--encoding)."
             )
-        return from_text(series, name, kind, decimal, self.options, cells.place)
+        return from_text(cells, name, kind, lambda: decimal, self.options, piece.place)
 
-    def _original(self, cells: Cells, decimal: str) -> list[tuple[str, pl.Series]]:
+    def _original(self, piece: Piece, decimal: str) -> list[tuple[str, pl.Series]]:
         """Without columns that have neither a heading nor values, and with decimal points."""
-        shown = [
-            j
-            for j, name in enumerate(self.headings)
-            if name or any("".join(row[j : j + 1]).strip() for row in self._sample)
-        ]
-        columns = [cells.columns[j].str.strip_chars() for j in shown]
+        shown = [j for j, heading in enumerate(self.headings) if heading or self._filled(j)]
+        columns = [piece.columns[j].str.strip_chars() for j in shown]
         if decimal == ",":
-            columns = [
-                series.str.replace(r"^([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)$", "${1}.${2}")
-                for series in columns
-            ]
-        return [(self.headings[j], series) for j, series in zip(shown, columns, strict=True)]
+            columns = [cells.str.replace(_DECIMAL_COMMA, "${1}.${2}") for cells in columns]
+        return [(self.headings[j], cells) for j, cells in zip(shown, columns, strict=True)]
 
 
 def _over_the_data(names: list[str], body: list[list[str]], names_rows: bool) -> list[str]:

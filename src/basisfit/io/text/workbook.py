@@ -17,14 +17,14 @@ from basisfit.io.columns import Kind
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Batch, Requests, loosely
 from basisfit.io.text.layout import Record
-from basisfit.io.text.sheet import TOTAL, Cells, SheetTable
+from basisfit.io.text.sheet import LAST_ROWS, TOTAL, Piece, SheetTable
 from basisfit.io.text.workbook_xml import Markup, markup_of
 
 if TYPE_CHECKING:
     from python_calamine import CalamineWorkbook
 
 _SAMPLE_ROWS = 5000
-_LAST_ROWS = 10
+_SEARCHED_ROWS = 300  # Of each sheet, for the names in the formula.
 _NOT_CALCULATED = "a formula with no value"
 
 
@@ -35,6 +35,9 @@ class _Sheet(NamedTuple):
 
 
 class WorkbookTable(SheetTable):
+    format_name = "a workbook"
+    layout_options = ("header", "skip", "sheet")
+
     def __init__(self, path: Path, title: str, wanted: Sequence[str], options: ReadOptions) -> None:
         from python_calamine import CalamineError, CalamineWorkbook
 
@@ -51,7 +54,7 @@ class WorkbookTable(SheetTable):
         super().__init__(records[:_SAMPLE_ROWS], wanted, options, f"sheet {name!r} of {title}")
         self._rows = self.rows_of(records)
         labelled = [row for row in self._rows if row.line in merged_lines]
-        self.check_last_rows(labelled[-_LAST_ROWS:] + self._rows[-_LAST_ROWS:])
+        self.check_last_rows(labelled[-LAST_ROWS:] + self._rows[-LAST_ROWS:])
         self._uncalculated = {
             j: row.line
             for row in reversed(self._rows)
@@ -78,14 +81,15 @@ class WorkbookTable(SheetTable):
             self._check_calculated(name)
         return super().batches(requests, whole=whole)
 
-    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Cells]:
+    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Piece]:
         columns = {
             j: pl.Series([row.cells[j] for row in self._rows], dtype=pl.String)
             for j in (*numbers, *texts)
         }
-        yield Cells(
-            columns, len(self._rows), lambda row: f"row {self._rows[row].line} of {self.title}"
-        )
+        yield Piece(columns, len(self._rows), self._place)
+
+    def _place(self, row: int) -> str:
+        return f"row {self._rows[row].line} of {self.title}"
 
 
 def _chosen_sheet(
@@ -96,33 +100,38 @@ def _chosen_sheet(
     options: ReadOptions,
 ) -> _Sheet:
     """The one asked for; else the first that has the wanted columns; else the first with a table."""
-    names, asked = book.sheet_names, options.sheet
-    hidden = {
-        sheet.name for sheet in book.sheets_metadata if not str(sheet.visible).endswith(".Visible")
-    }
-    if asked is not None:
-        matches = [name for name in names if name == str(asked)] or [
-            n for n in names if loosely(n) == loosely(str(asked))
-        ]
-        if not matches and str(asked).isdecimal():
-            matches = names[int(asked) - 1 : int(asked)]
-        if not matches:
-            raise BasisfitError(
-                f"{title} has no sheet {asked!r}. Give one of {listing(names)}, or its number from 1."
-            )
-        names = matches[:1]
+    if options.sheet is not None:
+        names = [_sheet_called(str(options.sheet), book.sheet_names, title)]
+    else:
+        sheets = sorted(book.sheets_metadata, key=lambda each: "Hidden" in str(each.visible))
+        names = [sheet.name for sheet in sheets]
     keys = set(map(loosely, wanted))
-    best = (-1, False), _Sheet("", [], set())
-    for name in sorted(names, key=hidden.__contains__):
+    best = _Sheet("", [], set())
+    best_merit = (-1, False)
+    for name in names:
         sheet = _read_sheet(book, name, markup.get(name, Markup()), options)
-        records = sheet.records
-        found = len(keys & {loosely(cell) for record in records[:300] for cell in record.cells})
-        has_numbers = any(cell[-1:].isdigit() for record in records[1:300] for cell in record.cells)
-        if (found, has_numbers) > best[0]:
-            best = (found, has_numbers), sheet
-        if found == len(keys) and has_numbers:
+        top = [record.cells for record in sheet.records[:_SEARCHED_ROWS]]
+        found = len(keys & {loosely(cell) for cells in top for cell in cells})
+        has_numbers = any(cell[-1:].isdigit() for cells in top[1:] for cell in cells)
+        if (found, has_numbers) > best_merit:
+            best = sheet
+            best_merit = (found, has_numbers)
+        if best_merit == (len(keys), True):
             break
-    return best[1]
+    return best
+
+
+def _sheet_called(asked: str, names: list[str], title: str) -> str:
+    """By its name, a name like it, or its number from 1."""
+    matches = [name for name in names if name == asked]
+    matches += [name for name in names if loosely(name) == loosely(asked)]
+    if asked.isdecimal():
+        matches += names[int(asked) - 1 : int(asked)]
+    if not matches:
+        raise BasisfitError(
+            f"{title} has no sheet {asked!r}. Give one of {listing(names)}, or its number from 1."
+        )
+    return matches[0]
 
 
 def _read_sheet(
@@ -133,11 +142,10 @@ def _read_sheet(
     for line, column in markup.uncalculated:
         if line < len(rows) and column < len(rows[line]):
             rows[line][column] = _NOT_CALCULATED
+    ranges = sheet.merged_cell_ranges if markup.merged is None else markup.merged
     merged = [
         (top, bottom, left, rows[top][left])
-        for (top, left), (bottom, right) in (
-            sheet.merged_cell_ranges if markup.merged is None else markup.merged
-        )
+        for (top, left), (bottom, right) in ranges
         if top < min(bottom, len(rows)) and left == right < len(rows[top])
     ]
     uses = Counter(str(label) for *_, label in merged)
@@ -147,24 +155,18 @@ def _read_sheet(
             for row in rows[top + 1 : bottom + 1]:
                 row[left] = label
     records = _records(rows, options.skip or 0, options.decimal or ".")
-    return _Sheet(name, records, {top + 1 for top, *_ in merged})
+    return _Sheet(name, list(records), {top + 1 for top, *_ in merged})
 
 
-def _records(rows: list[list[Any]], skip: int, decimal: str) -> list[Record]:
-    texts = [
-        (line, [_text(cell, decimal) for cell in row])
-        for line, row in enumerate(rows[skip:], start=skip + 1)
-    ]
-    return [
-        Record(
-            line, line, cells, cells[0].startswith("#") and not any(cells[1:]) and len(cells) > 1
-        )
-        for line, cells in texts
-        if any(map(str.strip, cells))
-    ]
+def _records(rows: list[list[object]], skip: int, decimal: str) -> Iterator[Record]:
+    for line, row in enumerate(rows[skip:], start=skip + 1):
+        cells = [_text(value, decimal) for value in row]
+        if any(map(str.strip, cells)):
+            is_comment = cells[0].startswith("#") and len(cells) > 1 and not any(cells[1:])
+            yield Record(line, line, cells, is_comment)
 
 
-def _text(value: Any, decimal: str) -> str:
+def _text(value: object, decimal: str) -> str:
     if isinstance(value, datetime.timedelta):
         value = value / datetime.timedelta(days=1)
     if isinstance(value, float):

@@ -11,6 +11,7 @@ from basisfit.errors import BasisfitError
 
 MAX_CELLS = 50_000_000
 _MAX_UNPACKED_BYTES = 2 << 30
+_CORNER_BYTES = 4096  # A sheet states its last cell near its start.
 _CORNER = re.compile(rb'dimension ref="[A-Z0-9]+:([A-Z]{1,3})([0-9]{1,8})"')
 _FORMULA = re.compile(
     rb'\br="([A-Z]{1,3})(\d+)"([^>]*)>\s*<(?:\w+:)?f\b[^>]*?(?:/>|>[^<]*</[\w:]+>)'
@@ -19,13 +20,13 @@ _FORMULA = re.compile(
 _ASKS_TO_CALCULATE = re.compile(rb'fullCalcOnLoad="(?:1|true)"|calcOnSave="(?:0|false)"')
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
-Cell = tuple[int, int]  # A row and a column, from 0.
+Address = tuple[int, int]  # A row and a column, from 0.
 
 
 @dataclass
 class Markup:
-    uncalculated: list[Cell] = field(default_factory=list)
-    merged: list[tuple[Cell, Cell]] | None = None  # None where Calamine gives them.
+    uncalculated: list[Address] = field(default_factory=list)
+    merged: list[tuple[Address, Address]] | None = None  # None where Calamine gives them.
 
 
 def markup_of(path: Path, title: str) -> dict[str, Markup]:
@@ -58,14 +59,14 @@ def _of_xlsx(archive: ZipFile, title: str) -> dict[str, Markup]:
         if (part := str(parts.get(link))[1:]) not in archive.namelist():
             continue
         xml = archive.read(part)
-        if corner := _CORNER.search(xml, 0, 4096):
+        if corner := _CORNER.search(xml, 0, _CORNER_BYTES):
             _check_size(title, cells=_column_number(corner[1]) * int(corner[2]))
         placeholders = _ASKS_TO_CALCULATE.search(book) is not None
         sheets[sheet.get("name", "")] = Markup(_uncalculated(xml, placeholders=placeholders))
     return sheets
 
 
-def _uncalculated(xml: bytes, *, placeholders: bool) -> list[Cell]:
+def _uncalculated(xml: bytes, *, placeholders: bool) -> list[Address]:
     """Programs that only write workbooks give a formula no value, or the placeholder 0.
 
     A program that gave values to most of a column's formulas meant its zeros too.
@@ -82,14 +83,16 @@ def _uncalculated(xml: bytes, *, placeholders: bool) -> list[Cell]:
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+    """From 1, for A."""
+    digits = (letter - ord("A") + 1 for letter in reversed(letters))
+    return sum(digit * 26**place for place, digit in enumerate(digits))
 
 
 def _of_ods(archive: ZipFile, title: str) -> dict[str, Markup]:
     """Rows and cells have no address here, only a count of repeats."""
     sheets = {}
-    uncalculated: list[Cell] = []
-    merged: list[tuple[Cell, Cell]] = []
+    uncalculated: list[Address] = []
+    merged: list[tuple[Address, Address]] = []
     row = width = 0
     with archive.open("content.xml") as content:
         for _, element in ElementTree.iterparse(content):

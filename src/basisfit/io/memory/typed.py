@@ -1,0 +1,153 @@
+"""A column from any library as one of three things: numbers, times or text."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from basisfit.errors import BasisfitError
+from basisfit.io.columns import Times
+from basisfit.io.forks import need_polars, polars_is_stuck
+from basisfit.io.levels.codes import as_text
+from basisfit.io.memory.arrays import mask_as_missing, vector
+from basisfit.io.memory.periods import without_extension
+from basisfit.io.memory.series import is_pandas, native_numbers
+from basisfit.numerics import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+_SAMPLE_ROWS = 2000
+
+
+@dataclass
+class Text:
+    """values[codes], or the values themselves where there are no codes."""
+
+    values: pl.Series
+    codes: Array | None = None
+    categorical: bool = False
+    declared: list[object] | None = None  # The categories themselves, which need not be text.
+    ordered: bool = True  # Whether their order was chosen.
+
+    def __len__(self) -> int:
+        return len(self.values if self.codes is None else self.codes)
+
+    def cells(self, every: int = 1) -> pl.Series:
+        if self.codes is None:
+            return self.values.gather_every(every).cast(pl.String)
+        # The code -1 takes the null at the end.
+        ended = self.values.clone().append(pl.Series([None], dtype=pl.String))
+        return ended.gather(self.codes[::every].astype(np.int64) % len(ended))
+
+    def holds_text(self) -> bool:
+        return self.declared is None or any(isinstance(each, str) for each in self.declared)
+
+    def distinct(self) -> list[str]:
+        if self.codes is not None or polars_is_stuck():
+            return list(set(self.values.to_list()) - {None})
+        return self.values.drop_nulls().unique().to_list()
+
+    def sample(self) -> pl.Series:
+        return self.cells(len(self) // _SAMPLE_ROWS + 1)
+
+
+Typed = Array | Times | Text
+
+
+def length(column: Typed) -> int:
+    return len(column.values if isinstance(column, Times) else column)
+
+
+def typed(values: Any, what: str) -> Typed:
+    """`what` is the column, as messages call it."""
+    values = mask_as_missing(values)
+    if is_pandas(values):
+        return _from_pandas(values, what)
+    if isinstance(values, pl.Series):
+        return _from_polars(values, what)
+    if hasattr(values, "null_count"):
+        return _from_arrow(values, what)
+    with suppress(BasisfitError):
+        array = vector(values, what)
+        masked = isinstance(array, np.ma.MaskedArray)
+        return np.ma.filled(array.astype(np.float64), np.nan) if masked else array
+    array = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
+    if array.ndim > 1 or array.dtype.kind == "c":
+        return vector(array, what)
+    if array.dtype == object and all(isinstance(each, timedelta) for each in array.flat):
+        array = array.astype("timedelta64[us]")
+    if array.dtype.kind in "Mm":
+        return _from_numpy_times(array.reshape(-1), zoned=False)
+    if array.dtype.kind == "U":
+        return Text(pl.Series(array.reshape(-1)))
+    return Text(_as_text(array.reshape(-1)))
+
+
+def _from_pandas(series: "pd.Series", what: str) -> Typed:
+    array = series.array if hasattr(series, "array") else series
+    if hasattr(series.dtype, "freq"):  # A period is the date of its start.
+        return Times(array.to_timestamp().to_numpy(), zoned=False)
+    if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "index_type"):
+        return _from_arrow(array.__arrow_array__(), what)
+    if series.dtype.kind in "Mm":
+        if getattr(series.dtype, "tz", None) is not None:
+            unit = "ns" if series.dtype.unit == "ns" else "us"
+            return Times(series.to_numpy(f"datetime64[{unit}]"), zoned=True)
+        if isinstance(series.dtype, np.dtype):
+            return _from_numpy_times(series.to_numpy(), zoned=False)
+        return _from_polars(pl.Series(series), what)
+    if series.dtype == "category":
+        return _categories(array.categories.tolist(), np.asarray(array.codes))
+    if (numbers := native_numbers(series)) is not None:
+        with suppress(BasisfitError):
+            return vector(numbers, what)
+        if numbers.dtype.kind == "c":
+            return vector(numbers, what)
+    try:
+        codes, distinct = series.factorize()
+    except TypeError:
+        raise BasisfitError(f"{what} holds collections. Give numbers, text or dates.") from None
+    return Text(_as_text(distinct), codes)
+
+
+def _from_arrow(array: "pa.Array | pa.ChunkedArray", what: str) -> Typed:
+    if getattr(array.type, "extension_name", None) == "pandas.period":
+        return _from_pandas(array.to_pandas(), what)
+    if not hasattr(array.type, "index_type"):
+        return _from_polars(pl.Series(array), what)
+    whole = array.combine_chunks() if hasattr(array, "chunks") else array
+    codes = whole.indices.cast("int64").fill_null(-1).to_numpy()
+    return _categories(whole.dictionary.to_pylist(), codes, ordered=array.type.ordered)
+
+
+def _categories(values: list[object], codes: Array, *, ordered: bool = True) -> Text:
+    return Text(_as_text(values), codes, categorical=True, declared=values, ordered=ordered)
+
+
+def _from_polars(series: pl.Series, what: str) -> Typed:
+    if isinstance(series.dtype, pl.BaseExtension):
+        need_polars(f"{what}, of an extension type,")
+        series = without_extension(series)
+    if (numbers := native_numbers(series)) is not None:
+        return numbers
+    if series.dtype in (pl.Date, pl.Datetime, pl.Duration):
+        zoned = getattr(series.dtype, "time_zone", None) is not None
+        return _from_numpy_times(series.to_numpy(), zoned=zoned)
+    if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        raise BasisfitError(f"{what} holds {series.dtype} values. Give numbers, text or dates.")
+    return Text(series, categorical=series.dtype != pl.String)
+
+
+def _from_numpy_times(values: Array, *, zoned: bool) -> Array | Times:
+    """A duration is a number of days."""
+    return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else Times(values, zoned)
+
+
+def _as_text(values: Iterable[object]) -> pl.Series:
+    return pl.Series(list(map(as_text, list(values))), dtype=pl.String)
