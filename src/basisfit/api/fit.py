@@ -36,16 +36,70 @@ SandwichKind = Literal["HC0", "HC1", "HC2", "HC3"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Statistics):
-    """A fitted model. It is immutable, and its size does not grow with the rows."""
+    """A fitted model, as `fit`, `lm`, `Accumulator.solve` and `load` return it.
+
+    It is immutable, and its size does not grow with the rows. Shapes are given for one target and
+    p coefficients; with k targets, each result gains a last axis of length k. Results for the rows
+    of Dask data are lazy.
+
+    Attributes
+    ----------
+    internals : FittedModel
+        The typed model that basisfit's own code reads. It is not a stable interface.
+
+    Examples
+    --------
+    >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+    >>> fit.names
+    ['Intercept', 'x']
+    >>> fit.coef
+    array([0.16, 0.94])
+    """
 
     def predict(self, x: AnyData) -> Array:
-        """The mean at each row of x; NaN where an input is missing."""
+        """The fitted mean at each row.
+
+        Parameters
+        ----------
+        x : array_like, table or path
+            The inputs, in the form that was fitted. Named columns are matched by name.
+
+        Returns
+        -------
+        ndarray
+            (n,) means, NaN where an input is missing.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.predict([2.5, 4])
+        array([2.51, 3.92])
+        """
         fitted = self.internals
         source = fitted.reader.read(x)
         return run(fitted.means_job(source), source, fitted.reader)[0]
 
     def residuals(self, x: AnyData, y: ArrayData | None = None) -> Array:
-        """y less the prediction, unweighted. A formula fit takes one table that holds both."""
+        """The targets less the predictions, unweighted.
+
+        Parameters
+        ----------
+        x : array_like, table or path
+            The inputs. For a formula, one table that holds the targets too.
+        y : array_like, optional
+            The targets. Leave it out for a formula.
+
+        Returns
+        -------
+        ndarray
+            (n,) residuals, NaN where a value is missing.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.residuals([2, 3], [1.9, 3.2])
+        array([-0.14,  0.22])
+        """
         fitted = self.internals
         source = fitted.reader.read(x, y, targets=True)
         return run(Job(fitted.solution, rowwise.residuals, 1), source, fitted.reader)[0]
@@ -59,9 +113,31 @@ class Fit(Statistics):
         weights: ArrayLike | str | None = None,
         y_std: ArrayLike | str | None = None,
     ) -> tuple[Array, Array]:
-        """(lower, upper) for a new observation, or with `kind="mean"` for the curve.
+        """Limits at each row, for a new observation or for the mean.
 
-        A new observation has the mean weight unless `weights` or `y_std` says otherwise.
+        Parameters
+        ----------
+        x : array_like, table or path
+            The inputs, in the form that was fitted. Named columns are matched by name.
+        level : float, default 0.95
+            The confidence level, between 0 and 1.
+        kind : {"prediction", "mean"}, default "prediction"
+            "prediction" bounds a new observation, and "mean" the curve.
+        weights, y_std : array_like or str, optional
+            The weights, or the noise's standard deviations, of the new rows; for a formula, a
+            column's name. By default a new row has the mean weight.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            (n,) each, NaN where an input is missing.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> np.round(fit.interval([3], kind="mean"), 2)
+        array([[2.76],
+               [3.2 ]])
         """
         if kind == "mean" and (weights is not None or y_std is not None):
             raise BasisfitError(
@@ -80,9 +156,28 @@ class Fit(Statistics):
         weights: ArrayLike | str | None = None,
         y_std: ArrayLike | str | None = None,
     ) -> Predictive:
-        """The distribution of a new observation at each row, as in `interval`.
+        """The distribution of a new observation at each row.
 
-        `plug_in=True` takes the coefficients as exact, and the noise variance as 1 / beta_ml.
+        Parameters
+        ----------
+        x : array_like, table or path
+            The inputs, in the form that was fitted. Named columns are matched by name.
+        plug_in : bool, default False
+            Take the coefficients as exact, and the noise variance as 1 / `beta_ml`.
+        weights, y_std : array_like or str, optional
+            The weights, or the noise's standard deviations, of the new rows; for a formula, a
+            column's name. By default a new row has the mean weight.
+
+        Returns
+        -------
+        Predictive
+            With `mean`, `scale`, `std`, `logpdf` and `sample`.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.predictive([3]).scale.round(2)
+        array([0.17])
         """
         fitted = self.internals
         source = fitted.reader.read(x, None, weights, y_std)
@@ -92,13 +187,50 @@ class Fit(Statistics):
         return Predictive(means, scales, np.inf if plug_in else fitted.test_dof, row_index(x, "x"))
 
     def design(self, x: AnyData) -> Array:
-        """The design matrix, with a column for each of `names`."""
+        """The design matrix: the basis functions at each row.
+
+        Parameters
+        ----------
+        x : array_like, table or path
+            The inputs, in the form that was fitted. Named columns are matched by name.
+
+        Returns
+        -------
+        ndarray
+            (n, p), with a column for each of `names`.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.design([2, 3])
+        array([[1., 2.],
+               [1., 3.]])
+        """
         return rowwise.design_matrix(
             Design.raw(self.internals.model), self.internals.reader.read(x)
         )
 
     def sample_coef(self, n: int = 1, seed: int | np.random.Generator | None = None) -> Array:
-        """n draws from the posterior of the coefficients, along a new first axis."""
+        """Draws from the posterior of the coefficients.
+
+        Parameters
+        ----------
+        n : int, default 1
+            How many draws.
+        seed : int or numpy.random.Generator, optional
+            Makes the draws repeatable.
+
+        Returns
+        -------
+        ndarray
+            (n, p), a draw in each row.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.sample_coef(100, seed=0).shape
+        (100, 2)
+        """
         fitted = self.internals
         solution = fitted.solution
         random = generator(seed)
@@ -112,13 +244,47 @@ class Fit(Statistics):
         return fitted.by_target(solution.coef + draws)
 
     def cost(self, coef: ArrayLike) -> float | Array:
-        """Half of the rss plus the penalty, at any coefficients. Leading axes index several."""
+        """Half the sum of the rss and the penalty, at any coefficients.
+
+        Parameters
+        ----------
+        coef : array_like
+            In the shape of `coef`. Leading axes, if any, index several sets of coefficients.
+
+        Returns
+        -------
+        float or ndarray
+            A cost for each set of coefficients. It is least at `coef`.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.cost([[0, 1], fit.coef])
+        array([0.055, 0.036])
+        """
         with np.errstate(all="ignore"):
             objective = self._objective(coef)
             return self.internals.by_target((objective.rss() + objective.penalty()) / 2)
 
     def gradient(self, coef: ArrayLike) -> Array:
-        """Of `cost`, in the shape of `coef`."""
+        """The gradient of `cost`, at any coefficients.
+
+        Parameters
+        ----------
+        coef : array_like
+            In the shape of `coef`. Leading axes, if any, index several sets of coefficients.
+
+        Returns
+        -------
+        ndarray
+            In the shape of the argument.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.gradient([0, 1])
+        array([0.1, 0.9])
+        """
         with np.errstate(all="ignore"):
             return self.internals.by_target(self._objective(coef).gradient())
 
@@ -128,10 +294,29 @@ class Fit(Statistics):
         beta: float | None = None,
         of: Literal["likelihood", "prior", "posterior"] = "posterior",
     ) -> float | Array:
-        """The log "likelihood", "prior" or normalised "posterior" at any coefficients.
+        """The log likelihood, prior or normalised posterior, at any coefficients.
 
-        `beta` is the noise precision: by default the prior's, 1 under y_std, and otherwise beta_ml.
-        A penalty stands for the prior precision penalty * beta; a free coefficient's prior is flat.
+        A penalty stands for the prior precision penalty * beta. A free coefficient's prior is flat.
+
+        Parameters
+        ----------
+        coef : array_like
+            In the shape of `coef`. Leading axes, if any, index several sets of coefficients.
+        beta : float, optional
+            The noise precision. By default the prior's, 1 under `y_std`, and otherwise `beta_ml`.
+        of : {"posterior", "likelihood", "prior"}, default "posterior"
+            Which density.
+
+        Returns
+        -------
+        float or ndarray
+            A value for each set of coefficients.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> round(fit.log_density([0, 1], beta=1, of="likelihood"), 2)
+        -4.65
         """
         one_of("of", of, ("likelihood", "prior", "posterior"))
         solution = self.internals.solution
@@ -151,7 +336,19 @@ class Fit(Statistics):
         return Objective(self.internals.solution, coef, self.internals.reader.single_target)
 
     def anova(self) -> Anova:
-        """The overall F test, and one test per term; approximate where the fit is penalised."""
+        """The overall F test, and one for each term; approximate where the fit is penalised.
+
+        Returns
+        -------
+        Anova
+            A mapping from each term's name to its test, with the test of them all as `overall`.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.anova().overall.p < 0.001
+        True
+        """
         return self.internals.anova()
 
     def robust(
@@ -165,10 +362,34 @@ class Fit(Statistics):
         weights: ArrayLike | str | None = None,
         y_std: ArrayLike | str | None = None,
     ) -> "Fit":
-        """This fit with a sandwich covariance, from its own rows and weights again.
+        """This fit with a sandwich covariance, from a second pass over its own rows.
 
-        `kind` is "HC0" to "HC3", the default. `cluster` gives CR1, from a label for each row or a
-        column's name. `lags` gives Bartlett's HAC, in order of the model's date or of the rows.
+        Parameters
+        ----------
+        x : array_like, table or path
+            The inputs that were fitted. For a formula, the whole table.
+        y : array_like, optional
+            The targets that were fitted. Leave it out for a formula.
+        kind : {"HC0", "HC1", "HC2", "HC3"}, optional
+            The estimator for independent rows of unequal variance; "HC3" by default.
+        cluster : array_like or str, optional
+            A label for each row, or a column's name. It gives the cluster-robust CR1.
+        lags : int, optional
+            Gives the Newey-West estimator, in the order of the model's date or else of the rows.
+        weights, y_std : array_like or str, optional
+            As they were given to the fit. A formula's own column is read again by default.
+
+        Returns
+        -------
+        Fit
+            The same coefficients, with robust standard errors, tests and intervals.
+
+        Examples
+        --------
+        >>> x = [1, 2, 3, 4, 5]
+        >>> y = [1.1, 1.9, 3.2, 3.9, 4.8]
+        >>> bf.fit(x, y).robust(x, y, "HC1").stderr.round(3)
+        array([0.111, 0.024])
         """
         name: str | None = kind
         if self.formula is not None and isinstance(y, str) and kind is None:  # robust(data, "HC1")
@@ -186,7 +407,29 @@ class Fit(Statistics):
         weights: ArrayLike | str | None = None,
         y_std: ArrayLike | str | None = None,
     ) -> Diagnostics:
-        """Leverage, studentised residual, Cook's distance and leave-one-out residual of its own rows."""
+        """How much each of the fit's own rows weighs on it.
+
+        Parameters
+        ----------
+        x : array_like, table or path
+            The inputs that were fitted. For a formula, the whole table.
+        y : array_like, optional
+            The targets that were fitted. Leave it out for a formula.
+        weights, y_std : array_like or str, optional
+            As they were given to the fit. A formula's own column is read again by default.
+
+        Returns
+        -------
+        Diagnostics
+            Each row's `leverage`, `studentized` residual, `cooks_distance` and `loo_residual`.
+
+        Examples
+        --------
+        >>> x = [1, 2, 3, 4, 5]
+        >>> y = [1.1, 1.9, 3.2, 3.9, 4.8]
+        >>> bf.fit(x, y).diagnostics(x, y).leverage
+        array([0.6, 0.3, 0.2, 0.3, 0.6])
+        """
         return diagnostics(self.internals, self.internals.reader.read_again(x, y, weights, y_std))
 
     def invert(
@@ -200,10 +443,33 @@ class Fit(Statistics):
         weights: ArrayLike | None = None,
         y_std: ArrayLike | None = None,
     ) -> Inversion:
-        """`.x`, `.lower` and `.upper` that explain each reading, for a fit to one input.
+        """Calibration: the input that explains each reading, for a fit to one input.
 
-        Each reading is the mean of `replicates`, or a row of them. `within=(low, high)` picks among
-        several roots. A limit that the band does not bound is infinite.
+        Parameters
+        ----------
+        y : array_like
+            The readings. Each is the mean of `replicates` observations, or a row of them.
+        level : float, default 0.95
+            The confidence level, between 0 and 1.
+        within : (low, high), optional
+            Where to look, if the curve takes a reading's value more than once.
+        replicates : int, default 1
+            The observations behind each reading.
+        target : str or int, optional
+            Which of several targets, by name or by position from 0.
+        weights, y_std : array_like, optional
+            The weights, or the noise's standard deviations, of the readings.
+
+        Returns
+        -------
+        Inversion
+            `x`, `lower` and `upper`. A limit that the band does not bound is infinite.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.invert([2.0, 3.0]).x.round(2)
+        array([1.96, 3.02])
         """
         return invert(
             self.internals,
@@ -217,25 +483,91 @@ class Fit(Statistics):
         )
 
     def plot(self, kind: str = "fit", **options: Any) -> "Figure":
-        """A Matplotlib figure. `basisfit.plot` lists the kinds and their options."""
+        """Draw the fit with Matplotlib.
+
+        Parameters
+        ----------
+        kind : str, default "fit"
+            "fit", "terms", "observed", "residuals", "noise", "basis", "weighted", "cost",
+            "selection" or "diagnostics"; or one panel of the last: "fitted", "qq", "scale" or
+            "leverage".
+        **options
+            Every kind takes `ax`, `fig` and `target`. `help(bf.plot)` lists the rest.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.plot("fit", level=0.9).savefig("fit.png")
+        """
         from basisfit.present.plot.kinds import draw
 
         return draw(self, kind, **options)
 
     def equation(self, style: str = "text", **options: Any) -> str:
-        """As "text", "latex", "python", "excel", "sql" or "c". See `basisfit.present.export.equation`."""
+        """The fitted mean as an equation: to read, or to run where basisfit is not installed.
+
+        Parameters
+        ----------
+        style : {"text", "latex", "python", "excel", "sql", "c"}, default "text"
+            The language.
+        target : str or int, optional
+            Which of several targets, by name or by position from 0.
+        cells : mapping, sequence or str, optional
+            For "excel": the cell of each column, in place of A2, B2, ….
+        dialect : {"sqlite", "duckdb"}, optional
+            For "sql": how dates are read; "sqlite" by default.
+
+        Returns
+        -------
+        str
+            In the data's own columns, and in a centred form that reproduces `predict`.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> "B7" in fit.equation("excel", cells={"x": "B7"})
+        True
+        """
         from basisfit.present.export import equation
 
         return equation(self, style, **options)
 
     def report(self, path: PathLike) -> None:
-        """Write one HTML page that needs no network."""
+        """Write the tables and pictures as one HTML page that needs no network.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.report("fit.html")
+        """
         from basisfit.present.report import write_report
 
         write_report(self, path)
 
     def save(self, path: PathLike) -> None:
-        """Write one JSON file, without rows, that `bf.load` reads back to identical predictions."""
+        """Write one JSON file, without rows, that `bf.load` reads back to identical predictions.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.save("model.json")
+        >>> bf.load("model.json").coef
+        array([0.16, 0.94])
+        """
         reader = self.internals.reader
         content = solutions.fit_json(self.internals) | {"reader": parts.reader_json(reader)}
         document.write(path, "fit", content, reader.paths)

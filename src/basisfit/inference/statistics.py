@@ -41,7 +41,7 @@ class Statistics:
 
     @property
     def selection(self) -> Selection | None:
-        """The candidates of an automatic choice."""
+        """The candidates of an automatic choice, with their scores; None if none was made."""
         return self.internals.selection
 
     @property
@@ -51,6 +51,7 @@ class Statistics:
 
     @property
     def has_intercept(self) -> bool:
+        """Whether the first coefficient is an intercept."""
         return self.internals.model.intercept
 
     @property
@@ -63,18 +64,22 @@ class Statistics:
 
     @property
     def names(self) -> list[str]:
+        """The name of each of the p coefficients, in the order of `coef`."""
         return list(self.internals.model.names)
 
     @property
     def inputs(self) -> list[str]:
+        """The names of the inputs that the basis uses."""
         return list(self.internals.reader.labels.inputs)
 
     @property
     def targets(self) -> list[str]:
+        """The name of each target, in the order of the results' last axis."""
         return list(self.internals.reader.labels.targets)
 
     @property
     def formula(self) -> str | None:
+        """The formula that was fitted; None for a fit to arrays."""
         return self.internals.reader.formula
 
     @property
@@ -84,32 +89,37 @@ class Statistics:
 
     @property
     def n(self) -> int:
+        """The number of rows that were fitted."""
         return self.internals.summary.tally.n
 
     @property
     def n_dropped(self) -> int:
+        """The number of rows that were left out for a missing value."""
         return self.internals.summary.tally.dropped
 
     @property
     def rank(self) -> int:
+        """The number of linearly independent columns in the design matrix."""
         return self.internals.solution.rank
 
     @property
     def edf(self) -> Any:
-        """The effective number of parameters, intercept included."""
+        """The effective number of parameters, intercept included; the rank if unpenalised."""
         return self.n - self.internals.solution.dof
 
     @property
     def dof(self) -> Any:
+        """The residual degrees of freedom, `n - edf`."""
         return copy(self.internals.solution.dof)
 
     @property
     def penalty(self) -> Any:
+        """The strength of the penalty, as given or as chosen; 0 if there is none."""
         return copy(self.internals.solution.penalty)
 
     @cached_property
     def condition(self) -> float:
-        """Of the centred, scaled columns in which the fit was made."""
+        """The condition number of the centred, scaled columns; infinite if they are dependent."""
         factor = self.internals.summary.reduced.factor
         if self.rank < factor.shape[1]:
             return np.inf
@@ -117,15 +127,17 @@ class Statistics:
 
     @_statistic
     def coef(self) -> Array:
-        """In the user's units, intercept first."""
+        """(p,) coefficients in the data's units, intercept first."""
         return self.internals.solution.coef.view()
 
     @_statistic
     def stderr(self) -> Array:
+        """(p,) standard errors of `coef`; NaN for one that the data do not determine."""
         return self.internals.standard_errors()
 
     @_statistic
     def cov(self) -> Array:
+        """(p, p) covariance of `coef`: the posterior's where the fit is penalised."""
         cov = self.internals.solution.coef_covariance.matrix() * self.internals.noise_variance
         unknown = self.internals.solution.without_errors()
         cov[unknown] = cov[:, unknown] = np.nan
@@ -133,16 +145,36 @@ class Statistics:
 
     @_statistic
     def tvalues(self) -> Array:
+        """(p,) t statistics, `coef / stderr`."""
         return self.internals.solution.coef / self.internals.standard_errors()
 
     @_statistic
     def pvalues(self) -> Array:
+        """(p,) two-sided p-values, each for the hypothesis that its coefficient is zero."""
         return two_sided_p(
             self.internals.solution.coef / self.internals.standard_errors(), self.internals.test_dof
         )
 
     def conf_int(self, level: float = 0.95) -> Array:
-        """A row (lower, upper) for each coefficient."""
+        """Confidence limits for the coefficients.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The confidence level, between 0 and 1.
+
+        Returns
+        -------
+        ndarray
+            (p, 2): the lower and the upper limit of each coefficient.
+
+        Examples
+        --------
+        >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+        >>> fit.conf_int().round(2)
+        array([[-0.36,  0.68],
+               [ 0.78,  1.1 ]])
+        """
         coef, half = (
             self.internals.solution.coef,
             critical_value(level, self.internals.test_dof) * self.internals.standard_errors(),
@@ -151,15 +183,17 @@ class Statistics:
 
     @_statistic
     def rss(self) -> Array:
+        """The residual sum of squares, weighted as the fit was."""
         return self.internals.solution.rss.view()
 
     @property
     def chi2(self) -> Any:
-        """The rss where y_std was given, else None."""
+        """The sum of squares of residual / `y_std`; None where `y_std` was not given."""
         return self.rss if self.internals.reader.labels.weights_are_std else None
 
     @_statistic
     def sigma(self) -> Array:
+        """The residual standard deviation at weight 1, `sqrt(rss / dof)`."""
         return np.sqrt(self.internals.estimated_variance)
 
     @_statistic
@@ -173,11 +207,12 @@ class Statistics:
 
     @_statistic
     def r2(self) -> Array:
-        """Centred with an intercept and uncentred without; NaN for constant y."""
+        """The share of y's sum of squares explained: uncentred without an intercept, NaN if it is 0."""
         return 1 - self._unexplained()
 
     @_statistic
     def r2_adjusted(self) -> Array:
+        """`r2` with each sum of squares divided by its degrees of freedom."""
         dof = np.where(self.dof > 0, self.dof, np.nan)
         return 1 - self._unexplained() * (self.n - self.has_intercept) / dof
 
@@ -191,19 +226,22 @@ class Statistics:
 
     @_statistic
     def log_likelihood(self) -> Array:
+        """The log likelihood at `coef`, with the noise as stated or else at its most likely."""
         return self._log_likelihood()
 
     @_statistic
     def aic(self) -> Array:
+        """Akaike's criterion, counting `edf` and any estimated noise. Lower is better."""
         return 2 * self._parameters() - 2 * self._log_likelihood()
 
     @_statistic
     def bic(self) -> Array:
+        """Schwarz's criterion, counting `edf` and any estimated noise. Lower is better."""
         return np.log(self.n) * self._parameters() - 2 * self._log_likelihood()
 
     @_statistic
     def log_evidence(self) -> Array:
-        """Under the prior in force; the g-prior if there is none."""
+        """The log marginal likelihood under the prior in force, or else under Zellner's g-prior."""
         solution = self.internals.solution
         if solution.log_evidence is not None:
             return solution.log_evidence.view()
