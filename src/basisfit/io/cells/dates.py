@@ -15,6 +15,7 @@ from basisfit.numerics import Array
 _DAY = r"\d{1,2}"
 _MONTH = r"[A-Za-z]{3,9}"
 _SAMPLE_CELLS = 2000
+_FIRST_AND_LAST_DAYS = frozenset({1, 30, 31})
 _ZONE_CELLS = 100
 _PROBE_CELLS = 32
 _LONGEST_TWO_DIGIT_SPAN = np.timedelta64(80 * 365, "D")
@@ -33,6 +34,7 @@ def _shapes() -> dict[str, tuple[str, ...]]:
         shapes[rf"{_DAY}{s}{_MONTH}{s}\d{{4}}"] = (f"%d{s}%B{s}%Y",)
         shapes[rf"{_DAY}{s}{_MONTH}{s}\d{{2}}"] = (f"%d{s}%B{s}%y",)
     return shapes | {
+        rf"{_DAY}-{_MONTH}-\d{{2}}": ("%d-%B-%y", "%y-%B-%d"),
         rf"{_MONTH} {_DAY}, \d{{4}}": ("%B %d, %Y",),
         rf"{_MONTH} {_DAY} \d{{4}}": ("%B %d %Y",),
         rf"[A-Za-z]{{3,9}}, {_MONTH} {_DAY}, \d{{4}}": ("%A, %B %d, %Y",),
@@ -74,16 +76,25 @@ def possible_formats(cells: pl.Series, given: str | None) -> list[str]:
     counts = {each: _read_count(cells, each) for each in _SHAPES[shape]}
     most = max(counts.values())
     formats = [each for each, count in counts.items() if count == most and count * 2 >= len(cells)]
-    # 13.01.24 and 14.01.24 are a day apart, not a year. With dashes, year first is too common to rule out.
-    if len(formats) > 1 and formats[-1] in ("%y.%m.%d", "%y/%m/%d"):
-        readings = (_parse(cells, each).values for each in formats)
-        spans = [np.ptp(times[~np.isnat(times)]) for times in readings]
-        if spans[-1] > 2 * min(spans):
-            formats.pop()
+    if len(formats) > 1 and _is_year_first_unlikely(cells, formats):
+        formats.pop()
     return formats
 
 
-def settle(name: str, formats: list[str], batches: Iterable[pl.Series]) -> str:
+def _is_year_first_unlikely(cells: pl.Series, formats: list[str]) -> bool:
+    """It is the last of the formats. In 24-01-13 it is too common to be ruled out."""
+    if formats[-1] not in ("%y.%m.%d", "%y/%m/%d", "%y-%B-%d"):
+        return False
+    readings = (_parse(cells, each).values for each in formats)
+    spans = [np.ptp(times[~np.isnat(times)]) for times in readings]
+    if formats[-1] != "%y-%B-%d":  # 13.01.24 and 14.01.24 are a day apart, not a year.
+        return spans[-1] > 2 * min(spans)
+    # Spreadsheets put the day first. The doubt is over one day of the month, year after year.
+    days = set(cells.str.extract(r"^(\d+)").drop_nulls().cast(pl.Int8, strict=False))
+    return len(days) != 1 or days <= _FIRST_AND_LAST_DAYS or spans[0] <= 2 * spans[-1]
+
+
+def settle(name: str, formats: list[str], batches: Iterable[pl.Series], given: str | None) -> str:
     """Day first or month first: read on until some cell can only be one of them."""
     example = None
     for cells in batches if len(formats) > 1 else ():
@@ -103,8 +114,9 @@ def settle(name: str, formats: list[str], batches: Iterable[pl.Series]) -> str:
         for f in formats
     )
     choices = " or ".join(f'"{each}"' for each in formats)
+    unfit = f"do not match date_format={given!r}, and " if given else ""
     raise AmbiguousDates(
-        f"The dates in {name!r} are ambiguous: {example!r} is {', and '.join(ways)}. Give "
+        f"The dates in {name!r} {unfit}are ambiguous: {example!r} is {', and '.join(ways)}. Give "
         f"date_format={choices} (--date-format)."
     )
 

@@ -71,7 +71,8 @@ def kind_of_text(
             return NUMBER
         return _number_or_text(name, cells.to_list())
     if usual is None or usual not in formats:
-        usual = dates.settle(name, formats, (present(each, options) for each in everything()))
+        batches = (present(each, options) for each in everything())
+        usual = dates.settle(name, formats, batches, options.date_format)
     if usual not in (ISO_DATE, options.date_format):
         table.note(f"dates in {name} as {usual}")
     return Kind("date", usual, dates.names_a_zone(cells, usual))

@@ -33,6 +33,9 @@ _COPY_BYTES = 1 << 20
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _GZIP_WINDOW = zlib.MAX_WBITS | 16
 _PARQUET = re.compile(rb"PAR1[^A-Za-z0-9,;\t \r\n]")  # Not a header that starts with PAR1.
+_OTHER_ARCHIVE = re.compile(
+    rb"(?s)\xfd7zXZ|BZh\d1AY&SY|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar[\0 ]"
+)
 _XLS = b"\xd0\xcf\x11\xe0"
 _WORKBOOK_PARTS = {"[Content_Types].xml", "xl/workbook.xml", "META-INF/manifest.xml"}
 _LITTER = re.compile(r"(?i)\..*|~\$.*|__MACOSX|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?")
@@ -64,6 +67,8 @@ def _open_file(
     if gzipped:
         with suppress(zlib.error):  # The text reader reports the damage.
             head = zlib.decompressobj(_GZIP_WINDOW).decompress(head, _HEAD_BYTES)
+    if _OTHER_ARCHIVE.match(head):
+        raise BasisfitError(f"{title} is an archive other than zip or gzip. Unpack it.")
     if not (_PARQUET.match(head) or head.startswith((*_ZIP, _XLS))):
         return _open_text(
             TextFile(path, title, options.encoding, options.skip or 0), options, wanted

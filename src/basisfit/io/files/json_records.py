@@ -8,6 +8,7 @@ import polars as pl
 
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.numbers import is_number
+from basisfit.io.columns import Kind
 from basisfit.io.memory.lazy import LazyTable, polars_errors
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Spelling
@@ -62,8 +63,15 @@ class JsonTable(LazyTable):
                 schema = pl.scan_ndjson(path, infer_schema_length=None).collect_schema()
                 frame = pl.scan_ndjson(path, schema=schema)
         super().__init__(frame, options, title)
+        # Some services put every value in quotes, which then say nothing of its type.
+        self._is_untyped = all(
+            each == pl.String or each.is_nested() for each in self._schema.values()
+        )
         if all(dtype.is_nested() for dtype in self._schema.values()):
             raise BasisfitError(f"{title} holds collections, not rows of values. {_FIX}")
+
+    def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
+        return super().kind(name, numeric=numeric or self._is_untyped, usual=usual)
 
     def spelling(self, name: str) -> Spelling:
         """Words are as in any text file. A number in quotes, such as "3.10", was meant as text."""

@@ -82,6 +82,8 @@ class ParquetTable(LazyTable):
                 with ParquetFile(self._path, read_dictionary=[name]) as file:
                     first = next(file.iter_batches(batch_size=1, columns=[name]))
                 return pl.Series(first.column(0).dictionary.to_pylist(), dtype=pl.String)
+        elif self._is_ordered[name] and self._rows:
+            self.note(f"the levels of {name} in ascending order, as Parquet keeps no other")
         found = self._whole.select(exactly(name)).unique().drop_nulls().collect(engine="streaming")
         values = super()._restored(found.to_series())
         return (values.cast(pl.String) if values.dtype == pl.Categorical else values).sort()

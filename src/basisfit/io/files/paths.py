@@ -76,7 +76,7 @@ def _keys(path: str, depth: int) -> dict[str, str | None]:
 
 
 def _typed(texts: pl.Series) -> pl.Series:
-    """The first type that holds every folder's key."""
+    """The first type that holds every folder's key, and keeps 3.1 apart from 3.10."""
     for convert in (
         lambda: texts.cast(pl.Int64),
         lambda: texts.cast(pl.Float64),
@@ -85,5 +85,6 @@ def _typed(texts: pl.Series) -> pl.Series:
         lambda: texts.str.replace("T", " ").str.to_datetime("%Y-%m-%d %H:%M:%S%.f"),
     ):
         with suppress(pl.exceptions.PolarsError):
-            return convert()
+            if (keys := convert()).n_unique() == texts.n_unique():
+                return keys
     return texts.cast(pl.Categorical)

@@ -10,14 +10,16 @@ from basisfit.errors import BasisfitError
 from basisfit.io.table import Batch, Requests
 from basisfit.numerics import Array
 
-# As loggers and surveys write them: runs of one digit, the ends of an integer type, or huge.
+# As loggers and surveys write them: runs of one digit, the ends of a type or a scale, or huge.
 _CODE = re.compile(
     r"-9|-0\.99+|-?9+[789](\.9+|\.25)?|-?9\.99+|-?(7{3,}|8{3,})(\.[78]+)?|-(1{4,}|6{3,})"
-    r"|-?3276[678]|65535|-?214748364[78]|4294967295|-?[0-9.]+e\+([23]\d|\d{3})"
+    r"|-?[67]999|-99+0|-127|-273\.15|-?10{9,}"
+    r"|-?3276\.?[678]|6553\.?5|-?214748364[78]|4294967295|-?[0-9.]+e\+([23]\d|\d{3})"
 )
 _ROUND = re.compile(r"-[1-9]00+")  # A positive one is more likely a cap.
 _FAR = 2.0  # Times the range of the other values.
 _APART = 0.1  # The same, for the only negative value among many readings.
+_NEAR = 0.1  # Times its own size: 99 is no code among values from 95 to 96.
 _MANY = 12
 _SAMPLED = 200  # Of each batch, until there are _MANY distinct readings.
 _LARGEST_SPELLED_OUT = 1e15
@@ -69,12 +71,13 @@ class _Column:
     def sentinels(self) -> Iterator[float]:
         for code, count in self.codes.items():
             # Other round numbers, as in -300, -200, -100, are steps of a scale.
-            low = min([self.low, *filter(_is_round, self.codes.keys() - {code})])
+            others = self.codes.keys() - {code} if _is_round(code) else set()
+            low = min([self.low, *filter(_is_round, others)])
             span = self.high - low
             gap = max(low - code, code - self.high)
             only_negative = code < 0 <= low and len(self.some) >= _MANY
             apart = only_negative and (_is_code(code) or gap > _APART * span)
-            if count > 1 and span > 0 and (apart or gap > _FAR * span):
+            if count > 1 and span > 0 and (apart or gap > max(_FAR * span, _NEAR * abs(code))):
                 yield code
 
 

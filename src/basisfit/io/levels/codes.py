@@ -17,6 +17,8 @@ _LARGEST_WHOLE = 1e18  # Larger floats are labelled with an exponent.
 
 def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
     declared = cells.dtype == pl.Enum
+    if cells.dtype in (pl.Int128, pl.UInt128):  # NumPy has no such type.
+        cells = cells.cast(pl.String)
     is_whole = cells.dtype.is_integer() and len(cells) and not cells.null_count()
     if is_whole and (counted := _factorized_by_table(cells.to_numpy())):
         return labelled(*counted, False, options)

@@ -13,19 +13,25 @@ def is_pandas(value: object) -> bool:
     return hasattr(type(value), "iloc") or type(value).__module__.startswith("pandas")
 
 
-def frame_columns(frame: Any) -> tuple[list[Any], Callable[[Any], Any]]:
-    """The keys of the columns, and the function that gets one."""
-    kind = type(frame)  # Asking the frame is slow, and would find a column called `collect`.
+def check_in_memory(value: object) -> None:
+    kind = type(value)  # Asking a frame is slow, and would find a column called `collect`.
     if hasattr(kind, "collect") or hasattr(kind, "compute"):
         raise BasisfitError(
-            f"A {kind.__name__} is not in memory. Pass it to bf.lm, or collect it first."
+            f"A {kind.__name__} is not in memory. Pass its whole frame to bf.lm and name its "
+            "columns, or collect it first."
         )
-    keys = frame.column_names if hasattr(kind, "column_names") else frame.columns
+
+
+def frame_columns(frame: Any) -> tuple[list[Any], Callable[[Any], Any]]:
+    """The keys of the columns, and the function that gets one."""
+    check_in_memory(frame)
+    keys = frame.column_names if hasattr(type(frame), "column_names") else frame.columns
     return list(keys), frame.__getitem__
 
 
 def native_numbers(series: Any) -> Array | None:
     """With NaN for nulls. None where the series is typed as something other than numbers."""
+    check_in_memory(series)
     if is_pandas(series):
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiubc":
             return series.to_numpy()

@@ -15,7 +15,7 @@ from basisfit.io.forks import need_polars, polars_is_stuck
 from basisfit.io.levels.codes import as_text
 from basisfit.io.memory.arrays import mask_as_missing, vector
 from basisfit.io.memory.periods import without_extension
-from basisfit.io.memory.series import is_pandas, native_numbers
+from basisfit.io.memory.series import check_in_memory, is_pandas, native_numbers
 from basisfit.numerics import Array
 
 if TYPE_CHECKING:
@@ -67,6 +67,10 @@ def length(column: Typed) -> int:
 def typed(values: Any, what: str) -> Typed:
     """`what` is the column, as messages call it."""
     values = mask_as_missing(values)
+    if hasattr(type(values), "divisions"):
+        check_in_memory(values)
+    if is_pandas(values) and values.ndim > 1:
+        values = values.iloc[:, 0] if values.shape[1] == 1 else values.to_numpy()
     if is_pandas(values):
         return _from_pandas(values, what)
     if isinstance(values, pl.Series):

@@ -13,10 +13,11 @@ import polars as pl
 from basisfit.errors import BasisfitError, counted
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import WHOLE_FILE, Range, Spelling
+from basisfit.io.text.body import Body
 from basisfit.io.text.chunks import Chunk, TextFile
-from basisfit.io.text.layout import Body, Record, shapes_of
 from basisfit.io.text.records import records_in
 from basisfit.io.text.separator import SEPARATORS, find_separator, split
+from basisfit.io.text.shapes import Record, shapes_of
 from basisfit.io.text.sheet import LAST_ROWS, Piece, SheetTable
 from basisfit.io.text.whole_rows import RowParser
 from basisfit.numerics.threads import may_use_threads, overlapped
@@ -140,7 +141,7 @@ class DelimitedTable(SheetTable):
             last = (last + rows)[-LAST_ROWS:]
             yield replace(piece, columns=self._without_bare_markers(piece, quoted), done=done)
         if self._range.part + 1 == self._range.parts:
-            self.check_last_rows(last)
+            self.refuse_totals(last)
         elif body.end:
             raise BasisfitError(
                 f"The table in {self.title} ends at {body.end}, far above the end of the file, "

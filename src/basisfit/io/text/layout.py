@@ -1,112 +1,27 @@
-"""Where a table lies: the first long run of rows of one shape, between a preamble and a trailer.
-
-A row's shape is a string with a letter for each cell: n for a number or a time, d for text that
-starts with digits, w for other words, m for a marker of a missing value, and a space for nothing.
-"""
+"""Where a table lies: the first long run of rows of one shape, between a preamble and a trailer."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import groupby, pairwise, takewhile
 from statistics import mode
-from typing import NamedTuple
-
-import polars as pl
 
 from basisfit.errors import BasisfitError, counted
-from basisfit.io.cells.dates import DATE_PATTERN
-from basisfit.io.cells.numbers import NUMBER_PATTERN, is_number
+from basisfit.io.cells.numbers import is_number
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import loosely
+from basisfit.io.text.shapes import Record, Shape, shapes_of
 
 _WORDS_PER_NUMBER = 10  # In the length of a run, so that prose does not outweigh a small table.
 _HEADER_ROWS = 4  # With the rows of units below it.
 _DECADE = 10
 _SCALE_ROWS = 3  # A row of years is a header only if so many below it are not years too.
-_SHOWN_CHARACTERS = 40
 _YEAR = re.compile(r"(1[89]|20)\d\d")
+_NOT_DETECTED = re.compile(r"(?i)n\.?[dq]\.?|<? ?(b[dlq]{2}|l?lo[dq])|missing|error|fail(ed)?")
 _UNIT = re.compile(
     r"-+|%|[$€£]|[\[(].*[\])]|(?:°|[Dd]eg ?)[CF]?|ppm|ppb|rpm|psi|min|sec|hours?|days?|years?|counts?|dB"
     r"|units?|[pnuµμmcdhkMG]?(?:[mgsAKNJWVΩlL]|Hz|Pa|Wh|bar|mol|ohm|rad)(?:\^?[23²³])?(?:/\S+)?"
 )
-
-
-class Record(NamedTuple):
-    line: int  # From 1.
-    last_line: int
-    cells: list[str]
-    is_comment: bool = False
-
-    def __str__(self) -> str:
-        return repr(" ".join(" ".join(self.cells).split())[:_SHOWN_CHARACTERS])
-
-
-def shapes_of(rows: Sequence[Sequence[str]], options: ReadOptions) -> list[str]:
-    cell = pl.first().str.strip_chars()
-    letter = (
-        pl.when(cell == "").then(pl.lit(" "))
-        .when(cell.str.to_lowercase().is_in(options.markers())).then(pl.lit("m"))
-        .when(cell.str.contains(rf"{NUMBER_PATTERN}|{DATE_PATTERN}|^\d+:\d\d")).then(pl.lit("n"))
-        .when(cell.str.contains(r"^[-+.(<>~\p{Sc} ]*\d\S*( \S{1,3})?$")).then(pl.lit("d"))
-        .otherwise(pl.lit("w"))
-    )  # fmt: skip
-    cells = pl.Series([cell for row in rows for cell in row], dtype=pl.String)
-    letters = iter(cells.to_frame().select(letter).to_series().to_list())
-    return ["".join(next(letters) for _ in row) for row in rows]
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What the rows of a table are like."""
-
-    usual: str  # For each column: n for numbers, w for text, or a space if it is mostly empty.
-    gaps: frozenset[int]  # The columns that have empty cells.
-
-    @staticmethod
-    def of(run: Sequence[str]) -> "Shape":
-        def usual(column: str) -> str:
-            numbers = column.count("n")
-            texts = column.count("w") + column.count("d")
-            return "n" if numbers >= max(texts, 1) else "w" if texts * 2 > len(column) else " "
-
-        width = mode(map(len, reversed(run)))
-        columns = ["".join(row[j : j + 1] for row in run) for j in range(width)]
-        gaps = frozenset(j for j, column in enumerate(columns) if " " in column)
-        return Shape("".join(map(usual, columns)), gaps)
-
-    @cached_property
-    def numeric(self) -> list[int]:
-        return [j for j, letter in enumerate(self.usual) if letter == "n"]
-
-    def for_numbers(self, row: str) -> str:
-        """The letters of a row where the table has numbers."""
-        return "".join(row[j : j + 1] or " " for j in self.numeric)
-
-    def is_full(self, row: str) -> bool:
-        """Whether it lacks at most one of the cells that every row of the table has."""
-        filled = sum(letter != " " and j not in self.gaps for j, letter in enumerate(self.usual))
-        return len(row.replace(" ", "")) >= max(filled - 1, min(len(self.usual.strip()), 2), 1)
-
-    def fits(self, row: str) -> bool:
-        """Whether it has a number, a marker or a usual gap wherever the table has numbers."""
-        held = zip(self.numeric, self.for_numbers(row), strict=True)
-        return (
-            "n" in self.for_numbers(row)
-            and len(self.usual.rstrip()) - 1 <= len(row)
-            and all(letter in "nm" or (letter == " " and j in self.gaps) for j, letter in held)
-        )
-
-    def is_broken_by(self, row: str, *, after_gap: bool) -> bool:
-        """Whether it is words that end the table, as against a faulty row, which is refused."""
-        held = self.for_numbers(row)
-        ragged = len(row) != len(self.usual)
-        if "w" not in row or not held or self.fits(row):
-            return False
-        if after_gap:
-            return "w" in held or not held.strip() or ragged
-        alone = len(row) > 1 and row.rstrip() == "w" == held[0]
-        return alone or (ragged and (held[0] == "w" == row[0] or not row.strip("w ")))
 
 
 @dataclass(frozen=True)
@@ -116,49 +31,6 @@ class Layout:
     last_line: int  # The rows follow this line.
     shape: Shape
     notes: tuple[str, ...]
-
-
-class Body:
-    """Follows the records below a header, in one or many pieces, to where the table ends."""
-
-    def __init__(self, layout: Layout, options: ReadOptions, title: str) -> None:
-        self.shape = layout.shape
-        self.options = options
-        self.title = title
-        self.last_line = layout.last_line
-        self.end: Record | None = None  # The first record of the trailer.
-
-    def rows(self, records: Sequence[Record]) -> Iterator[Record]:
-        """Those of the table. More of its rows below a break are refused, and never cut off."""
-        pairs = []  # Each record, and whether an empty line is above it.
-        for record in records:
-            if not record.is_comment:
-                pairs.append((record, record.line > self.last_line + 1))
-            self.last_line = record.last_line
-        width = len(self.shape.usual)
-        odd = [r for r, gap in pairs if gap or len(r.cells) != width or not any(r.cells[1:])]
-        shapes = self._shapes(odd)
-        for index, (record, gap) in enumerate(pairs):
-            shape = shapes.get(record.line, "")
-            if self.end or (shape and self.shape.is_broken_by(shape, after_gap=gap)):
-                self.end = self.end or record
-                self._check_trailer([record for record, _ in pairs[index:]], self.end)
-                return
-            yield record
-
-    def _shapes(self, records: Sequence[Record]) -> dict[int, str]:
-        shapes = shapes_of([record.cells for record in records], self.options) if records else []
-        return {record.line: shape for record, shape in zip(records, shapes, strict=True)}
-
-    def _check_trailer(self, records: Sequence[Record], end: Record) -> None:
-        for line, shape in self._shapes(records).items():
-            # A row may lack any cell but its first. Numbers after an empty cell head a matrix.
-            filled = shape[0] + shape[1:].replace(" ", "m")
-            if self.shape.fits(filled) and len(shape.rstrip()) <= len(self.shape.usual):
-                raise BasisfitError(
-                    f"Line {end.line} of {self.title}, {end}, breaks the table, whose rows go on at "
-                    f"line {line}. Remove what lies between, or keep one table in the file."
-                )
 
 
 def find_layout(
@@ -255,25 +127,37 @@ class _Head:
         cells = self.rows[row].cells
         return [cells[j].strip() for j in self.shape.numeric if j < len(cells) and cells[j].strip()]
 
-    def _holds_units(self, row: int) -> bool:
-        """Whether it is under a full row, and has known units or, unlike a header, a word twice."""
-        if not self._is_adjacent(row):
-            return False
+    def _has_known_units(self, row: int) -> bool:
         cells = self._numeric_cells(row)
         known = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
-        return self._is_full(row - 1) and (
-            known >= min(max(len(cells), 1), max(len(cells) / 2, 2)) or len(set(cells)) < len(cells)
-        )
+        return known >= min(max(len(cells), 1), max(len(cells) / 2, 2))
+
+    def _holds_units(self, row: int) -> bool:
+        """Whether it is under a full row, and has known units or, unlike a header, a word twice."""
+        cells = self._numeric_cells(row)
+        is_under = self._is_adjacent(row) and self._is_full(row - 1)
+        return is_under and (self._has_known_units(row) or len(set(cells)) < len(cells))
+
+    def _is_faulty_row(self, row: int) -> bool:
+        """Whether its words stand for readings: they say so, or it has a row's labels too."""
+        texts = [j for j, letter in enumerate(self.shape.usual) if letter == "w"]
+        labels = "".join(self.shapes[row][j : j + 1] or " " for j in texts)
+        is_labelled = bool(labels) and " " not in labels and self._is_full(row)
+        not_detected = any(map(_NOT_DETECTED.fullmatch, self._numeric_cells(row)))
+        return not_detected or (is_labelled and not self._has_known_units(row))
 
     def is_below_header(self, row: int) -> bool:
         """Whether it is a row of units or the like. One stray word is more likely a faulty row."""
         held = self.shape.for_numbers(self.shapes[row])
-        words = held.count("w") > 1 or self._holds_units(row) or self.shapes[row].rstrip() == "w"
-        return "w" in held and "n" not in held and words and self.width > 1
+        if "w" not in held or "n" in held or self.width == 1 or self._is_faulty_row(row):
+            return False
+        return held.count("w") > 1 or self._holds_units(row) or self.shapes[row].rstrip() == "w"
 
     def _is_scale(self, row: int) -> bool:
         """Whether a row's numbers are years, or even steps beside a word, as in a wide table's header."""
         cells = self._numeric_cells(row)
+        if self.shapes[row][0] == " " and cells[1:] and cells == list(map(str, range(len(cells)))):
+            return True  # As pandas heads columns that have no names.
         steps = {float(b) - float(a) for a, b in pairwise(filter(is_number, cells))}
         if not steps or min(steps) <= 0:
             return False
@@ -315,13 +199,14 @@ class _Head:
         return self.first_row() if best is None and self.options.header else best
 
     def first_row(self) -> int:
-        """Rows with few cells above the first whole one are data too, unless they are words."""
+        """Rows with few cells above the first whole one are data too, unless words or a count of rows."""
         if self.options.header is not None:
             return next(filter(self._is_full, range(len(self.rows))), 0)
         row = min(self.first, len(self.rows) - 1)
         while row and ("w" not in self.shapes[row - 1] or "n" in self._held(row - 1)[:1]):
             row -= 1
-        return row
+        is_count = row == 0 < self.first and self.shapes[0] == "n" and self.width > 1
+        return 1 if is_count else row
 
     def names(self, record: Record) -> tuple[str, ...]:
         names = [" ".join(cell.split()) if "\n" in cell else cell.strip() for cell in record.cells]

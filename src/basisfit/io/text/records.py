@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from basisfit.errors import BasisfitError
 from basisfit.io.text.chunks import DOS_END, MAX_RECORD_BYTES
-from basisfit.io.text.layout import Record
 from basisfit.io.text.separator import split
+from basisfit.io.text.shapes import Record
 
 
 def records_in(

@@ -63,8 +63,12 @@ def find_separator(lines: list[str], wanted: Sequence[str], given: str | None) -
         joined = _JOINED if sep != _ONE_COLUMN else _HAS_VALUE
         cells = ([cell for cell in split(row, sep) if not _WHOLE.fullmatch(cell)] for row in masked)
         faulty = sum(any(map(joined.search, row)) for row in cells)
-        headers = [split(row, sep) for row in words if len(split(row, sep)) == widths.get(sep, 1)]
-        named = any(set(map(loosely, wanted)) <= set(map(loosely, names)) for names in headers)
+        width = widths.get(sep, 1)
+        lines_of_words = [split(row, sep) for row in words]
+        headers = [names for names in lines_of_words if len(names) == width]
+        over_row_names = [names for names in lines_of_words if 1 < len(names) == width - 1]
+        keys = set(map(loosely, wanted))
+        named = any(keys <= set(map(loosely, names)) for names in headers + over_row_names)
         return faulty * 2 <= len(later), bool(wanted) and named, bool(headers) or sep == "\t"
 
     spaced = len(data) * 2 > len(rows) or len(data) > 1

@@ -1,6 +1,5 @@
 """What delimited text and workbooks share: cells of text under a header."""
 
-import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,13 +14,15 @@ from basisfit.io.cells.numbers import is_number, present, without_sentinels
 from basisfit.io.columns import CATEGORY, Column, Kind, Place
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Batch, Requests, Spelling, Table
+from basisfit.io.text.body import Body
 from basisfit.io.text.chunks import HEAD_ROWS
-from basisfit.io.text.layout import Body, Record, find_layout
+from basisfit.io.text.layout import find_layout
+from basisfit.io.text.shapes import Record
+from basisfit.io.text.totals import TOTAL, is_summary
 
 LAST_ROWS = 10  # Where a row of totals is looked for.
 _LATE_SAMPLE_ROWS = 5000  # Of a column that is empty at the top.
 _DECIMAL_COMMA = r"^([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)$"
-TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|summe|gesamt):?")
 
 
 @dataclass
@@ -52,7 +53,8 @@ class SheetTable(Table):
         self.layout = find_layout(records[:HEAD_ROWS], wanted, options, title)
         self.header_lines = self.layout.last_line
         self.notes += self.layout.notes
-        self._sample = [row.cells for row in self.rows_of(records)]
+        self._top = self.rows_of(records)
+        self._sample = [row.cells for row in self._top]
         self.headings = _over_the_data(list(self.layout.headings), self._sample, self.names_rows)
         if len(self.headings) > 1 and tuple(self.headings[1:]) == self.layout.headings:
             self.note("the first column as row names")
@@ -93,16 +95,25 @@ class SheetTable(Table):
     def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Piece]:
         """Every row that is not empty. The columns at `numbers` may come back parsed."""
 
-    def check_last_rows(self, last: list[Record]) -> None:
-        """A row of totals would be fitted as data if its label is in a column that is not in use."""
-        for record in last:
-            for j, cell in enumerate(record.cells):
-                elsewhere = sum(cells[j : j + 1] == [cell] for cells in self._sample) > 1
-                if TOTAL.fullmatch(cell.strip()) and not elsewhere:
-                    raise BasisfitError(
-                        f"Line {record.line} of {self.title} is labelled {cell.strip()!r}, "
-                        "so it looks like a summary of the rows above. Remove it."
-                    )
+    def refuse_totals(self, last: list[Record]) -> None:
+        """Among the last rows, or as the first."""
+        for record in [*last, *self._top[:1]]:
+            if reason := self._why_total(record):
+                raise BasisfitError(
+                    f"Line {record.line} of {self.title} {reason}, "
+                    "so it looks like a summary of the other rows. Remove it."
+                )
+
+    def _why_total(self, record: Record) -> str | None:
+        for j, cell in enumerate(record.cells):
+            if TOTAL.fullmatch(cell.strip()):
+                uses = sum(cells[j : j + 1] == [cell] for cells in self._sample)
+                if uses <= 1:
+                    return f"is labelled {cell.strip()!r}"
+        above = [row.cells for row in self._top if row.line < record.line]
+        if len(above) < len(self._top) and is_summary(record.cells, above):
+            return f"has a statistic of each column above it, {record}"
+        return None
 
     def find(self, name: str) -> str:
         found = super().find(name)

@@ -16,8 +16,9 @@ from basisfit.errors import BasisfitError, listing
 from basisfit.io.columns import Kind
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Batch, Requests, loosely
-from basisfit.io.text.layout import Record
-from basisfit.io.text.sheet import LAST_ROWS, TOTAL, Piece, SheetTable
+from basisfit.io.text.shapes import Record
+from basisfit.io.text.sheet import LAST_ROWS, Piece, SheetTable
+from basisfit.io.text.totals import TOTAL
 from basisfit.io.text.workbook_xml import Markup, markup_of
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class WorkbookTable(SheetTable):
         super().__init__(records[:_SAMPLE_ROWS], wanted, options, f"sheet {name!r} of {title}")
         self._rows = self.rows_of(records)
         labelled = [row for row in self._rows if row.line in merged_lines]
-        self.check_last_rows(labelled[-LAST_ROWS:] + self._rows[-LAST_ROWS:])
+        self.refuse_totals(labelled[-LAST_ROWS:] + self._rows[-LAST_ROWS:])
         self._uncalculated = {
             j: row.line
             for row in reversed(self._rows)
