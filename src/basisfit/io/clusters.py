@@ -5,6 +5,7 @@ from typing import Any
 
 from basisfit.errors import BasisfitError
 from basisfit.io.alignment import RowIndex, aligned
+from basisfit.io.memory.series import check_in_memory
 from basisfit.io.rows import Mapped, Rows, Source
 
 MOST_WAYS = 2
@@ -50,6 +51,7 @@ def with_labels(source: Source, cluster: Any, index: RowIndex | None, *, in_memo
 
 def _label_columns(cluster: Any) -> list[Any]:
     if hasattr(type(cluster), "columns"):
+        check_in_memory(cluster)
         return [cluster[name] for name in getattr(cluster, "column_names", cluster.columns)]
     if getattr(cluster, "ndim", 1) == 2:
         return list(cluster.T)

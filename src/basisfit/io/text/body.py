@@ -1,7 +1,6 @@
 """Where a table ends: at words that cannot be one of its rows, with no more rows below."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 from basisfit.errors import BasisfitError
 from basisfit.io.options import ReadOptions
@@ -19,36 +18,27 @@ class Body:
         self.last_line = layout.last_line
         self.end: Record | None = None  # The first record of the trailer.
         self._first_heading = "".join(layout.headings[:1]) if layout.has_header else ""
+        self._spacing = layout.spacing
         self._widest_heading = 0  # In the trailer.
 
     def rows(self, records: Sequence[Record]) -> Iterator[Record]:
         """Those of the table. More of its rows below a break are refused, and never cut off."""
-        pairs = []  # Each record, and whether an empty line is above it.
+        pairs = []  # Each record, and whether more empty lines are above it than is usual.
         for record in records:
             if not record.is_comment:
-                pairs.append((record, record.line > self.last_line + 1))
+                pairs.append((record, record.line > self.last_line + self._spacing))
             self.last_line = record.last_line
         width = len(self.shape.usual)
         odd = [r for r, gap in pairs if gap or len(r.cells) != width or not any(r.cells[1:])]
         shapes = self._shapes(odd)
-
-        @cache
-        def last_whole_line() -> int:
-            every = self._shapes([record for record, _ in pairs])
-            return max((line for line, row in every.items() if self._is_whole(row)), default=0)
-
         for index, (record, gap) in enumerate(pairs):
             shape = shapes.get(record.line, "")
             if not self.end and shape and self._is_break(record, shape, after_gap=gap):
-                is_row = self.shape.may_lack_numbers(shape) and record.line < last_whole_line()
-                self.end = None if is_row else record
+                self.end = record
             if self.end:
                 self._check_trailer(self._shapes([each for each, _ in pairs[index:]]), self.end)
                 return
             yield record
-
-    def _is_whole(self, shape: str) -> bool:
-        return len(shape) == len(self.shape.usual) and self.shape.fits(shape)
 
     def _is_break(self, record: Record, shape: str, *, after_gap: bool) -> bool:
         starts_anew = "w" in shape[:1] and record.cells[0].strip() == self._first_heading

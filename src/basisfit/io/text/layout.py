@@ -30,7 +30,8 @@ class Layout:
     has_header: bool
     last_line: int  # The rows follow this line.
     shape: Shape
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    spacing: int = 1  # From one row to the next, in lines. CR CR LF as a line end makes it 2.
 
 
 def find_layout(
@@ -46,14 +47,14 @@ def find_layout(
     start = head.first_row() if header is None else header
     if start:
         notes.append(f"{counted(start, 'title line')} skipped")
-    layout = Layout(head.numbered, False, rows[start].line - 1, head.shape, ())
+    layout = Layout(head.numbered, False, rows[start].line - 1, head.shape)
     if header is not None:
         units = list(takewhile(head.is_below_header, range(header + 1, head.first)))
         notes += [f"a row of units skipped, {rows[row]}" for row in units]
         if header == head.first:
             notes.append(f"numbers as the header, {rows[header]}")
         last_line = rows[header + len(units)].last_line
-        layout = Layout(head.names(rows[header]), True, last_line, head.shape, ())
+        layout = Layout(head.names(rows[header]), True, last_line, head.shape)
     elif options.header is None:  # np.savetxt writes the header as a comment.
         above = [r for r in records if r.is_comment and r.line <= layout.last_line]
         named = [head.names(r)[: head.width] for r in above if len(r.cells) >= head.width]
@@ -62,7 +63,8 @@ def find_layout(
                 layout = replace(layout, headings=names, has_header=True)
     if not layout.has_header:
         notes.append("no header, so columns c1, c2 and so on")
-    return replace(layout, notes=tuple(notes))
+    steps = (below.line - above.last_line for above, below in pairwise(rows[start:]))
+    return replace(layout, notes=tuple(notes), spacing=min(steps, default=1))
 
 
 class _Head:

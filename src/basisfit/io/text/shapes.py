@@ -89,10 +89,6 @@ class Shape:
         is_as_wide = len(row) == len(self.usual) and len(row.rstrip()) >= len(self.usual.rstrip())
         return row.count("n") >= (1 if is_as_wide else min(len(self.numeric), 2))
 
-    def may_lack_numbers(self, row: str) -> bool:
-        """Whether it could be a row with all of its numbers missing."""
-        return len(row) == len(self.usual) and not self.for_numbers(row).strip("m ")
-
     def is_broken_by(self, row: str, *, after_gap: bool) -> bool:
         """Whether it is words that end the table, as against a faulty row, which is refused."""
         held = self.for_numbers(row)
