@@ -19,10 +19,12 @@ from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
 from basisfit.inference.predictive import Predictive
 from basisfit.io.options import File
 from basisfit.model.choices import Holdout, KFold, Prior
+from basisfit.model.noise import AR1, Quantile, Varying
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AR1",
     "Accumulator",
     "Basis",
     "BasisfitError",
@@ -40,9 +42,11 @@ __all__ = [
     "Polynomial",
     "Predictive",
     "Prior",
+    "Quantile",
     "Sigmoid",
     "Smooth",
     "Spline",
+    "Varying",
     "fit",
     "lm",
     "lm_by",

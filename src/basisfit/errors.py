@@ -19,6 +19,10 @@ class TooFewRows(BasisfitError):
     """A fit that more rows could make possible."""
 
 
+class NoRows(TooFewRows):
+    """Nothing is left to fit."""
+
+
 class NoSuchKey(BasisfitError, KeyError):
     """Also a `KeyError`, which a mapping's `in` and `get` rely on."""
 
@@ -64,6 +68,15 @@ def check_distinct(names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise BasisfitError(f"More than one column is named {listing(repeated)}. Rename them.")
+
+
+def no_usable_rows(dropped: int = 0) -> NoRows:
+    cause = (
+        f"{dropped:,} have a missing value"
+        if dropped
+        else "there are none, or none is complete with a weight above zero"
+    )
+    return NoRows(f"There are no rows to fit: {cause}. Give at least one complete row.")
 
 
 def missing_extra(what: str, extra: str) -> str:

@@ -4,6 +4,7 @@ from typing import Unpack
 
 from basisfit.api.fit import Fit
 from basisfit.api.pipeline import fit_source
+from basisfit.api.side import for_arrays, with_side_arrays
 from basisfit.bases.base import Basis
 from basisfit.errors import BasisfitError
 from basisfit.io.array_reader import ArrayReader
@@ -52,7 +53,12 @@ def fit(
         source = rows = reader.rows(inputs, targets, given.weights, given.y_std)
         if not rows.count:
             raise BasisfitError("x and y are empty. Give at least one row.")
-    result = Fit(fit_source(spec, source, reader, inputs.flat or inputs.width > 1))
+    if options:
+        spec = for_arrays(spec, given, inputs, reader.labels.inputs)
+        source = with_side_arrays(
+            source, spec, given, inputs.row_index or targets.row_index, not lazy
+        )
+    result = Fit(fit_source(spec, source, reader, given, flat=inputs.flat or inputs.width > 1))
     if given.cluster is None:
         return result
     return result.robust(x, y, cluster=given.cluster, weights=given.weights, y_std=given.y_std)

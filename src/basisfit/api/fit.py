@@ -26,7 +26,7 @@ from basisfit.io.reader import AnyData, ArrayData, PathLike
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.present import table
-from basisfit.storage import document, parts, solutions
+from basisfit.storage import document, fits, parts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -144,7 +144,7 @@ class Fit(Statistics):
                 'weights and y_std are of new rows, and kind="mean" is of the curve. Leave them out.'
             )
         fitted = self.internals
-        source = fitted.reader.read(x, None, weights, y_std)
+        source = fitted.reader.read(x) if kind == "mean" else fitted.new_rows(x, weights, y_std)
         lower, upper = run(fitted.limits_job(source, level, kind), source, fitted.reader)
         return lower, upper
 
@@ -180,11 +180,35 @@ class Fit(Statistics):
         array([0.17])
         """
         fitted = self.internals
-        source = fitted.reader.read(x, None, weights, y_std)
-        noise = fitted.row_noise(absolute=source.labels.weights_are_std, plug_in=plug_in)
+        source = fitted.new_rows(x, weights, y_std)
+        noise = fitted.row_noise(plug_in=plug_in)
         job = Job(fitted.solution, partial(rowwise.means_and_scales, noise), 2, not plug_in)
         means, scales = run(job, source, fitted.reader, lazy=False)
         return Predictive(means, scales, np.inf if plug_in else fitted.test_dof, row_index(x, "x"))
+
+    def noise_std(self, x: AnyData) -> Array:
+        """The standard deviation of the noise in a new observation at each row.
+
+        Parameters
+        ----------
+        x : array_like, frame or path
+            The rows, as for `predict`. A table may hold the fit's column of weights.
+
+        Returns
+        -------
+        ndarray
+            It leaves out the uncertainty of the curve, which `predictive` adds.
+
+        Examples
+        --------
+        >>> data = {"x": [1, 2, 4, 8], "y": [1.1, 1.8, 4.4, 7.2]}
+        >>> near, far = bf.lm("y ~ x", data, weights="1/x^2").noise_std({"x": [1, 10]})
+        >>> print(round(far / near, 6))
+        10.0
+        """
+        fitted = self.internals
+        job = Job(fitted.solution, partial(rowwise.scales, fitted.row_noise()), 1)
+        return run(job, fitted.new_rows(x, None, None), fitted.reader)[0]
 
     def design(self, x: AnyData) -> Array:
         """The design matrix: the basis functions at each row.
@@ -395,7 +419,7 @@ class Fit(Statistics):
         if self.formula is not None and isinstance(y, str) and kind is None:  # robust(data, "HC1")
             name = y
             y = None
-        source = self.internals.reader.read_again(x, y, weights, y_std, cluster)
+        source = self.internals.own_rows(x, y, weights, y_std, cluster)
         ways = cluster_ways(cluster)
         return Fit(with_sandwich(self.internals, source, kind=name, lags=lags, ways=ways))
 
@@ -430,7 +454,7 @@ class Fit(Statistics):
         >>> bf.fit(x, y).diagnostics(x, y).leverage
         array([0.6, 0.3, 0.2, 0.3, 0.6])
         """
-        return diagnostics(self.internals, self.internals.reader.read_again(x, y, weights, y_std))
+        return diagnostics(self.internals, self.internals.own_rows(x, y, weights, y_std))
 
     def invert(
         self,
@@ -569,7 +593,7 @@ class Fit(Statistics):
         array([0.16, 0.94])
         """
         reader = self.internals.reader
-        content = solutions.fit_json(self.internals) | {"reader": parts.reader_json(reader)}
+        content = fits.fit_json(self.internals) | {"reader": parts.reader_json(reader)}
         document.write(path, "fit", content, reader.paths)
 
     def __str__(self) -> str:

@@ -8,7 +8,7 @@ from basisfit.api.accumulator import Accumulator, accumulator_from
 from basisfit.api.fit import Fit
 from basisfit.bases.registry import UndefinedBasis
 from basisfit.io.reader import PathLike
-from basisfit.storage import document, parts, solutions
+from basisfit.storage import document, fits, parts
 
 if TYPE_CHECKING:
     from basisfit.api.groups.fits import Fits
@@ -49,7 +49,7 @@ def load(path: PathLike) -> "Fit | Fits | Accumulator":
 
 
 def _fit_from(content: document.Json) -> Fit:
-    fitted = solutions.fit_from(content, parts.reader_from(content["reader"]))
+    fitted = fits.fit_from(content, parts.reader_from(content["reader"]))
     fit = Fit(fitted)
     # Trying the model out finds what no check of shapes can.
     fitted.summary.design.columns(fitted.summary.ranges())

@@ -6,37 +6,48 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, counted, listing, warn
 from basisfit.inference.fitted import FittedModel
+from basisfit.io.memory.arrays import numbers
 from basisfit.io.reader import Reader
 from basisfit.io.rows import Source, surely_finite
 from basisfit.model.choices import Holdout
-from basisfit.model.specification import Specification
+from basisfit.model.specification import RowOptions, Specification
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.data import Data, SourceData
 from basisfit.solve.driver import solve
 from basisfit.solve.problem import Problem
 from basisfit.solve.solution import Solution
 
+_NOTHING = RowOptions()
+
 
 def fit_source(
-    spec: Specification, source: Source, reader: Reader, flat: bool = True
+    spec: Specification, source: Source, reader: Reader, given: RowOptions, *, flat: bool = True
 ) -> FittedModel:
     """`flat` says that a lone input was given as a vector."""
     spec.check_used(reader.scope)
     with np.errstate(all="ignore"), serial_blas():
-        return fit_data(spec, SourceData(source, reader.scope, spec.intercept, flat), reader)
+        return fit_data(spec, SourceData(source, reader.scope, spec.intercept, flat), reader, given)
 
 
-def fit_data(spec: Specification, data: Data, reader: Reader) -> FittedModel:
-    problem = Problem(spec, reader.scope, data)
-    if reader.labels.weights_are_std:
+def fit_data(
+    spec: Specification, data: Data, reader: Reader, given: RowOptions = _NOTHING
+) -> FittedModel:
+    problem = Problem(spec, reader.scope, data, dates=reader.dates, side=reader.side_names)
+    problem.has_x_std = given.x_std is not None
+    if given.y_cov is not None:
+        problem.y_cov = numbers(given.y_cov, "y_cov")
+    known = reader.labels.weights_are_std or problem.has_x_std or given.y_cov is not None
+    if known:
         problem.known_variance = np.ones(len(reader.labels.targets))
+    if spec.noise is not None or (data.survey and len(reader.labels.targets) == 1):
+        problem.noise = spec.noise_for(reader.scope, known=known)
     if isinstance(held := spec.criterion, Holdout):
         problem.holdout = reader.read(held.x, held.y, held.weights, targets=True)
-    solution, selection = solve(problem)
+    solution, selection, noise = solve(problem)
     if selection is not None:
         selection = replace(selection, single_target=reader.single_target)
     _report(solution)
-    return FittedModel(solution, reader, selection)
+    return FittedModel(solution, reader, selection, noise)
 
 
 def _report(solution: Solution) -> None:

@@ -15,6 +15,7 @@ from basisfit.formula.syntax import quoted
 from basisfit.io.cells.kinds import NotNumbers
 from basisfit.io.columns import CATEGORY, Coded, Times
 from basisfit.io.table import Table
+from basisfit.model.noise import AUTO_NOISE
 from basisfit.model.specification import RowOptions, Specification
 from basisfit.numerics import Array
 
@@ -83,7 +84,7 @@ def suggest(table: Table, target: str | None, request: Request) -> Suggestion:
 
         def attempt(terms: list[str]) -> Fit:
             chooses = any(term.endswith(", auto)") for term in terms)
-            trial = Specification(criterion=spec.criterion if chooses else "evidence")
+            trial = spec._replace(penalty=0.0) if chooses else Specification()
             given = RowOptions(request.given.weights, request.given.y_std)
             return fit_table(_formula(target, terms), table, Request(trial, given, request.reading))
 
@@ -96,7 +97,11 @@ def suggest(table: Table, target: str | None, request: Request) -> Suggestion:
         smooths = spec.criterion == "evidence" and spec.penalty in (0, AUTO)
         formula = _formula(target, _shaped(independent, attempt, smooths))
     if isinstance(spec.penalty, float):
-        request = request._replace(spec=spec._replace(criterion="evidence"))
+        spec = spec._replace(criterion="evidence")
+    given = request.given
+    if spec.noise is None and spec.loss == "squared" and given.y_std is given.x_std is None:
+        spec = spec._replace(noise=AUTO_NOISE)  # The curve is ours, whatever its formula now says.
+    request = request._replace(spec=spec)
     remarks = [f"Left out {name}: it {reason}." for name, reason in reasons.items()]
     return Suggestion(formula, request, [*remarks, f"Chose the formula: {formula}"])
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from basisfit.api.fit import Fit
 from basisfit.api.pipeline import fit_source
-from basisfit.errors import BasisfitError, listing
-from basisfit.io.clusters import cluster_names
+from basisfit.api.side import with_side_arrays
+from basisfit.errors import BasisfitError, NoRows, listing
 from basisfit.io.options import ReadingOptions, ReadOptions
 from basisfit.io.reader import TableData
 from basisfit.model.specification import (
@@ -17,7 +17,6 @@ from basisfit.model.specification import (
     specify,
     takes,
 )
-from basisfit.summary.survey import NoRows
 
 if TYPE_CHECKING:
     from basisfit.formula.reader import TableSource
@@ -47,8 +46,9 @@ class Request(NamedTuple):
 
     def reserved(self) -> list[str]:
         """The columns that the options name, which are no part of a formula's `.`."""
-        weights = [each for each in (self.given.weights, self.given.y_std) if isinstance(each, str)]
-        return [*weights, *self.by, *cluster_names(self.given.cluster)]
+        from basisfit.formula.binding import named_columns
+
+        return [*self.by, *named_columns(self.spec, self.given)]
 
     def open(
         self,
@@ -71,17 +71,7 @@ class Request(NamedTuple):
     def bind(self, formula: str, table: "Table") -> "tuple[Specification, TableSource]":
         from basisfit.formula.binding import bind
 
-        basis, intercept, source = bind(
-            formula,
-            table,
-            intercept=self.spec.intercept,
-            weights=self.given.weights,
-            y_std=self.given.y_std,
-            refuse_missing=self.given.missing == "raise",
-            by=self.by,
-            reserved=cluster_names(self.given.cluster),
-        )
-        return self.spec._replace(basis=basis, intercept=intercept), source
+        return bind(formula, table, self.spec, self.given, self.by)
 
 
 @takes(TableOptions)
@@ -114,7 +104,8 @@ def lm(formula: str, data: TableData, **options: Unpack[TableOptions]) -> Fit:
 def fit_table(formula: str, table: "Table", request: Request) -> Fit:
     try:
         spec, source = request.bind(formula, table)
-        fit = Fit(fit_source(spec, source, source.reader))
+        rows = with_side_arrays(source, spec, request.given, table.row_index, table.in_memory)
+        fit = Fit(fit_source(spec, rows, source.reader, request.given))
     except NoRows as error:
         empty = [name for name in table.data_names if table.example(name) is None]
         if not 0 < len(empty) < len(table.data_names):

@@ -17,12 +17,12 @@ from basisfit.cli.common import (
     say_scale,
 )
 from basisfit.errors import BasisfitError
-from basisfit.inference.evaluate import Cautions
 from basisfit.inference.influence import Diagnostics, diagnostics_job, fingerprint_of
 from basisfit.inference.same_rows import Fingerprint, check_same_rows
 from basisfit.io.options import File
 from basisfit.io.rows import Rows
 from basisfit.numerics import Array
+from basisfit.solve.evaluate import Cautions
 
 
 @click.command()
@@ -43,7 +43,12 @@ def predict(model: str, data: str, level: float, kind: str, output: str, **optio
 
     fit = load_fit(model, or_groups=True)
     by = getattr(fit, "by", ())
-    source = as_formula_reader(fit.internals.reader).read(File(data, **given(options)), by=by)
+    reader = as_formula_reader(fit.internals.reader)
+    rows = File(data, **given(options))
+    if kind == "mean":
+        source = reader.read(rows, by=by)
+    else:
+        source = reader.read_new(rows, None, None, fit.internals.noise_columns, by)
     job = fit.internals.limits_job(source, level, kind, with_mean=True)
 
     def results(rows: Rows) -> tuple[list[Array], Cautions]:
@@ -67,12 +72,13 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
     fit = load_fit(model)
     reader = as_formula_reader(fit.internals.reader)
     source = reader.read_again(File(data, **given(options)), None, None, None)
+    weigh = fit.internals.weighted_by_noise
     job = diagnostics_job(fit.internals.solution)
     found = Fingerprint()
 
     def results(rows: Rows) -> tuple[list[Array], Cautions]:
         nonlocal found
-        outputs, cautions = job.of_rows(rows)
+        outputs, cautions = job.of_rows(weigh(rows))
         found = found.plus(fingerprint_of(outputs))
         return outputs[: len(Diagnostics._fields)], cautions
 

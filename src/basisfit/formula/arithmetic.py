@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.errors import BasisfitError, listing
-from basisfit.formula.syntax import Node
+from basisfit.formula.syntax import Node, parse
 from basisfit.io.rows import surely_finite
 from basisfit.numerics import Array
 
@@ -78,3 +78,12 @@ def evaluate(node: Node, columns: Mapping[str, Array], place: Callable[[int], st
             f"{node} is not a finite number{where}. Correct the data, or use another transform."
         )
     return np.where(missing, np.nan, result)
+
+
+def written_as(text: str) -> Node | None:
+    """The arithmetic on columns that the text spells; None for a bare name, or any other text."""
+    try:
+        check(node := parse(text, "sum"))
+    except BasisfitError:
+        return None
+    return node if node.kind != "name" and columns_in(node) else None

@@ -3,27 +3,79 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from basisfit.bases.base import Basis, Sum
+from basisfit.bases.base import Basis, Names, Sum
 from basisfit.bases.category import Category
 from basisfit.bases.interaction import Interaction
 from basisfit.errors import BasisfitError
 from basisfit.formula import arithmetic
 from basisfit.formula.factors import Factor, checked_input, interpret
 from basisfit.formula.levels import learn_levels
-from basisfit.formula.reader import FormulaReader, TableSource, category_of
+from basisfit.formula.reader import (
+    FormulaReader,
+    Levels,
+    TableSource,
+    category_of,
+    numeric_expression,
+)
 from basisfit.formula.syntax import Node, parse
 from basisfit.formula.terms import Coding, Factors, Terms, codings, expand
 from basisfit.io.cells.kinds import NotNumbers, without_category
 from basisfit.io.cells.numbers import is_number
+from basisfit.io.clusters import cluster_names
 from basisfit.io.columns import CATEGORY, Coded, Kind
-from basisfit.io.rows import Labels
+from basisfit.io.memory.frames import FrameTable
+from basisfit.io.options import ReadOptions
+from basisfit.io.rows import TIME, X_STD, Labels
 from basisfit.io.table import Table
+from basisfit.model.noise import CONSTANT_NOISE, Varying
+from basisfit.model.specification import RowOptions, Specification
 
 
 class Bound(NamedTuple):
-    basis: Basis
-    intercept: bool
+    spec: Specification  # With its basis, and that of the noise's terms.
     source: TableSource
+
+
+class _RightSide(NamedTuple):
+    """The terms of a formula, or of a model of its noise."""
+
+    terms: Terms
+    factors: dict[Node, Factor]
+
+    @staticmethod
+    def of(terms: Terms, table: Table) -> "_RightSide":
+        factors = {node: _factor(node, table) for term in terms.terms for node in term}
+        return _RightSide(terms._replace(terms=_with_spline_margins(terms.terms, factors)), factors)
+
+    @property
+    def inputs(self) -> list[Node]:
+        return list(dict.fromkeys(node for each in self.factors.values() for node in each.inputs))
+
+    def check_periods(self, kinds: dict[str, Kind]) -> None:
+        for node in self.factors:
+            timed = any(part.kind == "string" for part in node.walk())  # Only a period can be text.
+            if timed and not any(kinds[column.text].name == "date" for column in _columns(node)):
+                raise node.error(
+                    "A period with a unit needs a column of dates. Give it as a number, in x's units."
+                )
+
+    def basis(self, levels: dict[str, Levels], label_of: dict[Node, str]) -> Basis:
+        def applied(node: Node, coding: Coding) -> Basis:
+            basis, operands = self.factors[node]
+            if basis is None:
+                name = operands[0].children[0].text
+                basis = Category(name, levels[name].labels, coding[node])
+            return basis.on([label_of[operand] for operand in operands])
+
+        def term_basis(term: Factors, blocks: list[Coding]) -> Basis:
+            parts = (
+                tuple(applied(n, block) for n in term if self.factors[n].basis or n in block)
+                for block in blocks
+            )
+            return Interaction(":".join(map(_label, term)), tuple(parts))
+
+        coded = codings(self.terms, lambda node: self.factors[node].basis is None)
+        return Sum(tuple(map(term_basis, self.terms.terms, coded)))
 
 
 def parsed(formula: Any) -> Node:
@@ -35,66 +87,104 @@ def parsed(formula: Any) -> Node:
 
 
 def bind(
-    formula: str,
-    table: Table,
-    *,
-    intercept: bool,
-    weights: Any,
-    y_std: Any,
-    refuse_missing: bool,
-    by: Sequence[str] = (),
-    reserved: Sequence[str] = (),
+    formula: str, table: Table, spec: Specification, given: RowOptions, by: Sequence[str] = ()
 ) -> Bound:
-    """The `by` and `reserved` columns, like the targets and the weights, are no part of `.`."""
+    """Columns that the options name are, like the targets, no part of `.`."""
     left, right = parsed(formula).children
     targets = _targets(left)
-    weight_name = next((name for name in (weights, y_std) if isinstance(name, str)), None)
-    terms = _terms(table, left, right, [*by, *reserved, *filter(None, [weight_name])])
-    terms = terms._replace(intercept=terms.intercept and intercept)
-    factors = {node: _factor(node, table) for term in terms.terms for node in term}
-    terms = terms._replace(terms=_with_spline_margins(terms.terms, factors))
-    inputs = list(dict.fromkeys(node for factor in factors.values() for node in factor.inputs))
-    numeric = {
-        c.text: c
-        for node in inputs + targets
-        if not category_of(node)
-        for c in arithmetic.columns_in(node)
-    }
-    kinds = {name: _numeric_kind(node, table) for name, node in numeric.items()}
-    for node in factors:
-        timed = any(part.kind == "string" for part in node.walk())  # Only a period can be text.
-        if timed and not any(kinds[column.text].name == "date" for column in _columns(node)):
-            raise node.error(
-                "A period with a unit needs a column of dates. Give it as a number, in x's units."
-            )
+    # A column may be named like arithmetic, as "1/x" is.
+    texts = [text for text in (given.weights, given.y_std) if isinstance(text, str)]
+    reserved = [*by, *named_columns(spec, given), *(text for text in texts if text in table.names)]
+    terms = _terms(table, left, right, reserved)
+    mean = _RightSide.of(terms._replace(intercept=terms.intercept and spec.intercept), table)
+    inputs = mean.inputs
     for node in set(targets) & set(inputs):
         raise node.error(f"{node} is both a target and an input. Take it out of the terms.")
-    labels = Labels(_labels(inputs), _labels(targets), y_std is not None, refuse_missing)
-    texts = tuple(map(str, inputs)), tuple(map(str, targets))
+    varying, ar1, _ = spec.noise or CONSTANT_NOISE
+    noise = _noise_terms(varying, table)
+    label_of = dict(zip(inputs, _labels(inputs), strict=True))
+    side = {_label(node): node for node in (noise.inputs if noise else ()) if node not in label_of}
+    label_of |= {node: name for name, node in side.items()}
+    for name, text in ((X_STD, given.x_std), (TIME, ar1 and ar1.time)):
+        if isinstance(text, str):
+            side[name] = numeric_expression(text, table)
+    kinds = _numeric_kinds([*inputs, *targets, *side.values()], table)
+    for each in filter(None, (mean, noise)):
+        each.check_periods(kinds)
     reader = FormulaReader(
-        formula.strip(), labels, *texts, kinds, {}, None, weight_name, table.options.lasting()
+        formula=formula.strip(),
+        labels=Labels(
+            _labels(inputs), _labels(targets), given.y_std is not None, given.missing == "raise"
+        ),
+        inputs=tuple(map(str, inputs)),
+        targets=tuple(map(str, targets)),
+        kinds=kinds,
+        levels={},
+        origin=None,
+        weights=next(
+            (text for text in (given.weights, given.y_std) if isinstance(text, str)), None
+        ),
+        options=table.options.lasting(),
+        side={name: str(node) for name, node in side.items()},
+        series=ar1.by if ar1 and isinstance(ar1.by, str) else None,
     )
-    source = TableSource(table, reader, weights, y_std, with_targets=True, fitting=True, by=by)
+    source = TableSource(
+        table,
+        reader,
+        given.weights,
+        given.y_std,
+        with_targets=True,
+        fitting=True,
+        side=reader.side_names,
+        by=by,
+    )
+    source.settle_keys(first=len(by))
     learn_levels(source)
     source.with_reader(notes=table.notes, paths=table.paths)
-    label_of = dict(zip(inputs, labels.inputs, strict=True))
-
-    def applied(node: Node, coding: Coding) -> Basis:
-        basis, operands = factors[node]
-        if basis is None:
-            name = operands[0].children[0].text
-            basis = Category(name, source.reader.levels[name].labels, coding[node])
-        return basis.on([label_of[operand] for operand in operands])
-
-    def term_basis(term: Factors, blocks: list[Coding]) -> Basis:
-        parts = (
-            tuple(applied(n, block) for n in term if factors[n].basis or n in block)
-            for block in blocks
+    levels = source.reader.levels
+    spec = spec._replace(basis=mean.basis(levels, label_of), intercept=mean.terms.intercept)
+    if noise and spec.noise:
+        spec = spec._replace(
+            noise=spec.noise._replace(varying=Varying(noise.basis(levels, label_of)))
         )
-        return Interaction(":".join(map(_label, term)), tuple(parts))
+    return Bound(spec, source)
 
-    coded = codings(terms, lambda node: factors[node].basis is None)
-    return Bound(Sum(tuple(map(term_basis, terms.terms, coded))), terms.intercept, source)
+
+def named_columns(spec: Specification, given: RowOptions) -> list[str]:
+    """Those that the options name outright, and not through arithmetic."""
+    ar1 = spec.noise and spec.noise.ar1
+    values = (given.weights, given.y_std, given.x_std, ar1 and ar1.by)
+    names = [text for text in values if isinstance(text, str) and not arithmetic.written_as(text)]
+    return [*names, *cluster_names(given.cluster)]
+
+
+def basis_of_terms(varying: Varying, inputs: Names) -> Basis | None:
+    """For a fit to arrays, whose noise can have terms in the model's inputs alone."""
+    noise = _noise_terms(varying, FrameTable(dict.fromkeys(inputs, (0.0,)), ReadOptions()))
+    for node in noise.inputs if noise else ():
+        if node.kind != "name" or node.text not in inputs:
+            raise node.error(
+                "With arrays, the noise's terms take the inputs as they are. Use bf.lm."
+            )
+    return noise and noise.basis({}, {node: node.text for node in noise.inputs})
+
+
+def _noise_terms(varying: Varying | None, table: Table) -> _RightSide | None:
+    if varying is None or not isinstance(varying.terms, str):
+        return None
+    right = parse(varying.terms, "sum")
+    for node in right.walk():
+        if node.kind == "dot":
+            raise node.error("Name each column that the noise varies with.")
+    for node in _columns(right):
+        _found(node, table)
+    return _RightSide.of(expand(right, [])._replace(intercept=True), table)
+
+
+def _numeric_kinds(nodes: list[Node], table: Table) -> dict[str, Kind]:
+    numeric = (node for node in nodes if not category_of(node))
+    columns = {column.text: column for node in numeric for column in arithmetic.columns_in(node)}
+    return {name: _numeric_kind(column, table) for name, column in columns.items()}
 
 
 def _with_spline_margins(terms: list[Factors], factors: dict[Node, Factor]) -> list[Factors]:

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.errors import BasisfitError, listing
+from basisfit.errors import BasisfitError, listing, no_usable_rows
 from basisfit.formula.reader import Levels, TableSource
 from basisfit.io.columns import Coded, Times
 from basisfit.io.levels.labels import MAX_LEVELS, Settled, in_order, number_label, settle
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import EVERY_ROW, Selection, all_positive, side_by_side, surely_finite
 from basisfit.io.table import Batch
-from basisfit.summary.survey import no_usable_rows
 
 
 class _Labels(NamedTuple):

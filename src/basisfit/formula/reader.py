@@ -1,7 +1,8 @@
 """A table's columns as a formula's numeric inputs, by rules frozen at the fit."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,9 +20,11 @@ from basisfit.io.levels.labels import MISSING, LabelIndex, Matching, note_spelli
 from basisfit.io.memory.arrays import row_weights
 from basisfit.io.opening import open_table
 from basisfit.io.options import ReadOptions
-from basisfit.io.rows import Labels, Part, Rows, Source
+from basisfit.io.rows import SERIES, Labels, Part, Rows, Source
 from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
+
+_HEAVIEST = np.float64(1e300)
 
 
 class Levels(NamedTuple):
@@ -45,6 +48,8 @@ class FormulaReader:
     notes: Sequence[str] = ()  # What was inferred about the table; like `paths`, not saved.
     paths: tuple[str, ...] = ()
     keys: tuple[Matching, ...] = ()  # Of the columns that make groups.
+    side: dict[str, str] = field(default_factory=dict)  # Expressions that only the noise reads.
+    series: str | None = None  # The column that tells series apart.
 
     @property
     def scope(self) -> tuple[str, ...]:
@@ -61,6 +66,14 @@ class FormulaReader:
     @cached_property
     def target_nodes(self) -> list[Node]:
         return [parse(text, "sum") for text in self.targets]
+
+    @property
+    def side_names(self) -> list[str]:
+        return [*self.side, SERIES] if self.series else [*self.side]
+
+    @cached_property
+    def side_nodes(self) -> dict[str, Node]:
+        return {name: parse(text, "sum") for name, text in self.side.items()}
 
     @cached_property
     def indexes(self) -> dict[str, LabelIndex]:
@@ -87,7 +100,7 @@ class FormulaReader:
             len(self.labels.targets),
         ):
             raise ValueError("its inputs disagree")
-        for node in self.input_nodes + self.target_nodes:
+        for node in [*self.input_nodes, *self.target_nodes, *self.side_nodes.values()]:
             if category_of(node) is not None:
                 known = (
                     category_of(node) in self.levels
@@ -103,6 +116,7 @@ class FormulaReader:
         optional = [
             self.origin,
             self.weights,
+            self.series,
             self.options.date_format,
             *(k.date_format for k in self.kinds.values()),
         ]
@@ -133,12 +147,11 @@ class FormulaReader:
         self, x: Any, y: Any, weights: Any, y_std: Any, cluster: Any = None, by: Sequence[str] = ()
     ) -> Source:
         if weights is None and y_std is None:
-            if self.labels.weights_are_std:
-                y_std = self.weights
-            else:
-                weights = self.weights
+            weights, y_std = self._own_weights()
         names = cluster_names(cluster)
-        source = self.read(x, y, weights, y_std, targets=True, by=(*by, *names))
+        source = self.read(
+            x, y, weights, y_std, targets=True, side=self.side_names, by=(*by, *names)
+        )
         source.fitting = True  # A level that only a dropped row has is no error.
         if cluster is None or names:
             return source
@@ -153,23 +166,58 @@ class FormulaReader:
         y_std: Any = None,
         *,
         targets: bool = False,
+        side: Sequence[str] = (),
         by: Sequence[str] = (),
     ) -> "TableSource":
         if y is not None:
             raise BasisfitError("A formula fit takes one table that holds both inputs and targets.")
         nodes = self.input_nodes + (self.target_nodes if targets else [])
-        wanted = [column.text for node in nodes for column in arithmetic.columns_in(node)]
         source = TableSource(
-            open_table(x, self.options, [*wanted, *by]),
-            self,
-            weights,
-            y_std,
-            with_targets=targets,
-            by=by,
+            self._opened(x, nodes, by), self, weights, y_std, with_targets=targets, side=side, by=by
         )
-        if targets and by:  # Clusters, which have no keys from the fit to be matched with.
+        if targets:  # Clusters and series have no keys from the fit to be matched with.
             source.settle_keys()
         return source
+
+    def read_new(
+        self, x: Any, weights: Any, y_std: Any, columns: Sequence[str] = (), by: Sequence[str] = ()
+    ) -> "TableSource":
+        table = self._opened(x, self.input_nodes, by)
+        if weights is None and y_std is None and self.weights is not None:
+            with suppress(BasisfitError):  # The table need not have them.
+                numeric_expression(self.weights, table)
+                weights, y_std = self._own_weights()
+        side = [name for name in columns if name in self.side]
+        return self.read(table, None, weights, y_std, side=side, by=by)
+
+    def weights_at(self, inputs: Mapping[str, Array]) -> Array | None:
+        with suppress(BasisfitError, KeyError):
+            node = parse(self.weights or "", "sum")
+            arithmetic.check(node)
+            values = arithmetic.evaluate(node, inputs, None)
+            return values**-2.0 if self.labels.weights_are_std else values
+        return None
+
+    def _own_weights(self) -> tuple[str | None, str | None]:
+        """As the arguments weights and y_std."""
+        return (None, self.weights) if self.labels.weights_are_std else (self.weights, None)
+
+    def _opened(self, data: Any, nodes: list[Node], by: Sequence[str]) -> Table:
+        wanted = [column.text for node in nodes for column in arithmetic.columns_in(node)]
+        return open_table(data, self.options, [*wanted, *by])
+
+
+def numeric_expression(text: str, table: Table) -> Node:
+    """A column by its name, or else arithmetic on columns."""
+    try:
+        table.find(text)
+    except BasisfitError:
+        if not (node := arithmetic.written_as(text)):
+            raise
+        for column in arithmetic.columns_in(node):
+            table.find(column.text)
+        return node
+    return Node("name", text)
 
 
 def as_formula_reader(reader: Any) -> FormulaReader:
@@ -197,6 +245,7 @@ class TableSource:
         *,
         with_targets: bool,
         fitting: bool = False,
+        side: Sequence[str] = (),
         by: Sequence[str] = (),
     ) -> None:
         if weights is not None and y_std is not None:
@@ -205,7 +254,10 @@ class TableSource:
         self._first: Batch | None = None
         self._first_rows: Rows | None = None
         self._read_through = False
-        self._by = tuple((table.find(name), CATEGORY) for name in by)
+        self._has_series = SERIES in side
+        keys = [*by, reader.series or ""] if self._has_series else by
+        self._by = tuple((table.find(name), CATEGORY) for name in keys)
+        self._side = {name: reader.side_nodes[name] for name in side if name != SERIES}
         what, given = ("y_std", y_std) if weights is None else ("weights", weights)
         self.weights = aligned(given, what, table.row_index)
         self.key_spellings = [table.spelling(name) for name, _ in self._by]
@@ -216,7 +268,7 @@ class TableSource:
         refuse = fitting and reader.labels.refuse_missing
         self.labels = Labels(reader.labels.inputs, targets, y_std is not None, refuse)
         self.requests: dict[tuple[str, bool], tuple[str, Kind]] = {}
-        for node in reader.input_nodes + self.targets:
+        for node in [*reader.input_nodes, *self.targets, *self._side.values()]:
             for name in (column.text for column in arithmetic.columns_in(node)):
                 found = table.find(name)
                 if category_of(node):
@@ -225,7 +277,9 @@ class TableSource:
                 else:
                     self.requests[name, False] = found, table.kind_like(found, reader.kinds[name])
         if isinstance(self.weights, str):
-            self.requests[self.weights, False] = table.find(self.weights), NUMBER
+            self.weights = numeric_expression(self.weights, table)
+            for name in (column.text for column in arithmetic.columns_in(self.weights)):
+                self.requests.setdefault((name, False), (table.find(name), NUMBER))
         elif np.ndim(self.weights) and not table.in_memory:
             raise BasisfitError(
                 "With a file or a lazy frame, weights and y_std name a column. Add them to it."
@@ -236,9 +290,9 @@ class TableSource:
         """Those of the formula, then the columns that make groups."""
         return (*self.requests.values(), *self._by)
 
-    def settle_keys(self) -> None:
-        """Read the keys as C() reads levels, which takes a look at all of them."""
-        for place, request in enumerate(self._by, -len(self._by)):
+    def settle_keys(self, first: int = 0) -> None:
+        """Read the keys from the `first` on as C() reads levels, which takes a look at all of them."""
+        for place, request in enumerate(self._by[first:], first - len(self._by)):
             seen: set[Any] = self.table.fold(
                 (request,), lambda batch: set(grouping(batch.columns[0]).keys), set.union
             )
@@ -317,19 +371,26 @@ class TableSource:
 
         def values(node: Node) -> Array:
             name = category_of(node)
-            return (categories[name] if name else arithmetic.evaluate(node, numbers, batch.place))[
-                :, None
-            ]
+            return categories[name] if name else arithmetic.evaluate(node, numbers, batch.place)
 
         with np.errstate(all="ignore"):
-            x, y = list(map(values, self.reader.input_nodes)), list(map(values, self.targets))
-        given = numbers[self.weights] if isinstance(self.weights, str) else self.weights
+            x = [values(node)[:, None] for node in self.reader.input_nodes]
+            y = [values(node)[:, None] for node in self.targets]
+            side = {name: np.asarray(values(node), float) for name, node in self._side.items()}
+            given = self.weights
+            if isinstance(given, Node) and self.targets:
+                given = values(given)
+            elif isinstance(given, Node):  # 1/x^2 at a new x of 0 means no noise, and is no fault.
+                given = np.minimum(arithmetic.evaluate(given, numbers, None), _HEAVIEST)
         weights = row_weights(given, None, batch.count)
         x = x or [np.empty((batch.count, 0))]
         rows = Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index, batch.share)
         rows.file_rows = batch.file_rows
-        rows.groups = tuple(map(grouping, batch.columns[len(self.requests) :]))
-        return rows
+        groups = list(map(grouping, batch.columns[len(self.requests) :]))
+        if self._has_series:
+            side[SERIES] = groups.pop().as_numbers()
+        rows.groups = tuple(groups)
+        return rows.with_side(side) if side else rows
 
     def _days(self, name: str, times: Times) -> Array:
         if times.zoned != self.reader.kinds[name].zoned and not np.isnat(times.values).all():

@@ -1,7 +1,7 @@
 """The fitted model, which `Fit`, groups, pictures, equations and the report all read."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
@@ -11,17 +11,24 @@ from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.inference import rowwise
 from basisfit.inference.anova import Anova, anova
+from basisfit.inference.new_rows import NewRowVariance
 from basisfit.inference.predictive import critical_value, usable_dof
 from basisfit.inference.rowwise import Job, RowNoise
 from basisfit.io.reader import Reader
 from basisfit.io.rows import Source
 from basisfit.model.model import Model
 from basisfit.numerics import Array
+from basisfit.numerics.threads import serial_blas
 from basisfit.solve.choice.selection import Selection
+from basisfit.solve.noise import CLASSICAL, Noise, VarianceFunction
+from basisfit.solve.passes import precisions, reweighted
 from basisfit.solve.solution import Solution
+from basisfit.solve.weights import MeanVariance, learn_weights
 from basisfit.summary.summary import Summary
 
 IntervalKind: TypeAlias = Literal["prediction", "mean"]
+
+_UNWEIGHTED = MeanVariance(1.0)
 
 
 class Moments(NamedTuple):
@@ -38,6 +45,7 @@ class FittedModel:
     solution: Solution
     reader: Reader
     selection: Selection | None = None
+    noise: Noise = CLASSICAL
 
     @property
     def summary(self) -> Summary:
@@ -50,6 +58,8 @@ class FittedModel:
     @property
     def estimated_variance(self) -> Array:
         """Of the noise at weight 1, from the residuals."""
+        if self.noise.scale is not None:
+            return self.noise.scale
         dof = self.solution.dof
         if type(dof) is not int or not dof:
             dof = np.where(dof > 0, dof, np.nan)
@@ -66,6 +76,8 @@ class FittedModel:
         """Of tests and intervals. Known noise makes them Gaussian."""
         if self.solution.sandwich is not None:
             return usable_dof(self.solution.sandwich.dof)
+        if self.noise.dof is not None:
+            return usable_dof(self.noise.dof)
         return usable_dof(self.solution.dof) if self.solution.known_variance is None else np.inf
 
     def standard_errors(self) -> Array:
@@ -95,13 +107,49 @@ class FittedModel:
                 self.solution, self.noise_variance, self.test_dof, self.reader.single_target
             )
 
-    def row_noise(self, *, absolute: bool = False, plug_in: bool = False) -> RowNoise:
-        """`absolute` weights are 1 / y_std²; others are relative. `plug_in` takes rss / n."""
+    @cached_property
+    def of_weights(self) -> VarianceFunction:
+        """What stands in for the weight of a row that has none. It is learned when first needed."""
+        if self.noise.of_weights is not None:
+            return self.noise.of_weights
+        sample = self.summary.sample
+        if sample is not None and self.noise.variance is None:
+            with np.errstate(all="ignore"), serial_blas():
+                return learn_weights(sample, self.solution) or _UNWEIGHTED
         tally = self.summary.tally
+        return MeanVariance(tally.n / tally.weight) if self.noise.is_classical else _UNWEIGHTED
+
+    def row_noise(self, kind: IntervalKind = "prediction", *, plug_in: bool = False) -> RowNoise:
+        """`plug_in` takes the variance of greatest likelihood."""
+        one_of("kind", kind, get_args(IntervalKind))
         with np.errstate(all="ignore"):
-            variance = self.solution.rss / tally.n if plug_in else self.noise_variance
-        of_row = np.ones(len(variance)) if absolute else variance
-        return RowNoise(variance, of_row, tally.weight / tally.n)
+            variance = self.noise_variance
+            if plug_in and self.noise.scale is None:
+                variance = self.solution.rss / self.summary.tally.n
+        if kind == "mean":
+            return RowNoise(variance)
+        return RowNoise(
+            variance, NewRowVariance(variance, self.reader, self.of_weights, self.noise.variance)
+        )
+
+    @property
+    def noise_columns(self) -> tuple[str, ...]:
+        return self.noise.variance.columns if self.noise.variance else ()
+
+    def new_rows(self, x: Any, weights: Any, y_std: Any) -> Source:
+        """With all that their noise depends on."""
+        return self.reader.read_new(x, weights, y_std, self.noise_columns if y_std is None else ())
+
+    def own_rows(self, x: Any, y: Any, weights: Any, y_std: Any, cluster: Any = None) -> Source:
+        """The fit's rows again, weighted by the noise that was found."""
+        return self.weighted_by_noise(self.reader.read_again(x, y, weights, y_std, cluster))
+
+    def weighted_by_noise(self, source: Source) -> Source:
+        if self.noise.variance is None:
+            return source
+        return reweighted(
+            source, partial(precisions, self.noise.variance, self.solution.without_rows())
+        )
 
     def means_job(self, source: Source) -> Job:
         return Job(self.solution, rowwise.means, 1)
@@ -110,11 +158,7 @@ class FittedModel:
         self, source: Source, level: float, kind: IntervalKind, *, with_mean: bool = False
     ) -> Job:
         """Its outputs are the lower and the upper limits, then any mean."""
-        one_of("kind", kind, get_args(IntervalKind))
-        noise = self.row_noise(absolute=source.labels.weights_are_std)
-        if kind == "mean":
-            noise = noise._replace(of_row=None)
-        fill = partial(rowwise.limits, noise, critical_value(level, self.test_dof))
+        fill = partial(rowwise.limits, self.row_noise(kind), critical_value(level, self.test_dof))
         return Job(self.solution, fill, 2 + with_mean, with_leverage=True)
 
     def by_target(self, values: Array) -> Any:
@@ -124,7 +168,8 @@ class FittedModel:
         return values[..., 0] if values.ndim > 1 else float(values[0])
 
     def without_rows(self) -> "FittedModel":
-        return replace(self, solution=self.solution.without_rows())
+        noise = replace(self.noise, of_weights=self.of_weights)
+        return replace(self, solution=self.solution.without_rows(), noise=noise)
 
 
 def position_of(what: str, key: object, names: list[str]) -> int:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.inference.evaluate import Evaluated
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.rowwise import Job, run
 from basisfit.inference.same_rows import Fingerprint, check_same_rows
 from basisfit.io.rows import Source, Tally, side_by_side
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
+from basisfit.solve.evaluate import Evaluated
 from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
 

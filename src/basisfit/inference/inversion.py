@@ -84,16 +84,17 @@ def _means_of_replicates(y: Any, replicates: int) -> tuple[Array, int]:
 
 
 def _reading_noise(fitted: FittedModel, weights: Any, y_std: Any, replicates: int) -> RowNoise:
-    noise = fitted.row_noise(absolute=y_std is not None)
-    precision = noise.usual_weight
+    variance, of_row = fitted.row_noise()
+    assert of_row is not None
     if any(np.size(numbers(v, "weights or y_std")) != 1 for v in (weights, y_std) if v is not None):
         raise BasisfitError(
             "weights or y_std is one number for all the readings. Call invert once for each value."
         )
-    if (given := row_weights(weights, y_std, 1)) is not None:
-        precision = positive_number("weights or y_std", given[0].item())
-        precision = precision if y_std is None else precision**-2
-    return noise._replace(usual_weight=precision * replicates)
+    if (given := row_weights(weights, y_std, 1)) is None:
+        return RowNoise(variance, lambda block: of_row(block) / replicates)
+    value = positive_number("weights or y_std", given[0].item())
+    stated = variance / value if y_std is None else np.full(len(variance), value**2)
+    return RowNoise(variance, lambda _: stated / replicates)
 
 
 def _grid_size(fitted: FittedModel, extent: tuple[float, float]) -> int:

@@ -7,30 +7,27 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from basisfit.inference.evaluate import Cautions, Evaluated, evaluate
 from basisfit.io.reader import Reader
 from basisfit.io.rows import Rows, Source, side_by_side, surely_finite
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
+from basisfit.solve.evaluate import Cautions, Evaluated, evaluate
 from basisfit.solve.solution import Solution
 
 
 class RowNoise(NamedTuple):
-    """Per target: the variance that scales the leverage, and that of a new row of weight 1."""
+    """What turns a leverage into the scale of the curve, or of a new observation."""
 
-    of_curve: Array
-    of_row: Array | None  # None for the curve alone.
-    usual_weight: float | Array
+    variance: Array  # Each target's, at weight 1.
+    of_row: Callable[[Evaluated], Array] | None = None  # A new row's own; None for the curve alone.
 
     def scale(self, block: Evaluated) -> Array:
         total = (
-            np.zeros(block.mean.shape) if block.leverage is None else block.leverage * self.of_curve
+            np.zeros(block.mean.shape) if block.leverage is None else block.leverage * self.variance
         )
         if self.of_row is not None:
-            total += self.of_row / (
-                self.usual_weight if block.weights is None else block.weights[:, None]
-            )
+            total += self.of_row(block)
         return np.sqrt(total, out=total)
 
 
@@ -125,9 +122,13 @@ def limits(
         out[:] = block.mean
 
 
+def scales(noise: RowNoise, block: Evaluated, out: Array) -> None:
+    out[:] = np.where(np.isnan(block.mean), np.nan, noise.scale(block))
+
+
 def means_and_scales(noise: RowNoise, block: Evaluated, mean: Array, scale: Array) -> None:
     mean[:] = block.mean
-    scale[:] = np.where(np.isnan(block.mean), np.nan, noise.scale(block))
+    scales(noise, block, scale)
 
 
 def _joined(parts: Sequence[Array]) -> Array:

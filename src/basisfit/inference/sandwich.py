@@ -133,7 +133,7 @@ def _serial(solution: Solution, source: Source, lags: int, dates: Sequence[int])
         )
     if time is None and dates:
         time = dates[0]
-        source = sorted_rows(source, lambda block, _: [block.x[:, dates[0]]])[0]
+        source = sorted_rows(source, lambda block, *_: [block.x[:, dates[0]]])[0]
     meat = LagMeat(lags, time)
     (totals,) = _summed(solution, source, [meat])
     periods = totals[0].periods

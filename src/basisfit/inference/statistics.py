@@ -16,6 +16,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.choice.selection import Selection
 from basisfit.solve.evidence import g_prior_evidence, gaussian_log_density
+from basisfit.solve.noise import Noise
 
 _Owner = TypeVar("_Owner", bound="Statistics")
 
@@ -43,6 +44,11 @@ class Statistics:
     def selection(self) -> Selection | None:
         """The candidates of an automatic choice, with their scores; None if none was made."""
         return self.internals.selection
+
+    @property
+    def noise(self) -> Noise:
+        """What was found about the noise: its text says which model was used and why."""
+        return self.internals.noise
 
     @property
     def basis(self) -> Basis:

@@ -1,6 +1,6 @@
 """The x, y and weights of a fit to arrays, paired as `Rows`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from basisfit.errors import BasisfitError, Note, listing, no_such_column
@@ -24,6 +24,7 @@ class ArrayReader(NamedTuple):
     notes: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
     dates: tuple[int, ...] = ()
+    side_names: tuple[str, ...] = ()
 
     def rows(self, x: Columns, y: Columns | None, weights: Any, y_std: Any) -> Rows:
         if x.flat and len(self.scope) > 1:
@@ -64,6 +65,12 @@ class ArrayReader(NamedTuple):
         return self.rows(
             columns_of(x, "x"), columns_of(y, "y") if targets else None, weights, y_std
         )
+
+    def read_new(self, x: Any, weights: Any, y_std: Any, columns: Sequence[str] = ()) -> Source:
+        return self.read(x, None, weights, y_std)
+
+    def weights_at(self, inputs: Mapping[str, Array]) -> None:
+        return None
 
     def read_again(self, x: Any, y: Any, weights: Any, y_std: Any, cluster: Any = None) -> Source:
         source = self.read(x, y, weights, y_std, targets=True)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from basisfit.errors import Note
 from basisfit.io.options import File
 from basisfit.io.rows import Labels, Source
+from basisfit.numerics import Array
 
 
 class Frame(Protocol):
@@ -40,7 +41,7 @@ class Reader(Protocol):
 
     @property
     def weights(self) -> str | None:
-        """The column that held the weights, or y_std."""
+        """The column, or the arithmetic, that gave the weights or y_std."""
 
     @property
     def notes(self) -> Sequence[str]:
@@ -52,6 +53,10 @@ class Reader(Protocol):
     @property
     def dates(self) -> Sequence[int]:
         """The inputs that hold a date."""
+
+    @property
+    def side_names(self) -> Sequence[str]:
+        """The side columns that it reads for the noise."""
 
     def describe(self, index: int, value: float) -> str:
         """An input's value as the user would write it."""
@@ -68,6 +73,12 @@ class Reader(Protocol):
         *,
         targets: bool = False,
     ) -> Source: ...
+
+    def read_new(self, x: Any, weights: Any, y_std: Any, columns: Sequence[str] = ()) -> Source:
+        """New rows with these of the side `columns`; and with the fit's weights, if x has them."""
+
+    def weights_at(self, inputs: Mapping[str, Array]) -> Array | None:
+        """The fit's weights, where they are arithmetic on these inputs."""
 
     def read_again(self, x: Any, y: Any, weights: Any, y_std: Any, cluster: Any = None) -> Source:
         """The rows of the fit itself, with a grouping for each way that they are clustered."""

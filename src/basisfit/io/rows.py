@@ -1,8 +1,9 @@
 """Rows as the user holds them, and the one rule for missing, infinite and weightless rows."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from hashlib import blake2b
 from math import isfinite
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -16,6 +17,10 @@ Part = TypeVar("Part")
 Selection = slice | Array
 
 EVERY_ROW = slice(None)
+# The names of side columns that options supply.
+X_STD = "x_std="
+TIME = "time="
+SERIES = "by="  # A number that stands for each row's series.
 
 
 class Tally(NamedTuple):
@@ -27,7 +32,12 @@ class Tally(NamedTuple):
     log_weight: float = 0.0
 
     def plus(self, other: "Tally") -> "Tally":
-        return Tally(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
+        return Tally(
+            self.n + other.n,
+            self.dropped + other.dropped,
+            self.weight + other.weight,
+            self.log_weight + other.log_weight,
+        )
 
     @staticmethod
     def of(n: int, weights: Array | None, dropped: int = 0) -> "Tally":
@@ -75,6 +85,11 @@ class Grouping(NamedTuple):
     codes: Array  # Each row's position among the keys, or -1 where it has none.
     keys: Sequence[Hashable]
 
+    def as_numbers(self) -> Array:
+        """For each row a hash of its key, the same in every batch and process; NaN if it has none."""
+        digests = (blake2b(str(key).encode(errors="replace"), digest_size=6) for key in self.keys)
+        return np.array([*(int.from_bytes(each.digest()) for each in digests), np.nan])[self.codes]
+
     @staticmethod
     def crossed(groupings: Sequence["Grouping"]) -> "Grouping":
         """The groups of rows that share all their keys, which become tuples if there are several."""
@@ -111,6 +126,8 @@ class Rows:
     extremes: Array | None = None  # Each block's least and greatest inputs, once surveyed.
     complete: bool = False  # The survey found every row usable.
     groups: tuple[Grouping, ...] = ()  # One for each column of labels that was asked for.
+    # Columns that only the noise reads, in float64. A fitted row that lacks one has no targets.
+    side: dict[str, Array] = field(default_factory=dict)
 
     @staticmethod
     def of(block: Block, labels: Labels, file_rows: int | None = None) -> "Rows":
@@ -133,7 +150,32 @@ class Rows:
             len(members),
             lambda row: self.place(int(members[row])),
             file_rows=self.file_rows,
+            groups=tuple(Grouping(codes[members], keys) for codes, keys in self.groups),
+            side={name: column[members] for name, column in self.side.items()},
         )
+
+    def with_side(self, side: dict[str, Array]) -> "Rows":
+        """Rows of a fit that lack one of these columns become missing."""
+        y = self.y
+        for name, column in side.items() if y else ():
+            if surely_finite(column):
+                continue
+            faults = np.isinf(column) | (np.isnan(column) & self.labels.refuse_missing)
+            if faults.any():
+                row = int(faults.argmax())
+                raise BasisfitError(
+                    f"{name!r} is {column[row]} at {self.place(row)}. Give a finite number."
+                )
+            y = [np.where(np.isnan(column)[:, None], np.nan, _floats(piece)) for piece in y]
+        return replace(self, y=y, side=self.side | side)
+
+    def columns(self, names: Iterable[str], selection: Selection = EVERY_ROW) -> dict[str, Array]:
+        """Those of the named inputs and side columns that the rows have."""
+        inputs = dict(
+            zip(self.labels.inputs, (c for piece in self.x for c in piece.T), strict=True)
+        )
+        found = inputs | self.side
+        return {name: _floats(found[name][selection]) for name in names if name in found}
 
     def is_float64(self) -> bool:
         return all(type(p) is np.ndarray and p.dtype == np.float64 for p in self.x + self.y)

@@ -18,8 +18,8 @@ _MEMORY_BYTES = 48 << 20  # A longer spool moves to a temporary file.
 RUN_ENTRIES = 1 << 21  # Sorted at a time.
 _FENCES_PER_RUN = 64
 
-# From a block and its rows' group numbers to its sort keys, the first deciding first.
-SortKeys = Callable[[Block, list[Array]], list[Array]]
+# From a block, its side columns and its group numbers to its sort keys, the first deciding first.
+SortKeys = Callable[[Block, dict[str, Array], list[Array]], list[Array]]
 
 
 class _Spool:
@@ -51,11 +51,12 @@ class _Spool:
 
 @dataclass(frozen=True)
 class SortedRows:
-    """A `Source`. The spool's columns are inputs, targets, any weight, then group numbers."""
+    """A `Source`. The spool's columns are inputs, targets, any weight, side columns, then group numbers."""
 
     spool: _Spool
     labels: Labels
     weighted: bool
+    side: tuple[str, ...]
     start: int
     stop: int
 
@@ -65,6 +66,8 @@ class SortedRows:
     def batches(self) -> Iterator[Rows]:
         inputs = len(self.labels.inputs)
         numbers = inputs + len(self.labels.targets)
+        first_side = numbers + self.weighted
+        first_group = first_side + len(self.side)
         parts = spans(self.stop - self.start, RUN_ENTRIES // self.spool.width) or [slice(0, 0)]
         for index, span in enumerate(parts):
             matrix = self.spool.read(self.start + span.start, self.start + span.stop)
@@ -76,7 +79,8 @@ class SortedRows:
                 len(matrix),
                 batch=index,
                 file_rows=self.spool.count,
-                groups=tuple(map(_grouping, matrix[:, numbers + self.weighted :].T)),
+                groups=tuple(map(_grouping, matrix[:, first_group:].T)),
+                side=dict(zip(self.side, matrix[:, first_side:first_group].T, strict=True)),
             )
 
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
@@ -92,6 +96,7 @@ class _Chunk(NamedTuple):
     keys: Array  # The last one is the row's position, so that ties keep their order.
     values: Array
     weighted: bool
+    side: tuple[str, ...]
 
 
 def sorted_rows(source: Source, sort_keys: SortKeys) -> tuple[SortedRows, list[list[object]]]:
@@ -118,7 +123,7 @@ def sorted_rows(source: Source, sort_keys: SortKeys) -> tuple[SortedRows, list[l
         matrix = pieces[0] if len(pieces) == 1 else _in_key_order(np.vstack(pieces), key_count)
         merged.append(matrix[:, key_count:])
     labels = source.labels._replace(weights_are_std=False)
-    rows = SortedRows(merged, labels, first.weighted, 0, merged.count)
+    rows = SortedRows(merged, labels, first.weighted, first.side, 0, merged.count)
     return rows, [list(numbers) for numbers in numbering.values()]
 
 
@@ -140,10 +145,12 @@ def _chunks(
             positions = position + np.arange(len(block.x))
             position += len(block.x)
             weights = [] if block.weights is None else [block.weights]
+            side = {name: column[span][kept] for name, column in rows.side.items()}
             yield _Chunk(
-                np.column_stack([*sort_keys(block, numbers), positions]),
-                np.column_stack([block.x, block.y, *weights, *numbers]),
+                np.column_stack([*sort_keys(block, side, numbers), positions]),
+                np.column_stack([block.x, block.y, *weights, *side.values(), *numbers]),
                 bool(weights),
+                tuple(side),
             )
 
 

@@ -16,7 +16,9 @@ from basisfit.bases.base import Basis, Names
 from basisfit.bases.polynomial import Linear
 from basisfit.checks import AUTO, flag, one_of, positive_number
 from basisfit.errors import BasisfitError, listing
+from basisfit.model import noise
 from basisfit.model.choices import Holdout, KFold, Prior
+from basisfit.model.noise import AUTO_NOISE, CONSTANT_NOISE, LossOption, NoiseOption, NoiseRequest
 
 CriterionName: TypeAlias = Literal["evidence", "gcv", "loo", "aic", "bic"]
 Missing: TypeAlias = Literal["drop", "raise"]
@@ -30,6 +32,8 @@ class SolveOptions(TypedDict, total=False):
     penalize_intercept: bool
     prior: Prior | None
     criterion: CriterionName | KFold | Holdout
+    noise: NoiseOption | None
+    loss: LossOption
 
 
 class ModelOptions(SolveOptions, total=False):
@@ -43,6 +47,8 @@ class FitOptions(ModelOptions, total=False):
 
     weights: ArrayLike | str | None
     y_std: ArrayLike | str | None
+    x_std: ArrayLike | str | None
+    y_cov: ArrayLike | None
     missing: Missing
     cluster: ArrayLike | str | Sequence[str] | None
 
@@ -54,6 +60,8 @@ class RowOptions(NamedTuple):
     y_std: Any = None
     missing: Missing = "drop"
     cluster: Any = None
+    x_std: Any = None
+    y_cov: Any = None
 
 
 class Specification(NamedTuple):
@@ -65,6 +73,8 @@ class Specification(NamedTuple):
     penalize_intercept: bool = False
     prior: Prior | None = None
     criterion: CriterionName | KFold | Holdout = "evidence"
+    noise: NoiseRequest | None = None  # None leaves it to `noise_for`.
+    loss: LossOption = "squared"
 
     @property
     def criterion_name(self) -> str:
@@ -82,6 +92,13 @@ class Specification(NamedTuple):
         """Whether it has a smooth or an automatic size."""
         leaves = self.basis.leaves(scope)
         return any(leaf.smooths or leaf.auto_sizes(names) for leaf, names in leaves)
+
+    def noise_for(self, scope: Names, *, known: bool) -> NoiseRequest:
+        """A model that is written out in full, or whose noise is `known`, stays classical."""
+        if self.noise is not None:
+            return self.noise
+        stated = known or self.prior or self.loss != "squared"
+        return AUTO_NOISE if not stated and self.chooses_curve(scope) else CONSTANT_NOISE
 
     def check_used(self, scope: Names) -> None:
         """An option that would change nothing is more likely a mistake than a wish."""
@@ -165,14 +182,41 @@ OPTIONS = {
         None,
         "array_like or str",
         "Relative precisions: the fit minimises ``sum(weights * residuals**2)``. A row of weight 0 "
-        "is left out. With a formula, this may name a column.",
-        flag=Flag("COL", "The column of relative weights."),
+        "is left out. With a formula, this may be a column's name, or arithmetic such as "
+        '``"1/x^2"``. The fit remembers them for new rows.',
+        flag=Flag("COL", "The column of relative weights, or arithmetic such as 1/x^2."),
     ),
     "y_std": Option(
         None,
         "array_like or str",
         "Known standard deviations of y, in place of weights. Errors are then absolute.",
         flag=Flag("COL", "The column of known standard deviations."),
+    ),
+    "x_std": Option(
+        None,
+        "array_like or str",
+        "Known standard deviations of the one input, for orthogonal distance regression.",
+        flag=Flag("COL", "The column of known standard deviations of the input."),
+    ),
+    "y_cov": Option(
+        None,
+        "array_like",
+        "The known covariance matrix of the rows, for generalised least squares.",
+    ),
+    "noise": Option(
+        None,
+        '{"constant", "auto", "varying", "ar1"}, Varying, AR1 or a list of two',
+        'Whether the noise varies in size, or is correlated over time. The default is "auto" for a '
+        'smooth or an automatic size, and "constant" for a model that is written out in full.',
+        noise.checked_noise,
+        Flag("NAME", "constant, varying, ar1, varying,ar1 or auto.", noise.parsed_noise),
+    ),
+    "loss": Option(
+        "squared",
+        '{"squared", "huber", "mm"} or Quantile',
+        'What is minimised. "huber" resists outliers in y, and "mm" those in x as well.',
+        noise.checked_loss,
+        Flag("NAME", "squared, huber, mm, or a quantile such as 0.9.", noise.parsed_loss),
     ),
     "penalty": Option(
         None,
@@ -215,6 +259,12 @@ OPTIONS = {
     ),
 }
 
+_EXCLUDES = {
+    "noise": ("loss", "x_std", "y_cov", "prior"),
+    "loss": ("x_std", "y_cov", "prior"),
+    "x_std": ("y_cov", "weights", "cluster"),
+    "y_cov": ("weights", "y_std", "cluster"),
+}
 _NO_OPTIONS = Specification(), RowOptions()
 
 
@@ -249,7 +299,19 @@ def specify(
             'penalty="auto" leaves the intercept free. To shrink it too, give prior=bf.Prior(), '
             "or a list of penalties."
         )
+    _check_combination(spec, rows)
     return spec, rows
+
+
+def _check_combination(spec: Specification, rows: RowOptions) -> None:
+    """Each of these options has a method of its own, which takes none of those listed beside it."""
+    in_use = {name for name, value in rows._asdict().items() if value is not None}
+    in_use |= {"noise"} if spec.noise not in (None, CONSTANT_NOISE) else set()
+    in_use |= {"loss"} if spec.loss != "squared" else set()
+    in_use |= {"prior"} if spec.prior else set()
+    for name in in_use & _EXCLUDES.keys():
+        if clashes := [other for other in _EXCLUDES[name] if other in in_use]:
+            raise BasisfitError(f"{name}= cannot be combined with {clashes[0]}=. Leave one out.")
 
 
 def check_known(options: Mapping[str, object], allowed: type) -> None:

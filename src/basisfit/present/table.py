@@ -116,6 +116,9 @@ def _facts(fit: Statistics, k: int, of: Any) -> list[str]:
         )
     if fit.internals.solution.sandwich is not None:
         facts.append(f"Robust standard errors: {fit.internals.solution.sandwich.name}")
+    if not fit.noise.is_classical or fit.noise.reasons:
+        text = str(fit.noise)
+        facts.append(f"Noise: {text[0].lower()}{text[1:]}")
     return facts + [note.text for note in fit.internals.reader.remarks(k)]
 
 

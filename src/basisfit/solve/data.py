@@ -7,12 +7,12 @@ from typing import Protocol
 import numpy as np
 
 from basisfit.bases.base import Basis, Names
-from basisfit.errors import BasisfitError
+from basisfit.errors import BasisfitError, no_usable_rows
 from basisfit.io.rows import Block, Source, Tally, surely_finite
 from basisfit.model.model import Model, learned, model_of
 from basisfit.summary.summarise import summarise
 from basisfit.summary.summary import Partial, Summary, merge
-from basisfit.summary.survey import SourceSurvey, no_usable_rows
+from basisfit.summary.survey import SourceSurvey
 
 # Sums of squares outside these lose digits to underflow, or overflow in later steps.
 _LEAST_SQUARES = 1e-270
@@ -42,10 +42,16 @@ class SourceData:
         self.source = source
         self.scope = scope
         self.intercept = intercept
-        self.survey = SourceSurvey(source, flat)
+        self.survey = self._learns_from = SourceSurvey(source, flat)
+
+    def on(self, source: Source) -> "SourceData":
+        """Other rows, with knots and ranges still learned from these."""
+        other = SourceData(source, self.scope, self.intercept, self.survey.flat)
+        other._learns_from = self._learns_from
+        return other
 
     def model(self, basis: Basis) -> Model:
-        basis = learned(basis, self.scope, self.intercept, self.survey)
+        basis = learned(basis, self.scope, self.intercept, self._learns_from)
         return model_of(basis, self.scope, self.intercept)
 
     def summaries(self, models: Sequence[Model]) -> list[Summary]:

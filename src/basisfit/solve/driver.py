@@ -1,39 +1,42 @@
-"""The one driver. It owns every repeated pass: sizes first, then strengths, then more knots."""
+"""The one driver: least squares for the mean, within each method that the problem asks for."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
-from basisfit.solve.choice.knots import with_more_knots
-from basisfit.solve.choice.selection import Selection
-from basisfit.solve.choice.sizes import open_slots, search_sizes
-from basisfit.solve.problem import Problem
-from basisfit.solve.solution import Solution
-from basisfit.solve.solvers import SOLVERS
-
-
-class Result(NamedTuple):
-    solution: Solution
-    selection: Selection | None
+from basisfit.errors import BasisfitError
+from basisfit.io.sampling import sample_of
+from basisfit.solve.mean import fit_mean
+from basisfit.solve.methods import METHODS
+from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.weights import SAMPLE_ROWS, learn_weights
 
 
 def solve(problem: Problem) -> Result:
-    spec = problem.spec
-    data = problem.data
-    solver = next(each for each in SOLVERS if each.applies(spec, problem.scope))
-    selection = None
-    if open_slots(spec.basis, problem.scope):
-        summary, selection = search_sizes(problem, solver)
-    else:
-        (summary,) = data.summaries([data.model(spec.basis)])
-    while True:
-        outcome = solver.run(summary, problem)
-        solution = outcome.solve()
-        can_grow = summary.design.model.smooths and data.survey
-        larger = can_grow and with_more_knots(spec.basis, solution, can_grow)
-        if not larger:
-            break
-        (summary,) = data.summaries([data.model(larger)])
-        problem.criterion.whole = None
-    if problem.known_variance is not None:
-        solution = replace(solution, known_variance=problem.known_variance)
-    return Result(solution, selection.plus(outcome.selection) if selection else outcome.selection)
+    fit: Callable[[Problem], Result] = fit_mean
+    for method in reversed(METHODS):
+        if method.applies(problem):
+            _check_possible(method, problem)
+            fit = partial(_run, method, fit)
+    result = fit(problem)
+    if result.noise.variance is None:  # The fit's sample then has the weights as they were given.
+        return result
+    sample = sample_of(problem.source, SAMPLE_ROWS).clean()
+    of_weights = learn_weights(sample, result.solution)
+    return result._replace(noise=replace(result.noise, of_weights=of_weights))
+
+
+def _run(method: Method, inner: Callable[[Problem], Result], problem: Problem) -> Result:
+    return method.run(problem, inner)
+
+
+def _check_possible(method: Method, problem: Problem) -> None:
+    if problem.data.survey is None:
+        raise BasisfitError(
+            f"{method.option}= reads the rows again, and a stream is seen only once. Write the rows "
+            "to files and use bf.lm, which holds only a batch of them at a time."
+        )
+    if len(problem.source.labels.targets) > 1:
+        raise BasisfitError(
+            f"{method.option}= weights the rows differently for each target. Fit one at a time."
+        )

@@ -1,17 +1,19 @@
-"""What a solver is given, and what it gives back."""
+"""What solvers and methods are given, and what they give back."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from basisfit.bases.base import Names
 from basisfit.io.rows import Source
+from basisfit.model.noise import CONSTANT_NOISE, NoiseRequest
 from basisfit.model.specification import Specification
 from basisfit.numerics import Array
 from basisfit.solve.choice.criteria import Criterion, Scores
 from basisfit.solve.choice.selection import Selection
-from basisfit.solve.data import Data
+from basisfit.solve.data import Data, SourceData
+from basisfit.solve.noise import CLASSICAL, Noise
 from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Summary
 
@@ -25,6 +27,22 @@ class Problem:
     data: Data
     known_variance: Array | None = None  # Of each target's noise at weight 1.
     holdout: Source | None = None
+    noise: NoiseRequest = CONSTANT_NOISE  # With the default settled.
+    dates: Sequence[int] = ()  # The inputs that hold a date.
+    side: Sequence[str] = ()  # The side columns that the table gives.
+    has_x_std: bool = False  # Then the rows have the side column X_STD.
+    y_cov: Array | None = None
+
+    @property
+    def source(self) -> Source:
+        """The rows, for a method that reads them again."""
+        assert self.data.survey is not None
+        return self.data.survey.source
+
+    def on(self, source: Source) -> "Problem":
+        """The same model and knots on other rows, such as a sample, or these with other weights."""
+        assert isinstance(self.data, SourceData)
+        return replace(self, data=self.data.on(source))
 
     @cached_property
     def criterion(self) -> Criterion:
@@ -42,3 +60,22 @@ class Outcome(NamedTuple):
 class Solver(NamedTuple):
     applies: Callable[[Specification, Names], bool]
     run: Callable[[Summary, Problem], Outcome]
+
+
+class Result(NamedTuple):
+    """The summary's sample holds rows as they were read, weighted by their noise but by no loss."""
+
+    solution: Solution
+    selection: Selection | None = None
+    noise: Noise = CLASSICAL
+
+
+class Method(NamedTuple):
+    """A way to fit that reads the rows again, such as under a noise model or another loss.
+
+    `run` gets the fit that it builds on: that of the next method to apply, or else least squares.
+    """
+
+    option: str  # That asks for it.
+    applies: Callable[[Problem], bool]
+    run: Callable[[Problem, Callable[[Problem], Result]], Result]

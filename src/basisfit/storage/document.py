@@ -11,8 +11,9 @@ import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.io.outputs import whole_file
+from basisfit.storage.migrations import MIGRATIONS
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 4 << 30
 
 Json = Any
@@ -74,7 +75,14 @@ def read(path: Any) -> tuple[str, Json]:
         intact = False
     if not intact:
         raise damaged(path, "it was changed after it was saved")
-    return str(document.get("kind")), document["content"]
+    kind = str(document.get("kind"))
+    content = document["content"]
+    try:
+        for earlier in range(version, VERSION):
+            content = MIGRATIONS[earlier](kind, content)
+    except (TypeError, ValueError, LookupError, AttributeError):
+        raise damaged(path, f"its content does not follow format {version}") from None
+    return kind, content
 
 
 def damaged(path: Any, cause: str) -> BasisfitError:

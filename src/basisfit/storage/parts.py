@@ -62,7 +62,7 @@ def reader_json(reader: Any) -> Json:
         "labels": labels,
         **{
             name: getattr(reader, name)
-            for name in ("formula", "inputs", "targets", "origin", "weights")
+            for name in ("formula", "inputs", "targets", "origin", "weights", "side", "series")
         },
         "columns": {name: kind._asdict() for name, kind in reader.kinds.items()},
         "levels": {
@@ -72,7 +72,7 @@ def reader_json(reader: Any) -> Json:
         "keys": [matching._asdict() for matching in reader.keys],
         "na": reader.options.na,
         "date_format": reader.options.date_format,
-        **({"keep": reader.options.keep} if reader.options.keep else {}),
+        "keep": reader.options.keep,
     }
 
 
@@ -89,8 +89,7 @@ def reader_from(item: Json) -> Any:
     from basisfit.io.levels.labels import Matching
 
     def matching(each: Json) -> Matching:
-        dropped = texts(each["dropped"]) if "dropped" in each else ()
-        return Matching(bool(each["numeric"]), "loose" in each and bool(each["loose"]), dropped)
+        return Matching(bool(each["numeric"]), bool(each["loose"]), texts(each["dropped"]))
 
     reader = FormulaReader(
         texts([item["formula"]])[0],
@@ -104,8 +103,10 @@ def reader_from(item: Json) -> Any:
         },
         item["origin"],
         item["weights"],
-        ReadOptions(item["na"], item["date_format"], keep=item.get("keep", ())),
-        keys=tuple(map(matching, item.get("keys", ()))),
+        ReadOptions(item["na"], item["date_format"], keep=item["keep"]),
+        keys=tuple(map(matching, item["keys"])),
+        side=dict(zip(item["side"], texts([*item["side"].values()]), strict=True)),
+        series=item["series"],
     )
     reader.check()
     return reader

@@ -1,7 +1,7 @@
 """A fit's solution and its selection as JSON, and back."""
 
-from basisfit.inference.fitted import FittedModel
-from basisfit.io.reader import Reader
+from basisfit.io.rows import Labels
+from basisfit.model.model import Model
 from basisfit.solve.choice.selection import Selection, Trials
 from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
 from basisfit.solve.solution import Penalty, Sandwich, Solution, Undetermined
@@ -31,10 +31,8 @@ def _plain(value: object) -> Json:
 
 
 def _sandwich_from(item: Json, width: int) -> Sandwich:
-    name, dof, *mask = item  # Format 1 has no mask.
-    return Sandwich(
-        str(name), int(dof), unpacked(*mask, (width,), dtype=bool) if any(mask) else None
-    )
+    name, dof, mask = item
+    return Sandwich(str(name), int(dof), mask and unpacked(mask, (width,), dtype=bool))
 
 
 def _spread_json(spread: CovarianceFactor) -> Json:
@@ -129,17 +127,13 @@ def selection_from(item: Json, count: int, single_target: bool) -> Selection | N
     return Selection(str(item["criterion"]), tuple(trials), single_target)
 
 
-def fit_json(fitted: FittedModel) -> Json:
-    """All of a fit but its reader."""
+def solved_json(solution: Solution) -> Json:
     return {
-        "model": parts.model_json(fitted.model),
-        "summary": parts.summary_json(fitted.summary),
-        "solution": solution_json(fitted.solution),
-        "selection": selection_json(fitted.selection),
+        "model": parts.model_json(solution.summary.design.model),
+        "summary": parts.summary_json(solution.summary),
+        "solution": solution_json(solution),
     }
 
 
-def fit_from(item: Json, reader: Reader) -> FittedModel:
-    summary = parts.summary_from(item["summary"], parts.model_from(item["model"]), reader.labels)
-    selection = selection_from(item["selection"], len(summary.offset), reader.single_target)
-    return FittedModel(solution_from(item["solution"], summary), reader, selection)
+def solved_from(item: Json, model: Model, labels: Labels) -> Solution:
+    return solution_from(item["solution"], parts.summary_from(item["summary"], model, labels))

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from basisfit.bases.base import Names
-from basisfit.errors import TooFewRows
+from basisfit.errors import no_usable_rows
 from basisfit.io.rows import Rows, Source, all_positive, side_by_side, spread_out, surely_finite
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
@@ -40,19 +40,6 @@ def block_extremes(rows: Rows) -> Array:
         rows.extremes = np.vstack([np.empty((0, len(rows.labels.inputs))), *found])
         rows.complete = not flawed
     return rows.extremes
-
-
-class NoRows(TooFewRows):
-    """Nothing is left to fit."""
-
-
-def no_usable_rows(dropped: int = 0) -> NoRows:
-    cause = (
-        f"{dropped:,} have a missing value"
-        if dropped
-        else "there are none, or none is complete with a weight above zero"
-    )
-    return NoRows(f"There are no rows to fit: {cause}. Give at least one complete row.")
 
 
 class SourceSurvey:

@@ -121,7 +121,11 @@ class Fits(Mapping[Any, Fit]):
     ) -> tuple[Array, Array]:
         """(lower, upper) as in `Fit.interval`; a new observation has its group's mean weight."""
         reader = self.internals.reader
-        source = reader.read(data, by=self.by)
+        source = (
+            reader.read(data, by=self.by)
+            if kind == "mean"
+            else self.internals.new_rows(data, None, None)
+        )
         lower, upper = run(self.internals.limits_job(source, level, kind), source, reader)
         return lower, upper
 

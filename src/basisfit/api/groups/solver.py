@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from basisfit.api.pipeline import fit_data
 from basisfit.api.tables import Request
 from basisfit.checks import one_of
-from basisfit.errors import BasisfitError, BasisfitWarning
+from basisfit.errors import BasisfitError, BasisfitWarning, no_usable_rows
 from basisfit.formula.reader import FormulaReader, TableSource
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.groups.fitted import FittedGroups
@@ -27,15 +26,16 @@ from basisfit.io.spool import sorted_rows
 from basisfit.io.table import Table
 from basisfit.model.choices import Prior
 from basisfit.model.model import Model, learned
-from basisfit.model.specification import ModelOptions, Specification, specify
+from basisfit.model.noise import CONSTANT_NOISE
+from basisfit.model.specification import ModelOptions, RowOptions, Specification, specify
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.choice.sizes import largest_model, open_slots, refuse_open_counts
-from basisfit.solve.data import OneSummary, usable
+from basisfit.solve.data import OneSummary, SourceData, usable
 from basisfit.solve.rank import TOLERANCE
-from basisfit.storage import document, parts, solutions
+from basisfit.storage import document, fits, parts
 from basisfit.summary.stack import ARRAYS, Stack, own_summaries, stack_of
 from basisfit.summary.summary import Partial, merge
-from basisfit.summary.survey import SourceSurvey, no_usable_rows
+from basisfit.summary.survey import SourceSurvey
 
 _SAVED_OPTIONS = ("intercept", "penalty", "penalize_intercept", "criterion")
 
@@ -67,16 +67,23 @@ class GroupSolver:
             for group, summary in summaries.items():
                 self.from_rows[group] = _outcome(self._fit_to, summary)
 
-    def cluster(self, source: TableSource, ways: int) -> None:
-        """Clustered errors for every group. The rows' last groupings are the clusters."""
-        if self.spec.is_penalised(self.reader.scope):
-            raise BasisfitError("Clustered errors need an unpenalised fit. Leave one of them out.")
+    def fit_each(self, source: TableSource, given: RowOptions, ways: int) -> None:
+        """Every group from its own rows. The rows' last `ways` groupings are clusters."""
+
+        def fit(group: int, rows: Source) -> FittedModel:
+            data = SourceData(rows, self.reader.scope, self.spec.intercept)
+            fitted = fit_data(self.spec, data, self.reader, given)
+            dropped = int(self.stack.tallies[group, 1])
+            fitted.summary.tally = fitted.summary.tally._replace(dropped=dropped)
+            if ways:
+                fitted = with_sandwich(fitted, fitted.weighted_by_noise(rows), ways=ways)
+            return fitted.without_rows()
+
         with _quietly():
             for group, rows in self._rows_by_group(source, ways):
-                fitted = self.from_rows.get(group) or _outcome(self._fit_from_stack, group)
-                if isinstance(fitted, FittedModel):
-                    fitted = _outcome(partial(with_sandwich, ways=ways), fitted, rows)
-                self.from_rows[group] = fitted
+                self.from_rows[group] = _outcome(fit, group, rows)
+        if not any(isinstance(outcome, FittedModel) for outcome in self.from_rows.values()):
+            raise BasisfitError(self.from_rows[int(self.stack.tallies[:, 0].argmax())])
 
     def _rows_by_group(self, source: TableSource, ways: int) -> Iterator[tuple[int, Source]]:
         groups = range(len(self.stack.keys))
@@ -85,7 +92,9 @@ class GroupSolver:
             own = Grouping(self.index.of_rows(rows, source), groups)
             return replace(rows, groups=(*rows.groups[len(rows.groups) - ways :], own))
 
-        spool = sorted_rows(Mapped(source, located, source.labels), lambda _, of: [of[-1]])[0]
+        spool = sorted_rows(
+            Mapped(source, located, source.labels), lambda block, side, of: [of[-1]]
+        )[0]
         counts = self.stack.tallies[:, 0].astype(int)
         # Rows without a group come first.
         stops = spool.stop - counts.sum() + counts.cumsum()
@@ -93,7 +102,7 @@ class GroupSolver:
             yield group, spool.between(stops[group] - counts[group], stops[group])
 
     def _fit_to(self, summary: Partial) -> FittedModel:
-        return fit_data(self.spec, OneSummary(usable(summary)), self.reader)
+        return fit_data(self.spec._replace(noise=None), OneSummary(usable(summary)), self.reader)
 
     def _fit_from_stack(self, group: int) -> FittedModel:
         if not self.stack.tallies[group, 0]:
@@ -130,7 +139,7 @@ class GroupSolver:
             "ungrouped": self.stack.ungrouped,
             **{name: document.packed(getattr(self.stack, name)) for name in ARRAYS},
             "fits": {
-                str(group): each if isinstance(each, str) else solutions.fit_json(each)
+                str(group): each if isinstance(each, str) else fits.fit_json(each)
                 for group, each in self.from_rows.items()
             },
         }
@@ -141,8 +150,19 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
     """One that has read all that it needs of the rows."""
     one_of("For groups, criterion", request.spec.criterion, ("evidence", "gcv", "aic", "bic"))
     given = request.given
-    if given.cluster is not None and not cluster_names(given.cluster):
-        raise BasisfitError("For groups, cluster names one column, or two. Give it so.")
+    ar1 = request.spec.noise and request.spec.noise.ar1
+    clusters = cluster_names(given.cluster)
+    by_name = {
+        "cluster": None if clusters else given.cluster,
+        "x_std": given.x_std,
+        "time": ar1 and ar1.time,
+        "AR1's by": ar1 and ar1.by,
+    }
+    for name, value in by_name.items():
+        if not isinstance(value, str | None):
+            raise BasisfitError(f"For groups, {name} names a column. Give it so.")
+    if given.y_cov is not None:
+        raise BasisfitError("y_cov= cannot be combined with groups. Fit each group with bf.lm.")
     spec, source = request.bind(formula, table)
     scope = source.reader.scope
     refuse_open_counts(spec.basis, scope)
@@ -151,13 +171,19 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
         spec = spec._replace(basis=learned(spec.basis, scope, spec.intercept, SourceSurvey(source)))
         stack = _stack_of(source, request.by, largest_model(spec.basis, scope, spec.intercept))
         solver = GroupSolver(stack, request.by, spec, source.reader)
-        solver.refit_doubtful(source)
-        if clusters := cluster_names(given.cluster):
+        known = source.labels.weights_are_std
+        has_one_target = len(source.labels.targets) == 1
+        noise = (
+            spec.noise_for(scope, known=known) if has_one_target else spec.noise or CONSTANT_NOISE
+        )
+        if clusters or not noise.is_constant or spec.loss != "squared" or given.x_std is not None:
             rows = source.reader.read_again(
-                table, None, given.weights, given.y_std, clusters, request.by
+                table, None, given.weights, given.y_std, clusters or None, request.by
             )
             assert isinstance(rows, TableSource)
-            solver.cluster(rows, len(clusters))
+            solver.fit_each(rows, given, len(clusters))
+        else:
+            solver.refit_doubtful(source)
     return solver
 
 
@@ -222,7 +248,7 @@ def solver_from(content: document.Json) -> GroupSolver:
         raise ValueError("its parts disagree")
     stack = Stack(model, keys, ungrouped=int(content["ungrouped"]), **arrays)
     solver = GroupSolver(stack, by, spec, reader)
-    for group, fit in content.get("fits", {}).items():
-        outcome = fit if isinstance(fit, str) else solutions.fit_from(fit, reader)
+    for group, fit in content["fits"].items():
+        outcome = fit if isinstance(fit, str) else fits.fit_from(fit, reader)
         solver.from_rows[range(len(keys))[int(group)]] = outcome
     return solver

@@ -10,7 +10,6 @@ import numpy as np
 from basisfit.checks import one_of
 from basisfit.formula.reader import FormulaReader, TableSource
 from basisfit.inference import rowwise
-from basisfit.inference.evaluate import Cautions, Evaluated, far_rows
 from basisfit.inference.fitted import FittedModel, IntervalKind
 from basisfit.inference.groups.index import GroupIndex
 from basisfit.inference.groups.results import Outcome, Results, solve_stack
@@ -21,6 +20,7 @@ from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import spans
+from basisfit.solve.evaluate import Cautions, Evaluated, far_rows
 from basisfit.summary.stack import Stack, rows_by_group
 
 _BLOCK_ENTRIES = 1 << 20
@@ -42,6 +42,15 @@ class FittedGroups:
         for array in results[:-1]:
             array.flags.writeable = False
         return results
+
+    @property
+    def noise_columns(self) -> list[str]:
+        fits = (each for each in self.own.values() if isinstance(each, FittedModel))
+        return sorted({name for fitted in fits for name in fitted.noise_columns})
+
+    def new_rows(self, x: object, weights: object, y_std: object) -> TableSource:
+        columns = self.noise_columns if y_std is None else []
+        return self.reader.read_new(x, weights, y_std, columns, self.index.by)
 
     def means_job(self, source: TableSource) -> "GroupJob":
         return GroupJob(self, source, 1)
@@ -107,9 +116,12 @@ class GroupJob(NamedTuple):
             leverage = column_squares(np.einsum("ip,ipr->ri", columns, stack.roots[own]))
             variance = results.variance[own]
             usual_weight = stack.tallies[own, 2:3] / stack.tallies[own, :1]
-            noise = RowNoise(
-                variance, variance if self.kind == "prediction" else None, usual_weight
-            )
+            weights = rows.unchecked(span)[2]
+            if weights is not None:
+                usual_weight = np.where(np.isnan(weights[:, None]), usual_weight, weights[:, None])
+            stated = weights is not None and rows.labels.weights_are_std
+            of_row = (1.0 if stated else variance) / usual_weight
+            noise = RowNoise(variance, (lambda _: of_row) if self.kind == "prediction" else None)  # noqa: B023
             block = Evaluated(span, mean, leverage[:, None], [], None)
             rowwise.limits(noise, critical[own], block, *(output[span] for output in outputs))
         return cautions

@@ -30,20 +30,23 @@ def draw_residuals(view: View, canvas: Canvas) -> None:
 
 def draw_noise(view: View, canvas: Canvas, *, at: Any = None) -> None:
     """The density of y at each input in `at`, turned on its side."""
-    scale, deviation = view.curve_scale("The noise density"), view.noise_deviation()
-    if not deviation > 0:
-        raise BasisfitError("This fit is exact, so its noise has no density. Use a smaller basis.")
+    scale = view.curve_scale("The noise density")
     places = scale.grid(7)[1::2] if at is None else scale.read("at", at).ravel()
-    ax, scores = canvas.single(), np.linspace(-3.5, 3.5, 141)
+    deviations = view.noise_deviation(places[:, None], plug_in=view.solution.known_variance is None)
+    if not (deviations > 0).all():
+        raise BasisfitError("This fit is exact, so its noise has no density. Use a smaller basis.")
+    ax = canvas.single()
+    scores = np.linspace(-3.5, 3.5, 141)
     _draw_data_and_curve(ax, view, scale)
     bulge = 0.1 * (scale.high - scale.low) * np.exp(-np.square(scores) / 2)
     for number, (place, mean) in enumerate(zip(places, view.mean(places[:, None]), strict=True)):
-        y = mean + deviation * scores
+        y = mean + deviations[number] * scores
         base, outline = scale.shown(np.full(len(y), place)), scale.shown(place + bulge)
         ax.plot(base, y, color=GREY, linewidth=0.8)
         ax.plot(outline, y, color=RED, label=None if number else "noise density")
         ax.fill_betweenx(y, base, outline, color=RED, alpha=0.15, linewidth=0)
-    letter(ax, title=f"Gaussian noise with standard deviation {deviation:.3g}")
+    sizes = dict.fromkeys(f"{each:.3g}" for each in (deviations.min(), deviations.max()))
+    letter(ax, title=f"Gaussian noise with standard deviation {' to '.join(sizes)}")
     add_legend(ax)
 
 

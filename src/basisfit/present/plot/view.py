@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from basisfit.checks import whole_number
 from basisfit.errors import BasisfitError, counted
-from basisfit.inference.evaluate import Evaluated
 from basisfit.inference.fitted import position_of
 from basisfit.inference.predictive import critical_value, generator, t_stretch
+from basisfit.inference.rowwise import Job, scales
 from basisfit.inference.statistics import Statistics
-from basisfit.io.rows import EVERY_ROW
+from basisfit.io.rows import EVERY_ROW, Labels, Rows
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.threads import spans
@@ -145,19 +145,19 @@ class View:
         origin = 0.0 if centre is None else centre
         parts = [fitted.linear(columns - origin).variance for columns in self._columns(x)]
         variance = self.own(np.concatenate(parts))
-        noise = fitted.row_noise()
         critical = self.own(critical_value(level, fitted.test_dof))
         return Band(
             self.mean(x, centre),
             critical * np.sqrt(variance),
-            critical * np.sqrt(variance + self.own(noise.of_curve / noise.usual_weight)),
+            critical * np.sqrt(variance + self.noise_deviation(x) ** 2),
         )
 
-    def noise_deviation(self) -> float:
-        """At the mean weight: the known one, or else the maximum-likelihood one."""
-        scale = self.fit.internals.row_noise(plug_in=self.solution.known_variance is None).scale
-        block = Evaluated(EVERY_ROW, np.empty(len(self.fit.targets)), None, [], None)
-        return float(self.own(scale(block)))
+    def noise_deviation(self, x: Array, *, plug_in: bool = False) -> Array:
+        """Of a new observation at each row."""
+        fitted = self.fit.internals
+        job = Job(self.solution, partial(scales, fitted.row_noise(plug_in=plug_in)), 1)
+        rows = Rows([x], [], None, Labels(self.model.inputs), len(x))
+        return self.own(job.of_rows(rows)[0][0])
 
     def sampled_curves(self, x: Array, count: Any, seed: Any) -> Array:
         """(rows, count) means, for weights drawn from the posterior."""

@@ -42,6 +42,7 @@ class Evaluated(NamedTuple):
     leverage: Array | None
     y: list[Array]
     weights: Array | None
+    rows: Rows | None = None  # That the span is of.
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def evaluate(
             if leverage is not None:
                 leverage[is_open] = np.nan
         mean += summary.offset
-        consume(Evaluated(span, mean, leverage, y, weights))
+        consume(Evaluated(span, mean, leverage, y, weights, rows))
         return cautions
 
     return sum(in_order(work, spans(rows.count, length), 16 * _BLAS_TASK_ENTRIES), Cautions())

@@ -1,0 +1,51 @@
+"""The noise of a new observation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from basisfit.io.reader import Reader
+from basisfit.numerics import Array
+from basisfit.solve.evaluate import Evaluated
+from basisfit.solve.noise import VarianceFunction
+
+
+@dataclass(frozen=True)
+class NewRowVariance:
+    """A row's weight is the first that exists of its own, the fit's arithmetic and `of_weights`."""
+
+    variance: Array  # Each target's, at weight 1.
+    reader: Reader
+    of_weights: VarianceFunction
+    function: VarianceFunction | None  # It multiplies the variance that the weight gives.
+
+    def __call__(self, block: Evaluated) -> Array:
+        """(rows, targets), or (targets,) where all rows are alike."""
+        relative = self._of_weight(block)
+        if self.function is not None:
+            relative = relative * self._applied(self.function, block)
+        variance = np.multiply.outer(relative, self.variance)
+        assert block.rows is not None
+        if block.weights is None or not block.rows.labels.weights_are_std:
+            return variance
+        stated = 1 / block.weights[:, None]
+        return np.where(np.isnan(stated), variance, stated)
+
+    def _of_weight(self, block: Evaluated) -> Array | float:
+        assert block.rows is not None
+        weights = block.weights
+        if weights is None and self.reader.weights is not None:
+            weights = self.reader.weights_at(
+                block.rows.columns(self.reader.labels.inputs, block.span)
+            )
+        if weights is None:
+            return self._applied(self.of_weights, block)
+        if (missing := np.isnan(weights)).any():
+            return np.where(missing, self._applied(self.of_weights, block), 1 / weights)
+        return 1 / weights
+
+    def _applied(self, function: VarianceFunction, block: Evaluated) -> Array | float:
+        assert block.rows is not None
+        return function.for_new_rows(
+            block.rows.columns(function.columns, block.span), block.mean[:, 0]
+        )

@@ -1,0 +1,31 @@
+"""Least squares on the rows as they are weighted: sizes first, then strengths, then more knots."""
+
+from dataclasses import replace
+
+from basisfit.solve.choice.knots import with_more_knots
+from basisfit.solve.choice.sizes import open_slots, search_sizes
+from basisfit.solve.problem import Problem, Result
+from basisfit.solve.solvers import SOLVERS
+
+
+def fit_mean(problem: Problem) -> Result:
+    spec = problem.spec
+    data = problem.data
+    solver = next(each for each in SOLVERS if each.applies(spec, problem.scope))
+    selection = None
+    if open_slots(spec.basis, problem.scope):
+        summary, selection = search_sizes(problem, solver)
+    else:
+        (summary,) = data.summaries([data.model(spec.basis)])
+    while True:
+        outcome = solver.run(summary, problem)
+        solution = outcome.solve()
+        can_grow = summary.design.model.smooths and data.survey
+        larger = can_grow and with_more_knots(spec.basis, solution, can_grow)
+        if not larger:
+            break
+        (summary,) = data.summaries([data.model(larger)])
+        problem.criterion.whole = None
+    if problem.known_variance is not None:
+        solution = replace(solution, known_variance=problem.known_variance)
+    return Result(solution, selection.plus(outcome.selection) if selection else outcome.selection)

@@ -1,0 +1,5 @@
+"""The ways to fit that read the rows again. Those that apply are nested, the first outermost."""
+
+from basisfit.solve.problem import Method
+
+METHODS: tuple[Method, ...] = ()

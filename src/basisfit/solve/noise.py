@@ -1,0 +1,92 @@
+"""What a fit found out about its noise, in parts that each method supplies.
+
+A part is a frozen dataclass of numbers, text, arrays, bases, solutions and tuples of these, which
+is all that saving it needs.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from basisfit.numerics import Array
+
+
+class Part(ABC):
+    kinds: ClassVar[dict[str, type["Part"]]] = {}  # By the name in saved files.
+
+    def __init_subclass__(cls) -> None:
+        Part.kinds[cls.__name__] = cls
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """A phrase that can follow "The noise is"."""
+
+
+class VarianceFunction(Part):
+    """The variance of a row, relative to that of the fit's noise at weight 1."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The inputs and side columns that it reads."""
+        return ()
+
+    @abstractmethod
+    def __call__(self, columns: Mapping[str, Array], mean: Array) -> Array:
+        """A value for each row. A side column that is not among `columns` is taken as typical."""
+
+    def for_new_rows(self, columns: Mapping[str, Array], mean: Array) -> Array | float:
+        """With an allowance for having estimated the function. One number stands for all rows."""
+        return self(columns, mean)
+
+
+class Correlation(Part):
+    """How the rows' noise is correlated."""
+
+    rho: float | None = None
+
+
+class Loss(Part):
+    """What was minimised, where that was not the sum of squares."""
+
+    @abstractmethod
+    def weights(self, residuals: Array) -> Array:
+        """Each row's weight in the fit, from its residual times the root of its precision."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Noise:
+    """What `Fit.noise` describes. Its text says what was found, and why.
+
+    Examples
+    --------
+    >>> print(bf.fit([0, 1, 2], [1, 3, 4]).noise)
+    Constant and independent
+    """
+
+    variance: VarianceFunction | None = None  # It multiplies that of any weights.
+    correlation: Correlation | None = None
+    loss: Loss | None = None
+    of_weights: VarianceFunction | None = None  # Stands in for 1 / weight where a row has none.
+    scale: Array | None = None  # The variance at weight 1, where rss / dof is not its estimate.
+    dof: float | None = None  # Of tests and intervals, where they have fewer than the residuals.
+    reasons: tuple[str, ...] = ()  # Why each part was kept, or none was.
+
+    @property
+    def rho(self) -> float | None:
+        """The correlation of rows one step apart; None where the noise is independent."""
+        return self.correlation.rho if self.correlation else None
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether the fit is plain least squares, given any weights."""
+        return not (self.variance or self.correlation or self.loss)
+
+    def __repr__(self) -> str:
+        parts = [str(part) for part in (self.variance, self.correlation, self.loss) if part]
+        text = "; ".join(parts) or "constant and independent"
+        reasons = f" ({'; '.join(self.reasons)})" if self.reasons else ""
+        return text[0].upper() + text[1:] + reasons
+
+
+CLASSICAL = Noise()

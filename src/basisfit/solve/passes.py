@@ -1,0 +1,80 @@
+"""What the methods share: the fit at the rows, new weights, and the loop that repeats a pass."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from basisfit.errors import BasisfitError
+from basisfit.io.rows import EVERY_ROW, Mapped, Rows, Source
+from basisfit.numerics import Array
+from basisfit.solve.evaluate import Evaluated, evaluate
+from basisfit.solve.noise import VarianceFunction
+from basisfit.solve.solution import Solution
+
+Kept = TypeVar("Kept")
+
+_MOST_PASSES = 200
+_REMEMBERED_STEPS = 4
+
+
+class NotConverged(BasisfitError):
+    """An iteration that did not settle."""
+
+
+def means_at(solution: Solution, rows: Rows) -> Array:
+    """The first target's fitted mean at every row; NaN where an input is missing."""
+    means = np.empty(rows.count)
+
+    def keep(block: Evaluated) -> None:
+        means[block.span] = block.mean[:, 0]
+
+    evaluate(solution, replace(rows, y=[], weights=None), keep, with_leverage=False)
+    return means
+
+
+def precisions(variance: VarianceFunction, solution: Solution, rows: Rows) -> Array:
+    return 1 / variance(rows.columns(variance.columns), means_at(solution, rows))
+
+
+def reweighted(source: Source, factors: Callable[[Rows], Array]) -> Source:
+    """With each row's weight, or 1 / y_std², times its factor. Missing rows' factors are ignored."""
+    labels = source.labels._replace(weights_are_std=False)
+
+    def change(rows: Rows) -> Rows:
+        weights = factors(rows)
+        if rows.weights is not None:
+            weights = weights * replace(rows, x=[], y=[]).unchecked(EVERY_ROW)[2]
+        return replace(rows, weights=weights, labels=labels, complete=False)
+
+    return change(source) if isinstance(source, Rows) else Mapped(source, change, labels)
+
+
+def fixed_point(
+    step: Callable[[Array], tuple[Array, Kept]], start: Array, tolerance: float, failure: str
+) -> Kept:
+    """What `step` kept at a point that it moves by less than `tolerance`, in every coordinate.
+
+    Anderson's acceleration (Walker and Ni, 2011) extrapolates from the last few steps, and starts
+    afresh from a plain step wherever that makes matters worse. `failure` names the cause and a fix.
+    """
+    point = start
+    images: list[Array] = []
+    moves: list[Array] = []
+    for _ in range(_MOST_PASSES):
+        image, kept = step(point)
+        move = image - point
+        if np.abs(move).max(initial=0.0) < tolerance:
+            return kept
+        if len(moves) > 1 and not np.linalg.norm(move) < np.linalg.norm(moves[-1]):
+            point = images[-1]
+            images, moves = [], []
+            continue
+        if not np.isfinite(move).all():
+            break
+        images = [*images[-_REMEMBERED_STEPS:], image]
+        moves = [*moves[-_REMEMBERED_STEPS:], move]
+        shares = np.linalg.lstsq(np.diff(moves, axis=0).T, move, rcond=1e-10)[0]
+        point = image - shares @ np.diff(images, axis=0)
+    raise NotConverged(f"The fit did not converge in {_MOST_PASSES} passes. {failure}")

@@ -1,0 +1,26 @@
+"""The content of each released format, brought to the next."""
+
+from collections.abc import Callable
+from typing import Any
+
+Content = dict[str, Any]
+
+
+def _from_format_1(kind: str, content: Content) -> Content:
+    """It knew only constant noise, exact levels and one kind of robust error for all coefficients."""
+    content = dict(content)
+    if "formula" in (reader := content.get("reader", {})):
+        added: Content = {"keys": [], "keep": [], "side": {}, "series": None}
+        matching = {"loose": False, "dropped": []}
+        levels = {name: each | matching for name, each in reader["levels"].items()}
+        content["reader"] = reader | added | {"levels": levels}
+    if kind == "fit":
+        content["noise"] = {"part": "Noise", "fields": {}}
+        if sandwich := content["solution"]["covariance"]:
+            content["solution"] = content["solution"] | {"covariance": [*sandwich, None]}
+    if kind == "groups":
+        content["fits"] = {}
+    return content
+
+
+MIGRATIONS: dict[int, Callable[[str, Content], Content]] = {1: _from_format_1}
