@@ -9,9 +9,9 @@ import basisfit
 PACKAGE = Path(basisfit.__file__).parent
 LAYERS = [
     {"__main__"},
-    {"cli", "sklearn", "plot"},
+    {"cli", "sklearn"},
     {"__init__"},
-    {"api"},
+    {"api", "plot"},
     {"present", "storage"},
     {"inference"},
     {"solve"},

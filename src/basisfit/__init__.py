@@ -1,7 +1,7 @@
 """Linear basis-function regression: exact, fast and at any size."""
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from basisfit.api.accumulator import Accumulator
 from basisfit.api.arrays import fit
@@ -34,6 +34,7 @@ __all__ = [
     "Feature",
     "File",
     "Fit",
+    "Fits",
     "Fourier",
     "Gaussian",
     "Holdout",
@@ -53,9 +54,15 @@ __all__ = [
     "load",
 ]
 
+if TYPE_CHECKING:
+    from basisfit import plot as plot
+    from basisfit.api.groups.fits import Fits
+else:
 
-def __getattr__(name: str) -> ModuleType:
-    """`bf.plot` loads Matplotlib only when it is first used."""
-    if name != "plot":
+    def __getattr__(name: str) -> object:
+        """`bf.plot` needs Matplotlib and `bf.Fits` Polars, so each loads when it is first used."""
+        if name == "plot":
+            return import_module("basisfit.plot")
+        if name == "Fits":
+            return import_module("basisfit.api.groups.fits").Fits
         raise AttributeError(f"module 'basisfit' has no attribute {name!r}")
-    return import_module("basisfit.plot")

@@ -12,7 +12,18 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class BasisfitError(ValueError):
-    """Input that cannot be used. The message gives the value, what was expected and the fix."""
+    """Input that cannot be used. The message gives the value, what was expected and the fix.
+
+    Every refusal is one of these, and so also a `ValueError`.
+
+    Examples
+    --------
+    >>> try:
+    ...     bf.Polynomial(-1)
+    ... except bf.BasisfitError:
+    ...     print("refused")
+    refused
+    """
 
 
 class TooFewRows(BasisfitError):
@@ -30,11 +41,28 @@ class NoSuchKey(BasisfitError, KeyError):
 
 
 class BasisfitWarning(UserWarning):
-    """A result that stands but needs attention."""
+    """A result that stands but needs attention, as when rows were dropped.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=bf.BasisfitWarning):
+    ...     bf.fit([1, 2, 3, 4], [1, 3, 4, np.nan]).n_dropped
+    1
+    """
 
 
 class ExtrapolationWarning(BasisfitWarning):
-    """A curve was evaluated far outside the data."""
+    """A curve was evaluated far outside the data that it was fitted to.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> fit = bf.fit([0, 1, 2, 3], [0, 1, 4, 9], bf.Polynomial(2))
+    >>> with warnings.catch_warnings(action="ignore", category=bf.ExtrapolationWarning):
+    ...     fit.predict([100])
+    array([10000.])
+    """
 
 
 def warn(message: str, category: type[BasisfitWarning] = BasisfitWarning) -> None:

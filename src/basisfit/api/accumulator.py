@@ -2,9 +2,10 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.api.arrays import reader_for
 from basisfit.api.fit import Fit
@@ -16,6 +17,7 @@ from basisfit.errors import BasisfitError, listing
 from basisfit.inference.fitted import FittedModel
 from basisfit.io.array_reader import ArrayReader
 from basisfit.io.memory.arrays import columns_of
+from basisfit.io.reader import ArrayData, PathLike
 from basisfit.io.rows import Block, Rows, Tally
 from basisfit.model.model import Model, learned
 from basisfit.model.specification import (
@@ -37,11 +39,34 @@ from basisfit.summary.summarise import check_defined, summarise
 from basisfit.summary.summary import Partial, merge
 from basisfit.summary.survey import SourceSurvey
 
+_MOST_WAITING_BLOCKS = 256
+_MOST_WAITING_NUMBERS = 4_000_000
+_LEAST_ROWS_PER_COLUMN = 8
+
 
 class Accumulator:
-    """Gives the in-memory answer for any split and order of the rows, in bounded memory.
+    """A fit to rows that arrive in chunks and are seen only once.
 
-    A basis that spreads functions over a range needs `domain=(low, high)`, here or on the basis.
+    It gives the in-memory answer for any split and order of the rows, in bounded memory.
+
+    Parameters
+    ----------
+    basis : Basis, optional
+        The functions to fit; `Linear()` by default.
+    intercept : bool, default True
+        Whether to fit a constant.
+    domain : (low, high), optional
+        The inputs' range. A basis that spreads functions over one needs it, here or on the basis.
+    missing : {"drop", "raise"}, default "drop"
+        What to do with a row that has a missing value.
+
+    Examples
+    --------
+    >>> stream = bf.Accumulator()
+    >>> for x, y in [([0, 1], [1, 3]), ([2, 3], [5, 7])]:
+    ...     stream = stream.update(x, y)
+    >>> stream.solve().coef
+    array([1., 2.])
     """
 
     def __init__(
@@ -49,7 +74,7 @@ class Accumulator:
         basis: Basis | None = None,
         *,
         intercept: bool = True,
-        domain: Any = None,
+        domain: ArrayLike | None = None,
         missing: Missing = "drop",
     ) -> None:
         self._basis = checked_basis(basis)
@@ -66,7 +91,7 @@ class Accumulator:
         self._learned = self._basis  # With any "auto" degree still open.
         # Summaries of 1, 2, 4, … parts, merged as in binary counting so that rounding stays small.
         self._tiers: tuple[Partial | None, ...] = ()
-        # Small chunks wait here: that is quicker, and a small stream then gets its last digits.
+        # Small chunks wait here. That is quicker, and lets a short stream be refined on its rows.
         self._waiting: list[Block] = []
         self._waiting_rows = 0
 
@@ -76,9 +101,37 @@ class Accumulator:
         tallies = (t if isinstance(t, Tally) else t.tally for t in self._tiers if t is not None)
         return self._waiting_rows + sum(tally.n for tally in tallies)
 
-    def update(self, x: Any, y: Any, weights: Any = None, *, y_std: Any = None) -> "Accumulator":
-        """Take a chunk of rows. One that is refused leaves the accumulator as it was."""
-        inputs, targets = columns_of(x, "x"), columns_of(y, "y")
+    def update(
+        self,
+        x: ArrayData,
+        y: ArrayData,
+        weights: ArrayLike | None = None,
+        *,
+        y_std: ArrayLike | None = None,
+    ) -> Self:
+        """Take a chunk of rows. One that is refused leaves the accumulator as it was.
+
+        Parameters
+        ----------
+        x, y : array_like, series or frame
+            The inputs and the targets, as for `bf.fit`.
+        weights : array_like, optional
+            Each row's relative precision.
+        y_std : array_like, optional
+            Each row's known standard deviation. Give it for every chunk or for none.
+
+        Returns
+        -------
+        Accumulator
+            This one, changed in place.
+
+        Examples
+        --------
+        >>> bf.Accumulator().update([0, 1], [1, 3]).update([2], [5]).n
+        3
+        """
+        inputs = columns_of(x, "x")
+        targets = columns_of(y, "y")
         if not len(targets.pick()[0]) and not len(inputs.pick([0])[0]):
             return self
         reader = self._reader or reader_for(
@@ -91,25 +144,43 @@ class Accumulator:
         rows = reader.rows(inputs, targets, weights, y_std)
         with np.errstate(all="ignore"):
             survey = _NoSecondLook(rows, inputs.flat or inputs.width > 1)
-            basis = (
-                self._learned
-                if self._model
-                else _learned(self._basis, reader.scope, self._intercept, self._domain, survey)
-            )
+            basis = self._learned
+            if self._model is None:
+                basis = _learned(self._basis, reader.scope, self._intercept, self._domain, survey)
             model = self._model or largest_model(basis, reader.scope, self._intercept)
             if rows.count <= _waiting_room(model, reader):
                 block = rows.clean()
                 if model.features and len(block.x):
                     check_defined(block.x, model)
-                self._wait([block.take(slice(None))._replace(dropped=block.dropped)], model, reader)
+                kept = block.take(slice(None))  # A copy: the caller may reuse its arrays.
+                self._wait([kept._replace(dropped=block.dropped)], model, reader)
             else:
                 with serial_blas():
                     self._tiers = _carried(self._tiers, summarise(rows, model))
-        self._reader, self._model, self._learned = reader, model, basis
+        self._reader = reader
+        self._model = model
+        self._learned = basis
         return self
 
     def merge(self, other: "Accumulator") -> "Accumulator":
-        """A new accumulator that has seen the rows of both."""
+        """Join the rows of two accumulators, such as those of two processes.
+
+        Parameters
+        ----------
+        other : Accumulator
+            One that was set up alike.
+
+        Returns
+        -------
+        Accumulator
+            A new one that has seen the rows of both. Neither is changed.
+
+        Examples
+        --------
+        >>> first = bf.Accumulator().update([0, 1], [1, 3])
+        >>> first.merge(bf.Accumulator().update([2, 3], [5, 7])).n
+        4
+        """
         if not isinstance(other, Accumulator):
             raise BasisfitError(f"merge was given {other!r}; give another Accumulator.")
         self._check_alike(other)
@@ -118,15 +189,24 @@ class Accumulator:
         if added._model is not None and added._reader is not None:
             with np.errstate(all="ignore"), serial_blas():
                 for level, tier in enumerate(added._tiers):
-                    merged._tiers = (
-                        merged._tiers if tier is None else _carried(merged._tiers, tier, level)
-                    )
+                    if tier is not None:
+                        merged._tiers = _carried(merged._tiers, tier, level)
                 merged._wait(added._waiting, added._model, added._reader)
         return merged
 
     @takes(SolveOptions)
     def solve(self, **options: Unpack[SolveOptions]) -> Fit:
-        """The fit to all rows so far. The accumulator can take more."""
+        """Fit all the rows so far. The accumulator can then take more.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> bf.Accumulator().update([-1, 0, 1], [1, 2, 3]).solve(penalty=2).coef
+        array([2. , 0.5])
+        """
         spec = specify(self._learned, options, SolveOptions)[0]._replace(intercept=self._intercept)
         if self._reader is None or self._model is None:
             raise BasisfitError("The accumulator has no rows yet. Call update(x, y) first.")
@@ -136,9 +216,21 @@ class Accumulator:
             data = OneSummary(usable(self._summary()), read_rows)
             return Fit(fit_data(spec, data, self._reader))
 
-    def save(self, path: Any) -> None:
-        """Write the summary, without rows. `bf.load` gives an accumulator that goes on from here."""
-        content = {
+    def save(self, path: PathLike) -> None:
+        """Write the summary, without rows. `bf.load` gives an accumulator that goes on from here.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The JSON file to write.
+
+        Examples
+        --------
+        >>> bf.Accumulator().update([0, 1], [1, 3]).save("stream.json")
+        >>> bf.load("stream.json").update([2], [5]).n
+        3
+        """
+        content: document.Json = {
             "basis": parts.basis_json(self._basis),
             "intercept": self._intercept,
             "domain": self._domain,
@@ -147,15 +239,12 @@ class Accumulator:
         if self._reader is not None:
             with np.errstate(all="ignore"), serial_blas():
                 total = self._summary()
-            content |= {
-                "learned": parts.basis_json(self._learned),
-                "reader": parts.reader_json(self._reader),
-            }
-            content |= (
-                {"tally": total._asdict()}
-                if isinstance(total, Tally)
-                else {"summary": parts.summary_json(usable(total))}
-            )
+            content["learned"] = parts.basis_json(self._learned)
+            content["reader"] = parts.reader_json(self._reader)
+            if isinstance(total, Tally):
+                content["tally"] = total._asdict()
+            else:
+                content["summary"] = parts.summary_json(usable(total))
         document.write(path, "accumulator", content)
 
     def _summary(self) -> Partial:
@@ -163,36 +252,38 @@ class Accumulator:
         if self._waiting and self._model is not None and self._reader is not None:
             total = _of_blocks(self._waiting, self._model, self._reader)
         for tier in self._tiers:
-            total = total if tier is None else merge(tier, total)
+            if tier is not None:
+                total = merge(tier, total)
         return total
 
     def _wait(self, blocks: list[Block], model: Model, reader: ArrayReader) -> None:
         count = self._waiting_rows + sum(len(block.x) for block in blocks)
         if count > _waiting_room(model, reader):
             with serial_blas():
-                self._tiers = _carried(
-                    self._tiers, _of_blocks(self._waiting + blocks, model, reader)
-                )
-            self._waiting, self._waiting_rows = [], 0
+                part = _of_blocks(self._waiting + blocks, model, reader)
+                self._tiers = _carried(self._tiers, part)
+            self._waiting = []
+            self._waiting_rows = 0
             return
         self._waiting = self._waiting + blocks  # A new list, as copies share the old one.
         self._waiting_rows = count
-        if len(self._waiting) > 256:
+        if len(self._waiting) > _MOST_WAITING_BLOCKS:
             self._waiting = [Block.join(self._waiting)]
 
     def _check_alike(self, other: "Accumulator") -> None:
-        pairs: dict[str, tuple[Any, Any]] = {"intercepts": (self._intercept, other._intercept)}
+        pairs: dict[str, tuple[object, object]] = {
+            "intercepts": (self._intercept, other._intercept)
+        }
         if self._model and other._model and self._reader and other._reader:
-            mine, theirs = self._reader.labels, other._reader.labels
+            mine = self._reader.labels
+            theirs = other._reader.labels
             pairs["bases"] = self._learned, other._learned
             pairs["inputs"] = self._reader.scope, other._reader.scope
             pairs["targets"] = mine.targets, theirs.targets
             pairs["uses of y_std"] = mine.weights_are_std, theirs.weights_are_std
         else:
-            pairs |= {
-                "bases": (self._basis, other._basis),
-                "domains": (self._domain, other._domain),
-            }
+            pairs["bases"] = self._basis, other._basis
+            pairs["domains"] = self._domain, other._domain
         for what, (first, second) in pairs.items():
             if first != second:
                 raise BasisfitError(
@@ -230,8 +321,10 @@ def accumulator_from(content: document.Json) -> Accumulator:
 
 
 def _waiting_room(model: Model, reader: ArrayReader) -> int:
-    columns = len(model.inputs) + len(reader.labels.targets)
-    return min(max(MAX_ENTRIES // max(model.width - 1, 1), 8 * model.width), 4_000_000 // columns)
+    """How many rows may wait before they are summarised."""
+    refinable = MAX_ENTRIES // max(model.width - 1, 1)
+    affordable = _MOST_WAITING_NUMBERS // (len(model.inputs) + len(reader.labels.targets))
+    return min(max(refinable, _LEAST_ROWS_PER_COLUMN * model.width), affordable)
 
 
 def _of_blocks(blocks: list[Block], model: Model, reader: ArrayReader) -> Partial:
@@ -242,9 +335,11 @@ def _of_blocks(blocks: list[Block], model: Model, reader: ArrayReader) -> Partia
 def _carried(
     tiers: tuple[Partial | None, ...], part: Partial, level: int = 0
 ) -> tuple[Partial | None, ...]:
+    """Add a part at a level, and carry upwards while a level is taken, as in binary addition."""
     result = [*tiers, *[None] * (level + 1 - len(tiers)), None]
     while (earlier := result[level]) is not None:
-        part, result[level] = merge(earlier, part), None
+        part = merge(earlier, part)
+        result[level] = None
         level += 1
     result[level] = part
     return tuple(result if result[-1] is not None else result[:-1])
@@ -269,7 +364,8 @@ class _NoSecondLook:
     """A stream's survey: it knows only the first chunk."""
 
     def __init__(self, first: Rows, flat: bool) -> None:
-        self.first, self.flat = first, flat
+        self.first = first
+        self.flat = flat
 
     def range(self, name: str) -> Domain:
         raise BasisfitError(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,7 @@ from basisfit.io.reader import AnyData, ArrayData, PathLike
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.present import table
+from basisfit.present.options import EquationOptions, PlotKind, PlotOptions, Style
 from basisfit.storage import document, fits, parts
 
 if TYPE_CHECKING:
@@ -506,7 +507,7 @@ class Fit(Statistics):
             y_std=y_std,
         )
 
-    def plot(self, kind: str = "fit", **options: Any) -> "Figure":
+    def plot(self, kind: PlotKind = "fit", **options: Unpack[PlotOptions]) -> "Figure":
         """Draw the fit with Matplotlib.
 
         Parameters
@@ -531,13 +532,15 @@ class Fit(Statistics):
 
         return draw(self, kind, **options)
 
-    def equation(self, style: str = "text", **options: Any) -> str:
+    def equation(self, style: Style = "text", **options: Unpack[EquationOptions]) -> str:
         """The fitted mean as an equation: to read, or to run where basisfit is not installed.
 
         Parameters
         ----------
         style : {"text", "latex", "python", "excel", "sql", "c"}, default "text"
             The language.
+        **options
+            Any of the following.
         target : str or int, optional
             Which of several targets, by name or by position from 0.
         cells : mapping, sequence or str, optional
@@ -604,5 +607,5 @@ class Fit(Statistics):
     def _repr_html_(self) -> str:
         return table.as_html(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Fit, (self.internals.without_rows(),)

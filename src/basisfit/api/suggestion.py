@@ -22,7 +22,12 @@ from basisfit.numerics import Array
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\W_])?(id|index|idx|row|rows|rowid|rownames?|no|nr|num|key|serial|obs|#)\.?|unnamed.*)|.*[a-z](Id|ID)"
 )
+_LABEL = re.compile(
+    r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)"
+)  # Its numbers name the levels of a category.
 _MOST_LEVELS = 100
+_LEAST_SHARE_KEPT = 0.7  # Of the target's rows, once those with a missing input are dropped.
+_LEAST_VALUES_TO_BEND = 5
 _MOST_CURVES = 30
 _HIGHEST_DEGREE = 3  # Beyond it, a smooth behaves better between the data and outside them.
 
@@ -59,21 +64,24 @@ class Suggestion(NamedTuple):
 def suggest(table: Table, target: str | None, request: Request) -> Suggestion:
     spec = request.spec
     taken = set(map(table.find, request.reserved()))
-    profiles, reasons = [], {}
+    profiles: list[Profile] = []
+    reasons: dict[str, str] = {}  # Why each column was left out.
     for name in (name for name in table.data_names if name not in taken):
         try:
             profiles.append(_profile(table, name))
         except NotNumbers as error:
             reasons[name] = str(error).split(". ")[0].removeprefix(f"The column {name!r} ")
     if target is None and table.data_names and table.data_names[-1] in reasons:
-        table.kind(table.data_names[-1])  # It is likely the target, so its fault must stop the job.
+        # The last column is likely the target, so its refusal is raised again to stop the job.
+        table.kind(table.data_names[-1])
     target = _default_target(profiles, table) if target is None else table.find(target)
     filled = _profile(table, target).filled
-    rows, others = int(filled.sum()), [p for p in profiles if p.name != target]
+    rows = int(filled.sum())
+    others = [p for p in profiles if p.name != target]
     reasons |= {p.name: reason for p in others if (reason := _unsuited(p, rows))}
     kept: list[str] = []
     for p in sorted((p for p in others if p.name not in reasons), key=lambda p: -p.present):
-        if kept and (filled & p.filled).sum() < 0.7 * rows:
+        if kept and (filled & p.filled).sum() < _LEAST_SHARE_KEPT * rows:
             reasons[p.name] = "would cost too many rows for its missing values"
         else:
             kept.append(p.name)
@@ -124,19 +132,16 @@ def _default_target(profiles: list[Profile], table: Table) -> str:
 def _profile(table: Table, name: str) -> Profile:
     kind = table.kind(name)
     (column,) = next(table.batches(((name, CATEGORY if kind.name == "text" else kind),))).columns
-    values = (
-        column.codes
-        if isinstance(column, Coded)
-        else column.values
-        if isinstance(column, Times)
-        else column
-    )
-    filled = values >= 0 if isinstance(column, Coded) else values == values
+    if isinstance(column, Coded):
+        values = column.codes
+        filled = values >= 0
+    else:
+        values = column.values if isinstance(column, Times) else column
+        filled = ~np.isnan(values)
     values = values[filled]
     whole = kind.name == "number" and bool((values == np.round(values)).all())
-    counts = (
-        whole and len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-    )
+    steps_by_one = whole and len(values) > 2 and bool((np.diff(values) == 1).all())
+    counts = steps_by_one and values[0] in (0, 1)
     return Profile(name, kind.name, filled, len(values), len(np.unique(values)), counts, whole)
 
 
@@ -150,7 +155,7 @@ def _unsuited(profile: Profile, rows: int) -> str | None:
 
 def _straight(profile: Profile) -> str:
     labels = profile.kind == "number" and profile.whole and profile.distinct <= _MOST_LEVELS
-    named_so = re.fullmatch(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)", profile.name)
+    named_so = _LABEL.fullmatch(profile.name)
     return f"C({quoted(profile.name)})" if labels and named_so else quoted(profile.name)
 
 
@@ -161,7 +166,8 @@ def _independent(
     inputs = inputs[: max(rows - 2, 1)]
     while inputs:
         fit = attempt(list(map(_straight, inputs)))
-        undetermined, model = fit.internals.solution.undetermined, fit.internals.model
+        undetermined = fit.internals.solution.undetermined
+        model = fit.internals.model
         if undetermined is None:
             break
         last = max(
@@ -179,7 +185,9 @@ def _shaped(inputs: list[Profile], attempt: Callable[[list[str]], Fit], smooths:
     bendable = [
         p
         for p in inputs
-        if p.kind != "text" and p.distinct >= 5 and not terms[p.name].startswith("C(")
+        if p.kind != "text"
+        and p.distinct >= _LEAST_VALUES_TO_BEND
+        and not terms[p.name].startswith("C(")
     ]
     if not 0 < len(bendable) <= _MOST_CURVES or min(p.present for p in inputs) < len(inputs) + 4:
         return list(terms.values())
@@ -187,12 +195,11 @@ def _shaped(inputs: list[Profile], attempt: Callable[[list[str]], Fit], smooths:
     model = attempt(list(open_terms.values())).internals.model
     degrees = {term.inputs[0]: len(term.columns) for term in model.terms}
     for p in bendable:
-        if (degree := degrees.get(p.name, 0)) > 1:
-            terms[p.name] = (
-                f"poly({terms[p.name]}, {degree})"
-                if degree <= _HIGHEST_DEGREE or not smooths
-                else f"s({terms[p.name]})"
-            )
+        degree = degrees.get(p.name, 0)
+        if smooths and degree > _HIGHEST_DEGREE:
+            terms[p.name] = f"s({terms[p.name]})"
+        elif degree > 1:
+            terms[p.name] = f"poly({terms[p.name]}, {degree})"
         elif p.counts_rows and not degree and len(terms) > 1:  # A row number that explains nothing.
             del terms[p.name]
     return list(terms.values())

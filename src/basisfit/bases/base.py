@@ -216,27 +216,106 @@ class Feature(Basis):
         )
 
     def highest_frequency(self) -> float:
-        """Cycles per unit of x, for a basis that repeats; otherwise 0. It sets a search's grid."""
+        """The fastest cycle of a basis that repeats. It sets the grid of a search along x.
+
+        Returns
+        -------
+        float
+            Cycles per unit of x; by default 0.
+
+        Examples
+        --------
+        >>> bf.Fourier(2, period=8).highest_frequency()
+        0.25
+        """
         return 0.0
 
     def cell_width(self) -> float | None:
-        """The width over which degree 7 matches each value to rounding error, if one is known."""
+        """The width over which a polynomial of degree 7 matches each function to rounding error.
+
+        Returns
+        -------
+        float or None
+            By default None, for unknown. A known width speeds up a fit to many rows.
+
+        Examples
+        --------
+        >>> bf.Gaussian(centers=[0], width=1).cell_width() < 1
+        True
+        """
         return None
 
     def breakpoints(self) -> Sequence[float]:
-        """Where the values are not smooth."""
+        """The points at which the functions are not smooth.
+
+        Returns
+        -------
+        sequence of float
+            In rising order; by default none.
+
+        Examples
+        --------
+        >>> [float(point) for point in bf.Spline(knots=[0, 1, 2]).breakpoints()]
+        [0.0, 1.0, 2.0]
+        """
         return ()
 
     def term_name(self, inputs: Names) -> str:
-        """The name of its term in tables and plots."""
+        """The name of its term in tables and plots.
+
+        Parameters
+        ----------
+        inputs : tuple of str
+            The names of its inputs.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> bf.Fourier(1, period=24).term_name(("hour",))
+        'fourier(hour)'
+        """
         return f"{self.label}({', '.join(inputs)})"
 
     def full_name(self, inputs: Names) -> str:
-        """The name where `term_name` would not tell it from another term."""
+        """The name that is used where `term_name` would not tell two terms apart.
+
+        Parameters
+        ----------
+        inputs : tuple of str
+            The names of its inputs.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> bf.Gaussian(centers=[0, 1], width=1).full_name(("x",))
+        'gaussian(x, 2)'
+        """
         return f"{self.label}({', '.join(inputs)}, {self.size})"
 
     def value_names(self, term: str) -> list[str]:
-        """The name of each coefficient."""
+        """The names of its coefficients.
+
+        Parameters
+        ----------
+        term : str
+            The name of its term.
+
+        Returns
+        -------
+        list of str
+            One for each function.
+
+        Examples
+        --------
+        >>> bf.Gaussian(centers=[0, 1], width=1).value_names("bumps")
+        ['bumps[1]', 'bumps[2]']
+        """
         return [f"{term}[{index}]" for index in range(1, self.size + 1)]
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
@@ -263,13 +342,30 @@ class LocalFeature(Feature):
 
     @property
     @abstractmethod
-    def reach(self) -> int: ...
+    def reach(self) -> int:
+        """The most functions that are not 0 at any one point."""
 
     @abstractmethod
     def local_values(self, x: Array) -> tuple[Array, Array]:
-        """The column where each row's values start, and the (reach, rows) values from it on.
+        """Evaluate only the functions that are not 0 at each point.
 
-        A start of -1 stands for a function that the basis leaves out.
+        Parameters
+        ----------
+        x : ndarray of shape (rows, inputs)
+            The points.
+
+        Returns
+        -------
+        first : ndarray of shape (rows,)
+            The column where each row's values start. -1 is a function that the basis leaves out.
+        values : ndarray of shape (reach, rows)
+            The values from that column on.
+
+        Examples
+        --------
+        >>> first, values = bf.Spline(degree=1, knots=[0, 1, 2]).local_values(np.array([[1.25]]))
+        >>> first.tolist(), values.tolist()
+        ([0], [[0.75], [0.25]])
         """
 
     def values(self, x: Array) -> Array:
@@ -282,4 +378,20 @@ class PiecewiseFeature(LocalFeature):
 
     @abstractmethod
     def pieces(self, weights: Sequence[float]) -> tuple[Piece, ...]:
-        """The weighted sum's polynomial below each breakpoint, and above the last."""
+        """Write a weighted sum of the functions as polynomials.
+
+        Parameters
+        ----------
+        weights : sequence of float
+            One for each function.
+
+        Returns
+        -------
+        tuple of Piece
+            The polynomial below each breakpoint, and the one above the last.
+
+        Examples
+        --------
+        >>> len(bf.Spline(degree=1, knots=[0, 1, 2]).pieces([1.0, 3.0]))
+        4
+        """

@@ -111,7 +111,26 @@ class Basis(ABC):
 
     @abstractmethod
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
-        """The columns of a learned basis."""
+        """Lay out the columns of a learned basis. A `Feature` need not define it.
+
+        Parameters
+        ----------
+        inputs : tuple of str
+            The names of the inputs that it applies to.
+        variables : Variables
+            The model's numbering of its variables, to which a feature adds its own.
+
+        Returns
+        -------
+        list of Term
+            The columns, in the groups that are tested and plotted together.
+
+        Examples
+        --------
+        >>> from basisfit.bases.base import Variables
+        >>> [term.name for term in bf.Linear().terms(("a", "b"), Variables(("a", "b")))]
+        ['a', 'b']
+        """
 
     def learn(self, inputs: Names, survey: Survey) -> Basis:
         """Fill in what the basis takes from the data, such as its knots.
@@ -138,47 +157,207 @@ class Basis(ABC):
         return self
 
     def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
-        """The simple bases within this one, each with its inputs."""
+        """The simple bases within this one.
+
+        Parameters
+        ----------
+        inputs : tuple of str
+            The names of the inputs that the whole basis applies to.
+
+        Returns
+        -------
+        list of (Basis, tuple of str)
+            Each with its own inputs.
+
+        Examples
+        --------
+        >>> (bf.Polynomial(2).on("a") + bf.Linear()).leaves(("a", "b"))
+        [(Polynomial(degree=2), ('a',)), (Linear(), ('a', 'b'))]
+        """
         return [(self, inputs)]
 
     def factors_by_term(self, inputs: Names) -> list[list[Basis]]:
-        """The `leaves`, in their order, grouped by the product that they stand in."""
+        """The `leaves`, in their order, grouped by the product that they stand in.
+
+        Parameters
+        ----------
+        inputs : tuple of str
+            The names of the inputs that the whole basis applies to.
+
+        Returns
+        -------
+        list of list of Basis
+
+        Examples
+        --------
+        >>> (bf.Linear() * bf.Linear() + bf.Polynomial(2)).factors_by_term(("x",))
+        [[Linear(), Linear()], [Polynomial(degree=2)]]
+        """
         return [[leaf for leaf, _ in self.leaves(inputs)]]
 
     def children(self) -> Sequence[Basis]:
-        """The bases that this one is made of."""
+        """The bases that this one is directly made of.
+
+        Returns
+        -------
+        sequence of Basis
+            Empty for a simple basis.
+
+        Examples
+        --------
+        >>> (bf.Linear() + bf.Polynomial(2)).children()
+        (Linear(), Polynomial(degree=2))
+        """
         return ()
 
     def mapped(self, inputs: Names, change: Change) -> Basis:
-        """With each of the `leaves` changed."""
+        """Change each of the `leaves`.
+
+        Parameters
+        ----------
+        inputs : tuple of str
+            The names of the inputs that the whole basis applies to.
+        change : callable
+            Takes a leaf and its inputs, and returns the basis to put in its place.
+
+        Returns
+        -------
+        Basis
+            A copy, combined in the same way.
+
+        Examples
+        --------
+        >>> bf.Polynomial(2).on("a").mapped(("a",), lambda leaf, inputs: bf.Linear())
+        Linear().on('a')
+        """
         return change(self, inputs)
 
     def rough_width(self, inputs: Names) -> int:
-        """About how many columns there will be, before anything is learned."""
+        """Estimate the number of columns, before anything is learned.
+
+        Parameters
+        ----------
+        inputs : tuple of str
+            The names of the inputs that it applies to.
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
+        >>> bf.Linear().rough_width(("a", "b"))
+        2
+        """
         return len(inputs)
 
     def auto_sizes(self, inputs: Names) -> list[int]:
-        """The sizes to try, if `size_name` is "auto"."""
+        """The sizes to try, where the argument that `size_name` names is "auto".
+
+        Parameters
+        ----------
+        inputs : tuple of str
+            The names of the inputs that it applies to.
+
+        Returns
+        -------
+        list of int
+            In rising order; empty where the size is fixed.
+
+        Examples
+        --------
+        >>> bf.Gaussian("auto").auto_sizes(("x",))[:3]
+        [2, 3, 4]
+        """
         return []
 
     def sized(self, size: int) -> Basis:
-        """A copy with this number in place of "auto"."""
+        """Put a number in place of "auto".
+
+        Parameters
+        ----------
+        size : int
+            The value for the argument that `size_name` names.
+
+        Returns
+        -------
+        Basis
+            A copy of that size.
+
+        Examples
+        --------
+        >>> bf.Polynomial("auto").sized(3)
+        Polynomial(degree=3)
+        """
         return replace(self, **{self.size_name: size})  # type: ignore[type-var]
 
     def can_grow(self) -> bool:
-        """Whether this smooth, before it has learned, leaves its number of functions to the fit."""
+        """Whether this smooth, before it has learned, leaves its number of functions to the fit.
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> bf.Smooth().can_grow(), bf.Smooth(10).can_grow()
+        (True, False)
+        """
         return False
 
     def grown(self, inputs: Names, survey: Survey) -> Basis:
-        """This learned smooth with more functions, or itself if it can have no more."""
+        """Give a learned smooth more functions. The fit calls it if the basis `can_grow`.
+
+        Parameters
+        ----------
+        inputs, survey
+            As for `learn`.
+
+        Returns
+        -------
+        Basis
+            A larger learned copy, or this basis if it can have no more.
+
+        Examples
+        --------
+        >>> bf.Polynomial(2).grown(("x",), survey=None)
+        Polynomial(degree=2)
+        """
         return self
 
     def spans_constant(self) -> bool:
-        """Whether its columns sum to 1."""
+        """Whether its columns sum to 1, and so repeat an intercept.
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> bf.Polynomial(2).spans_constant()
+        False
+        """
         return False
 
     def carrying_constant(self, carries: bool) -> Basis:
-        """With or without the function that `omits_constant` speaks of."""
+        """Put back, or leave out, the function that a basis with `omits_constant` drops.
+
+        Parameters
+        ----------
+        carries : bool
+            True where the basis must stand in for an intercept.
+
+        Returns
+        -------
+        Basis
+            A copy, or this basis if it drops no function.
+
+        Examples
+        --------
+        >>> spline = bf.Spline(knots=[0, 1, 2])
+        >>> spline.size, spline.carrying_constant(True).size
+        (4, 5)
+        """
         return self
 
     def saved_arguments(self) -> dict[str, object]:

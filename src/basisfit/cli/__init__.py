@@ -23,7 +23,7 @@ class _Refusal(click.ClickException):
     exit_code = 2
 
 
-def _last_words(message: str) -> None:
+def _say_error(message: str) -> None:
     with suppress(OSError):  # Standard error may be on the same disk, or the same lost terminal.
         click.echo(f"Error: {message}.", err=True)
 
@@ -36,11 +36,11 @@ class _Commands(click.Group):
             with unwinding_when_stopped():
                 return super().main(*arguments, **options)
         except Stopped as stop:
-            _last_words(f"Stopped by {stop.name}")
+            _say_error(f"Stopped by {stop.name}")
             raise
         except OSError as error:
             what = f"use {error.filename}" if error.filename else "write the output"
-            _last_words(f"Cannot {what}: {error.strerror or error}")
+            _say_error(f"Cannot {what}: {error.strerror or error}")
             with suppress(OSError):  # Or Python would try again at exit, and print a second error.
                 sys.stdout.close()
             sys.exit(_Refusal.exit_code)
@@ -63,8 +63,7 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="basisfit")
 def main() -> None:
     """Linear basis-function regression: exact, fast and at any size."""
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # A name that the terminal cannot show is no error.
+    # A name that the terminal cannot show is no error.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # Collecting SciPy's and Polars's objects at exit takes 60 ms.

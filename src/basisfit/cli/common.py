@@ -1,13 +1,14 @@
 """What the commands share."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 import numpy as np
 
+from basisfit.api.accumulator import Accumulator
 from basisfit.api.fit import Fit
 from basisfit.api.loading import load
 from basisfit.errors import BasisfitError
@@ -15,33 +16,28 @@ from basisfit.io.outputs import whole_file, whole_output
 from basisfit.io.reader import Reader
 from basisfit.model.specification import OPTIONS
 
-_READING = {
-    "na": click.option(
+if TYPE_CHECKING:
+    from basisfit.api.groups.fits import Fits
+
+_READING = [
+    click.option(
         "--na", multiple=True, metavar="TEXT", help="More text that marks a missing value."
     ),
-    "keep": click.option(
+    click.option(
         "--keep",
         multiple=True,
         type=float,
         metavar="NUMBER",
         help="Fit this, though it looks like a code.",
     ),
-    "date_format": click.option(
-        "--date-format", metavar="F", help="As in strftime, such as %d/%m/%Y."
-    ),
-    "sep": click.option(
-        "--sep", metavar="CHAR", help="The separator: one character, tab or space."
-    ),
-    "decimal": click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    "encoding": click.option("--encoding", metavar="NAME", help="Such as utf-8 or cp1252."),
-    "header": click.option(
-        "--header/--no-header", default=None, help="Whether the columns have names."
-    ),
-    "skip": click.option("--skip", type=int, metavar="N", help="Lines to skip at the top."),
-    "sheet": click.option(
-        "--sheet", metavar="NAME", help="A workbook's sheet, by name or number from 1."
-    ),
-}
+    click.option("--date-format", metavar="F", help="As in strftime, such as %d/%m/%Y."),
+    click.option("--sep", metavar="CHAR", help="The separator: one character, tab or space."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--encoding", metavar="NAME", help="Such as utf-8 or cp1252."),
+    click.option("--header/--no-header", default=None, help="Whether the columns have names."),
+    click.option("--skip", type=int, metavar="N", help="Lines to skip at the top."),
+    click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number from 1."),
+]
 
 
 output_option = click.option(
@@ -56,7 +52,7 @@ def destination(output: str, inputs: list[str]) -> AbstractContextManager[IO[byt
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_READING.values()):
+    for option in reversed(_READING):
         command = option(command)
     return command
 
@@ -66,9 +62,8 @@ def fit_options(command: Callable[..., None]) -> Callable[..., None]:
         if flag := option.flag:
             settings: dict[str, Any] = {"type": flag.parse, "multiple": flag.repeats}
             spelling = "--" + name.replace("_", "-")
-            command = click.option(spelling, metavar=flag.metavar, help=flag.help, **settings)(
-                command
-            )
+            declare = click.option(spelling, metavar=flag.metavar, help=flag.help, **settings)
+            command = declare(command)
     return command
 
 
@@ -77,25 +72,30 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value != ()}
 
 
-def say_inferred(notes: Any) -> None:
+def say_inferred(notes: Sequence[str]) -> None:
     if notes:
         click.echo(f"Read as: {'; '.join(notes)}.", err=True)
 
 
-def load_fit(path: str, *, or_groups: bool = False) -> Any:
+def load_model(path: str) -> "Fit | Fits":
     loaded = load(path)
-    if isinstance(loaded, Mapping) and not or_groups:
-        raise BasisfitError(
-            f"{path} holds a fit for each group. In Python, save one with fits[group].save(...)."
-        )
-    if not isinstance(loaded, Fit | Mapping):
+    if isinstance(loaded, Accumulator):
         raise BasisfitError(
             f"{path} holds an accumulator. Load it in Python, and save what solve() returns."
         )
     return loaded
 
 
-def plain(value: Any) -> Any:
+def load_fit(path: str) -> Fit:
+    loaded = load_model(path)
+    if not isinstance(loaded, Fit):
+        raise BasisfitError(
+            f"{path} holds a fit for each group. In Python, save one with fits[group].save(...)."
+        )
+    return loaded
+
+
+def plain(value: object) -> object:
     """JSON has no NaN or infinity, so they become null."""
     if not isinstance(value, np.ndarray | float):
         return value

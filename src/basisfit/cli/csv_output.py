@@ -15,9 +15,8 @@ def write_csv(file: IO[bytes], columns: Sequence[tuple[str, pl.Series]], *, head
     """The names need not be distinct."""
     if header:
         names = _defused(pl.Series([name for name, _ in columns], dtype=pl.String))
-        pl.DataFrame([[name or None] for name in names], orient="col").write_csv(
-            file, include_header=False
-        )
+        heading = pl.DataFrame([[name or None] for name in names], orient="col")
+        heading.write_csv(file, include_header=False)
     try:
         frame = pl.DataFrame({str(j): _writable(series) for j, (_, series) in enumerate(columns)})
         frame.write_csv(file, include_header=False)
@@ -34,22 +33,15 @@ def _writable(series: pl.Series) -> pl.Series:
     if series.dtype in (pl.String, pl.Categorical, pl.Enum):
         return _defused(series.cast(pl.String))
     if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Duration, pl.Object):
-        return _defused(
-            pl.Series(
-                [None if cell is None else str(cell) for cell in series.to_list()], dtype=pl.String
-            )
-        )
+        texts = [None if cell is None else str(cell) for cell in series.to_list()]
+        return _defused(pl.Series(texts, dtype=pl.String))
     return series
 
 
 def _defused(cells: pl.Series) -> pl.Series:
     """A leading apostrophe marks a cell as text. Signed numbers stay numbers."""
     cell = pl.first()
-    risky = cell.str.contains(_STARTS_FORMULA) & ~cell.str.strip_chars(" ").str.contains(
-        NUMBER_PATTERN
-    )
-    return (
-        cells.to_frame()
-        .select(pl.when(risky).then("'" + cell).when(cell != "").then(cell))
-        .to_series()
-    )
+    is_number = cell.str.strip_chars(" ").str.contains(NUMBER_PATTERN)
+    risky = cell.str.contains(_STARTS_FORMULA) & ~is_number
+    marked = pl.when(risky).then("'" + cell).when(cell != "").then(cell)
+    return cells.to_frame().select(marked).to_series()

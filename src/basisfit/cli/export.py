@@ -4,6 +4,7 @@ import click
 
 from basisfit.cli.common import destination, load_fit, output_option, say_scale
 from basisfit.present.export import DIALECTS, STYLES, cell_notes, equation
+from basisfit.present.options import Dialect, Style
 
 
 @click.command()
@@ -16,7 +17,12 @@ from basisfit.present.export import DIALECTS, STYLES, cell_notes, equation
 )
 @output_option
 def export(
-    model: str, style: str, target: str | None, cells: str | None, dialect: str | None, output: str
+    model: str,
+    style: Style,
+    target: str | None,
+    cells: str | None,
+    dialect: Dialect | None,
+    output: str,
 ) -> None:
     """Write the saved MODEL as an equation, a spreadsheet formula or code."""
     fit = load_fit(model)

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -16,21 +16,14 @@ from basisfit.errors import BasisfitError
 from basisfit.inference.anova import OVERALL
 from basisfit.io.outputs import check_output, whole_file
 
+if TYPE_CHECKING:
+    import polars as pl
+
+    from basisfit.api.groups.fits import Fits
+
 _REPORTED = """formula targets names coef stderr tvalues pvalues sigma rss r2 r2_adjusted n n_dropped rank
 edf dof penalty log_likelihood aic bic""".split()  # noqa: SIM905
-_REPORTED_BY_GROUP = (
-    "formula",
-    "by",
-    "targets",
-    "names",
-    "coef",
-    "stderr",
-    "sigma",
-    "r2",
-    "n",
-    "n_dropped",
-    "flags",
-)
+_REPORTED_BY_GROUP = "formula by targets names coef stderr sigma r2 n n_dropped flags".split()  # noqa: SIM905
 _OUTPUTS = ("plot", "report", "save")
 
 
@@ -150,7 +143,8 @@ def _print_fit(result: Fit, as_json: bool, anova: bool) -> None:
         return
     fields = {name: plain(getattr(result, name)) for name in _REPORTED}
     if anova:
-        tests = {OVERALL: (table := result.anova()).overall, **table}
+        table = result.anova()
+        tests = {OVERALL: table.overall, **table}
         fields["anova"] = {
             term: dict(zip(test._fields, map(plain, test), strict=True))
             for term, test in tests.items()
@@ -158,13 +152,12 @@ def _print_fit(result: Fit, as_json: bool, anova: bool) -> None:
     click.echo(json.dumps(fields, allow_nan=False))
 
 
-def _print_groups(fits: Any, as_json: bool) -> None:
+def _print_groups(fits: "Fits", as_json: bool) -> None:
     from basisfit.cli.csv_output import write_csv
 
     if as_json:
         fields = {name: plain(getattr(fits, name)) for name in _REPORTED_BY_GROUP}
         click.echo(json.dumps(fields | {"groups": list(fits)}, allow_nan=False))
     else:
-        write_csv(
-            sys.stdout.buffer, [(series.name, series) for series in fits.table()], header=True
-        )
+        table = cast("pl.DataFrame", fits.table())  # The command reads no pandas data.
+        write_csv(sys.stdout.buffer, [(name, table[name]) for name in table.columns], header=True)

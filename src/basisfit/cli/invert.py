@@ -41,14 +41,11 @@ def invert(
     columns = {"reading": np.array(readings), **result._asdict()}
     say_scale(fit.internals.reader)
     if as_json:
-        click.echo(
-            json.dumps(
-                {
-                    name: plain(v) if v.dtype.kind == "f" else v.astype(str).tolist()
-                    for name, v in columns.items()
-                }
-            )
-        )
+        fields = {
+            name: plain(values) if values.dtype.kind == "f" else values.astype(str).tolist()
+            for name, values in columns.items()
+        }
+        click.echo(json.dumps(fields))
         return
     click.echo(",".join(columns))
     for row in zip(*(values.astype(str) for values in columns.values()), strict=True):

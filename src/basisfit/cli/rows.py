@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 import click
 import numpy as np
@@ -11,18 +11,23 @@ from basisfit.cli.common import (
     destination,
     given,
     load_fit,
+    load_model,
     output_option,
     reading_options,
     say_inferred,
     say_scale,
 )
 from basisfit.errors import BasisfitError
+from basisfit.inference.fitted import IntervalKind
 from basisfit.inference.influence import Diagnostics, diagnostics_job, fingerprint_of
 from basisfit.inference.same_rows import Fingerprint, check_same_rows
 from basisfit.io.options import File
 from basisfit.io.rows import Rows
 from basisfit.numerics import Array
 from basisfit.solve.evaluate import Cautions
+
+if TYPE_CHECKING:
+    from basisfit.formula.reader import TableSource
 
 
 @click.command()
@@ -37,11 +42,13 @@ from basisfit.solve.evaluate import Cautions
 )
 @output_option
 @reading_options
-def predict(model: str, data: str, level: float, kind: str, output: str, **options: Any) -> None:
+def predict(
+    model: str, data: str, level: float, kind: IntervalKind, output: str, **options: Any
+) -> None:
     """Write DATA as CSV, with the prediction of the saved MODEL and its interval on each row."""
     from basisfit.formula.reader import as_formula_reader
 
-    fit = load_fit(model, or_groups=True)
+    fit = load_model(model)
     by = getattr(fit, "by", ())
     reader = as_formula_reader(fit.internals.reader)
     rows = File(data, **given(options))
@@ -71,14 +78,15 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
 
     fit = load_fit(model)
     reader = as_formula_reader(fit.internals.reader)
-    source = reader.read_again(File(data, **given(options)), None, None, None)
+    own = reader.read_again(File(data, **given(options)), None, None, None)
+    source = cast("TableSource", own)  # Only cluster labels would make it another kind.
     weigh = fit.internals.weighted_by_noise
     job = diagnostics_job(fit.internals.solution)
     found = Fingerprint()
 
     def results(rows: Rows) -> tuple[list[Array], Cautions]:
         nonlocal found
-        outputs, cautions = job.of_rows(weigh(rows))
+        outputs, cautions = job.of_rows(cast(Rows, weigh(rows)))
         found = found.plus(fingerprint_of(outputs))
         return outputs[: len(Diagnostics._fields)], cautions
 
@@ -87,7 +95,9 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
         check_same_rows(fit.internals.solution, *found)
 
 
-def _destination(output: str, model: str, source: Any) -> AbstractContextManager[IO[bytes]]:
+def _destination(
+    output: str, model: str, source: "TableSource"
+) -> AbstractContextManager[IO[bytes]]:
     if output.lower().endswith((".xlsx", ".xls", ".parquet", ".gz")):
         raise BasisfitError(
             f"The output is CSV, which {output} would misname. End the name with .csv."
@@ -97,7 +107,7 @@ def _destination(output: str, model: str, source: Any) -> AbstractContextManager
 
 def _write(
     file: IO[bytes],
-    source: Any,
+    source: "TableSource",
     names: tuple[str, ...],
     results: Callable[[Rows], tuple[list[Array], Cautions]],
 ) -> None:
@@ -105,27 +115,30 @@ def _write(
 
     from basisfit.cli.csv_output import write_csv
 
-    targets, total, order = source.reader.labels.targets, Cautions(), None
+    targets = source.reader.labels.targets
+    total = Cautions()
+    order: list[str] = []  # The first batch's columns.
     with source.table.streamed(source.all_requests, whole=True) as batches:
         for batch in batches:
             values, cautions = results(source.rows(batch))
             columns = batch.original()
             total += cautions
-            columns, order = _in_order(columns, order), order or [name for name, _ in columns]
+            order = order or [name for name, _ in columns]
+            columns = _in_order(columns, order)
             for k, target in enumerate(targets):
                 for name, each in zip(names, values, strict=True):
-                    heading = _unused(name + f"_{target}" * (len(targets) > 1), order)
+                    heading = _unused(f"{name}_{target}" if len(targets) > 1 else name, order)
                     columns.append((heading, pl.Series(np.ascontiguousarray(each[:, k]))))
             write_csv(file, columns, header=not batch.index)
     say_inferred(source.table.notes)
     total.report()
 
 
-def _in_order(columns: list[tuple[str, Any]], order: list[str] | None) -> list[tuple[str, Any]]:
+def _in_order(columns: list[tuple[str, Any]], order: list[str]) -> list[tuple[str, Any]]:
     """A later file may have its columns in another order than the first."""
     from basisfit.io.table import loosely
 
-    if order is None or [name for name, _ in columns] == order:
+    if [name for name, _ in columns] == order:
         return columns
     found = {loosely(name): series for name, series in columns}
     blank = columns[0][1].clear(len(columns[0][1]))

@@ -7,6 +7,7 @@ from typing import Any
 
 from basisfit.errors import BasisfitError, missing_extra
 
+_CONNECT_SECONDS = 10
 _LOCAL: dict[str, Any] = {
     "host": "127.0.0.1",
     "threads_per_worker": 1,
@@ -19,19 +20,19 @@ _LOCAL: dict[str, Any] = {
 
 @contextmanager
 def cluster_at(address: str | None) -> Iterator[None]:
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client, LocalCluster
+    except ImportError:
+        raise BasisfitError(missing_extra("--scheduler", "dask")) from None
     with ExitStack() as running:
-        if address is not None:
-            try:
-                from distributed import Client, LocalCluster
-            except ImportError:
-                raise BasisfitError(missing_extra("--scheduler", "dask")) from None
-            cluster = (
-                running.enter_context(LocalCluster(**_LOCAL)) if address == "local" else address
-            )
-            try:
-                running.enter_context(Client(cluster, timeout=10))
-            except (OSError, ValueError) as error:
-                raise BasisfitError(
-                    f"No Dask scheduler answers at {address!r}: {error}. Check the address."
-                ) from None
+        cluster = running.enter_context(LocalCluster(**_LOCAL)) if address == "local" else address
+        try:
+            running.enter_context(Client(cluster, timeout=_CONNECT_SECONDS))
+        except (OSError, ValueError) as error:
+            raise BasisfitError(
+                f"No Dask scheduler answers at {address!r}: {error}. Check the address."
+            ) from None
         yield

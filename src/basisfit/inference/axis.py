@@ -4,41 +4,45 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.bases.domain import checked_domain
 from basisfit.errors import BasisfitError, listing
 from basisfit.numerics import Array
 
 _MAGNITUDES = np.geomspace(1e-30, 1e30, 20_001)
+_DAY = np.timedelta64(1, "D").astype("timedelta64[us]")
+_MOST_DAYS = 1e8  # About as many as a count of microseconds can hold.
+
+
+def days_since(origin: str, dates: ArrayLike, what: str) -> Array:
+    """The user's dates as a model reads them. `what` names the argument in a refusal."""
+    try:
+        return (np.array(dates, "datetime64[us]", ndmin=1) - np.datetime64(origin)) / _DAY
+    except (TypeError, ValueError):
+        raise BasisfitError(f'{what} is {dates!r}; give dates such as "2024-03-01".') from None
+
+
+def dates_after(origin: str, days: Array) -> Array:
+    """The inverse of `days_since`. NaT stands for NaN, and for an unbounded limit too."""
+    usable = np.abs(days) < _MOST_DAYS
+    steps = np.round(np.where(usable, days, 0.0) * _DAY.astype(float)).astype(_DAY.dtype)
+    return np.where(usable, np.datetime64(origin) + steps, np.datetime64("NaT", "us"))
 
 
 class Axis(NamedTuple):
     name: str
-    inputs: Callable[
-        [Array], Array
-    ]  # The model's inputs at each x; NaN where they are not defined.
+    inputs: Callable[[Array], Array]  # The model's inputs at each x; NaN where undefined.
     extent: tuple[float, float] | None  # Of the data, if it can be told.
     origin: str | None = None
 
-    def read(self, within: Any) -> tuple[float, float] | None:
+    def read(self, within: ArrayLike | None) -> tuple[float, float] | None:
         if self.origin and within is not None:
-            try:
-                within = (
-                    np.array(within, "datetime64[us]") - np.datetime64(self.origin)
-                ) / np.timedelta64(1, "D")
-            except (ValueError, TypeError):
-                raise BasisfitError(
-                    f"within is {within!r}; give two dates such as 2024-01-31."
-                ) from None
+            within = days_since(self.origin, within, "within")
         return checked_domain(within, "within")
 
     def shown(self, x: Array) -> Array:
-        """For dates, NaT stands for an unbounded limit too."""
-        if not self.origin:
-            return x
-        usable = np.abs(x) < 1e8
-        steps = np.round(np.where(usable, x, 0.0) * 86_400e6).astype("timedelta64[us]")
-        return np.where(usable, np.datetime64(self.origin) + steps, np.datetime64("NaT", "us"))
+        return dates_after(self.origin, x) if self.origin else x
 
 
 def axis_of(reader: Any, ranges: Array) -> Axis:
@@ -79,7 +83,8 @@ def _untransformed(inputs: Callable[[Array], Array], ends: Array) -> tuple[float
     """The x at which the first input has its least and greatest values, if there is just one of each."""
     from scipy.optimize import brentq
 
-    x, found = np.concatenate([-_MAGNITUDES[::-1], [0.0], _MAGNITUDES]), []
+    x = np.concatenate([-_MAGNITUDES[::-1], [0.0], _MAGNITUDES])
+    found = []
     values = inputs(x)[:, 0]
     for end in ends:
         signs = np.sign(values - end)

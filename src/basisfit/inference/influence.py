@@ -20,7 +20,29 @@ FITTED_EXACTLY = 1e-10  # Of one minus the leverage: the fit passes through such
 
 
 class Diagnostics(NamedTuple):
-    """A value for each input row, NaN where it was not fitted; with a last axis for several targets."""
+    """How much each row weighs on the fit, as `Fit.diagnostics` gives it.
+
+    Each array has a value for each row, NaN where the row was not fitted, and a last axis for
+    several targets.
+
+    Attributes
+    ----------
+    leverage : ndarray
+        The diagonal of the hat matrix: how far the row's fitted value follows its own target.
+    studentized : ndarray
+        The residual over its standard error, as estimated from the other rows.
+    cooks_distance : ndarray
+        How far the coefficients move when the row is left out.
+    loo_residual : ndarray
+        The row's residual from the fit to the other rows.
+
+    Examples
+    --------
+    >>> x = [1, 2, 3, 4, 10]
+    >>> y = [1.1, 1.9, 3.2, 3.9, 2.0]
+    >>> int(bf.fit(x, y).diagnostics(x, y).cooks_distance.argmax())
+    4
+    """
 
     leverage: Array
     studentized: Array  # The residual over its standard error from the other rows.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -19,19 +19,25 @@ from basisfit.solve.evidence import g_prior_evidence, gaussian_log_density
 from basisfit.solve.noise import Noise
 
 _Owner = TypeVar("_Owner", bound="Statistics")
+PerTarget: TypeAlias = float | Array  # A number, or an array of one for each of several targets.
 
 
-def _statistic(compute: Callable[[_Owner], Array]) -> "cached_property[Any]":
+def _statistic(compute: Callable[[_Owner], Array]) -> "cached_property[PerTarget]":
     """Worked out once, read-only, and with a last axis only where there are several targets."""
 
     @wraps(compute)
-    def get(self: _Owner) -> Any:
+    def get(self: _Owner) -> PerTarget:
         with np.errstate(all="ignore"):
             values = compute(self)
         values.flags.writeable = False
         return self.internals.by_target(values)
 
     return cached_property(get)
+
+
+def _array_statistic(compute: Callable[[_Owner], Array]) -> "cached_property[Array]":
+    """A `_statistic` that is an array even for one target."""
+    return cast("cached_property[Array]", _statistic(compute))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,17 +115,17 @@ class Statistics:
         return self.internals.solution.rank
 
     @property
-    def edf(self) -> Any:
+    def edf(self) -> PerTarget:
         """The effective number of parameters, intercept included; the rank if unpenalised."""
         return self.n - self.internals.solution.dof
 
     @property
-    def dof(self) -> Any:
+    def dof(self) -> PerTarget:
         """The residual degrees of freedom, `n - edf`."""
         return copy(self.internals.solution.dof)
 
     @property
-    def penalty(self) -> Any:
+    def penalty(self) -> PerTarget:
         """The strength of the penalty, as given or as chosen; 0 if there is none."""
         return copy(self.internals.solution.penalty)
 
@@ -131,17 +137,17 @@ class Statistics:
             return np.inf
         return float(np.linalg.cond(factor / nonzero(norms(factor, 0))))
 
-    @_statistic
+    @_array_statistic
     def coef(self) -> Array:
         """(p,) coefficients in the data's units, intercept first."""
         return self.internals.solution.coef.view()
 
-    @_statistic
+    @_array_statistic
     def stderr(self) -> Array:
         """(p,) standard errors of `coef`; NaN for one that the data do not determine."""
         return self.internals.standard_errors()
 
-    @_statistic
+    @_array_statistic
     def cov(self) -> Array:
         """(p, p) covariance of `coef`: the posterior's where the fit is penalised."""
         cov = self.internals.solution.coef_covariance.matrix() * self.internals.noise_variance
@@ -149,12 +155,12 @@ class Statistics:
         cov[unknown] = cov[:, unknown] = np.nan
         return cov
 
-    @_statistic
+    @_array_statistic
     def tvalues(self) -> Array:
         """(p,) t statistics, `coef / stderr`."""
         return self.internals.solution.coef / self.internals.standard_errors()
 
-    @_statistic
+    @_array_statistic
     def pvalues(self) -> Array:
         """(p,) two-sided p-values, each for the hypothesis that its coefficient is zero."""
         return two_sided_p(
@@ -181,10 +187,8 @@ class Statistics:
         array([[-0.36,  0.68],
                [ 0.78,  1.1 ]])
         """
-        coef, half = (
-            self.internals.solution.coef,
-            critical_value(level, self.internals.test_dof) * self.internals.standard_errors(),
-        )
+        coef = self.internals.solution.coef
+        half = critical_value(level, self.internals.test_dof) * self.internals.standard_errors()
         return self.internals.by_target(np.stack([coef - half, coef + half], axis=1))
 
     @_statistic
@@ -193,7 +197,7 @@ class Statistics:
         return self.internals.solution.rss.view()
 
     @property
-    def chi2(self) -> Any:
+    def chi2(self) -> PerTarget | None:
         """The sum of squares of residual / `y_std`; None where `y_std` was not given."""
         return self.rss if self.internals.reader.labels.weights_are_std else None
 
@@ -227,7 +231,7 @@ class Statistics:
         density = gaussian_log_density(solution.rss, self.n, solution.known_variance)
         return density + solution.summary.tally.log_weight / 2
 
-    def _parameters(self) -> Any:
+    def _parameters(self) -> PerTarget:
         return self.edf + (self.internals.solution.known_variance is None)
 
     @_statistic
@@ -252,7 +256,7 @@ class Statistics:
         if solution.log_evidence is not None:
             return solution.log_evidence.view()
         explained = np.maximum(self.internals.summary.total_squares() - solution.rss, 0.0)
-        tally, intercept = solution.summary.tally, self.has_intercept
+        tally = solution.summary.tally
         return g_prior_evidence(
-            solution.rss, explained, self.rank, tally, intercept, solution.known_variance
+            solution.rss, explained, self.rank, tally, self.has_intercept, solution.known_variance
         )

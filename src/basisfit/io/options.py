@@ -19,29 +19,7 @@ Readings = float | Sequence[float]
 
 
 class ReadingOptions(TypedDict, total=False):
-    """How to read a table. Whatever is left out is inferred.
-
-    Attributes
-    ----------
-    na : str, float or a list of them
-        More markers of a missing value, such as ``"-"`` or ``-999``.
-    keep : float or list of float
-        Numbers that look like codes for a missing value, and are real readings.
-    date_format : str
-        How dates are written, such as ``"%d/%m/%Y"``.
-    decimal : {".", ","}
-        The decimal mark.
-    sep : str
-        What separates the cells of delimited text: one character, ``"tab"`` or ``"space"``.
-    encoding : str
-        The encoding of delimited text or JSON, such as ``"cp1252"``.
-    header : bool
-        Whether the first row names the columns. If not, they are ``c1``, ``c2`` and so on.
-    skip : int
-        The number of lines above the table.
-    sheet : str or int
-        A workbook's sheet, by its name or its number from 1.
-    """
+    """How to read a table. `File` describes each."""
 
     na: Markers
     keep: Readings
@@ -126,8 +104,25 @@ class File:
     path : str, path or a list of them
         A file, a folder or a glob.
     **options
-        ``na``, ``keep``, ``date_format``, ``decimal``, ``sep``, ``encoding``, ``header``,
-        ``skip`` and ``sheet``, as for `lm`. Whatever is left out is inferred.
+        Any of the following, which `lm` takes too. Whatever is left out is inferred.
+    na : str, float or a list of them
+        More markers of a missing value, such as ``"-"`` or ``-999``.
+    keep : float or list of float
+        Numbers that look like codes for a missing value, and are real readings.
+    date_format : str
+        How dates are written, such as ``"%d/%m/%Y"``.
+    decimal : {".", ","}
+        The decimal mark.
+    sep : str
+        What separates the cells of delimited text: one character, ``"tab"`` or ``"space"``.
+    encoding : str
+        The encoding of delimited text or JSON, such as ``"cp1252"``.
+    header : bool
+        Whether the first row names the columns. If not, they are ``c1``, ``c2`` and so on.
+    skip : int
+        The number of lines above the table.
+    sheet : str or int
+        A workbook's sheet, by its name or its number from 1.
 
     Examples
     --------
@@ -148,7 +143,25 @@ class File:
         self.options: dict[str, Any] = dict(options)
 
     def added_to(self, options: ReadOptions) -> ReadOptions:
-        """The file's options replace those that stay with a fit; no other may be given twice."""
+        """Join the file's reading options to those of a call.
+
+        They replace those that stay with a fit. No other may be given twice.
+
+        Parameters
+        ----------
+        options : ReadOptions
+            Those of the call.
+
+        Returns
+        -------
+        ReadOptions
+
+        Examples
+        --------
+        >>> from basisfit.io.options import ReadOptions
+        >>> bf.File("data.csv", sep=";").added_to(ReadOptions()).sep
+        ';'
+        """
         merged = replace(options, **self.options)
         for name in self.options:
             given = getattr(options, name)

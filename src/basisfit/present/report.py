@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
@@ -15,12 +15,18 @@ from PIL import Image
 from basisfit.errors import BasisfitError, counted
 from basisfit.inference.statistics import Statistics
 from basisfit.io.outputs import check_output, whole_file
+from basisfit.io.reader import PathLike
 from basisfit.present.export import equation
+from basisfit.present.options import PlotKind
 from basisfit.present.plot.kinds import draw
 from basisfit.present.table import Section, sections
 
 _MOST_TARGETS = 4
 _MOST_TERMS = 40
+_MOST_COLUMNS = 1500  # For the tests and the equation.
+_MOST_CANDIDATES = 25
+_MOST_FILES = 3
+_LONGEST_TEXT = 400
 _LONGEST_EQUATION = 30_000
 _PICTURE_BYTES = 1_100_000  # In all. With the text, a page then stays under 2 MB.
 
@@ -32,25 +38,26 @@ class _Picture(NamedTuple):
     data: str
 
 
-def write_report(fit: Statistics, path: Any, remarks: Sequence[str] = ()) -> None:
+def write_report(fit: Statistics, path: PathLike, remarks: Sequence[str] = ()) -> None:
     """`remarks` say how the formula was chosen."""
     check_output(path, fit.internals.reader.paths)
     shown = list(sections(fit))[:_MOST_TARGETS]
-    several, hidden = len(fit.targets) > 1, len(fit.targets) - len(shown)
+    several = len(fit.targets) > 1
+    hidden = len(fit.targets) - len(shown)
     environment = Environment(
         loader=PackageLoader("basisfit.present", "."), autoescape=True, finalize=_cut_short
     )
     page = environment.get_template("report.html").render(
         title=fit.formula or shown[0].title,
         concerns=[
-            f"{name}: " * several + note
+            f"{name}: {note}" if several else note
             for name, section in zip(fit.targets, shown, strict=False)
             for note in section.concerns
         ],
         checked=_checked(fit, any(section.concerns for section in shown)),
         data=_data(fit),
         reasons=[*remarks, *_reasons(fit, given=not remarks)],
-        candidates=[] if fit.selection is None else fit.selection.tables(most=25),
+        candidates=[] if fit.selection is None else fit.selection.tables(most=_MOST_CANDIDATES),
         targets=[
             _target(fit, k, section, _PICTURE_BYTES // (2 * len(shown)))
             for k, section in enumerate(shown)
@@ -66,9 +73,11 @@ class _Whole(str):
     """Text that is long by design."""
 
 
-def _cut_short(value: Any) -> Any:
+def _cut_short(value: object) -> object:
     """No name, however long, may swell the page."""
-    return f"{value[:400]}…" if type(value) is str and len(value) > 400 else value
+    if type(value) is str and len(value) > _LONGEST_TEXT:
+        return f"{value[:_LONGEST_TEXT]}…"
+    return value
 
 
 def _checked(fit: Statistics, found: bool) -> str:
@@ -82,55 +91,49 @@ def _checked(fit: Statistics, found: bool) -> str:
 
 def _data(fit: Statistics) -> list[str]:
     files = [os.path.basename(path) for path in fit.internals.reader.paths]
-    lines = [
-        f"Read from {', '.join(files[:3])}"
-        + f" and {len(files) - 3:,} more files" * (len(files) > 3)
-    ] * bool(files)
-    lines += [f"Read as: {'; '.join(fit.notes)}"] * bool(fit.notes)
+    lines = []
+    if files:
+        rest = f" and {len(files) - _MOST_FILES:,} more files" if len(files) > _MOST_FILES else ""
+        lines.append(f"Read from {', '.join(files[:_MOST_FILES])}{rest}")
+    if fit.notes:
+        lines.append(f"Read as: {'; '.join(fit.notes)}")
     dropped = f"{fit.n_dropped:,} dropped for missing values" if fit.n_dropped else "none dropped"
     lines.append(f"{counted(fit.n, 'row')} fitted; {dropped}")
-    if weights := getattr(fit.internals.reader, "weights", None):
-        lines.append(
-            f"{'Standard deviations' if fit.chi2 is not None else 'Weights'} from the column {weights}"
-        )
+    if column := fit.internals.reader.weights:
+        what = "Weights" if fit.chi2 is None else "Standard deviations"
+        lines.append(f"{what} from the column {column}")
     return lines
 
 
 def _reasons(fit: Statistics, *, given: bool) -> list[str]:
-    solution, model = fit.internals.solution, fit.internals.model
-    method = (
-        "Bayesian fit"
-        if fit.prior
-        else "Penalised least squares"
-        if solution.penalties
-        else "Least squares"
-    )
+    solution = fit.internals.solution
+    model = fit.internals.model
+    method = "Penalised least squares" if solution.penalties else "Least squares"
+    if fit.prior:
+        method = "Bayesian fit"
     lines = [f"{method} on {counted(model.width, 'column')}"]
     if given and fit.selection is None:
         lines.append("The terms are as they were given")
     if model.smooths:
         lines.append("Each smooth is as flexible as the evidence in the data supports")
     if fit.selection is not None:
-        best = (
-            "highest log evidence"
-            if fit.selection.criterion == "evidence"
-            else f"lowest {fit.selection.criterion} score"
-        )
+        criterion = fit.selection.criterion
+        best = "highest log evidence" if criterion == "evidence" else f"lowest {criterion} score"
         lines.append(f"Of these candidates, the one with the {best} was chosen")
     return lines
 
 
-def _target(fit: Statistics, k: int, section: Section, room: int) -> dict[str, Any]:
+def _target(fit: Statistics, k: int, section: Section, room: int) -> dict[str, object]:
     model = fit.internals.model
-    parts: dict[str, Any] = {"name": fit.targets[k], "section": section}
+    parts: dict[str, object] = {"name": fit.targets[k], "section": section}
     parts["fit"] = _picture(fit, "fit", k, room, "The data and the fit")
     parts["diagnostics"] = _picture(
         fit, "diagnostics", k, room, "Residuals, normal quantiles, scale and leverage"
     )
-    if 0 < len(model.terms) <= _MOST_TERMS and model.width <= 1500:
+    if 0 < len(model.terms) <= _MOST_TERMS and model.width <= _MOST_COLUMNS:
         parts["tests"] = fit.internals.anova().rows(k)
     try:
-        text = equation(fit, "text", target=k) if model.width <= 1500 else ""
+        text = equation(fit, "text", target=k) if model.width <= _MOST_COLUMNS else ""
     except BasisfitError as error:
         return parts | {"no_equation": str(error)}
     if not 0 < len(text) <= _LONGEST_EQUATION:
@@ -140,7 +143,7 @@ def _target(fit: Statistics, k: int, section: Section, room: int) -> dict[str, A
     return parts | {"equation": _Whole(text)}
 
 
-def _picture(fit: Statistics, kind: str, target: int, room: int, text: str) -> _Picture | None:
+def _picture(fit: Statistics, kind: PlotKind, target: int, room: int, text: str) -> _Picture | None:
     """None where it needs rows that a loaded model lacks."""
     figure = Figure(layout="constrained")
     with warnings.catch_warnings():
@@ -158,9 +161,7 @@ def _picture(fit: Statistics, kind: str, target: int, room: int, text: str) -> _
     while True:
         image.quantize(128).save(packed := io.BytesIO(), "png", optimize=True)
         if packed.tell() <= room:
-            return _Picture(
-                text, width, height, _Whole(base64.b64encode(packed.getvalue()).decode())
-            )
-        image = image.resize(
-            (image.width * 3 // 4, image.height * 3 // 4), Image.Resampling.LANCZOS
-        )
+            data = _Whole(base64.b64encode(packed.getvalue()).decode())
+            return _Picture(text, width, height, data)
+        smaller = (image.width * 3 // 4, image.height * 3 // 4)
+        image = image.resize(smaller, Image.Resampling.LANCZOS)

@@ -4,17 +4,22 @@ from collections.abc import Iterator
 from html import escape
 from math import floor, isfinite, log10
 from textwrap import fill
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.errors import counted
 from basisfit.inference.notes import concerns
 from basisfit.inference.statistics import Statistics
+from basisfit.numerics import Array
 from basisfit.tabulate import aligned
 
 _MOST_ROWS = 60
+_FIRST_ROWS = 50  # Of a longer table, these and the last few are shown.
+_LAST_ROWS = 5
 _MOST_TARGETS = 6
+_MOST_TITLE_TERMS = 8
+_MOST_DIGITS = 15
 
 
 class Section(NamedTuple):
@@ -29,78 +34,84 @@ class Section(NamedTuple):
 def sections(fit: Statistics) -> Iterator[Section]:
     statistic = "z" if np.isinf(fit.internals.test_dof).all() else "t"
     header = ["term", "estimate", "std. error", statistic, "p", "95% lower", "95% upper"]
-    limits, names = fit.conf_int(), fit.names
     model = fit.internals.model
     smooths = {
-        t.name: c
-        for t, c in zip(model.terms, model.term_columns, strict=True)
-        if model.is_smooth(t)
+        term.name: columns
+        for term, columns in zip(model.terms, model.term_columns, strict=True)
+        if model.is_smooth(term)
     }
-    used = fit.internals.solution.column_edf() if smooths else np.empty((0, 1))
+    edf = fit.internals.solution.column_edf() if smooths else np.empty((0, 1))
     hidden = {j for columns in smooths.values() for j in range(columns.start, columns.stop)}
-    shown = [j for j in range(len(names)) if j not in hidden]
-    omitted = len(shown) - _MOST_ROWS + 5
-    if len(shown) > _MOST_ROWS:
-        shown = [*shown[: _MOST_ROWS - 10], -1, *shown[-5:]]
+    shown = [j for j in range(model.width) if j not in hidden]
+    targets = fit.targets[:_MOST_TARGETS]
     with np.errstate(all="ignore"):
-        noticed = concerns(
-            fit.internals.solution, len(fit.targets[:_MOST_TARGETS]), fit.internals.reader.describe
-        )
-    for k, target in enumerate(fit.targets[:_MOST_TARGETS]):
-
-        def of(values: Any, axes: int = 0, k: int = k) -> Any:
-            return values[..., k] if np.ndim(values) > axes else values
-
-        coef, errors, t, p = (of(v, 1) for v in (fit.coef, fit.stderr, fit.tvalues, fit.pvalues))
-        rows = [
-            [f"... {omitted:,} more", *[""] * 6]
-            if j < 0
-            else [
-                names[j],
-                _estimate(coef[j], errors[j]),
-                _number(errors[j], 3),
-                _number(t[j], 3) if abs(t[j]) >= 1e4 else _fixed(t[j], 2),
-                "<0.001" if p[j] < 0.001 else _fixed(p[j], 3),
-                *(_estimate(limit, errors[j], 1) for limit in of(limits, 2)[j]),
-            ]
-            for j in shown
-        ]
+        noticed = concerns(fit.internals.solution, len(targets), fit.internals.reader.describe)
+    limits = np.moveaxis(fit.conf_int(), 1, 0)
+    numbers = np.atleast_3d([fit.coef, fit.stderr, fit.tvalues, fit.pvalues, *limits])
+    for k, target in enumerate(targets):
         curves = [
-            f"{name}: a smooth with {used[columns, min(k, used.shape[1] - 1)].sum():.2f} "
-            "effective parameters "
+            f"{name}: a smooth with {_own(edf[columns].sum(axis=0), k):.2f} effective parameters "
             f"of {columns.stop - columns.start}"
             for name, columns in smooths.items()
         ]
-        yield Section(
-            title_of(fit, target), [header, *rows], curves + _facts(fit, k, of), noticed[k]
-        )
+        rows = _rows(fit.names, numbers[..., k].T, shown)
+        yield Section(title_of(fit, target), [header, *rows], curves + _facts(fit, k), noticed[k])
+
+
+def _rows(names: list[str], numbers: Array, shown: list[int]) -> list[list[str]]:
+    """`numbers` has a row for each coefficient, in the order of the header."""
+
+    def row(j: int) -> list[str]:
+        coef, error, t, p, *limits = numbers[j]
+        return [
+            names[j],
+            _estimate(coef, error),
+            _number(error, 3),
+            _number(t, 3) if abs(t) >= 1e4 else _fixed(t, 2),
+            "<0.001" if p < 0.001 else _fixed(p, 3),
+            *(_estimate(limit, error, spare=1) for limit in limits),
+        ]
+
+    if len(shown) <= _MOST_ROWS:
+        return list(map(row, shown))
+    gap = [f"... {len(shown) - _FIRST_ROWS - _LAST_ROWS:,} more", *[""] * numbers.shape[1]]
+    return [*map(row, shown[:_FIRST_ROWS]), gap, *map(row, shown[-_LAST_ROWS:])]
+
+
+def _own(values: float | Array, k: int) -> float:
+    """Target k's value, where the targets may share one."""
+    each = np.ravel(values)
+    return each[min(k, len(each) - 1)]
 
 
 def title_of(fit: Statistics, target: str) -> str:
     if fit.formula is not None:
         return fit.formula if len(fit.targets) == 1 else f"{target} in {fit.formula}"
     terms = [term.name for term in fit.internals.model.terms] or ["1"]
-    shown = terms if len(terms) <= 8 else [*terms[:3], "...", terms[-1]]
+    shown = terms if len(terms) <= _MOST_TITLE_TERMS else [*terms[:3], "...", terms[-1]]
     return f"{target} ~ {' + '.join(shown)}{'' if fit.has_intercept else ' - 1'}"
 
 
-def _facts(fit: Statistics, k: int, of: Any) -> list[str]:
+def _facts(fit: Statistics, k: int) -> list[str]:
     dropped = f" ({fit.n_dropped:,} more dropped for missing values)" if fit.n_dropped else ""
-    dof = f"{of(fit.dof):,.1f}".removesuffix(".0")
+    dof = f"{_own(fit.dof, k):,.1f}".removesuffix(".0")
     kind = "R-squared" if fit.has_intercept else "Uncentred R-squared"
+    sigma = _number(_own(fit.sigma, k), 4)
     facts = [
-        f"{counted(fit.n, 'row')}{dropped}; sigma {_number(of(fit.sigma), 4)} on {dof} degrees of freedom",
-        f"{kind} {_share(of(fit.r2))} (adjusted {_share(of(fit.r2_adjusted))}); "
-        f"AIC {_fixed(of(fit.aic), 1)}; BIC {_fixed(of(fit.bic), 1)}",
+        f"{counted(fit.n, 'row')}{dropped}; sigma {sigma} on {dof} degrees of freedom",
+        f"{kind} {_share(_own(fit.r2, k))} (adjusted {_share(_own(fit.r2_adjusted, k))}); "
+        f"AIC {_fixed(_own(fit.aic, k), 1)}; BIC {_fixed(_own(fit.bic, k), 1)}",
     ]
     if fit.chi2 is not None:
-        basis = "; errors follow from y_std alone" * (fit.internals.solution.sandwich is None)
-        facts.append(f"Chi-squared {_number(of(fit.chi2), 4)}{basis}")
+        basis = (
+            "; errors follow from y_std alone" if fit.internals.solution.sandwich is None else ""
+        )
+        facts.append(f"Chi-squared {_number(_own(fit.chi2, k), 4)}{basis}")
     if (precisions := fit.internals.solution.precisions) is not None:
         alpha, beta = precisions[:, k]
         facts.append(
             f"Prior precision {alpha:.4g}; noise precision {beta:.4g}; log evidence "
-            f"{of(fit.log_evidence):.2f}"
+            f"{_own(fit.log_evidence, k):.2f}"
         )
     if fit.selection is not None:
         chosen = (
@@ -110,9 +121,9 @@ def _facts(fit: Statistics, k: int, of: Any) -> list[str]:
             for t in fit.selection.trials
         )
         facts.append(f"Chosen by {fit.selection.criterion}: {'; '.join(chosen)}")
-    if not fit.internals.model.smooths and of(fit.penalty):
+    if not fit.internals.model.smooths and _own(fit.penalty, k):
         facts.append(
-            f"Penalty {of(fit.penalty):.4g}, leaving {of(fit.edf):.2f} effective parameters"
+            f"Penalty {_own(fit.penalty, k):.4g}, leaving {_own(fit.edf, k):.2f} effective parameters"
         )
     if fit.internals.solution.sandwich is not None:
         facts.append(f"Robust standard errors: {fit.internals.solution.sandwich.name}")
@@ -127,8 +138,8 @@ def _estimate(value: float, error: float, spare: int = 2) -> str:
     digits = 7
     if value and error > 0 and isfinite(value) and isfinite(error):
         digits = floor(log10(abs(value))) - floor(log10(error)) + 1 + spare
-        return _number(value, min(max(digits, 2 + spare), 15))
-    return f"{value:.{15 if error == 0 else digits}g}" if isfinite(value) else "-"
+        return _number(value, min(max(digits, 2 + spare), _MOST_DIGITS))
+    return f"{value:.{_MOST_DIGITS if error == 0 else digits}g}" if isfinite(value) else "-"
 
 
 def _number(value: float, digits: int) -> str:
@@ -145,7 +156,7 @@ def _fixed(value: float, decimals: int) -> str:
 
 def _share(value: float) -> str:
     """With enough digits to tell it from 1."""
-    return _fixed(value, min(max(4, 1 - floor(log10(1 - value))), 15) if value < 1 else 4)
+    return _fixed(value, min(max(4, 1 - floor(log10(1 - value))), _MOST_DIGITS) if value < 1 else 4)
 
 
 def _omitted(fit: Statistics) -> list[str]:
@@ -158,7 +169,8 @@ def as_text(fit: Statistics) -> str:
     for title, rows, facts, noticed in sections(fit):
         parts.append("\n".join([title, "", *aligned(rows), "", *facts]))
         notes = (fill(note, 100, initial_indent="- ", subsequent_indent="  ") for note in noticed)
-        parts += ["\n".join(["Needs attention:", *notes])] * bool(noticed)
+        if noticed:
+            parts.append("\n".join(["Needs attention:", *notes]))
     return "\n\n".join(parts + _omitted(fit))
 
 

@@ -22,13 +22,43 @@ if TYPE_CHECKING:
     import polars as pl
 
 _SHOWN_GROUPS = 20
+_SHOWN_COEFFICIENTS = 8
 
 
 class Fits(Mapping[Any, Fit]):
-    """A `Fit` for each group, by its value in the `by` column, or a tuple of values for several.
+    """A mapping from each group to its `Fit`, as `lm_by` returns it.
 
-    `coef`, `stderr`, `sigma`, `r2`, `n` and `flags` hold every group's, in the order of the keys.
-    A group that could not be fitted has a stand-in, which is false and prints the cause.
+    A key is a value of the `by` column, or a tuple of values for several columns. A group that
+    could not be fitted has a stand-in, which is false and prints the cause. Arrays are in the order
+    of the keys; with several targets, `coef`, `stderr`, `sigma` and `r2` gain a last axis.
+
+    Attributes
+    ----------
+    coef, stderr : ndarray
+        (groups, p) coefficients and their standard errors.
+    n : ndarray
+        (groups,) counts of the rows that were fitted.
+    flags : list of str
+        What is wrong with each group's fit; empty for a sound one.
+    n_dropped : int
+        The rows, in all, that were left out for a missing value.
+    names, targets : list of str
+        The names of the p coefficients, and of the targets.
+    formula : str
+        The formula that was fitted.
+    by : tuple of str
+        The columns whose values make the groups.
+    internals : FittedGroups
+        The typed model that basisfit's own code reads. It is not a stable interface.
+
+    Examples
+    --------
+    >>> data = {"g": list("aaabbb"), "x": [0, 1, 2] * 2, "y": [1, 2.1, 3, 5, 3.1, 1]}
+    >>> fits = bf.lm_by("y ~ x", data, "g")
+    >>> list(fits)
+    ['a', 'b']
+    >>> fits.coef[:, 1]
+    array([ 1., -2.])
     """
 
     def __init__(self, solver: GroupSolver, *, as_pandas: bool = False) -> None:
@@ -51,7 +81,7 @@ class Fits(Mapping[Any, Fit]):
     def _by_target(self, values: Array) -> Array:
         return values[..., 0] if len(self.targets) == 1 else values
 
-    def __getitem__(self, group: Any) -> Fit:
+    def __getitem__(self, group: object) -> Fit:
         position = self._index.find(group)
         if position is None:
             raise NoSuchKey(f"There is no group {group!r}. The groups are {listing(self)}.")
@@ -71,37 +101,51 @@ class Fits(Mapping[Any, Fit]):
 
     @property
     def sigma(self) -> Array:
-        rss, dof = self._results.rss, self._results.dof
+        """(groups,) residual standard deviations; NaN for a group with no spare rows."""
+        rss = self._results.rss
+        dof = self._results.dof
         return self._by_target(np.sqrt(rss / np.where(dof > 0, dof, np.nan)))
 
     @property
     def r2(self) -> Array:
+        """(groups,) shares of each group's own sum of squares that its fit explains."""
         model = self._stack.model
         total = np.square(self._stack.factors[:, model.intercept :, model.width :]).sum(axis=1)
         return self._by_target(1 - self._results.rss / np.where(total > 0, total, np.nan))
 
-    def _columns(self) -> dict[str, Any]:
+    def _columns(self) -> dict[str, Array]:
         results = self._results
         count, width, targets = results.coef.shape
         group, target, term = (index.ravel() for index in np.indices((count, targets, width)))
         with np.errstate(all="ignore"):
-            coef, errors = results.coef[group, term, target], results.stderr[group, term, target]
+            coef = results.coef[group, term, target]
+            errors = results.stderr[group, term, target]
             t = coef / errors
         own = {"target": np.array(self.targets)[target]} if targets > 1 else {}
         own |= {"term": np.array(self.names)[term], "coef": coef, "stderr": errors, "tvalue": t}
         own |= {"pvalue": two_sided_p(t, results.test_dof[group, target]), "n": self.n[group]}
-        own |= {
-            name: getattr(self, name).reshape(count, targets)[group, target]
-            for name in ("sigma", "r2")
-        }
+        own["sigma"] = self.sigma.reshape(count, targets)[group, target]
+        own["r2"] = self.r2.reshape(count, targets)[group, target]
         own["flag"] = np.array(self.flags)[group]
         names = [f"{name}_group" if name in own else name for name in self.by]
-        return {
-            name: column[group] for name, column in zip(names, self._index.values, strict=True)
-        } | own
+        keys = {name: column[group] for name, column in zip(names, self._index.values, strict=True)}
+        return keys | own
 
     def table(self) -> "pd.DataFrame | pl.DataFrame":
-        """A row for each group and term: in pandas if the data were, and otherwise in Polars."""
+        """The coefficients and their tests, with a row for each group and term.
+
+        Returns
+        -------
+        DataFrame
+            In pandas if the data were, and otherwise in Polars.
+
+        Examples
+        --------
+        >>> data = {"g": list("aaabbb"), "x": [0, 1, 2] * 2, "y": [1, 2.1, 3, 5, 3.1, 1]}
+        >>> fits = bf.lm_by("y ~ x", data, "g")
+        >>> fits.table().columns
+        ['g', 'term', 'coef', 'stderr', 'tvalue', 'pvalue', 'n', 'sigma', 'r2', 'flag']
+        """
         if not self._as_pandas:
             import polars as pl
 
@@ -111,7 +155,25 @@ class Fits(Mapping[Any, Fit]):
         return pd.DataFrame(self._columns())
 
     def predict(self, data: TableData) -> Array:
-        """The mean at each row, from its own group's fit. A Dask data frame gives a lazy result."""
+        """The mean at each row, from its own group's fit.
+
+        Parameters
+        ----------
+        data : table or path
+            The inputs and the `by` columns.
+
+        Returns
+        -------
+        ndarray
+            (n,) means, NaN where a value is missing. A Dask data frame gives a lazy result.
+
+        Examples
+        --------
+        >>> data = {"g": list("aaabbb"), "x": [0, 1, 2] * 2, "y": [1, 2.1, 3, 5, 3.1, 1]}
+        >>> fits = bf.lm_by("y ~ x", data, "g")
+        >>> fits.predict({"g": ["a", "b"], "x": [1, 1]}).round(2)
+        array([2.03, 3.03])
+        """
         reader = self.internals.reader
         source = reader.read(data, by=self.by)
         return run(self.internals.means_job(source), source, reader)[0]
@@ -119,7 +181,30 @@ class Fits(Mapping[Any, Fit]):
     def interval(
         self, data: TableData, level: float = 0.95, kind: IntervalKind = "prediction"
     ) -> tuple[Array, Array]:
-        """(lower, upper) as in `Fit.interval`; a new observation has its group's mean weight."""
+        """Limits at each row, from its own group's fit.
+
+        Parameters
+        ----------
+        data : table or path
+            The inputs and the `by` columns.
+        level : float, default 0.95
+            The confidence level, between 0 and 1.
+        kind : {"prediction", "mean"}, default "prediction"
+            "prediction" bounds a new observation of its group's mean weight, and "mean" the curve.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            (n,) each.
+
+        Examples
+        --------
+        >>> data = {"g": list("aaabbb"), "x": [0, 1, 2] * 2, "y": [1, 2.1, 3, 5, 3.1, 1]}
+        >>> fits = bf.lm_by("y ~ x", data, "g")
+        >>> np.round(fits.interval({"g": ["a"], "x": [1]}), 1)
+        array([[0.8],
+               [3.2]])
+        """
         reader = self.internals.reader
         source = (
             reader.read(data, by=self.by)
@@ -130,15 +215,28 @@ class Fits(Mapping[Any, Fit]):
         return lower, upper
 
     def save(self, path: PathLike) -> None:
-        """Write one JSON file, without rows, that `bf.load` reads."""
+        """Write one JSON file, without rows, that `bf.load` reads.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+
+        Examples
+        --------
+        >>> data = {"g": list("aaabbb"), "x": [0, 1, 2] * 2, "y": [1, 2.1, 3, 5, 3.1, 1]}
+        >>> fits = bf.lm_by("y ~ x", data, "g")
+        >>> fits.save("groups.json")
+        >>> list(bf.load("groups.json"))
+        ['a', 'b']
+        """
         self._solver.save(path)
 
     def __repr__(self) -> str:
         """The first target's coefficients, a line for each group."""
         shown = min(len(self), _SHOWN_GROUPS)
-        numbers = np.column_stack(
-            [self._results.coef[:shown, :8, 0], self.sigma.reshape(len(self), -1)[:shown, 0]]
-        )
+        coef = self._results.coef[:shown, :_SHOWN_COEFFICIENTS, 0]
+        numbers = np.column_stack([coef, self.sigma.reshape(len(self), -1)[:shown, 0]])
         rows = [
             [
                 ", ".join(str(column[i]) for column in self._index.values),
@@ -148,9 +246,11 @@ class Fits(Mapping[Any, Fit]):
             ]
             for i in range(shown)
         ]
-        lines = aligned([[", ".join(self.by), "n", *self.names[:8], "sigma", "flag"], *rows])
-        more = [f"... and {len(self) - shown:,} more groups"] * (len(self) > shown)
-        return "\n".join([f"{self.formula}, for each {', '.join(self.by)}", "", *lines, *more])
+        by = ", ".join(self.by)
+        lines = aligned([[by, "n", *self.names[:_SHOWN_COEFFICIENTS], "sigma", "flag"], *rows])
+        if len(self) > shown:
+            lines.append(f"... and {len(self) - shown:,} more groups")
+        return "\n".join([f"{self.formula}, for each {by}", "", *lines])
 
 
 class _NotFitted(BasisfitError, AttributeError):
@@ -161,8 +261,11 @@ class _NoFit:
     """Holds a group's place among the fits, with NaN for its numbers. Any other use raises."""
 
     def __init__(self, fits: Fits, group: int, message: str) -> None:
-        self._message, self.names, self.n = message, fits.names, int(fits.n[group])
-        self.coef, self.stderr = fits.coef[group], fits.stderr[group]
+        self._message = message
+        self.names = fits.names
+        self.n = int(fits.n[group])
+        self.coef = fits.coef[group]
+        self.stderr = fits.stderr[group]
         self.sigma = self.r2 = self.coef[0]
 
     def __getattr__(self, name: str) -> Any:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
-from typing import Any
+from typing import get_args
 
 from basisfit.bases.expression import Argument, Equations
-from basisfit.checks import one_of, whole_number
+from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
+from basisfit.inference.fitted import position_of
 from basisfit.inference.statistics import Statistics
 from basisfit.io.cells.numbers import is_number
 from basisfit.present.export.build import build, fit_arguments
@@ -17,19 +17,20 @@ from basisfit.present.export.printer import Printer
 from basisfit.present.export.python import Python
 from basisfit.present.export.readable import Latex, Text
 from basisfit.present.export.sql import DIALECTS, Sql
+from basisfit.present.options import CellAddresses, Dialect, Key, Style
 
 __all__ = ["DIALECTS", "STYLES", "cell_notes", "equation"]
 
-STYLES = ("text", "latex", "python", "excel", "sql", "c")
+STYLES = get_args(Style)
 
 
 def equation(
     fit: Statistics,
-    style: str = "text",
+    style: Style = "text",
     *,
-    target: str | int | None = None,
-    cells: Any = None,
-    dialect: str | None = None,
+    target: Key | None = None,
+    cells: CellAddresses = None,
+    dialect: Dialect | None = None,
     **unknown: object,
 ) -> str:
     """The fitted mean in the user's own columns, in a centred form that reproduces `predict`.
@@ -47,7 +48,8 @@ def equation(
             raise BasisfitError(f"{name} is for the style {owner!r}, not {style!r}. Leave it out.")
     if dialect is not None:
         one_of("dialect", dialect, DIALECTS)
-    equations = build(fit, _chosen(fit.targets, target))
+    chosen = range(len(fit.targets)) if target is None else [target]
+    equations = build(fit, [position_of("target", key, fit.targets) for key in chosen])
     for argument in equations.arguments:
         _check(argument, style)
     printers: dict[str, Callable[[Equations], Printer]] = {
@@ -61,25 +63,21 @@ def equation(
     return printers[style](equations).document()
 
 
-def cell_notes(fit: Statistics, cells: Any = None) -> list[str]:
+def cell_notes(fit: Statistics, cells: CellAddresses = None) -> list[str]:
     """Which cell holds which column, in the style "excel"."""
     arguments = fit_arguments(fit)
     places = cells_for(arguments, cells)
-    return [
-        f"{places[each.name]} is {each.name!r}"
-        + (", as a date" + " in UTC" * each.zoned) * (each.kind == "date" or bool(each.moments))
-        + ", as text" * (each.is_text and any(map(is_number, each.levels)))
-        for each in arguments
-    ]
+    return [f"{places[each.name]} is {each.name!r}{_form_of(each)}" for each in arguments]
 
 
-def _chosen(targets: list[str], target: Any) -> list[int]:
-    if target is None:
-        return list(range(len(targets)))
-    if isinstance(target, Integral):
-        return [whole_number("target", target, 0, len(targets) - 1)]
-    one_of("target", target, targets)
-    return [targets.index(target)]
+def _form_of(argument: Argument) -> str:
+    """How its cell must hold it, where that is not evident."""
+    form = ""
+    if argument.kind == "date" or argument.moments:
+        form = ", as a date in UTC" if argument.zoned else ", as a date"
+    if argument.is_text and any(map(is_number, argument.levels)):
+        form += ", as text"
+    return form
 
 
 def _check(argument: Argument, style: str) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,15 +19,14 @@ from basisfit.bases.expression import (
     shifted,
 )
 from basisfit.errors import BasisfitError, counted, listing
-from basisfit.present.export.pieces import Block, blocks_of
+from basisfit.present.export.pieces import Stretch, stretches_of
 from basisfit.present.export.printer import ATOM, PRODUCT, Printer, polynomials
-
-CellAddresses: TypeAlias = str | Iterable[str] | Mapping[str, str] | None
+from basisfit.present.options import CellAddresses
 
 MAX_LENGTH = 8192
 _ROUNDING = 1e-13  # The relative error that a curve's shortened numbers may have.
 _MAX_OPERANDS = 255
-_MAX_BREAKS = 500  # More cannot fit, and take long to join into blocks.
+_MAX_BREAKS = 500  # More cannot fit, and take long to join into stretches.
 _CELL = re.compile(r"([^\W\d]\w*!)?\$?[A-Za-z]{1,3}\$?[1-9][0-9]{0,6}")
 # A literal holds 255 characters, and some take two.
 _TEXT_PART = re.compile(r"[\x00-\x1f]|[^\x00-\x1f]{1,127}")
@@ -163,11 +162,17 @@ class Excel(Printer):
         if len(curve.breaks) > _MAX_BREAKS:
             raise _too_long()
         left, *_, right = polynomials(curve, curve.operand)
-        blocks = blocks_of(curve)
-        values = [self.show(left), *(self._block(curve, b) for b in blocks), self.show(right)]
+        stretches = stretches_of(curve)
+        values = [
+            self.show(left),
+            *(self._stretch(curve, each) for each in stretches),
+            self.show(right),
+        ]
         # Pieces meet, so a break may move by a tiny part of the narrowest.
         slack = _ROUNDING * float(np.diff(curve.breaks).min())
-        breaks = [Number(at, slack) for at in (*(b.start for b in blocks), curve.breaks[-1])]
+        breaks = [
+            Number(at, slack) for at in (*(each.start for each in stretches), curve.breaks[-1])
+        ]
         return self._bisect(self.show(curve.operand), breaks, values)
 
     def _bisect(self, x: str, breaks: Sequence[Expression], values: list[str]) -> str:
@@ -179,14 +184,14 @@ class Excel(Printer):
         above = self._bisect(x, breaks[half + 1 :], values[half + 1 :])
         return f"IF({x}<{self.show(breaks[half])},{below},{above})"
 
-    def _block(self, curve: Curve, block: Block) -> str:
-        u = shifted(curve.operand, block.origin)
-        constant, *rest = block.coefficients
+    def _stretch(self, curve: Curve, stretch: Stretch) -> str:
+        u = shifted(curve.operand, stretch.origin)
+        constant, *rest = stretch.coefficients
         numbers = [Number(constant, _ROUNDING * curve.height), *(Number(c, math.inf) for c in rest)]
         text = self.show(horner(u, numbers))
-        if not any(block.weights):
+        if not any(stretch.weights):
             return text
-        weights, knots = (_array(map(_literal, each)) for each in (block.weights, block.knots))
+        weights, knots = (_array(map(_literal, each)) for each in (stretch.weights, stretch.knots))
         return f"{text}+SUMPRODUCT({weights}*ABS({self.show(u, ATOM)}-{knots})^{len(rest)})"
 
     def _level(self, argument: Argument, level: str) -> str:

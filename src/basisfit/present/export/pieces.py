@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from basisfit.bases.expression import PRECISE, Curve, Piece
 
-_MOST_CANCELLATION = 40  # The size of a block's terms, in heights of the curve.
+_MOST_CANCELLATION = 40  # The size of a stretch's terms, in heights of the curve.
 
 
-class Block(NamedTuple):
+class Stretch(NamedTuple):
     """Adjacent pieces as one: polynomial(u) + sum(weight * |u - knot| ** degree), u = x - origin."""
 
     start: float
@@ -28,37 +28,37 @@ class Block(NamedTuple):
         return powers + sum(abs(weight) * (reach + abs(knot)) ** degree for knot, weight in kinks)
 
 
-def blocks_of(curve: Curve) -> list[Block]:
+def stretches_of(curve: Curve) -> list[Stretch]:
     """The pieces between the breaks, joined as far as rounding allows.
 
-    A knot within a block takes two numbers where a piece takes five or more.
+    A knot within a stretch takes two numbers where a piece takes five or more.
     """
     inner = curve.pieces[1:-1]
-    blocks = []
+    stretches = []
     can_join = len(inner[0].coefficients) % 2 == 0  # |u| ** degree has no kink at an even degree.
     first = 0
     with localcontext(PRECISE):
         while first < len(inner):
             stop = first + 1
-            block = _block(inner[first:stop], curve.breaks[stop])
+            stretch = _stretch(inner[first:stop], curve.breaks[stop])
             while can_join and stop < len(inner):
                 end = curve.breaks[stop + 1]
-                longer = _block(inner[first : stop + 1], end)
-                if longer.size((end - block.start) / 2) > _MOST_CANCELLATION * curve.height:
+                longer = _stretch(inner[first : stop + 1], end)
+                if longer.size((end - stretch.start) / 2) > _MOST_CANCELLATION * curve.height:
                     break
-                block = longer
+                stretch = longer
                 stop += 1
-            blocks.append(block)
+            stretches.append(stretch)
             first = stop
-    return blocks
+    return stretches
 
 
-def _block(pieces: Sequence[Piece], end: float) -> Block:
+def _stretch(pieces: Sequence[Piece], end: float) -> Stretch:
     # A knot adds jump * max(v, 0) ** degree, which is jump * (v ** degree + |v| ** degree) / 2.
     start = pieces[0].origin
     origin = round((start + end) / 2, 2 - floor(log10(end - start)))
     ends = zip(pieces[0].about(origin), pieces[-1].about(origin), strict=True)
-    return Block(
+    return Stretch(
         start,
         origin,
         [float((a + b) / 2) for a, b in ends],

@@ -1,13 +1,14 @@
 """One SQL expression. Only dates differ between the dialects."""
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 from basisfit.bases.expression import Argument, Curve, Equations, Expression, Lookup, Number
 from basisfit.errors import BasisfitError
 from basisfit.present.export.printer import Printer, polynomials
+from basisfit.present.options import Dialect
 
-DIALECTS = ("sqlite", "duckdb")
+DIALECTS = get_args(Dialect)
 
 
 def _quoted(text: str, mark: str) -> str:

@@ -8,15 +8,17 @@ from matplotlib.ticker import MaxNLocator
 
 from basisfit.errors import BasisfitError
 from basisfit.inference.fitted import position_of
+from basisfit.present.options import Key
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.style import BLUE, GREEN, GREY, RED, add_legend, letter
 from basisfit.present.plot.view import View
 from basisfit.solve.choice.selection import Trials
 
+_MOST_MARKERS = 25
 _BELOW_LEGEND = 0.88  # The share of the height that the lines may use.
 
 
-def draw_selection(view: View, canvas: Canvas, *, parameter: Any = None) -> None:
+def draw_selection(view: View, canvas: Canvas, *, parameter: Key | None = None) -> None:
     """A panel for each parameter that was chosen, or for the one named."""
     selection = view.fit.selection
     if selection is None:
@@ -36,8 +38,9 @@ def _draw_trials(ax: Axes, view: View, trials: Trials, criterion: str) -> None:
     places = trials.values if is_count else np.log(trials.values)
     # Penalties of 0 and infinity have no place on a logarithmic axis.
     order = np.array([row for row in np.argsort(places) if np.isfinite(places[row])], int)
-    x, training = places[order], view.own(trials.training_rms)[order]
-    size = 4 if len(x) <= 25 else 0
+    x = places[order]
+    training = view.own(trials.training_rms)[order]
+    size = 4 if len(x) <= _MOST_MARKERS else 0
     ax.plot(x, training, "o-", color=BLUE, markersize=size, label="training")
     rival: dict[str, Any] = {"marker": "s", "markersize": size, "dashes": (4, 1.5)}
     top = ax

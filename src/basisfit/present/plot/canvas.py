@@ -1,19 +1,25 @@
 """Where a picture goes: the user's axes, the user's figure, or a new one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from math import ceil
+from types import ModuleType
+from typing import TypeAlias, cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
+from numpy.typing import NDArray
 
 from basisfit.errors import BasisfitError, counted
+
+Panels: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_]  # The last is from plt.subplots.
 
 
 @dataclass
 class Canvas:
-    ax: Any = None  # One Axes, or one for each panel.
-    fig: Any = None
+    ax: Panels | None = None  # One Axes, or one for each panel.
+    fig: FigureBase | None = None
 
     def __post_init__(self) -> None:
         if self.ax is not None and self.fig is not None:
@@ -21,7 +27,7 @@ class Canvas:
         if self.fig is not None and not isinstance(self.fig, FigureBase):
             raise BasisfitError(f"fig is {self.fig!r}; give a Matplotlib figure.")
         self._is_own = self.ax is None and self.fig is None
-        self.given: list[Axes] = [] if self.ax is None else list(np.ravel(self.ax))
+        self.given: list[Axes] = [] if self.ax is None else list(np.ravel(np.asarray(self.ax)))
         if self.ax is not None and {isinstance(each, Axes) for each in self.given} != {True}:
             raise BasisfitError(f"ax is {self.ax!r}; give Matplotlib axes.")
 
@@ -36,7 +42,9 @@ class Canvas:
     @property
     def figure(self) -> Figure:
         """The whole figure, even where a subfigure was given."""
-        return cast(Figure, (self.given[0].figure if self.given else self.fig).figure)
+        part = self.given[0].figure if self.given else self.fig
+        assert part is not None
+        return cast(Figure, part.figure)
 
     def single(self) -> Axes:
         return self.axes(1)[0]
@@ -51,7 +59,7 @@ class Canvas:
                 )
             return self.given
         columns = columns or (2 if count == 4 else min(count, 3 if count <= 9 else 4))
-        rows = -(-count // columns)
+        rows = ceil(count / columns)
         if self.fig is None:
             width, height = (4.2, 3.3) if columns < 3 else (3.3, 2.8)
             size = (6.4, 4.2) if count == 1 else (width * columns, height * rows)
@@ -60,7 +68,7 @@ class Canvas:
         return [self.fig.add_subplot(grid[panel]) for panel in range(count)]
 
 
-def _pyplot() -> Any:
+def _pyplot() -> ModuleType:
     """It lets notebooks and plt.show() find a new figure. Those who bring their own never load it."""
     from matplotlib import pyplot
 

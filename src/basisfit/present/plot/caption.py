@@ -6,6 +6,7 @@ from basisfit.present.plot.view import View
 from basisfit.present.table import title_of
 
 _MOST_COEFFICIENTS = 5
+_VISIBLE = 0.002  # The share of a curve's height by which rounding may move it.
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -19,8 +20,9 @@ def caption(view: View) -> str:
         return model_name(view)
     scale = view.scale(0)
     x = scale.grid(20)[:, None]
-    columns, mean = view.raw_columns(x), view.mean(x)
-    tolerance = 0.002 * (np.ptp(mean) or abs(mean[0]))
+    columns = view.raw_columns(x)
+    mean = view.mean(x)
+    tolerance = _VISIBLE * (np.ptp(mean) or abs(mean[0]))
     for digits in range(3, 7):
         rounded = [float(f"{value:.{digits}g}") for value in view.coef]
         if np.abs(columns @ rounded - mean).max() <= tolerance:
@@ -32,7 +34,8 @@ def caption(view: View) -> str:
 def _equation(view: View, name: str, coef: list[float]) -> str:
     parts = []
     for value, power in zip(coef, map(len, view.model.monomials), strict=True):
-        factor = f" {name}" * (power > 0) + str(power).translate(_SUPERSCRIPTS) * (power > 1)
+        exponent = str(power).translate(_SUPERSCRIPTS) if power > 1 else ""
+        factor = f" {name}{exponent}" if power else ""
         parts.append(f"{'−' if value < 0 else '+'} {abs(value):g}{factor}")
     first = parts[0].removeprefix("+ ").replace("− ", "−", 1)
     return " ".join([view.name, "=", first, *parts[1:]])

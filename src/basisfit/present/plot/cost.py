@@ -1,12 +1,17 @@
 """The cost in weight space, beside the curves that chosen weights give in data space."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.errors import BasisfitError
 from basisfit.inference.objective import Objective
 from basisfit.numerics import Array
+from basisfit.present.options import (
+    Key,
+)
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.marks import draw_data, draw_mean
 from basisfit.present.plot.plane import checked_pair, checked_points, label_plane, rings
@@ -14,6 +19,7 @@ from basisfit.present.plot.style import GREY, colour, letter
 from basisfit.present.plot.view import View
 
 _CONTOURS = 6
+_DEPENDENT = 1 - 1e-14  # The squared correlation at which two columns count as one.
 _NOTE: dict[str, Any] = {
     "ha": "center",
     "size": "small",
@@ -21,9 +27,12 @@ _NOTE: dict[str, Any] = {
 }
 
 
-def draw_cost(view: View, canvas: Canvas, *, coef: Any = None, pair: Any = (0, 1)) -> None:
+def draw_cost(
+    view: View, canvas: Canvas, *, coef: ArrayLike | None = None, pair: Sequence[Key] = (0, 1)
+) -> None:
     """`coef` lists values for the two coefficients in `pair`. Any others stay as fitted."""
-    scale, columns = view.curve_scale("A picture of the cost"), checked_pair(view, pair)
+    scale = view.curve_scale("A picture of the cost")
+    columns = checked_pair(view, pair)
     best = view.coef[columns]
     points = np.vstack([best, *([] if coef is None else checked_points("coef", coef))])
     least, triangle = _quadratic(view, columns)
@@ -34,7 +43,8 @@ def draw_cost(view: View, canvas: Canvas, *, coef: Any = None, pair: Any = (0, 1
     levels = least + np.square(np.linspace(0, reach, _CONTOURS + 1)[1:]) / 2
     weights.contour(across, up, least + rise, np.unique(levels), colors=GREY, linewidths=0.9)
     grid = view.grid(scale)
-    mean, functions = view.mean(grid[:, None]), view.raw_columns(grid[:, None])[:, columns]
+    mean = view.mean(grid[:, None])
+    functions = view.raw_columns(grid[:, None])[:, columns]
     draw_data(data, view, scale)
     for number, (point, cost) in enumerate(zip(points, least + rises, strict=True)):
         tint = colour(number)
@@ -53,11 +63,10 @@ def _quadratic(view: View, columns: list[int]) -> tuple[float, Array]:
     moved = np.stack([solution.coef] * 2)
     moved[[0, 1], columns, view.target] += sizes
     at_fit = Objective(solution, solution.coef, False)
-    slopes = Objective(solution, moved, False).gradient() - at_fit.gradient()
-    curvature = slopes[:, columns, view.target] / sizes[:, None]
-    if not np.isfinite(curvature).all() or not (
-        curvature[0, 1] * curvature[1, 0] < (1 - 1e-14) * curvature.diagonal().prod()
-    ):
+    gradients = Objective(solution, moved, False).gradient() - at_fit.gradient()
+    curvature = gradients[:, columns, view.target] / sizes[:, None]
+    independent = curvature[0, 1] * curvature[1, 0] < _DEPENDENT * curvature.diagonal().prod()
+    if not (independent and np.isfinite(curvature).all()):
         raise BasisfitError(
             "The cost has no closed contours in these two weights: their columns are dependent, "
             "or the penalty is infinite. Give another pair=."

@@ -1,13 +1,13 @@
 """The default picture: on one input, the data with the curve and its bands."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from basisfit.checks import confidence_level, flag
 from basisfit.errors import BasisfitError, counted
 from basisfit.numerics import Array
+from basisfit.present.options import Truth
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.caption import caption
 from basisfit.present.plot.effects import draw_terms
@@ -16,7 +16,7 @@ from basisfit.present.plot.scale import Scale
 from basisfit.present.plot.style import RED, add_legend, letter
 from basisfit.present.plot.view import View
 
-_NO_SEED = object()  # None asks for fresh draws.
+_NO_SEED = object()  # Stands for an option left out, since None asks for fresh draws.
 
 
 def draw_fit(
@@ -26,10 +26,10 @@ def draw_fit(
     level: float | None = None,
     bands: bool = True,
     equation: bool | None = None,
-    truth: Any = None,
+    truth: Truth | None = None,
     samples: int = 0,
-    seed: Any = _NO_SEED,
-    domain: Any = None,
+    seed: object = _NO_SEED,
+    domain: ArrayLike | None = None,
 ) -> None:
     bands = flag("bands", bands)
     if level is not None and not bands:
@@ -46,7 +46,8 @@ def draw_fit(
             )
         draw_terms(view, canvas, level=level if bands else None)
         return
-    scale, ax = view.scale(0).over(domain), canvas.single()
+    scale = view.scale(0).over(domain)
+    ax = canvas.single()
     grid = view.grid(scale)
     mean, mean_margin, prediction_margin = view.estimate(grid[:, None], level)
     draw_data(ax, view, scale)

@@ -14,10 +14,14 @@ from basisfit.present.plot.marks import scatter
 from basisfit.present.plot.style import BLUE, GREY, RED, add_legend, letter
 from basisfit.present.plot.view import View
 
+_SHORTEST_RUN = 12
+_MOST_RUNS = 12
+
 
 def _rows(view: View) -> Diagnostics:
     view.need_rows("A diagnostic plot")
-    solution, known = view.solution, view.solution.known_variance
+    solution = view.solution
+    known = view.solution.known_variance
     leverage = view.own(hat_covariance(solution).variances(view.summary.design.columns(view.x)))
     own = replace(
         solution,
@@ -25,22 +29,18 @@ def _rows(view: View) -> Diagnostics:
         dof=view.own(solution.dof),
         known_variance=known if known is None else view.own(known),
     )
-    return Diagnostics(
-        *map(view.own, influence(own, view.residuals[:, None], leverage[:, None], view.weights))
-    )
+    found = influence(own, view.residuals[:, None], leverage[:, None], view.weights)
+    return Diagnostics(*map(view.own, found))
 
 
 def _trend(ax: Axes, x: Array, y: Array) -> None:
     """Means of runs of neighbours."""
     order = np.argsort(x)
-    runs = np.array_split(order[np.isfinite(y[order])], int(np.clip(len(x) // 12, 1, 12)))
+    count = min(max(len(x) // _SHORTEST_RUN, 1), _MOST_RUNS)
+    runs = np.array_split(order[np.isfinite(y[order])], count)
     if len(runs) > 2 and len(runs[-1]):
-        ax.plot(
-            [x[run].mean() for run in runs],
-            [y[run].mean() for run in runs],
-            color=RED,
-            label="local mean",
-        )
+        centres = [x[run].mean() for run in runs]
+        ax.plot(centres, [y[run].mean() for run in runs], color=RED, label="local mean")
         add_legend(ax)
 
 
@@ -60,7 +60,8 @@ def _quantiles(ax: Axes, view: View, rows: Diagnostics) -> None:
 
 
 def _scale(ax: Axes, view: View, rows: Diagnostics) -> None:
-    fitted, sizes = view.mean(view.x), np.sqrt(np.abs(rows.studentized))
+    fitted = view.mean(view.x)
+    sizes = np.sqrt(np.abs(rows.studentized))
     scatter(ax, fitted, sizes)
     _trend(ax, fitted, sizes)
     ax.set_ylim(bottom=0)
@@ -76,14 +77,14 @@ def _leverage(ax: Axes, view: View, rows: Diagnostics) -> None:
     scatter(ax, rows.leverage, standard)
     ax.axhline(0.0, color=BLUE)
     ax.set_xlim(left=0)
-    reach, right = 1.15 * max(np.abs(ax.get_ylim())), min(ax.get_xlim()[1], 1.0)
+    reach = 1.15 * max(np.abs(ax.get_ylim()))
+    right = min(ax.get_xlim()[1], 1.0)
     leverage = np.linspace(right / 500, right, 200)
     for distance, colour in ((0.5, GREY), (1, RED)):
         edge = np.sqrt(distance * edf * (1 - leverage) / leverage)
         if edge[-1] < reach:
-            ax.plot(leverage, edge, leverage, -edge, color=colour, dashes=(4, 2))[0].set_label(
-                f"Cook's distance {distance}"
-            )
+            upper, _lower = ax.plot(leverage, edge, leverage, -edge, color=colour, dashes=(4, 2))
+            upper.set_label(f"Cook's distance {distance}")
     ax.set_ylim(-reach, reach)
     add_legend(ax)
     largest = np.nan_to_num(rows.cooks_distance).max()
@@ -92,7 +93,7 @@ def _leverage(ax: Axes, view: View, rows: Diagnostics) -> None:
     )
 
 
-def _of(*panels: Callable[[Axes, View, Diagnostics], None]) -> Callable[[View, Canvas], None]:
+def _drawing(*panels: Callable[[Axes, View, Diagnostics], None]) -> Callable[[View, Canvas], None]:
     def draw(view: View, canvas: Canvas) -> None:
         rows = _rows(view)
         for panel, ax in zip(panels, canvas.axes(len(panels)), strict=True):
@@ -102,9 +103,9 @@ def _of(*panels: Callable[[Axes, View, Diagnostics], None]) -> Callable[[View, C
 
 
 DIAGNOSTIC_KINDS = {
-    "diagnostics": _of(_fitted, _quantiles, _scale, _leverage),
-    "fitted": _of(_fitted),
-    "qq": _of(_quantiles),
-    "scale": _of(_scale),
-    "leverage": _of(_leverage),
+    "diagnostics": _drawing(_fitted, _quantiles, _scale, _leverage),
+    "fitted": _drawing(_fitted),
+    "qq": _drawing(_quantiles),
+    "scale": _drawing(_scale),
+    "leverage": _drawing(_leverage),
 }

@@ -5,6 +5,7 @@ effects, so that no panel depends on an origin or on how levels are coded. Other
 asked for are left out, even on the same input.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from basisfit.bases.base import Term
 from basisfit.errors import BasisfitError
 from basisfit.inference.fitted import position_of
 from basisfit.numerics import Array
+from basisfit.present.options import Key
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.marks import draw_band, draw_mean, keep_in_sight, scatter
 from basisfit.present.plot.scale import Scale
@@ -23,6 +25,7 @@ from basisfit.present.plot.view import View
 
 MOST_PANELS = 12
 _SURFACE_SIZE = 60
+_MOST_OUTLINED = 300  # Beyond this many points, white outlines would hide the contours.
 
 
 class Panel(NamedTuple):
@@ -32,7 +35,11 @@ class Panel(NamedTuple):
 
 
 def draw_terms(
-    view: View, canvas: Canvas, *, level: float | None = 0.95, terms: Any = None
+    view: View,
+    canvas: Canvas,
+    *,
+    level: float | None = 0.95,
+    terms: Key | Sequence[Key] | None = None,
 ) -> None:
     """`terms` picks terms by name or position. Too many for the room give observed against fitted."""
     panels = _panels(view, terms)
@@ -49,10 +56,10 @@ def draw_terms(
         _draw_panel(ax, view, panel, level)
 
 
-def _panels(view: View, wanted: Any) -> list[Panel]:
+def _panels(view: View, wanted: Key | Sequence[Key] | None) -> list[Panel]:
     names = [term.name for term in view.model.terms]
-    keys = range(len(names)) if wanted is None else wanted
-    keys = keys if isinstance(keys, list | tuple | range) else [keys]
+    given = range(len(names)) if wanted is None else wanted
+    keys = given if isinstance(given, list | tuple | range) else [given]
     if names and not keys:
         raise BasisfitError("terms is empty. Name at least one term, or leave it out.")
     panels: dict[frozenset[str], Panel] = {}
@@ -79,7 +86,8 @@ def _inseparable(terms: list[Term], named: list[int]) -> list[int]:
 
 
 def _draw_panel(ax: Axes, view: View, panel: Panel, level: float | None) -> None:
-    terms, inputs = view.model.terms, set(panel.inputs)
+    terms = view.model.terms
+    inputs = set(panel.inputs)
     drawn = _inseparable(terms, panel.terms)
     hidden = [i for i in range(len(terms)) if i not in drawn] if panel.named else []
     view = view.without([view.model.term_columns[i] for i in hidden])
@@ -101,7 +109,7 @@ def _draw_panel(ax: Axes, view: View, panel: Panel, level: float | None) -> None
     shown = [term for i, term in enumerate(terms) if i not in hidden]
     entangled = any(inputs & set(t.inputs) and set(t.inputs) - inputs for t in shown)
     names = [terms[i].name for i in drawn if i in panel.terms or set(terms[i].inputs) == inputs]
-    letter(ax, title=" + ".join(names) + ", others typical" * entangled)
+    letter(ax, title=" + ".join(names) + (", others typical" if entangled else ""))
 
 
 def _mesh(scales: list[Scale]) -> tuple[Array, ...]:
@@ -112,7 +120,8 @@ def _draw_curves(
     ax: Axes, view: View, scales: list[Scale], centre: Array, partial: Array, level: float | None
 ) -> None:
     """Along the first input; for each level of the second, if there is one."""
-    along, by = scales[0], scales[1] if len(scales) == 2 else None
+    along = scales[0]
+    by = scales[1] if len(scales) == 2 else None
     names = by.levels[: len(PALETTE)] if by else ("",)
     grid = view.grid(along)
     for code, name in enumerate(names):
@@ -122,14 +131,15 @@ def _draw_curves(
         shift = 0.7 * ((code + 0.5) / len(names) - 0.5) if along.levels else 0.0
         places = along.jittered(view.x[own, along.index] + shift, 0.4 / len(names))
         scatter(ax, places, partial[own], alpha=0.3, **tint)
-        x = view.varied(scales, *[grid, np.full(len(grid), code)][: len(scales)])
+        values = [grid, np.full(len(grid), code)] if by else [grid]
+        x = view.varied(scales, *values)
         effect = view.mean(x, centre)
         draw_mean(ax, along, grid + shift, effect, label=legend_label(name), **tint)
         if level is not None:
             margin = view.estimate(x, level, centre).mean_margin
             draw_band(ax, along, grid + shift, effect, margin, **tint)
     if by:
-        rest = f" ({len(names)} of {len(by.levels):,})" * (len(names) < len(by.levels))
+        rest = f" ({len(names)} of {len(by.levels):,})" if len(names) < len(by.levels) else ""
         add_legend(ax, title=plain(by.name + rest))
 
 
@@ -141,7 +151,7 @@ def _draw_surface(ax: Axes, view: View, scales: list[Scale], centre: Array, part
     contours = ax.contourf(*places, effect, levels=12, cmap="viridis")
     across, up = (scale.shown(view.x[:, scale.index]) for scale in scales)
     shading = {"c": partial, "cmap": contours.cmap, "norm": contours.norm, "color": None}
-    outline = 0.4 if len(partial) <= 300 else 0.1
+    outline = 0.4 if len(partial) <= _MOST_OUTLINED else 0.1
     scatter(ax, across, up, alpha=1.0, edgecolors="white", linewidths=outline, **shading)
     ax.figure.colorbar(contours, ax=ax, label=shortened(f"effect on {view.name}", 40))
     scales[1].label(ax, "y")

@@ -1,8 +1,7 @@
 """The basis functions, as they are and as the fit weights them."""
 
-from typing import Any
-
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from basisfit.numerics import Array
 from basisfit.present.plot.canvas import Canvas
@@ -14,8 +13,9 @@ from basisfit.present.plot.view import View
 _COLOURS = PALETTE[:-1]  # Black is kept for the sum.
 
 
-def draw_basis(view: View, canvas: Canvas, *, domain: Any = None) -> None:
-    scale, ax = view.curve_scale("A picture of the basis").over(domain), canvas.single()
+def draw_basis(view: View, canvas: Canvas, *, domain: ArrayLike | None = None) -> None:
+    scale = view.curve_scale("A picture of the basis").over(domain)
+    ax = canvas.single()
     grid = view.grid(scale)
     _draw_functions(ax, view, scale.shown(grid), view.raw_columns(grid[:, None]))
     scale.label(ax)
@@ -23,8 +23,9 @@ def draw_basis(view: View, canvas: Canvas, *, domain: Any = None) -> None:
     add_legend(ax)
 
 
-def draw_weighted(view: View, canvas: Canvas, *, domain: Any = None) -> None:
-    scale, ax = view.curve_scale("A picture of the basis").over(domain), canvas.single()
+def draw_weighted(view: View, canvas: Canvas, *, domain: ArrayLike | None = None) -> None:
+    scale = view.curve_scale("A picture of the basis").over(domain)
+    ax = canvas.single()
     grid = view.grid(scale)
     parts = view.raw_columns(grid[:, None]) * view.coef
     draw_data(ax, view, scale)

@@ -1,10 +1,8 @@
 """Least squares as an orthogonal projection, in the space with one axis for each row."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 
 from basisfit.errors import BasisfitError
 from basisfit.inference.statistics import Statistics
@@ -12,7 +10,8 @@ from basisfit.model.conversion import change_of_design
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
-from basisfit.present.plot.canvas import Canvas
+from basisfit.present.options import Key
+from basisfit.present.plot.canvas import Canvas, Panels
 from basisfit.present.plot.style import (
     BLUE,
     GREY,
@@ -29,20 +28,47 @@ _DEPTH = np.array([0.45, 0.35])  # Where a unit step into the page is drawn.
 _COLUMN_COLOURS = PALETTE[2:6]
 
 
-def projection(fit: Statistics, *, target: Any = None, ax: Any = None, fig: Any = None) -> Figure:
-    """The targets, their projection onto the span of the columns, and the residual between them.
+def projection(
+    fit: Statistics,
+    *,
+    target: Key | None = None,
+    ax: Panels | None = None,
+    fig: FigureBase | None = None,
+) -> Figure:
+    """Draw the targets, their projection onto the span of the columns, and the residual.
 
     Those three lie in the page, to scale. The first few columns are shown by direction alone;
     beyond two columns the span has more dimensions than a plane, and they are shadows on it.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fit without a penalty or a prior.
+    target : str or int, optional
+        Which of several targets, by name or by position from 0.
+    ax : Axes or sequence of Axes, optional
+        Where to draw: one for each panel.
+    fig : Figure or SubFigure, optional
+        A figure to add the panels to. Without `ax` or `fig`, a new one is made.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> bf.plot.projection(bf.fit([1, 2, 3], [1, 4, 3])).savefig("projection.png")
     """
-    view, canvas = View(fit, target), Canvas(ax, fig)
+    view = View(fit, target)
+    canvas = Canvas(ax, fig)
     if view.own(view.solution.penalty):
         raise BasisfitError(
             "A penalised fit is no orthogonal projection. Fit without a penalty or a prior."
         )
     length, directions = _in_the_plane(view)
     height = float(np.sqrt(view.own(view.solution.rss)))
-    size, panel = max(length, height) or 1.0, canvas.single()
+    size = max(length, height) or 1.0
+    panel = canvas.single()
     left = min(directions[:, 0].min() * 0.6, 0.0) - 0.2
     corners = np.array([[left, -0.65], [1.25, -0.65], [1.25, 0.65], [left, 0.65]])
     plane = _on_page(size * corners).T
@@ -67,7 +93,8 @@ def _in_the_plane(view: View) -> tuple[float, Array]:
 
     The summary's factor has the same lengths and angles as the columns on all the rows.
     """
-    design, factor = view.summary.design, view.summary.reduced.factor
+    design = view.summary.design
+    factor = view.summary.reduced.factor
     fitted = factor @ view.own(view.solution.working) + factor[:, 0] * view.own(view.summary.offset)
     columns = factor @ change_of_design(design, Design.raw(view.model))[:, : len(_COLUMN_COLOURS)]
     columns = columns / nonzero(norms(columns, 0))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from inspect import signature
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.inference.statistics import Statistics
+from basisfit.present.options import PlotKind, PlotOptions
 from basisfit.present.plot.candidates import draw_selection
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.cost import draw_cost
@@ -35,22 +36,41 @@ KINDS: dict[str, Callable[..., None]] = {
     **DIAGNOSTIC_KINDS,
 }
 
-_OF_CANVAS = ("ax", "fig")
-_OF_VIEW = ("target", "x", "y", "data")
+_SHARED = ("ax", "fig", "target", "x", "y", "data")
 _UNUSED = {"selection": ("x", "y", "data")}
 
 
-def draw(fit: Statistics, kind: str = "fit", **options: Any) -> Figure:
-    """The same as `fit.plot(kind, **options)`."""
+def draw(fit: Statistics, kind: PlotKind = "fit", **options: Unpack[PlotOptions]) -> Figure:
+    """Draw a fit: the same as `fit.plot(kind, **options)`.
+
+    Parameters
+    ----------
+    fit : Fit
+        What to draw.
+    kind : str, default "fit"
+        Which picture. `help(bf.plot)` lists them.
+    **options
+        Those of the kind, which `help(bf.plot)` lists too.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> fit = bf.fit([1, 2, 3, 4, 5], [1.1, 1.9, 3.2, 3.9, 4.8])
+    >>> bf.plot.draw(fit, "residuals").savefig("residuals.png")
+    """
     one_of("kind", kind, list(KINDS))
-    valid = [*list(signature(KINDS[kind]).parameters)[2:], *_OF_CANVAS, *_OF_VIEW]
-    valid = [name for name in valid if name not in _UNUSED.get(kind, ())]
+    _view, _canvas, *own = signature(KINDS[kind]).parameters
+    valid = [name for name in [*own, *_SHARED] if name not in _UNUSED.get(kind, ())]
     if unknown := [name for name in options if name not in valid]:
         raise BasisfitError(
             f"The {kind!r} plot has no option {listing(unknown)}. Its options are {listing(valid, 20)}."
         )
-    canvas = Canvas(*(options.pop(name, None) for name in _OF_CANVAS))
-    view = View(fit, *(options.pop(name, None) for name in _OF_VIEW))
+    canvas = Canvas(options.pop("ax", None), options.pop("fig", None))
+    rows = options.pop("x", None), options.pop("y", None), options.pop("data", None)
+    view = View(fit, options.pop("target", None), *rows)
     with canvas, np.errstate(all="ignore"):
         KINDS[kind](view, canvas, **options)
     return canvas.figure

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from basisfit.errors import BasisfitError
 from basisfit.io.memory.arrays import numbers
 from basisfit.numerics import Array
+from basisfit.present.options import Truth
 from basisfit.present.plot.scale import Scale
 from basisfit.present.plot.style import BLUE, GREEN, INK, letter
 from basisfit.present.plot.view import View
@@ -63,14 +64,15 @@ def draw_band(
     """Bars for a category. A `wide` one, for new observations, is fainter."""
     if not np.isfinite(margin).any():
         return
-    limits, style = (scale.shown(grid), mean - margin, mean + margin), {"color": BLUE} | style
+    limits = (scale.shown(grid), mean - margin, mean + margin)
+    style = {"color": BLUE} | style
     if scale.levels:
         ax.vlines(*limits, linewidth=8 if wide else 2.2, alpha=0.2 if wide else 1.0, **style)
     else:
         ax.fill_between(*limits, linewidth=0, alpha=0.12 if wide else 0.28, **style)
 
 
-def draw_truth(ax: Axes, view: View, scale: Scale, grid: Array, truth: Any) -> None:
+def draw_truth(ax: Axes, view: View, scale: Scale, grid: Array, truth: Truth) -> None:
     if not callable(truth):
         raise BasisfitError(f"truth is {truth!r}; give a function of the input, such as np.sin.")
     values = numbers(truth(scale.shown(grid)), "The result of truth")

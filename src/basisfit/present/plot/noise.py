@@ -1,9 +1,8 @@
 """How the data scatter about the curve: the residuals, and the noise that is taken to cause them."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from basisfit.errors import BasisfitError
 from basisfit.present.plot.canvas import Canvas
@@ -19,7 +18,8 @@ def draw_residuals(view: View, canvas: Canvas) -> None:
     if not view.is_curve:
         draw_residuals_by_fitted(view, canvas)
         return
-    ax, scale = canvas.single(), view.scale(0)
+    ax = canvas.single()
+    scale = view.scale(0)
     _draw_data_and_curve(ax, view, scale)
     ends = view.mean(view.x), view.y
     width = 1.2 if len(view.y) <= 100 else 0.3
@@ -28,7 +28,7 @@ def draw_residuals(view: View, canvas: Canvas) -> None:
     add_legend(ax)
 
 
-def draw_noise(view: View, canvas: Canvas, *, at: Any = None) -> None:
+def draw_noise(view: View, canvas: Canvas, *, at: ArrayLike | None = None) -> None:
     """The density of y at each input in `at`, turned on its side."""
     scale = view.curve_scale("The noise density")
     places = scale.grid(7)[1::2] if at is None else scale.read("at", at).ravel()
@@ -41,7 +41,8 @@ def draw_noise(view: View, canvas: Canvas, *, at: Any = None) -> None:
     bulge = 0.1 * (scale.high - scale.low) * np.exp(-np.square(scores) / 2)
     for number, (place, mean) in enumerate(zip(places, view.mean(places[:, None]), strict=True)):
         y = mean + deviations[number] * scores
-        base, outline = scale.shown(np.full(len(y), place)), scale.shown(place + bulge)
+        base = scale.shown(np.full(len(y), place))
+        outline = scale.shown(place + bulge)
         ax.plot(base, y, color=GREY, linewidth=0.8)
         ax.plot(outline, y, color=RED, label=None if number else "noise density")
         ax.fill_betweenx(y, base, outline, color=RED, alpha=0.15, linewidth=0)

@@ -1,19 +1,21 @@
 """A plane in weight space: two of a model's coefficients."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from basisfit.bases.domain import finite_numbers
 from basisfit.errors import BasisfitError
 from basisfit.inference.fitted import position_of
 from basisfit.numerics import Array
+from basisfit.present.options import Key
 from basisfit.present.plot.style import letter
 from basisfit.present.plot.view import View
 
 
-def checked_pair(view: View, pair: Any) -> list[int]:
+def checked_pair(view: View, pair: Sequence[Key]) -> list[int]:
     if view.model.width < 2:
         raise BasisfitError(
             "Weight space needs two coefficients, and this fit has one. Add a term."
@@ -25,7 +27,7 @@ def checked_pair(view: View, pair: Any) -> list[int]:
     return columns
 
 
-def checked_points(what: str, values: Any) -> Array:
+def checked_points(what: str, values: ArrayLike) -> Array:
     points = np.atleast_2d(finite_numbers(what, values))
     if points.shape[1:] != (2,):
         raise BasisfitError(f"{what} has shape {points.shape}; give pairs of weights, as (w0, w1).")

@@ -1,11 +1,13 @@
 """The rows that a picture shows: few enough to draw, however many there are."""
 
-from typing import Any, NamedTuple
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.inference.statistics import Statistics
+from basisfit.io.reader import AnyData
 from basisfit.io.rows import Block, Rows, spread_out
 
 MOST_POINTS = 5000
@@ -16,7 +18,9 @@ class Points(NamedTuple):
     total: int  # The rows that these stand for.
 
 
-def points_of(fit: Statistics, x: Any, y: Any, data: Any) -> Points:
+def points_of(
+    fit: Statistics, x: AnyData | None, y: AnyData | None, data: AnyData | None
+) -> Points:
     """Those given, or else the fit's own sample. A loaded fit has none."""
     if x is not None and data is not None:
         raise BasisfitError("Both x and data were given. Give one.")
@@ -40,7 +44,7 @@ def _thinned(rows: Rows) -> Points:
 def _merged(first: Points, second: Points) -> Points:
     total = first.total + second.total
     shares = [
-        block.take(spread_out(len(block.x), -(-MOST_POINTS * count // max(total, 1))))
+        block.take(spread_out(len(block.x), ceil(MOST_POINTS * count / max(total, 1))))
         for block, count in (first, second)
     ]
     return Points(Block.join(shares), total)

@@ -1,22 +1,29 @@
 """An input as the user knows it. To the model, dates are days and levels are their numbers."""
 
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from numpy.typing import ArrayLike
 
 from basisfit.bases.domain import checked_domain, finite_numbers
-from basisfit.errors import BasisfitError
 from basisfit.formula.reader import FormulaReader, category_of
+from basisfit.inference.axis import dates_after, days_since
 from basisfit.io.reader import Reader
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import scattered
 from basisfit.present.plot.style import letter, shortened
 
 _MOST_TICKS = 12
-_DAY = np.timedelta64(86_400_000_000, "us")
+_SLANTED: dict[str, Any] = {
+    "rotation": 45,
+    "ha": "right",
+    "rotation_mode": "anchor",
+    "size": "small",
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,8 @@ class Scale:
     def of(reader: Reader, index: int, low: float, high: float) -> "Scale":
         if low == high:
             margin = abs(low) / 100 or 0.5
-            low, high = low - margin, high + margin
+            low = low - margin
+            high = high + margin
         scale = Scale(index, reader.labels.inputs[index], low, high)
         if isinstance(reader, FormulaReader):
             node = reader.input_nodes[index]
@@ -42,22 +50,19 @@ class Scale:
                 return replace(scale, origin=reader.origin)
         return scale
 
-    def over(self, domain: Any) -> "Scale":
+    def over(self, domain: ArrayLike | None) -> "Scale":
         ends = None if domain is None else checked_domain(self.read("domain", domain).tolist())
         return self if ends is None else replace(self, low=ends[0], high=ends[1])
 
-    def read(self, what: str, values: Any) -> Array:
+    def read(self, what: str, values: ArrayLike) -> Array:
         """The user's values as the model's."""
         if self.origin is None:
             return np.atleast_1d(finite_numbers(what, values))
-        try:
-            return (np.array(values, "datetime64[us]", ndmin=1) - np.datetime64(self.origin)) / _DAY
-        except (TypeError, ValueError):
-            raise BasisfitError(f'{what} is {values!r}; give dates such as "2024-03-01".') from None
+        return days_since(self.origin, values, what)
 
     def shown(self, values: Array) -> Array:
         """The model's values as the user's."""
-        return values if self.origin is None else np.datetime64(self.origin) + values * _DAY
+        return values if self.origin is None else dates_after(self.origin, values)
 
     def jittered(self, values: Array, width: float = 0.4) -> Array:
         """Where data are drawn: the rows of one level are spread out, so that each can be seen."""
@@ -78,14 +83,8 @@ class Scale:
             axis.set_major_locator(locator)
             axis.set_major_formatter(ConciseDateFormatter(locator))
         elif self.levels:
-            ticks = range(0, len(self.levels), -(-len(self.levels) // _MOST_TICKS))
+            ticks = range(0, len(self.levels), ceil(len(self.levels) / _MOST_TICKS))
             labels = [shortened(self.levels[tick], 16) for tick in ticks]
             crowded = len(labels) * max(map(len, labels)) > 30
-            slant: dict[str, Any] = {
-                "rotation": 45,
-                "ha": "right",
-                "rotation_mode": "anchor",
-                "size": "small",
-            }
-            axis.set_ticks(ticks, labels, **(slant if crowded else {}))
+            axis.set_ticks(ticks, labels, **(_SLANTED if crowded else {}))
             ax.set_xlim(-0.5, len(self.levels) - 0.5)

@@ -12,7 +12,8 @@ from basisfit.present.plot.view import View
 
 def draw_observed(view: View, canvas: Canvas) -> None:
     view.need_rows("Observed against fitted")
-    ax, fitted = canvas.single(), view.mean(view.x)
+    ax = canvas.single()
+    fitted = view.mean(view.x)
     scatter(ax, fitted, view.y, label=rows_label(view))
     ends = [fitted.min(), fitted.max()]
     ax.plot(ends, ends, color=BLUE, label="observed = fitted")
@@ -29,8 +30,10 @@ def draw_residuals_by_fitted(view: View, canvas: Canvas) -> None:
 
 def draw_constant(view: View, canvas: Canvas, level: float | None) -> None:
     """A model with no terms, against the order of the rows."""
-    ax, scale = canvas.single(), Scale(0, "row, in order", 0, max(len(view.y) - 1, 1))
-    ends, x = scale.grid(2), np.tile(view.typical, (2, 1))
+    ax = canvas.single()
+    scale = Scale(0, "row, in order", 0, max(len(view.y) - 1, 1))
+    ends = scale.grid(2)
+    x = np.tile(view.typical, (2, 1))
     scatter(ax, np.arange(len(view.y)), view.y, label=rows_label(view))
     draw_mean(ax, scale, ends, view.mean(x), label="fit")
     if level is not None:

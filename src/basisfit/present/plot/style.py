@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, RED, GREEN = PALETTE[:3]
-INK, GREY = "#333333", "#999999"
+INK = "#333333"
+GREY = "#999999"
 
 
 def colour(index: int) -> str:
@@ -46,4 +47,5 @@ def add_legend(ax: Axes, **options: Any) -> None:
 
 def legend_label(text: str) -> str:
     """Matplotlib would leave out a label that starts with an underscore."""
-    return " " * text.startswith("_") + shortened(text, 28)
+    label = shortened(text, 28)
+    return f" {label}" if label.startswith("_") else label

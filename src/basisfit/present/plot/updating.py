@@ -1,18 +1,19 @@
 """The posterior over the weights as rows arrive."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
+from numpy.typing import ArrayLike
 
 from basisfit.checks import flag, whole_number
 from basisfit.errors import BasisfitError, counted
-from basisfit.inference.predictive import generator
+from basisfit.inference.predictive import Seed, generator
 from basisfit.inference.statistics import Statistics
 from basisfit.numerics import Array
-from basisfit.present.plot.canvas import Canvas
+from basisfit.present.options import Key
+from basisfit.present.plot.canvas import Canvas, Panels
 from basisfit.present.plot.comparison import listed_fits
 from basisfit.present.plot.curve import draw_samples
 from basisfit.present.plot.marks import draw_data
@@ -24,35 +25,71 @@ _DEVIATIONS = 3.0
 
 
 def posterior(
-    fits: "Statistics | Iterable[Statistics]",
+    fits: Statistics | Iterable[Statistics],
     *,
-    pair: Any = (0, 1),
-    truth: Any = None,
+    pair: Sequence[Key] = (0, 1),
+    truth: ArrayLike | None = None,
     samples: int = 6,
-    seed: Any = 0,
+    seed: Seed = 0,
     with_prior: bool = True,
-    target: Any = None,
-    ax: Any = None,
-    fig: Any = None,
+    target: Key | None = None,
+    ax: Panels | None = None,
+    fig: FigureBase | None = None,
 ) -> Figure:
-    """For the prior and then each fit: the density of two weights, above curves drawn from it.
+    """Draw the prior and then each fit: the density of two weights, above curves drawn from it.
 
-    The fits share a basis and have a `Prior`. `pair` picks the weights, by name or position, and
-    any others are integrated out. `truth` marks their true values.
+    Parameters
+    ----------
+    fits : Fit or iterable of Fit
+        Fits to one input, which share a basis and have a `Prior`.
+    pair : (int or str, int or str), default (0, 1)
+        The two weights, by name or position. Any others are integrated out.
+    truth : (float, float), optional
+        Their true values, to be marked.
+    samples : int, default 6
+        The curves drawn from each density.
+    seed : int, numpy.random.Generator or None, default 0
+        The seed of those curves.
+    with_prior : bool, default True
+        Whether the first column shows the prior.
+    target : str or int, optional
+        Which of several targets, by name or by position from 0.
+    ax : Axes or sequence of Axes, optional
+        Where to draw: one for each panel.
+    fig : Figure or SubFigure, optional
+        A figure to add the panels to. Without `ax` or `fig`, a new one is made.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> fit = bf.fit([-1, 0, 1], [1, 2, 3], prior=bf.Prior(alpha=1, beta=4))
+    >>> [ax.get_title() for ax in bf.plot.posterior(fit).axes[:2]]
+    ['Prior', 'After 3 rows']
     """
     views = [View(fit, target) for fit in listed_fits(fits)]
-    first, last = views[0], views[-1]
+    first = views[0]
+    last = views[-1]
     alpha = _checked_alpha(views)
-    scale, columns = last.curve_scale("A picture of the posterior"), checked_pair(last, pair)
+    scale = last.curve_scale("A picture of the posterior")
+    columns = checked_pair(last, pair)
     marks = None if truth is None else checked_points("truth", truth)
-    samples, random = whole_number("samples", samples, 0), generator(seed)
+    samples = whole_number("samples", samples, 0)
+    random = generator(seed)
     grid = last.grid(scale)
-    x, start = grid[:, None], int(flag("with_prior", with_prior))
-    count, canvas = start + len(views), Canvas(ax, fig)
+    x = grid[:, None]
+    titles = ["Prior"] if flag("with_prior", with_prior) else []
+    start = len(titles)
+    titles += [f"After {counted(view.fit.n, 'row')}" for view in views]
+    count = len(titles)
+    canvas = Canvas(ax, fig)
     axes = canvas.axes(2 * count, count)
-    above, below = axes[:count], axes[count:]
+    above = axes[:count]
+    below = axes[count:]
     with canvas, np.errstate(all="ignore"):
-        if start:
+        if with_prior:
             _draw_density(above[0], np.zeros(2), np.eye(2) / alpha)
             draws = random.normal(0.0, alpha**-0.5, (first.model.width, samples))
             draw_samples(below[0], scale, grid, first.raw_columns(x) @ draws)
@@ -61,7 +98,6 @@ def posterior(
             _draw_density(weights, view.coef[columns], cov)
             draw_samples(data, scale, grid, view.sampled_curves(x, samples, random))
             draw_data(data, view, scale)
-    titles = ["Prior"] * start + [f"After {counted(view.fit.n, 'row')}" for view in views]
     for title, weights, data in zip(titles, above, below, strict=True):
         if marks is not None:
             weights.plot(*marks.T, "P", color=RED, mec="white", mew=0.5, ms=8, label="truth")
@@ -99,6 +135,7 @@ def _draw_density(ax: Axes, mean: Array, cov: Array) -> None:
 
 def _same_limits(axes: list[Axes]) -> None:
     limits = np.array([ax.axis() for ax in axes])
-    low, high = limits.min(axis=0), limits.max(axis=0)
+    low = limits.min(axis=0)
+    high = limits.max(axis=0)
     for ax in axes:
         ax.axis((low[0], high[1], low[2], high[3]))

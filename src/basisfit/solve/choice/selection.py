@@ -85,7 +85,24 @@ class Selection(Sequence[Candidate]):
     single_target: bool = False
 
     def plus(self, other: "Selection | None") -> "Selection":
-        """This selection followed by the candidates of `other`, if there is one."""
+        """Join the records of two choices.
+
+        Parameters
+        ----------
+        other : Selection or None
+            A later choice, if there was one.
+
+        Returns
+        -------
+        Selection
+            These candidates, followed by the other's.
+
+        Examples
+        --------
+        >>> chosen = bf.fit([1, 2, 3, 4], [1, 3, 2, 5], bf.Polynomial("auto")).selection
+        >>> len(chosen.plus(chosen)) == 2 * len(chosen)
+        True
+        """
         return self if other is None else replace(self, trials=self.trials + other.trials)
 
     def __iter__(self) -> Iterator[Candidate]:
