@@ -120,7 +120,9 @@ def test_diagnostics(weights):
             expected.resid_studentized_external,
             expected.cooks_distance[0],
         )
-        assert_allclose(rows[:, :-1], [*theirs, expected.resid_press / roots], rtol=1e-9)
+        assert_allclose(
+            rows[:, :-1], [*theirs, expected.resid_press / roots, np.ones(70)], rtol=1e-9
+        )
         assert np.isnan(rows[:, -1]).all()
 
 

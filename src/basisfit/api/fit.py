@@ -446,7 +446,8 @@ class Fit(Statistics):
         Returns
         -------
         Diagnostics
-            Each row's `leverage`, `studentized` residual, `cooks_distance` and `loo_residual`.
+            Each row's `leverage`, `studentized` residual, `cooks_distance` and `loo_residual`, and
+            the `weight` that the loss gave it, which is 1 under least squares.
 
         Examples
         --------

@@ -81,7 +81,7 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
     own = reader.read_again(File(data, **given(options)), None, None, None)
     source = cast("TableSource", own)  # Only cluster labels would make it another kind.
     weigh = fit.internals.weighted_by_noise
-    job = diagnostics_job(fit.internals.solution)
+    job = diagnostics_job(fit.internals.solution, fit.noise)
     found = Fingerprint()
 
     def results(rows: Rows) -> tuple[list[Array], Cautions]:

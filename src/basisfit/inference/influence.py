@@ -13,6 +13,7 @@ from basisfit.io.rows import Source, Tally, side_by_side
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.evaluate import Evaluated
+from basisfit.solve.noise import CLASSICAL, Noise
 from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
 
@@ -48,12 +49,17 @@ class Diagnostics(NamedTuple):
     studentized: Array  # The residual over its standard error from the other rows.
     cooks_distance: Array
     loo_residual: Array  # From the fit to the other rows.
+    weight: Array  # That the loss gave the row: 1 under least squares, and near 0 for an outlier.
 
 
 def influence(
-    solution: Solution, residuals: Array, leverage: Array, weights: Array | None
+    solution: Solution,
+    residuals: Array,
+    leverage: Array,
+    weights: Array | None,
+    noise: Noise = CLASSICAL,
 ) -> Diagnostics:
-    """`leverage` is for weight 1. Known noise is used as it is, not estimated from the other rows."""
+    """`leverage` is for weight 1. Known noise and a loss's own scale are not estimated afresh."""
     dof = solution.dof
     squares = residuals * residuals
     if weights is not None:
@@ -61,29 +67,39 @@ def influence(
         squares *= weights
         leverage = leverage * weights
     leverage = leverage + 0 * squares  # NaN wherever the residual is.
+    loss_weights = 1 + 0 * squares
+    variance = without_row = solution.known_variance
+    if noise.loss is not None:
+        scaled = np.copysign(np.sqrt(squares), residuals)[:, 0]
+        loss_weights *= noise.loss.weights(scaled)[:, None]
+        leverage *= noise.loss.hat_weights(scaled)[:, None]
+        variance = without_row = noise.scale if variance is None else variance
     slack = 1 - leverage
     slack[slack < FITTED_EXACTLY] = np.nan
     squares /= slack
-    variance = without_row = solution.known_variance
     if variance is None or without_row is None:
         variance = solution.rss / dof
         without_row = np.maximum(solution.rss - squares, 0.0) / np.where(dof > 1, dof - 1, np.nan)
     studentized = np.copysign(np.sqrt(squares / without_row), residuals)
     cooks = squares * leverage / slack / (variance * (solution.summary.tally.n - dof))
-    return Diagnostics(leverage, studentized, cooks, residuals / slack)
+    pull = np.minimum(loss_weights, 1.0)  # The share of its residual by which a row moves the fit.
+    loo_residuals = (
+        residuals / slack if noise.loss is None else residuals * (1 + pull * leverage / slack)
+    )
+    return Diagnostics(leverage, studentized, cooks * pull**2, loo_residuals, loss_weights)
 
 
-def diagnostics_job(solution: Solution) -> Job:
-    """Its outputs are the four diagnostics, then each row's weight and weighted squared residual."""
-    solution = replace(solution.without_rows(), covariance=hat_covariance(solution))
+def diagnostics_job(solution: Solution, noise: Noise) -> Job:
+    """Its outputs are the diagnostics, then each row's weight and weighted squared residual."""
+    solution = replace(solution.without_rows(), covariance=hat_covariance(solution, noise))
     outputs = len(Diagnostics._fields) + 2
-    return Job(solution, partial(_fill, solution), outputs, with_leverage=True)
+    return Job(solution, partial(_fill, solution, noise), outputs, with_leverage=True)
 
 
-def _fill(solution: Solution, block: Evaluated, *outputs: Array) -> None:
+def _fill(solution: Solution, noise: Noise, block: Evaluated, *outputs: Array) -> None:
     assert block.leverage is not None
     residuals = side_by_side(block.y) - block.mean
-    results = influence(solution, residuals, block.leverage, block.weights)
+    results = influence(solution, residuals, block.leverage, block.weights, noise)
     weights = 1.0 if block.weights is None else block.weights[:, None]
     for out, values in zip(outputs, [*results, weights, weights * residuals**2], strict=True):
         out[:] = values
@@ -104,7 +120,7 @@ def fingerprint_of(outputs: list[Array]) -> Fingerprint:
 
 
 def diagnostics(fitted: FittedModel, source: Source) -> Diagnostics:
-    job = diagnostics_job(fitted.solution)
+    job = diagnostics_job(fitted.solution, fitted.noise)
     outputs = run(job, source, fitted.reader)
     if isinstance(outputs[0], np.ndarray):
         found = fingerprint_of(outputs)
@@ -114,19 +130,24 @@ def diagnostics(fitted: FittedModel, source: Source) -> Diagnostics:
     return Diagnostics(*outputs[:-2])
 
 
-def of_sample(solution: Solution) -> tuple[Array, Array, Diagnostics]:
+def of_sample(solution: Solution, noise: Noise = CLASSICAL) -> tuple[Array, Array, Diagnostics]:
     """The working columns, residuals and diagnostics of the rows that the fit keeps."""
     summary = solution.summary
     sample = summary.sample
     assert sample is not None
     columns = summary.design.columns(sample.x)
     residuals = sample.y - summary.offset - columns @ solution.working
-    leverage = hat_covariance(solution).variances(columns)
-    return columns, residuals, influence(solution, residuals, leverage, sample.weights)
+    leverage = hat_covariance(solution, noise).variances(columns)
+    return columns, residuals, influence(solution, residuals, leverage, sample.weights, noise)
 
 
-def hat_covariance(solution: Solution) -> CovarianceFactor:
-    """Robust errors change the covariance, but not the leverage."""
+def hat_covariance(solution: Solution, noise: Noise = CLASSICAL) -> CovarianceFactor:
+    """Robust errors and other losses change the covariance, but not the leverage."""
+    if noise.loss is not None and not solution.penalties:
+        return CovarianceFactor(find_rank(solution.summary).root)
+    if noise.loss is not None:  # The leverages add up to the effective parameters.
+        excess = solution.column_edf().sum() / (solution.summary.tally.n - solution.dof)
+        return CovarianceFactor(solution.covariance.full_root() / np.sqrt(excess))
     if solution.sandwich is None:
         return solution.covariance
     return CovarianceFactor(find_rank(solution.summary).root)

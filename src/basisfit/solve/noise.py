@@ -53,6 +53,10 @@ class Loss(Part):
     def weights(self, residuals: Array) -> Array:
         """Each row's weight in the fit, from its residual times the root of its precision."""
 
+    def hat_weights(self, residuals: Array) -> Array:
+        """The same for its weight in the solution's summary, from which leverages come."""
+        return 1 + 0 * residuals
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Noise:

@@ -22,14 +22,16 @@ def _rows(view: View) -> Diagnostics:
     view.need_rows("A diagnostic plot")
     solution = view.solution
     known = view.solution.known_variance
-    leverage = view.own(hat_covariance(solution).variances(view.summary.design.columns(view.x)))
+    noise = view.fit.noise
+    hat = hat_covariance(solution, noise)
+    leverage = view.own(hat.variances(view.summary.design.columns(view.x)))
     own = replace(
         solution,
         rss=view.own(solution.rss),
         dof=view.own(solution.dof),
         known_variance=known if known is None else view.own(known),
     )
-    found = influence(own, view.residuals[:, None], leverage[:, None], view.weights)
+    found = influence(own, view.residuals[:, None], leverage[:, None], view.weights, noise)
     return Diagnostics(*map(view.own, found))
 
 
