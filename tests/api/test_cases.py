@@ -89,7 +89,7 @@ def test_constant_column(fitter):
 
 def test_zero_weights(fitter):
     x = np.arange(40.0)
-    fit = fitter({"x": x}, np.where(x < 8, 1 + 2 * x + wobble(40), 999), weights=(x < 8) * 1.0)
+    fit = fitter({"x": x}, np.where(x < 8, 1 + 2 * x + wobble(40), 987), weights=(x < 8) * 1.0)
     assert_allclose([*fit.coef, fit.dof, fit.stderr[1]], [1, 2, 6, 0.17817416])
 
 

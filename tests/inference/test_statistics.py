@@ -56,7 +56,7 @@ def test_the_size_of_the_weights_changes_no_interval(data):
     x, y, weights = data
     small, large = bf.fit(x, y, weights=weights), bf.fit(x, y, weights=1e12 * weights)
     assert_allclose(large.stderr, small.stderr)
-    assert_allclose(large.interval(x), small.interval(x, weights=weights.mean()))
+    assert_allclose(large.interval(x), small.interval(x, weights=1 / np.mean(1 / weights)))
     assert_allclose(large.rss, 1e12 * small.rss)
 
 
@@ -129,7 +129,7 @@ def test_ridge(rng, shape, intercept):
     assert_allclose(fit.stderr**2, fit.cov.diagonal())
     new = rng.normal(size=shape)
     rows = fit.design(new)
-    variance = fit.sigma**2 / weights.mean() + np.sum(rows @ fit.cov * rows, axis=1)
+    variance = fit.sigma**2 * np.mean(1 / weights) + np.sum(rows @ fit.cov * rows, axis=1)
     assert_allclose(fit.predictive(new).scale ** 2, variance)
 
 
