@@ -363,7 +363,7 @@ def test_years_in_parquet_are_dates():
     ids=range(7),
 )
 def test_an_option_that_a_file_does_not_use_is_an_error(content, option, value):
-    fit = bf.lm("y ~ x", saved(content), na="-9", date_format="%Y")
+    fit = bf.lm("y ~ x", saved(content), na="-9")
     fit.save("model.json")
     assert_allclose(fit.predict("data"), fit.predict(FRAME))
     message = f"{option}= (--{option}) does not apply"
@@ -385,3 +385,16 @@ def test_options_for_frames_and_mixed_formats():
         bf.lm("y ~ x", paths, sheet=1)
     with pytest.raises(bf.BasisfitError, match="Give it once"):
         bf.lm("y ~ x", bf.File("b", sep=","), sep=";")
+
+
+@pytest.mark.parametrize(
+    ("cells", "date_format"),
+    [(["1", "2", "3"], "%Y"), (["13/01/2024", "14/01/2024", "15/01/2024"], "%Y-%m-%d")],
+)
+def test_a_date_format_that_matches_no_column_is_an_error(tmp_path, cells, date_format):
+    path = tmp_path / "table.csv"
+    path.write_text(
+        "t,y\n" + "".join(f"{cell},{y}\n" for cell, y in zip(cells, "124", strict=True))
+    )
+    with pytest.raises(bf.BasisfitError, match="No column has dates that match"):
+        bf.lm("y ~ t", path, date_format=date_format)

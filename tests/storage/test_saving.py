@@ -56,6 +56,17 @@ def test_format_1_still_opens(name):
 
 
 @pytest.mark.parametrize("name", list(MODELS)[:-1])
+def test_format_1_is_classical_and_saves_again_unchanged(tmp_path, name):
+    migrated = bf.load(FORMAT_1 / f"{name}.json")
+    assert migrated.noise.is_classical
+    migrated.save(tmp_path / "m.json")
+    assert json.loads((tmp_path / "m.json").read_text())["version"] == 2
+    again = bf.load(tmp_path / "m.json")
+    assert_array_equal(again.stderr, migrated.stderr)
+    assert_array_equal(again.interval(DATA), migrated.interval(DATA))
+
+
+@pytest.mark.parametrize("name", list(MODELS)[:-1])
 def test_a_loaded_model_is_the_same_model(tmp_path, name):
     (fit := MODELS[name]()).save(tmp_path / "m.json")
     loaded = bf.load(tmp_path / "m.json")

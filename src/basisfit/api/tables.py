@@ -62,11 +62,13 @@ class Request(NamedTuple):
         # Polars and the parser take longer to import than all that arrays need.
         from basisfit.formula.arithmetic import columns_in
         from basisfit.formula.binding import parsed
-        from basisfit.io.opening import open_table
+        from basisfit.io.opening import open_table, refuse_unused_date_format
 
         named = [] if formula is None else [column.text for column in columns_in(parsed(formula))]
         wanted = [*named, *also, *self.reserved()]
-        return open_table(data, self.reading, wanted, on_workers=on_workers)
+        table = open_table(data, self.reading, wanted, on_workers=on_workers)
+        refuse_unused_date_format(table, wanted)
+        return table
 
     def bind(self, formula: str, table: "Table") -> "tuple[Specification, TableSource]":
         from basisfit.formula.binding import bind

@@ -13,7 +13,7 @@ from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node, parse, quoted
 from basisfit.io.alignment import aligned, first_index
 from basisfit.io.clusters import cluster_names, with_labels
-from basisfit.io.columns import CATEGORY, NUMBER, Coded, Kind, Times
+from basisfit.io.columns import CATEGORY, NUMBER, WEIGHT, Coded, Kind, Times
 from basisfit.io.dask.tables import DaskTable
 from basisfit.io.levels.keys import grouping, respelled
 from basisfit.io.levels.labels import MISSING, LabelIndex, Matching, note_spellings, settle
@@ -278,8 +278,9 @@ class TableSource:
                     self.requests[name, False] = found, table.kind_like(found, reader.kinds[name])
         if isinstance(self.weights, str):
             self.weights = numeric_expression(self.weights, table)
+            kind = WEIGHT if self.weights.kind == "name" and y_std is None else NUMBER
             for name in (column.text for column in arithmetic.columns_in(self.weights)):
-                self.requests.setdefault((name, False), (table.find(name), NUMBER))
+                self.requests.setdefault((name, False), (table.find(name), kind))
         elif np.ndim(self.weights) and not table.in_memory:
             raise BasisfitError(
                 "With a file or a lazy frame, weights and y_std name a column. Add them to it."

@@ -13,9 +13,11 @@ class Kind(NamedTuple):
     name: str  # number, date, text; or category, which is a request for any column's levels
     date_format: str | None = None
     zoned: bool = False
+    is_weight: bool = False  # Only in a request. A row of weight 0 is not fitted.
 
 
 NUMBER = Kind("number")
+WEIGHT = Kind("number", is_weight=True)
 TEXT = Kind("text")
 CATEGORY = Kind("category")
 

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from basisfit.errors import BasisfitError
+from basisfit.io.columns import ISO_DATE
 from basisfit.io.dask.tables import DaskTable, SharedFiles
 from basisfit.io.files.paths import files_at
 from basisfit.io.files.several import FilesTable
@@ -61,6 +63,22 @@ def _open_frame(data: Any, options: ReadOptions) -> Table:
     raise BasisfitError(
         f"The data are a {type(data).__name__}; give a path, a data frame or a dict of columns. "
         "For plain arrays, use bf.fit."
+    )
+
+
+def refuse_unused_date_format(table: Table, wanted: Sequence[str]) -> None:
+    """Only for a fit: the option stays with it, and a later table need not spell dates that way."""
+    given = table.options.date_format
+    if given is None:
+        return
+    for name in [*wanted, *table.data_names]:
+        with suppress(BasisfitError):
+            kind = table.kind(table.find(name), numeric=True)
+            if kind.name == "date" and kind.date_format in (given, ISO_DATE, None):
+                return
+    raise BasisfitError(
+        f"No column has dates that match date_format={given!r} (--date-format). Correct it, as in "
+        '"%d/%m/%Y" for 31/12/2024, or leave it out.'
     )
 
 

@@ -64,7 +64,10 @@ def reader_json(reader: Any) -> Json:
             name: getattr(reader, name)
             for name in ("formula", "inputs", "targets", "origin", "weights", "side", "series")
         },
-        "columns": {name: kind._asdict() for name, kind in reader.kinds.items()},
+        "columns": {
+            name: {"name": kind.name, "date_format": kind.date_format, "zoned": kind.zoned}
+            for name, kind in reader.kinds.items()
+        },
         "levels": {
             name: {"labels": levels.labels, **levels.matching._asdict()}
             for name, levels in reader.levels.items()

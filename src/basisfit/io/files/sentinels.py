@@ -86,9 +86,13 @@ def refusing_sentinels(
 ) -> Iterator[Batch]:
     """They are judged after the last batch: a code may come late, as may values that explain it."""
     columns = {j: _Column() for j, (_, kind) in enumerate(requests) if kind.name == "number"}
+    place = next((j for j, (_, kind) in enumerate(requests) if kind.is_weight), None)
     for batch in batches:
+        fitted: slice | Array = slice(None)
+        if place is not None and not (weights := np.asarray(batch.columns[place])).all():
+            fitted = weights != 0
         for j, column in columns.items():
-            column.add(np.asarray(batch.columns[j]))
+            column.add(np.asarray(batch.columns[j])[fitted])
         yield batch
     for j, column in columns.items():
         for code in column.sentinels():

@@ -24,7 +24,8 @@ def arguments_of(reader: FormulaReader, nodes: list[Node]) -> dict[str, Argument
     def argument(name: str) -> Argument:
         labels = reader.levels[name].labels if name in categories else ()
         numeric = name in categories and reader.levels[name].matching.numeric
-        kind, _, zoned = reader.kinds[name] if name in quantities else (None, None, False)
+        kind = reader.kinds[name].name if name in quantities else None
+        zoned = name in quantities and reader.kinds[name].zoned
         # Numeric levels are printed without quotes, so a saved model's word is not taken for it.
         numeric = numeric and all(map(is_number, labels))
         moments = _moments(labels)
