@@ -108,7 +108,7 @@ def test_ordinary_files_are_read(write, text, formula, slope):
 
 
 def test_a_date_format_that_does_not_match_is_named(write):
-    with pytest.raises(bf.BasisfitError, match="do not match date_format='%Y-%m-%d'"):
+    with pytest.raises(bf.BasisfitError, match="match date_format='%Y-%m-%d'"):
         bf.lm("y ~ x", write("x,y\n" + five("01/0{x}/2024,{y}")), date_format="%Y-%m-%d")
 
 

@@ -117,7 +117,7 @@ def test_a_failed_save_loses_nothing(tmp_path, monkeypatch):
     [
         (lambda text: text[:-40], "cut short"),
         (lambda text: text.replace('"n":40', '"n":41'), "changed after it was saved"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "format 3.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "format 3.*Upgrade"),
         (lambda text: "x,y\n1,2", "not a basisfit model"),
         (lambda text: '{"a":' * 100_000, "not valid JSON"),
     ],

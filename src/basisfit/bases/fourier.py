@@ -17,6 +17,7 @@ _MAX_ORDER = 5000
 _AUTO_ORDERS = (*range(1, 13), 15, 20, 25)
 _ROUNDINGS = 4  # How often x and the period may have been rounded, as when hours become days.
 _DECIMAL_STEPS = 1e9
+_MOST_DECIMAL_SNAP = 3e-12  # In periods: enough for calendar years.
 _MOST_SNAP = 1e-7  # The furthest that a phase is moved, in periods.
 _ERROR_PER_HARMONIC = 2e-15  # Rounding that each step of the recurrence adds.
 _DAYS = {
@@ -131,10 +132,15 @@ class Fourier(Feature):
         phases = np.fmod(x, period) / period  # fmod is exact.
         rounding = np.minimum(np.abs(x) * (_ROUNDINGS * EPSILON / period), _MOST_SNAP)
         snapped = phases.copy()
-        # Times that were written to a few decimals recur too. Any smaller m divides one of these.
-        for samples in (period * _DECIMAL_STEPS, *range(int(self.order) + 1, self.size + 1)):
+
+        def snap(samples: float, reach: Array) -> None:
             nearest = np.rint(phases * samples) / samples
-            np.copyto(snapped, nearest, where=np.abs(phases - nearest) <= rounding)
+            np.copyto(snapped, nearest, where=np.abs(phases - nearest) <= reach)
+
+        # Times written to a few decimals recur too, but a coarse x is near such a time by chance.
+        snap(period * _DECIMAL_STEPS, np.where(rounding < _MOST_DECIMAL_SNAP, rounding, 0.0))
+        for samples in range(int(self.order) + 1, self.size + 1):  # Any smaller m divides one.
+            snap(samples, rounding)
         return snapped
 
     def value_names(self, term: str) -> list[str]:
