@@ -1,5 +1,6 @@
 """The ways to fit that read the rows again. Those that apply are nested, the first outermost."""
 
+from basisfit.solve.methods import varying
 from basisfit.solve.problem import Method
 
-METHODS: tuple[Method, ...] = ()
+METHODS: tuple[Method, ...] = (varying.METHOD,)

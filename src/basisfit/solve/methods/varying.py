@@ -1,0 +1,229 @@
+"""Noise whose size is a fitted function, learned on a sample in turn with the mean."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.bases.base import Basis, Names
+from basisfit.io.rows import SERIES, TIME, Rows
+from basisfit.io.sampling import sample_of
+from basisfit.model.model import Model
+from basisfit.numerics import Array
+from basisfit.solve.mean import fit_mean
+from basisfit.solve.passes import NotConverged, fixed_point, reweighted
+from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.solution import Solution
+from basisfit.solve.variance import gate
+from basisfit.solve.variance.forms import Curve, Form, Levels, Power, Terms
+from basisfit.solve.variance.function import LogVariance, doubts
+from basisfit.solve.variance.gate import Variable
+from basisfit.solve.variance.regression import CAP, Estimate, Squares, estimate, estimate_again
+from basisfit.solve.variance.residuals import Residuals, least_squares, neighbour_correlation
+
+Inner = Callable[[Problem], Result]
+
+_GATE_ROWS = 2000
+_SAMPLE_ROWS = 20_000
+_SAMPLE_ENTRIES = 2_000_000
+_LEAST_DOF = 4
+_LEAST_GATE_DOF = 10
+_MOST_LEVELS = 200
+_MOST_VARIABLES = 3  # Beside the mean, that are tried in full.
+_MOST_CORRELATION = 0.95
+_TOLERANCE = 0.01  # In a log variance: half a percent of the noise's size.
+_FAILURE = 'The mean and the size of its noise did not settle together. Give noise="constant".'
+
+
+def _run(problem: Problem, inner: Inner) -> Result:
+    plain = inner(problem)
+    summary = plain.solution.summary
+    least_dof = _LEAST_GATE_DOF if problem.noise.on_evidence else _LEAST_DOF
+    is_exact = plain.solution.rss[0] <= summary.rounding_squares()[0]
+    if is_exact or np.min(plain.solution.dof) < least_dof:
+        if problem.noise.on_evidence:
+            return plain
+        return _with_reason(plain, "too little noise is left to tell how its size varies")
+    if not problem.noise.on_evidence:
+        return _fit_varying(problem, inner, plain)
+    rows = _usable_sample(problem, _GATE_ROWS)
+    if rows.count < _LEAST_GATE_DOF:
+        return plain
+    residuals = Residuals.of(plain.solution, rows)
+    told = residuals.shares > 0
+    variables = _variables(summary.design.model, rows, residuals.mean)
+    if not told.all():
+        variables = [each._replace(values=each.values[told]) for each in variables]
+    p_value = gate.clear_p_value(residuals.studentised[told], variables)
+    if p_value is None:
+        return plain
+    try:
+        varying = _fit_varying(problem, inner, plain)
+    except NotConverged:
+        return _with_reason(plain, "its size seems to vary, but no function of it settled")
+    shown = f"= {p_value:.1g}" if p_value > 1e-6 else "< 1e-06"
+    return _with_reason(varying, f"a constant size has p {shown}")
+
+
+def _with_reason(result: Result, reason: str) -> Result:
+    return result._replace(noise=replace(result.noise, reasons=(reason, *result.noise.reasons)))
+
+
+def _usable_sample(problem: Problem, size: int) -> Rows:
+    rows = sample_of(problem.source, size)
+    kept = rows.kept()
+    return rows if isinstance(kept, slice) else rows.taken(np.flatnonzero(kept))
+
+
+def _variables(model: Model, rows: Rows, mean: Array) -> list[Variable]:
+    """The mean, then the inputs."""
+    levels = {
+        model.inputs[used[0]]: feature.size + 1
+        for feature, used in model.features
+        if feature.is_categorical
+    }
+    inputs = [
+        Variable(name, values, levels.get(name, 0))
+        for name, values in rows.columns(rows.labels.inputs).items()
+    ]
+    return [Variable(None, mean), *(each for each in inputs if each.levels <= _MOST_LEVELS)]
+
+
+class _Found(NamedTuple):
+    """A function, and the fit from whose residuals it was estimated."""
+
+    form: Form
+    estimate: Estimate
+    result: Result
+    residuals: Residuals
+
+
+def _fit_varying(problem: Problem, inner: Inner, plain: Result) -> Result:
+    size = max(min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // len(problem.source.labels.inputs)), _GATE_ROWS)
+    rows = _usable_sample(problem, size)
+    # Rows that were picked far apart have lost any correlation.
+    correlated = plain.noise.correlation and rows.count == plain.solution.summary.tally.n
+    learner = _Learner(problem, inner if correlated else fit_mean, rows, plain)
+    function = learner.function(learner.settled())
+    result = inner(problem.on(reweighted(problem.source, partial(_precisions, function))))
+    # Satterthwaite's degrees of freedom, for a variance that has this further error.
+    dof = result.noise.dof or float(np.min(result.solution.dof))
+    dof = 1 / (1 / max(dof - function.edf, 1.0) + function.counted_doubt / 2)
+    return result._replace(noise=replace(result.noise, variance=function, dof=dof))
+
+
+def _precisions(function: LogVariance, rows: Rows) -> Array:
+    """The function has a mean of its own, if it reads one."""
+    return 1 / function(rows.columns(function.columns), np.zeros(rows.count))
+
+
+class _Learner:
+    """Fits the mean and the function in turn, on rows that are all usable."""
+
+    def __init__(self, problem: Problem, fit: Inner, rows: Rows, plain: Result) -> None:
+        self.problem = problem
+        self.fit = fit
+        self.rows = rows
+        self.plain = plain
+        self.columns = rows.columns([*rows.labels.inputs, *rows.side])
+        self.first = Residuals.of(plain.solution, rows)
+        self.floors = least_squares(rows, self.first)
+        self.dispersion = 1.0
+
+    def settled(self) -> _Found:
+        """Choices are made twice and then held, because they could flip back and forth for ever."""
+        rough = self._chosen(self.plain, self.first)
+        result, residuals = self._refit(self.problem, self._logs(rough.estimate))
+        self.dispersion = self._dispersion(residuals, rough.estimate)
+        chosen = self._chosen(result, residuals)
+        spec = self.problem.spec._replace(basis=result.solution.summary.design.model.basis)
+        held = replace(self.problem, spec=spec)
+
+        def step(logs: Array) -> tuple[Array, _Found]:
+            result, residuals = self._refit(held, logs)
+            design = chosen.form.design(self.columns, residuals.mean)
+            again = estimate_again(design, chosen.estimate, self._squares(residuals))
+            return self._logs(again), _Found(chosen.form, again, result, residuals)
+
+        return fixed_point(step, self._logs(chosen.estimate), _TOLERANCE, _FAILURE)
+
+    def function(self, found: _Found) -> LogVariance:
+        form, fitted, result, residuals = found
+        covariance = fitted.covariance[1:, 1:]
+        design = form.design(self.columns, residuals.mean) - fitted.centres
+        says = residuals.leverage + np.finfo(float).tiny
+        logs = self._logs(fitted)
+        pilot: Solution | None = result.solution.without_rows() if form.reads_mean else None
+        return LogVariance(
+            form=form,
+            level=self._level(fitted),
+            centres=fitted.centres,
+            coef=fitted.coef[1:],
+            covariance=covariance,
+            span=np.array([logs.min(), logs.max()]),
+            edf=fitted.edf,
+            counted_doubt=float(np.average(doubts(design, covariance), weights=says)),
+            pilot=pilot,
+        )
+
+    def _level(self, fitted: Estimate) -> float:
+        """The fit's sigma carries it, unless the noise was stated."""
+        return 0.0 if self.problem.known_variance is None else float(fitted.coef[0])
+
+    def _logs(self, fitted: Estimate) -> Array:
+        return fitted.fitted - fitted.coef[0] + self._level(fitted)
+
+    def _refit(self, problem: Problem, logs: Array) -> tuple[Result, Residuals]:
+        precisions = np.exp(-logs)
+        result = self.fit(problem.on(reweighted(self.rows, lambda rows: precisions)))
+        return result, Residuals.of(result.solution, self.rows, precisions)
+
+    def _squares(self, residuals: Residuals) -> Squares:
+        logs = np.log(np.maximum(np.square(residuals.studentised), self.floors))
+        return Squares(logs, residuals.shares / self.dispersion)
+
+    def _dispersion(self, residuals: Residuals, fitted: Estimate) -> float:
+        """How much less the squares say than those of independent Gaussian noise would."""
+        bound = np.sqrt(CAP)
+        standard = np.clip(residuals.studentised * np.exp(-fitted.fitted / 2), -bound, bound)
+        squares = standard * standard
+        tails = squares.var() / (2 * squares.mean() ** 2) if squares.any() else 1.0
+        orders = (np.argsort(column, kind="stable") for column in self.columns.values())
+        alike = max(map(neighbour_correlation, [standard, *(standard[each] for each in orders)]))
+        rho = np.clip(alike, 0.0, _MOST_CORRELATION)
+        return float(max(tails, 1.0) * (1 + rho * rho) / (1 - rho * rho))
+
+    def _chosen(self, result: Result, residuals: Residuals) -> _Found:
+        squares = self._squares(residuals)
+
+        def tried(form: Form) -> _Found:
+            design = form.design(self.columns, residuals.mean)
+            return _Found(form, estimate(design, form.priors(design), squares), result, residuals)
+
+        found = map(tried, self._forms(result.solution.summary.design.model, residuals))
+        return max(found, key=lambda each: each.estimate.log_evidence)
+
+    def _forms(self, model: Model, residuals: Residuals) -> list[Form]:
+        assert self.problem.noise.varying is not None
+        if isinstance(terms := self.problem.noise.varying.terms, Basis):
+            return [Terms.placed_on(terms, self._scope(), self.columns)]
+        mean, *inputs = _variables(model, self.rows, residuals.mean)
+        if len(inputs) > _MOST_VARIABLES:
+            ranking = gate.p_values(residuals.studentised, inputs).argsort(kind="stable")
+            inputs = [inputs[index] for index in ranking[:_MOST_VARIABLES]]
+        forms: list[Form | None] = []
+        for name, values, levels in [*inputs, mean]:
+            if levels:
+                forms.append(Levels(name, levels))
+            else:
+                forms += [Power.placed_on(name, values), Curve.placed_on(name, values)]
+        return [form for form in forms if form] or [Levels(None, 1)]
+
+    def _scope(self) -> Names:
+        side = (name for name in self.rows.side if name not in (TIME, SERIES))
+        return tuple(dict.fromkeys([*self.problem.scope, *side]))
+
+
+METHOD = Method("noise", lambda problem: problem.noise.varying is not None, _run)
