@@ -1,0 +1,1 @@
+"""Noise that is correlated over time, as a first-order autoregression."""

@@ -1,0 +1,158 @@
+"""Whether the evidence for serial correlation is clear.
+
+A curve that misses a peak, a step or the last digits of a table also leaves residuals that follow
+each other. Such a miss is local, or smooth, or no larger than rounding; serial noise is none of these.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.io.rows import SERIES, TIME, Block, Rows
+from basisfit.numerics import Array
+from basisfit.solve.least_squares import least_squares
+from basisfit.solve.methods.ar1.rich_mean import RichFit
+from basisfit.solve.methods.ar1.series import Order, Series, Stretch
+from basisfit.solve.methods.ar1.whitening import correlations
+from basisfit.solve.passes import means_at
+from basisfit.solve.problem import Problem
+from basisfit.solve.solution import Solution
+
+_LEAST_ROWS = 30
+_SCREEN_ROWS = 2000
+_SCREEN_SCORE = 2.0  # Standard deviations.
+_CLEAR_DEVIANCE = 10.8  # Chi-squared passes it once in a thousand.
+_RICHEST_DEVIANCE = 2.0
+_LEAST_RHO = 0.1  # A weaker correlation changes errors by under a tenth.
+_SEGMENTS = 9
+_WIDESPREAD_SCORE = 2.0
+_MEDIAN_EFFICIENCY = 0.67  # Of nine normal values.
+_SMOOTH_INNOVATIONS = 0.7  # Their own correlation, which is 0 for AR(1) noise.
+_ROUNDING_QUANTA = 0.6  # The difference of two rounding errors has a deviation of 0.41 quanta.
+_NORMAL_MAD = 0.6745
+_SORTED_SHARE = 0.9
+
+
+def orders(problem: Problem, classical: Solution) -> Iterator[Order]:
+    """As one series, then with each category of the model as the series."""
+    model = classical.summary.design.model
+    time = problem.source.labels.inputs[problem.dates[0]] if problem.dates else None
+    yield Order(time)
+    categories = (model.inputs[used[0]] for each, used in model.features if each.is_categorical)
+    for name in dict.fromkeys(categories if time else ()):
+        yield Order(time, (name,))
+
+
+def is_suspect(problem: Problem, classical: Solution) -> bool:
+    """A cheap first look at the classical residuals of the earliest rows, which clears most fits."""
+    summary = classical.summary
+    count = summary.tally.n
+    if count < _LEAST_ROWS or classical.rss[0] <= summary.rounding_squares()[0]:
+        return False
+    block = _earliest(problem, count)
+    for time, by in orders(problem, classical):
+        if time is not None:
+            keys = block.x[:, [summary.design.model.inputs.index(name) for name in (time, *by)]]
+            order = np.lexsort(keys.T)
+            if not np.diff(keys[order], axis=0).any(axis=1).all():
+                continue
+            block = block.take(order)
+        if len(block.x) < _LEAST_ROWS:
+            return False
+        residuals = _residuals(problem, classical, block)
+        found = _neighbour_correlation(residuals)
+        # Fitting makes neighbours' residuals differ in sign, by up to this much.
+        bias = _fitting_bias(count, float(classical.dof))
+        limit = _SCREEN_SCORE / np.sqrt(len(residuals))
+        return bool(found + bias > limit or found + bias < -limit)
+    return False
+
+
+def _earliest(problem: Problem, count: int) -> Block:
+    """The first rows; or if those are not in order of the date, about as many of the earliest."""
+    blocks = []
+    wanted = _SCREEN_ROWS
+    for rows in problem.source.batches():
+        blocks.append(rows.clean(slice(0, wanted)))
+        wanted -= rows.count
+        if wanted <= 0:
+            break
+    head = blocks[0] if len(blocks) == 1 else Block.join(blocks)
+    if not problem.dates or len(head.x) in (0, count):
+        return head
+    date = problem.dates[0]
+    rises = np.mean(np.diff(head.x[:, date]) >= 0)
+    if max(rises, 1 - rises) > _SORTED_SHARE:
+        return head
+    name = problem.source.labels.inputs[date]
+    last = np.quantile(head.x[:, date], min(_SCREEN_ROWS / count, 1))
+
+    def early(rows: Rows) -> list[Block]:
+        return [rows.clean(np.flatnonzero(rows.columns([name])[name] <= last))]
+
+    return Block.join(problem.source.fold(early, list.__add__))
+
+
+def _residuals(problem: Problem, solution: Solution, block: Block) -> Array:
+    residuals = block.y[:, 0] - means_at(solution, Rows.of(block, problem.source.labels))
+    return residuals if block.weights is None else residuals * np.sqrt(block.weights)
+
+
+def _neighbour_correlation(values: Array) -> float:
+    return float(values[1:] @ values[:-1] / (values @ values))
+
+
+def _fitting_bias(count: int, dof: float) -> float:
+    """Minus the correlation that is left in white noise when a fit takes its lowest frequencies."""
+    return float(np.sin(np.pi * (1 - dof / count)) / np.pi * count / dof)
+
+
+def is_clear(problem: Problem, found: RichFit) -> bool:
+    rho, deviance, _ = found.estimate
+    if -deviance < _CLEAR_DEVIANCE or -found.richest.deviance < _RICHEST_DEVIANCE:
+        return False
+    series = found.products.series
+    stretch = series.stretch(0, series.count)
+    steps = series.clock.steps(stretch.gaps())
+    linked = steps < np.inf
+    phi, fresh = correlations(rho, steps[linked])
+    if np.abs(phi).mean() < _LEAST_RHO or linked.sum() < _LEAST_ROWS - 1:
+        return False
+    solution = least_squares(found.products.summary)
+    residuals = _residuals(problem, solution, stretch.block)
+    later = residuals[1:][linked]
+    earlier = residuals[:-1][linked]
+    innovations = later - phi * earlier
+    return (
+        _is_widespread(later, earlier, rho, _fitting_bias(series.count, solution.dof))
+        and _neighbour_correlation(np.sign(innovations)) < _SMOOTH_INNOVATIONS
+        and not _is_rounding(stretch.block, innovations)
+        and not _is_sorted_by_target(stretch.block)
+    )
+
+
+def _is_widespread(later: Array, earlier: Array, rho: float, bias: float) -> bool:
+    """Whether the median segment shows the correlation."""
+    starts = np.arange(_SEGMENTS) * len(later) // _SEGMENTS
+    products = np.add.reduceat(later * earlier, starts)
+    squares = np.add.reduceat(later * later + earlier * earlier, starts) / 2
+    excess = (np.median(products / squares) + bias) * np.sign(rho)
+    return bool(excess * np.sqrt(_MEDIAN_EFFICIENCY * len(later)) > _WIDESPREAD_SCORE)
+
+
+def _is_rounding(block: Block, innovations: Array) -> bool:
+    """Whether most targets are multiples of a power of ten that would explain the innovations."""
+    deviation = np.median(np.abs(innovations)) / _NORMAL_MAD
+    if block.weights is not None:
+        deviation /= np.sqrt(np.median(block.weights))
+    multiples = block.y / 10 ** np.ceil(np.log10(deviation / _ROUNDING_QUANTA))
+    return bool(not deviation or np.median(np.abs(multiples - np.rint(multiples))) < 0.01)
+
+
+def _is_sorted_by_target(block: Block) -> bool:
+    """As in a ranking. Neighbours are then alike because of their noise, and not in time."""
+    changes = np.diff(np.hstack([block.y, block.x]), axis=0)
+    rises = (changes > 0).sum(axis=0) / (changes != 0).sum(axis=0)
+    is_sorted = np.maximum(rises, 1 - rises) > _SORTED_SHARE
+    return bool(is_sorted[0] and not is_sorted[1:].any())

@@ -1,0 +1,91 @@
+"""rho beside a curve that basisfit chooses.
+
+One likelihood for both rho and the smoothness can take the whole signal for noise. So rho comes
+from a mean that is too rich to miss the signal: unpenalised splines. The richer they are, the less
+precise rho is, so their number is halved while rho stays plausible to every richer mean (Lepski, 1991).
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.bases.base import Basis, Names
+from basisfit.bases.fourier import Fourier
+from basisfit.bases.spline import Smooth
+from basisfit.model.model import Model
+from basisfit.solve.choice.sizes import open_slots
+from basisfit.solve.data import SourceData
+from basisfit.solve.methods.ar1.likelihood import Estimate, Likelihood
+from basisfit.solve.methods.ar1.series import Series
+from basisfit.solve.methods.ar1.whitening import LaggedProducts
+from basisfit.solve.problem import Problem
+from basisfit.summary.summary import Summary
+
+SAMPLE_ROWS = 20_000
+_RICHEST_SIZE = 120  # Unless the classical fit took more.
+_LEAST_SIZE = 12
+_CUBIC_SIZE = 3
+_ROWS_PER_COLUMN = 3
+_MOST_COLUMNS = 600
+_PLAUSIBLE = 2.0  # A rise in the deviance.
+
+
+class RichFit(NamedTuple):
+    estimate: Estimate
+    products: LaggedProducts  # Of the mean that gave it.
+    richest: Estimate
+
+
+def rich_fit(problem: Problem, classical: Summary, series: Series) -> RichFit | None:
+    """None where the mean leaves no noise to look at."""
+    sample = series.runs(SAMPLE_ROWS)
+    data = SourceData(sample.rows, problem.scope, problem.spec.intercept)
+    tried: list[tuple[Likelihood, Estimate]] = []
+    for model in _means(problem, classical, sample.count):
+        (summary,) = data.summaries([model])
+        products = LaggedProducts(sample, summary)
+        if not has_noise(products):
+            break
+        likelihood = Likelihood(products, problem.known_variance, rich=True)
+        estimate = likelihood.maximum()
+        rises = (each.deviances([estimate.rho])[0] - own.deviance for each, own in tried)
+        if any(rise > _PLAUSIBLE for rise in rises):
+            break
+        tried.append((likelihood, estimate))
+    return RichFit(tried[-1][1], tried[-1][0].products, tried[0][1]) if tried else None
+
+
+def has_noise(products: LaggedProducts) -> bool:
+    """Whether the residuals can show both a variance and a correlation."""
+    summary = products.summary
+    is_exact = summary.reduced.residual_ss[0] <= summary.rounding_squares()[0]
+    return summary.tally.n - products.rank > 1 and products.duration > 0 and not is_exact
+
+
+def _means(problem: Problem, classical: Summary, rows: int) -> Iterator[Model]:
+    """The classical fit's model, with splines for each curve of one input: the richest first."""
+    scope = problem.scope
+    basis = classical.design.model.basis
+    slots = {(type(leaf), name) for leaf, on in open_slots(problem.spec.basis, scope) for name in on}
+    varies = dict(zip(problem.source.labels.inputs, np.ptp(classical.ranges(), axis=0), strict=True))
+
+    def is_curve(leaf: Basis, names: Names) -> bool:
+        if len(names) != 1 or isinstance(leaf, Fourier) or not varies[names[0]]:
+            return False
+        return isinstance(leaf, Smooth) or (type(leaf), names[0]) in slots
+
+    def with_splines(size: int) -> Basis:
+        return basis.mapped(scope, lambda leaf, on: Smooth(size) if is_curve(leaf, on) else leaf)
+
+    sizes = [leaf.rough_width(on) for leaf, on in basis.leaves(scope) if is_curve(leaf, on)]
+    if not sizes:
+        yield classical.design.model
+        return
+    size = max(_RICHEST_SIZE, *sizes)
+    most = min(rows // _ROWS_PER_COLUMN, _MOST_COLUMNS)
+    while size > _CUBIC_SIZE and with_splines(size).rough_width(scope) > most:
+        size = size * 9 // 10
+    yield problem.data.model(with_splines(size))
+    while (size := size // 2) >= _LEAST_SIZE:
+        yield problem.data.model(with_splines(size))
