@@ -33,6 +33,7 @@ def fit_data(
     spec: Specification, data: Data, reader: Reader, given: RowOptions = _NOTHING
 ) -> FittedModel:
     problem = Problem(spec, reader.scope, data, dates=reader.dates, side=reader.side_names)
+    problem.time_is_date = reader.time_is_date
     problem.has_x_std = given.x_std is not None
     if given.y_cov is not None:
         problem.y_cov = numbers(given.y_cov, "y_cov")

@@ -20,7 +20,7 @@ from basisfit.io.levels.labels import MISSING, LabelIndex, Matching, note_spelli
 from basisfit.io.memory.arrays import row_weights
 from basisfit.io.opening import open_table
 from basisfit.io.options import ReadOptions
-from basisfit.io.rows import SERIES, Labels, Part, Rows, Source
+from basisfit.io.rows import SERIES, TIME, Labels, Part, Rows, Source
 from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
 
@@ -89,6 +89,11 @@ class FormulaReader:
             if dated and (name not in found or node.kind == "name"):
                 found[name] = index
         return list(found.values())
+
+    @property
+    def time_is_date(self) -> bool:
+        node = self.side_nodes.get(TIME)
+        return node is not None and node.kind == "name" and self.kinds[node.text].name == "date"
 
     def day_zero(self) -> np.datetime64:
         return np.datetime64(self.origin or "1970-01-01")

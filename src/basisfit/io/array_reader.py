@@ -24,6 +24,7 @@ class ArrayReader(NamedTuple):
     notes: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
     dates: tuple[int, ...] = ()
+    time_is_date: bool = False
     side_names: tuple[str, ...] = ()
 
     def rows(self, x: Columns, y: Columns | None, weights: Any, y_std: Any) -> Rows:

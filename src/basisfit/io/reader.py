@@ -55,6 +55,10 @@ class Reader(Protocol):
         """The inputs that hold a date."""
 
     @property
+    def time_is_date(self) -> bool:
+        """Whether the side column TIME is a column of dates."""
+
+    @property
     def side_names(self) -> Sequence[str]:
         """The side columns that it reads for the noise."""
 

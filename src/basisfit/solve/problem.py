@@ -30,6 +30,7 @@ class Problem:
     noise: NoiseRequest = CONSTANT_NOISE  # With the default settled.
     dates: Sequence[int] = ()  # The inputs that hold a date.
     side: Sequence[str] = ()  # The side columns that the table gives.
+    time_is_date: bool = False  # Then the side column TIME counts days.
     has_x_std: bool = False  # Then the rows have the side column X_STD.
     y_cov: Array | None = None
 

@@ -1,6 +1,7 @@
 """The ways to fit that read the rows again. Those that apply are nested, the first outermost."""
 
 from basisfit.solve.methods import varying
+from basisfit.solve.methods.ar1 import method as ar1
 from basisfit.solve.problem import Method
 
-METHODS: tuple[Method, ...] = (varying.METHOD,)
+METHODS: tuple[Method, ...] = (varying.METHOD, ar1.METHOD)

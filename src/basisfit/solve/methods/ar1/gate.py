@@ -5,15 +5,14 @@ each other. Such a miss is local, or smooth, or no larger than rounding; serial 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from basisfit.io.rows import SERIES, TIME, Block, Rows
+from basisfit.io.rows import Block, Rows
 from basisfit.numerics import Array
 from basisfit.solve.least_squares import least_squares
 from basisfit.solve.methods.ar1.rich_mean import RichFit
-from basisfit.solve.methods.ar1.series import Order, Series, Stretch
+from basisfit.solve.methods.ar1.series import Order
 from basisfit.solve.methods.ar1.whitening import correlations
 from basisfit.solve.passes import means_at
 from basisfit.solve.problem import Problem
@@ -91,7 +90,8 @@ def _earliest(problem: Problem, count: int) -> Block:
     def early(rows: Rows) -> list[Block]:
         return [rows.clean(np.flatnonzero(rows.columns([name])[name] <= last))]
 
-    return Block.join(problem.source.fold(early, list.__add__))
+    blocks = problem.source.fold(early, list.__add__)
+    return Block.join(blocks)
 
 
 def _residuals(problem: Problem, solution: Solution, block: Block) -> Array:
@@ -116,7 +116,7 @@ def is_clear(problem: Problem, found: RichFit) -> bool:
     stretch = series.stretch(0, series.count)
     steps = series.clock.steps(stretch.gaps())
     linked = steps < np.inf
-    phi, fresh = correlations(rho, steps[linked])
+    phi, _ = correlations(rho, steps[linked])
     if np.abs(phi).mean() < _LEAST_RHO or linked.sum() < _LEAST_ROWS - 1:
         return False
     solution = least_squares(found.products.summary)

@@ -67,8 +67,12 @@ def _means(problem: Problem, classical: Summary, rows: int) -> Iterator[Model]:
     """The classical fit's model, with splines for each curve of one input: the richest first."""
     scope = problem.scope
     basis = classical.design.model.basis
-    slots = {(type(leaf), name) for leaf, on in open_slots(problem.spec.basis, scope) for name in on}
-    varies = dict(zip(problem.source.labels.inputs, np.ptp(classical.ranges(), axis=0), strict=True))
+    slots = {
+        (type(leaf), name) for leaf, on in open_slots(problem.spec.basis, scope) for name in on
+    }
+    varies = dict(
+        zip(problem.source.labels.inputs, np.ptp(classical.ranges(), axis=0), strict=True)
+    )
 
     def is_curve(leaf: Basis, names: Names) -> bool:
         if len(names) != 1 or isinstance(leaf, Fourier) or not varies[names[0]]:

@@ -11,6 +11,7 @@ so these cross products are as well conditioned as the correlation matrix is.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ class _Sums(NamedTuple):
     later: Array
     earlier: Array
     differences: Array
-    count: int  # Of the pairs.
+    pairs: int
     duration: float  # Of all the series, in steps.
 
 
@@ -82,7 +83,7 @@ class LaggedProducts:
         totals = None
         entries = 0
         for sums, pairs in self._pass():
-            totals = sums if totals is None else _Sums._make(map(np.add, totals, sums))
+            totals = sums if totals is None else _Sums._make(map(add, totals, sums))
             entries += 2 * pairs.later.size
             if entries > _HELD_ENTRIES:
                 self._held = None
@@ -118,7 +119,7 @@ class LaggedProducts:
             later=whole - _gram(rows[np.append(0, odd + 1)]),
             earlier=whole - _gram(rows[np.append(odd, -1)]),
             differences=differences @ differences.T,
-            count=len(steps) - len(odd),
+            pairs=len(steps) - len(odd),
             duration=len(steps) - len(odd) + steps[odd[finite]].sum(),
         )
         odd = odd[finite]
@@ -170,7 +171,7 @@ def _triangle(gram: Array) -> Array:
     scales = np.where(lengths > 0, lengths, 1.0)
     values, vectors = np.linalg.eigh(gram / scales / scales[:, None])
     half = np.sqrt(np.maximum(values, _LEAST_PIVOT))[:, None] * vectors.T
-    return np.linalg.qr(half, mode="r") * lengths
+    return np.linalg.qr(half).R * lengths
 
 
 @dataclass
