@@ -149,7 +149,7 @@ def test_leave_one_out_residuals_of_a_large_ridge_fit(rng):
         ("Give one", lambda fit: fit.robust(SMALL, cluster="g", lags=2)),
         ("one cluster", lambda fit: fit.robust(SMALL.assign(g="p"), cluster="g")),
         ("no cluster", lambda fit: fit.robust(SMALL, cluster=[None, *SMALL.g[1:]])),
-        ("unpenalised", lambda _: bf.lm("y ~ s(a)", SMALL).robust(SMALL)),
+        ("already", lambda fit: fit.robust(SMALL).robust(SMALL)),
     ],
 )
 def test_refusals(message, call):

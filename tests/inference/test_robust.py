@@ -10,6 +10,7 @@ import pytest
 import statsmodels.formula.api as smf
 from commands import run
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 import basisfit as bf
 from basisfit.io import spool
@@ -158,3 +159,77 @@ def test_two_dates_need_the_rows_in_order(series, rng):
     assert_allclose(fit.robust(series, lags=4).stderr, expected)
     with pytest.raises(bf.BasisfitError, match="follow none of the dates"):
         fit.robust(series.sample(frac=1, random_state=0), lags=4)
+
+
+@pytest.mark.parametrize("targets", ["y", "y + year"])
+@pytest.mark.parametrize("options", [{"kind": "HC3"}, {"cluster": "year"}, {"lags": 2}])
+@pytest.mark.parametrize("model", [{"penalty": 200.0}, {"penalty": "auto"}, {}])
+def test_a_penalised_fit_keeps_the_priors_share(panel, tmp_path, targets, options, model):
+    panel = panel.assign(x=panel.x.rank() / 60)
+    panel = panel.assign(y=panel.y + 2 * np.sin(2 * panel.x))
+    formula = f"{targets} ~ {'poly(x, 3)' if model else 's(x)'} + half"
+    fit = bf.lm(formula, panel, noise="constant", **model)
+
+    def first(values):
+        return values if targets == "y" else values[..., 0]
+
+    design = fit.design(panel)
+    variance = first(fit.sigma) ** 2
+    bread = first(fit.cov) / variance
+    scores = design * first(fit.residuals(panel))[:, None]
+    if "kind" in options:
+        scores /= 1 - ((design @ bread) * design).sum(axis=1, keepdims=True)
+        kernel = np.eye(240)
+    elif "lags" in options:
+        kernel = np.maximum(1 - abs(np.subtract.outer(*[np.arange(240)] * 2)) / 3, 0)
+    else:
+        dof = np.ravel(fit.dof)[0]
+        kernel = np.equal.outer(*[panel.year.to_numpy()] * 2) * 20 / 19 * 239 / dof
+    prior = variance * (bread - bread @ design.T @ design @ bread)
+    robust = fit.robust(panel, **options)
+    expected = bread @ scores.T @ kernel @ scores @ bread + prior
+    assert_allclose(first(robust.cov), expected, atol=1e-7 * expected.max())
+    assert np.ravel(robust.anova().overall.p)[0] < 1e-3
+    assert_allclose(robust.anova().overall.df, fit.anova().overall.df)
+    robust.save(tmp_path / "fit.json")
+    loaded = bf.load(tmp_path / "fit.json")
+    assert_allclose(loaded.interval(panel), robust.interval(panel))
+    assert_allclose(loaded.diagnostics(panel).leverage, fit.diagnostics(panel).leverage)
+
+
+def test_very_wide_data_keep_the_prior_that_no_row_sees(rng):
+    x = rng.normal(size=(20, 600))
+    y = rng.normal(size=20)
+    fit = bf.fit(x, y, penalty=300.0)
+    design = fit.design(x)
+    bread = np.linalg.inv(design.T @ design + np.diag([0] + [300] * 600))
+    change = (design.T * (fit.residuals(x, y) ** 2 - fit.sigma**2)) @ design
+    expected = np.diag(fit.sigma**2 * bread + bread @ change @ bread)
+    assert_allclose(fit.robust(x, y, "HC0").stderr ** 2, expected)
+
+
+def test_a_smooth_takes_clusters_by_every_route(panel, route):
+    expected = bf.lm("y ~ s(x)", panel).robust(panel, cluster="firm")
+    assert_allclose(bf.lm("y ~ s(x)", route(panel), cluster="firm").stderr, expected.stderr, 1e-4)
+    groups = bf.lm_by("y ~ s(x)", route(panel), "half", cluster="firm")
+    alone = bf.lm("y ~ s(x)", panel[panel.half == 1], cluster="firm")
+    assert_allclose(*(fit.interval({"x": [0]}, kind="mean") for fit in (groups[1], alone)), 0.05)
+
+
+def test_a_clusters_own_coefficient_beside_a_smooth_has_no_error(panel):
+    with pytest.warns(bf.BasisfitWarning, match="rests on a single cluster"):
+        tests = bf.lm("y ~ s(x) + C(firm)", panel, cluster="firm").anova()
+    assert tests["s(x)"].p < 1e-3
+    assert np.isnan(tests["firm"].p)
+
+
+def test_automatic_lags_agree_with_r(route):
+    """R's sandwich: bwAndrews on the scores of orthonormal columns, and NeweyWest at that lag."""
+    t = np.arange(400)
+    noise = lfilter([1], [1, -0.7], np.sin(t**2 % 1009))
+    data = pd.DataFrame({"t": t, "y": 0.01 * t + noise})
+    fit = bf.lm("y ~ t", route(data)).robust(route(data), lags="auto")
+    assert "HAC with 15 lags (chosen" in str(fit)
+    assert_allclose(fit.stderr, [0.170210267, 0.000712343311], rtol=1e-6)
+    with pytest.raises(bf.BasisfitError, match='a whole number, or "auto"'):
+        bf.lm("y ~ t", data).robust(data, lags="many")

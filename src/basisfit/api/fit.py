@@ -18,7 +18,7 @@ from basisfit.inference.inversion import invert
 from basisfit.inference.objective import Objective
 from basisfit.inference.predictive import Predictive, generator, t_stretch
 from basisfit.inference.rowwise import Job, run
-from basisfit.inference.sandwich import with_sandwich
+from basisfit.inference.sandwich import Lags, with_sandwich
 from basisfit.inference.statistics import Statistics
 from basisfit.io.alignment import row_index
 from basisfit.io.clusters import cluster_ways
@@ -383,7 +383,7 @@ class Fit(Statistics):
         kind: SandwichKind | None = None,
         *,
         cluster: ArrayData | str | None = None,
-        lags: int | None = None,
+        lags: Lags | None = None,
         weights: ArrayLike | str | None = None,
         y_std: ArrayLike | str | None = None,
     ) -> "Fit":
@@ -399,8 +399,9 @@ class Fit(Statistics):
             The estimator for independent rows of unequal variance; "HC3" by default.
         cluster : array_like or str, optional
             A label for each row, or a column's name. It gives the cluster-robust CR1.
-        lags : int, optional
+        lags : int or "auto", optional
             Gives the Newey-West estimator, in the order of the model's date or else of the rows.
+            "auto" chooses their number from the residuals.
         weights, y_std : array_like or str, optional
             As they were given to the fit. A formula's own column is read again by default.
 

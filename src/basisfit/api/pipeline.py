@@ -42,6 +42,8 @@ def fit_data(
         problem.known_variance = np.ones(len(reader.labels.targets))
     if spec.noise is not None or (data.survey and len(reader.labels.targets) == 1):
         problem.noise = spec.noise_for(reader.scope, known=known)
+    if spec.noise is None and given.cluster is not None:  # The clusters stand for any correlation.
+        problem.noise = problem.noise._replace(ar1=None)
     if isinstance(held := spec.criterion, Holdout):
         problem.holdout = reader.read(held.x, held.y, held.weights, targets=True)
     solution, selection, noise = solve(problem)

@@ -27,6 +27,11 @@ _REPORTED_BY_GROUP = "formula by targets names coef stderr sigma r2 n n_dropped 
 _OUTPUTS = ("plot", "report", "save")
 
 
+def _lags(text: str) -> int | str:
+    """Other text is left for `Fit.robust` to take or refuse."""
+    return int(text) if text.removeprefix("-").isdecimal() else text.lower()
+
+
 @click.command()
 @click.argument("data")
 @click.argument("formula", required=False)
@@ -51,7 +56,10 @@ _OUTPUTS = ("plot", "report", "save")
     help="Errors for uneven noise.",
 )
 @click.option(
-    "--lags", type=int, metavar="L", help="Errors for noise that is correlated over L rows."
+    "--lags",
+    type=_lags,
+    metavar="L",
+    help="Errors for noise that is correlated over L rows, or auto.",
 )
 @reading_options
 def fit(

@@ -147,7 +147,7 @@ def anova(solution: Solution, variance: Array, dof: float | Array, single_target
         of_higher, higher_rank = wald.statistic(higher)
         df = np.full(len(variance), rank - higher_rank if edf is None else edf[own].sum(axis=0))
         f = np.maximum(joint - of_higher, 0.0) / variance / np.where(df > 0, df, np.nan)
-        if cause := wald.obstacle(own, higher, rank):
+        if cause := wald.obstacle(own, higher, rank, edf):
             untestable[cause].append(name)
         if cause or (wald.penalised and wald.undetermined[own].any() and not whole):
             f = f * np.nan
@@ -209,14 +209,16 @@ class _Wald:
         ]
         return np.concatenate([part for part, _ in parts]), min(rank for _, rank in parts)
 
-    def obstacle(self, own: Array, higher: Array, rank: int) -> str | None:
+    def obstacle(self, own: Array, higher: Array, rank: int, edf: Array | None) -> str | None:
         """Why a sandwich covariance of this rank cannot test these columns."""
         if self.sandwich is None:
             return None
         if self.sandwich.unassessed is not None and self.sandwich.unassessed[own].any():
             return "a coefficient rests on a single cluster, whose own noise no residual shows"
-        estimable = int(np.count_nonzero(~self.undetermined[np.append(own, higher)]))
-        if max(rank, estimable) > self.sandwich.dof:
+        tested = np.append(own, higher)
+        estimable = int(np.count_nonzero(~self.undetermined[tested]))
+        needed = max(rank, estimable) if edf is None else edf[tested].sum(axis=0).max()
+        if needed > self.sandwich.dof:
             return "there are more coefficients than the robust errors have degrees of freedom"
         return None
 

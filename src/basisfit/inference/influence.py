@@ -150,4 +150,4 @@ def hat_covariance(solution: Solution, noise: Noise = CLASSICAL) -> CovarianceFa
         return CovarianceFactor(solution.covariance.full_root() / np.sqrt(excess))
     if solution.sandwich is None:
         return solution.covariance
-    return CovarianceFactor(find_rank(solution.summary).root)
+    return solution.sandwich.posterior or CovarianceFactor(find_rank(solution.summary).root)

@@ -1,42 +1,36 @@
 """Sandwich covariances, in one blocked pass.
 
-The rows are taken in components that are orthonormal on the fit's rows, so the bread is the
-identity and only the meat is summed.
+The rows are taken in components whose bread is the identity, so only the meat is summed. A penalised
+fit keeps the prior's share of its covariance, which stands for the bias of shrinking.
 """
 
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from basisfit.checks import one_of, whole_number
+from basisfit.checks import AUTO, one_of, whole_number
 from basisfit.errors import BasisfitError, counted, listing, warn
+from basisfit.inference.components import components_of, with_roots
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.influence import FITTED_EXACTLY
-from basisfit.inference.meat import ClusterMeat, LagMeat, Meat, RowMeat
-from basisfit.inference.same_rows import check_same_rows
-from basisfit.io.rows import Grouping, Rows, Source, Tally
+from basisfit.inference.meat import ClusterMeat, LagMeat, RowMeat
+from basisfit.inference.scores import Scores
+from basisfit.io.rows import Source
 from basisfit.io.spool import in_order_of, sorted_rows
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares, gram_of, norms
-from basisfit.numerics.threads import in_order, serial_blas, spans
-from basisfit.solve.covariance import CovarianceFactor
+from basisfit.numerics.linalg import norms
+from basisfit.numerics.threads import serial_blas
 from basisfit.solve.solution import Sandwich, Solution
-from basisfit.summary.products import weighted_rows
+
+Lags: TypeAlias = int | Literal["auto"]
 
 MAX_LAGS = 2000
-_BLOCK_ENTRIES = 1 << 17
 _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 _SINGULAR = 1e-12  # An eigenvalue of the meat, in units of the noise's variance.
-
-
-class _Sums(NamedTuple):
-    meats: list[list[Any]]  # For each meat and each target.
-    tally: Tally
-    rss: Array
+_UNSHRUNK = 1 - 1e-6  # The length of a direction that no penalty touches.
+_BARTLETT_CONSTANT = 1.1447  # Of the bandwidth of least squared error.
+_MOST_RHO = 0.97  # Nearer to 1, that bandwidth has no bound.
 
 
 class _Estimate(NamedTuple):
@@ -52,7 +46,7 @@ def with_sandwich(
     source: Source,
     *,
     kind: str | None = None,
-    lags: int | None = None,
+    lags: Lags | None = None,
     ways: int = 0,
 ) -> FittedModel:
     """From the fit's own rows, whose first `ways` groupings are clusters."""
@@ -61,48 +55,68 @@ def with_sandwich(
 
 
 def _robust(
-    fitted: FittedModel, source: Source, kind: str | None, lags: int | None, ways: int
+    fitted: FittedModel, source: Source, kind: str | None, lags: Lags | None, ways: int
 ) -> Solution:
     solution = fitted.solution
-    variance = fitted.noise_variance
-    if solution.penalties or solution.sandwich is not None:
-        raise BasisfitError(
-            "Robust errors replace the classical ones of an unpenalised fit. Start from such a fit."
-        )
+    if solution.sandwich is not None:
+        raise BasisfitError("This fit has robust errors already. Start from the fit without them.")
     if (kind is not None) + (lags is not None) + bool(ways) > 1:
         raise BasisfitError("kind, cluster and lags each choose a covariance. Give one.")
-    light = solution.without_rows()
+    scores = Scores(solution.without_rows(), components_of(solution), source)
     if ways:
-        estimate = _clustered(light, source, ways)
+        estimate = _clustered(scores, ways)
     elif lags is not None:
-        estimate = _serial(
-            light, source, whole_number("lags", lags, 0, MAX_LAGS), fitted.reader.dates
-        )
+        estimate = _serial(scores, _checked_lags(lags), fitted.reader.dates)
     else:
-        estimate = _heteroskedastic(light, source, "HC3" if kind is None else kind)
-    pairs = zip(estimate.matrices, variance, strict=True)
-    matrices = [matrix / (noise or np.inf) for matrix, noise in pairs]
-    unassessed = None
-    if (ways > 1 or any(map(_is_singular, matrices))) and solution.dof > 0:
+        estimate = _heteroskedastic(scores, "HC3" if kind is None else kind)
+    variance = np.where(fitted.noise_variance == 0, np.inf, fitted.noise_variance)
+    components = scores.components * (len(variance) // len(scores.components))
+    matrices = [
+        matrix / noise + np.diag(1 - own.kept)
+        for matrix, noise, own in zip(estimate.matrices, variance, components, strict=True)
+    ]
+    unassessed = np.zeros(len(solution.coef), bool)
+    hidden = ways > 1 or (ways and solution.penalties)  # Then the matrix need not be singular.
+    if (hidden or any(map(_is_singular, matrices))) and np.all(solution.dof > 0):
         # No residual shows the noise along these, so they take the pooled variance.
-        blind = _within_one_cluster(light, source, ways) if ways else _of_one_row(light, source)
-        pooled = solution.rss / solution.dof / np.where(variance > 0, variance, np.inf)
-        matrices = [m + size * blind @ blind.T for m, size in zip(matrices, pooled, strict=True)]
-        if ways and blind.size:
-            root = solution.coef_covariance.root
-            unassessed = norms(root @ blind, 1) > 1e-6 * norms(root, 1)
-    halves = list(map(_square_root, matrices))
-    spread, coef_covariance = (
-        CovarianceFactor.of_targets([CovarianceFactor(each.root @ half) for half in halves])
-        for each in (solution.covariance, solution.coef_covariance)
-    )
-    sandwich = Sandwich(estimate.name, estimate.dof, unassessed)
+        blind = [scores.blind(own, ways) for own in scores.components]
+        for k, pooled in enumerate(solution.rss / solution.dof / variance):
+            root = blind[k % len(blind)]
+            matrices[k] += pooled * root @ root.T
+            unshrunk = root[:, norms(root, 0) > _UNSHRUNK]
+            if ways and unshrunk.size:
+                coef_root = components[k].coef_root
+                unassessed |= norms(coef_root @ unshrunk, 1) > 1e-6 * norms(coef_root, 1)
+    pairs = list(zip(components, map(_square_root, matrices), strict=True))
     solution = replace(
-        solution, covariance=spread, coef_covariance=coef_covariance, sandwich=sandwich
+        solution,
+        covariance=with_roots(solution.covariance, [own.root @ half for own, half in pairs]),
+        coef_covariance=with_roots(
+            solution.coef_covariance, [own.coef_root @ half for own, half in pairs]
+        ),
+        sandwich=Sandwich(
+            estimate.name,
+            estimate.dof,
+            unassessed if unassessed.any() else None,
+            solution.covariance if solution.penalties else None,
+        ),
     )
     if note := unassessed_note(solution):
         warn(note)
     return solution
+
+
+def _checked_lags(lags: Lags) -> Lags:
+    if not isinstance(lags, str):
+        return whole_number("lags", lags, 0, MAX_LAGS)
+    if lags != AUTO:
+        raise BasisfitError(f'lags is {lags!r}; give a whole number, or "auto".')
+    return lags
+
+
+def _residual_dof(solution: Solution) -> int:
+    """Under a penalty, the least of the targets', to the nearest whole number."""
+    return round(float(np.min(solution.dof)))
 
 
 def unassessed_note(solution: Solution) -> str | None:
@@ -116,14 +130,23 @@ def unassessed_note(solution: Solution) -> str | None:
     )
 
 
-def _heteroskedastic(solution: Solution, source: Source, kind: str) -> _Estimate:
+def _heteroskedastic(scores: Scores, kind: str) -> _Estimate:
     one_of("kind", kind, list(_LEVERAGE_POWERS))
-    (totals,) = _summed(solution, source, [RowMeat()], _LEVERAGE_POWERS[kind])
-    factor = solution.summary.tally.n / max(solution.dof, 1) if kind == "HC1" else 1.0
-    return _Estimate([factor * total for total in totals], kind, solution.dof)
+    solution = scores.solution
+    (totals,) = scores.summed([RowMeat()], _LEVERAGE_POWERS[kind])
+    if kind == "HC1":
+        totals = _per_dof(solution, totals, solution.summary.tally.n)
+    return _Estimate(totals, kind, _residual_dof(solution))
 
 
-def _serial(solution: Solution, source: Source, lags: int, dates: Sequence[int]) -> _Estimate:
+def _per_dof(solution: Solution, matrices: list[Array], factor: float) -> list[Array]:
+    """Each target's matrix, times the factor over its residual degrees of freedom."""
+    dofs = np.broadcast_to(np.maximum(solution.dof, 1), len(matrices))
+    return [factor / dof * matrix for matrix, dof in zip(matrices, dofs, strict=True)]
+
+
+def _serial(scores: Scores, lags: Lags, dates: Sequence[int]) -> _Estimate:
+    solution, _, source = scores
     time = next((date for date in dates if in_order_of(source, [date])), None)
     if time is None and len(dates) > 1:
         names = listing(source.labels.inputs[date] for date in dates)
@@ -134,12 +157,16 @@ def _serial(solution: Solution, source: Source, lags: int, dates: Sequence[int])
     if time is None and dates:
         time = dates[0]
         source = sorted_rows(source, lambda block, *_: [block.x[:, dates[0]]])[0]
+    scores = scores._replace(source=source)
+    chosen = " (chosen from the residuals)" if lags == "auto" else ""
+    if lags == "auto":
+        lags = _best_lags(scores, time)
     meat = LagMeat(lags, time)
-    (totals,) = _summed(solution, source, [meat])
+    (totals,) = scores.summed([meat])
     periods = totals[0].periods
-    name = f"HAC with {lags} lags"
+    name = f"HAC with {lags} lags{chosen}"
     if periods == solution.summary.tally.n:
-        return _Estimate(list(map(meat.matrix, totals)), name, solution.dof)
+        return _Estimate(list(map(meat.matrix, totals)), name, _residual_dof(solution))
     if periods < 2 * (lags + 1):
         raise BasisfitError(
             f"The rows have {counted(periods, 'date')}, too few for {counted(lags, 'lag')}. "
@@ -148,133 +175,36 @@ def _serial(solution: Solution, source: Source, lags: int, dates: Sequence[int])
     return _Estimate(list(map(meat.matrix, totals)), f"{name} over {periods:,} dates", periods - 1)
 
 
-def _clustered(solution: Solution, source: Source, ways: int) -> _Estimate:
+def _best_lags(scores: Scores, time: int | None) -> int:
+    """Andrews's (1991) rule, which takes each component's scores for an AR(1) series."""
+    bandwidth = 0.0
+    for alone, paired in zip(*scores.summed([LagMeat(0, time), LagMeat(1, time)]), strict=True):
+        squares = alone.matrix.diagonal()
+        if not (used := squares > 0).any():
+            continue
+        # With one lag, the diagonal gains the products of neighbours.
+        rho = np.clip(paired.matrix.diagonal()[used] / squares[used] - 1, -_MOST_RHO, _MOST_RHO)
+        long_run = squares[used] / squares.max() * (1 + rho) / (1 - rho)
+        alpha = np.average(np.square(2 * rho / (1 - rho**2)), weights=long_run**2)
+        bandwidth = max(bandwidth, _BARTLETT_CONSTANT * (alpha * alone.periods) ** (1 / 3))
+    return max(min(int(bandwidth), MAX_LAGS, alone.periods // 2 - 1), 0)
+
+
+def _clustered(scores: Scores, ways: int) -> _Estimate:
     """CR1. Two ways add up less their crossing (Cameron, Gelbach and Miller), scaled as in fixest."""
     meats = [ClusterMeat(0)] if ways == 1 else [ClusterMeat(0), ClusterMeat(1), ClusterMeat(0, 1)]
-    totals = _summed(solution, source, meats)
+    totals = scores.summed(meats)
     counts = [each[0].count for each in totals[:ways]]
     count = min(counts)
     if count < 2:
         raise BasisfitError("All the rows are in one cluster. Give at least two.")
-    factor = count / (count - 1) * (solution.summary.tally.n - 1) / max(solution.dof, 1)
+    factor = count / (count - 1) * (scores.solution.summary.tally.n - 1)
     matrices = [
-        factor * np.tensordot([1, 1, -1][: len(meats)], list(map(meats[0].matrix, sums)), 1)
+        np.tensordot([1, 1, -1][: len(meats)], list(map(meats[0].matrix, sums)), 1)
         for sums in zip(*totals, strict=True)
     ]
     name = f"CR1 over {' and '.join(f'{each:,}' for each in counts)} clusters"
-    return _Estimate(matrices, name, count - 1)
-
-
-def _summed(
-    solution: Solution, source: Source, meats: Sequence[Meat[Any]], leverage_power: float = 0.0
-) -> list[list[Any]]:
-    work = partial(_of_rows, solution, meats, leverage_power)
-    totals, tally, rss = source.fold(work, partial(_added, [meat.merge for meat in meats]))
-    check_same_rows(solution, tally, rss)
-    return totals
-
-
-def _added(merges: list[Callable[[Any, Any], Any]], first: _Sums, second: _Sums) -> _Sums:
-    parts = zip(merges, first.meats, second.meats, strict=True)
-    meats = [list(map(merge, mine, theirs)) for merge, mine, theirs in parts]
-    return _Sums(meats, first.tally.plus(second.tally), first.rss + second.rss)
-
-
-def _of_rows(
-    solution: Solution, meats: Sequence[Meat[Any]], leverage_power: float, rows: Rows
-) -> _Sums:
-    summary = solution.summary
-    root = solution.covariance.root
-    groupings = [meat.grouping(rows) for meat in meats]
-
-    def work(span: slice) -> _Sums:
-        block = rows.clean(span)
-        columns, residuals = weighted_rows(block, summary.design, summary.offset)
-        residuals -= columns @ solution.working
-        rss = column_squares(residuals)
-        components = root.T @ columns.T
-        if leverage_power:
-            slack = 1 - np.einsum("ij,ij->j", components, components)
-            residuals /= (slack if leverage_power == 1 else np.sqrt(slack))[:, None]
-            residuals[slack < FITTED_EXACTLY] = np.sqrt(solution.rss / solution.dof)  # Not 0 / 0.
-        sums: list[list[Any]] = [[] for _ in meats]
-        codes = [group and _codes(rows, span, group, len(block.x)) for group in groupings]
-        for target in residuals.T:
-            scores = (components * target).T
-            for meat, own, clusters in zip(meats, sums, codes, strict=True):
-                own.append(meat.of_block(scores, block, clusters))
-        return _Sums(sums, Tally.of(len(block.x), block.weights), rss)
-
-    keys = [group.keys if group else () for group in groupings]
-    least = max(meats[0].least_rows, min(len(keys[-1]), (1 << 22) // len(root)))
-    length = max(_BLOCK_ENTRIES // len(root), least)
-    parts = in_order(work, spans(rows.count, length) or [slice(0, 0)], 32 * length * len(root))
-    total = reduce(partial(_added, [meat.merge_in_batch for meat in meats]), parts)
-    finished = [
-        [meat.of_batch(each, own_keys) for each in sums]
-        for meat, sums, own_keys in zip(meats, total.meats, keys, strict=True)
-    ]
-    return total._replace(meats=finished)
-
-
-def _codes(rows: Rows, span: slice, grouping: Grouping, usable: int) -> Array:
-    codes = grouping.codes[span]
-    if usable < len(codes):
-        codes = codes[rows.kept(span)]
-    if codes.min(initial=0) < 0:
-        raise BasisfitError("A row of the fit has no cluster. Give every row one, or leave it out.")
-    return codes
-
-
-def _over_components(
-    solution: Solution, source: Source, work: Callable[[Rows, slice, Array], Array]
-) -> Array:
-    """The sum of `work` on each block's (rows, components)."""
-    root = solution.covariance.root
-
-    def of_rows(rows: Rows) -> Array:
-        def of_span(span: slice) -> Array:
-            summary = solution.summary
-            columns = weighted_rows(rows.clean(span), summary.design, summary.offset)[0]
-            return work(rows, span, columns @ root)
-
-        length = max(_BLOCK_ENTRIES // len(root), len(root))
-        tasks = spans(rows.count, length) or [slice(0, 0)]
-        return reduce(np.add, in_order(of_span, tasks, 32 * length * len(root)))
-
-    return source.fold(of_rows, np.add)
-
-
-def _of_one_row(solution: Solution, source: Source) -> Array:
-    """Orthonormal directions that are each fitted to one row alone."""
-
-    def work(rows: Rows, span: slice, components: Array) -> Array:
-        return gram_of(components[1 - column_squares(components.T) < FITTED_EXACTLY])
-
-    values, vectors = np.linalg.eigh(_over_components(solution, source, work))
-    return vectors[:, values > 0.5]
-
-
-def _within_one_cluster(solution: Solution, source: Source, ways: int) -> Array:
-    """Orthonormal directions spanned by columns that are each 0 outside one cluster.
-
-    Just these stay within the model's span when every cluster's rows get a factor of their own.
-    """
-
-    def work(way: int, rows: Rows, span: slice, components: Array) -> Array:
-        grouping = rows.groups[way]
-        used, codes = np.unique(_codes(rows, span, grouping, len(components)), return_inverse=True)
-        factors = np.array([zlib.crc32(str(grouping.keys[code]).encode()) for code in used]) / 2**32
-        scaled = components * factors[codes, None]
-        return np.array([components.T @ scaled, gram_of(scaled)])
-
-    found = []
-    for way in range(ways):
-        projected, squares = _over_components(solution, source, partial(work, way))
-        values, vectors = np.linalg.eigh(squares - projected @ projected)
-        found.append(vectors[:, values < FITTED_EXACTLY])
-    left, singular, _ = np.linalg.svd(np.hstack(found), full_matrices=False)
-    return left[:, singular > 1e-6]
+    return _Estimate(_per_dof(scores.solution, matrices, factor), name, count - 1)
 
 
 def _is_singular(matrix: Array) -> bool:

@@ -36,6 +36,7 @@ class Sandwich(NamedTuple):
     name: str
     dof: int  # Of its tests.
     unassessed: Array | None = None  # A mask of the coefficients whose error it cannot tell.
+    posterior: CovarianceFactor | None = None  # The covariance of a penalised fit, before it.
 
 
 @dataclass(eq=False, slots=True)
@@ -76,7 +77,7 @@ class Solution:
 
     def column_edf(self) -> Array:
         """Each working column's share of the effective parameters, (columns, 1 or k)."""
-        root, gains = self.covariance[:2]
+        root, gains, _ = (self.sandwich and self.sandwich.posterior) or self.covariance
         factor = self.summary.reduced.factor
         shares = root * (factor.T @ (factor @ root))
         return shares.sum(axis=1, keepdims=True) if gains is None else shares @ gains

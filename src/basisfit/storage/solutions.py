@@ -26,13 +26,15 @@ def _each(record: NullSpacePrior | Penalty | Undetermined | None) -> Json:
     return record and {name: packed(value) for name, value in record._asdict().items()}
 
 
-def _plain(value: object) -> Json:
-    return value if isinstance(value, str) else packed(value)
+def _sandwich_json(sandwich: Sandwich) -> Json:
+    name, dof, mask, posterior = sandwich
+    return [name, packed(dof), packed(mask), *([_spread_json(posterior)] if posterior else [])]
 
 
-def _sandwich_from(item: Json, width: int) -> Sandwich:
-    name, dof, mask = item
-    return Sandwich(str(name), int(dof), mask and unpacked(mask, (width,), dtype=bool))
+def _sandwich_from(item: Json, width: int, count: int) -> Sandwich:
+    name, dof, mask, *rest = item
+    posterior = _spread_from(rest[0], width, count) if rest else None
+    return Sandwich(str(name), int(dof), mask and unpacked(mask, (width,), dtype=bool), posterior)
 
 
 def _spread_json(spread: CovarianceFactor) -> Json:
@@ -48,7 +50,7 @@ def solution_json(solution: Solution) -> Json:
         "spread": _spread_json(solution.covariance),
         "coef_spread": _spread_json(solution.coef_covariance),
         "undetermined": _each(solution.undetermined),
-        "covariance": solution.sandwich and list(map(_plain, solution.sandwich)),
+        "covariance": solution.sandwich and _sandwich_json(solution.sandwich),
         "penalties": list(map(_each, solution.penalties)),
     }
 
@@ -95,7 +97,7 @@ def solution_from(item: Json, summary: Summary) -> Solution:
         optional(item["known_variance"], (count,)),
         penalties,
         optional(item["precisions"], (2, count)),
-        item["covariance"] and _sandwich_from(item["covariance"], width),
+        item["covariance"] and _sandwich_from(item["covariance"], width, count),
     )
 
 

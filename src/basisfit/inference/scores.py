@@ -1,0 +1,170 @@
+"""The passes of a sandwich: sums of the rows' scores, and the directions that no score shows."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from basisfit.errors import BasisfitError
+from basisfit.inference.components import Components
+from basisfit.inference.influence import FITTED_EXACTLY
+from basisfit.inference.meat import Meat
+from basisfit.inference.same_rows import check_same_rows
+from basisfit.io.rows import Grouping, Rows, Source, Tally
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import column_squares, gram_of
+from basisfit.numerics.threads import in_order, spans
+from basisfit.solve.solution import Solution
+from basisfit.summary.products import weighted_rows
+
+_BLOCK_ENTRIES = 1 << 17
+_LEAST_KEPT = 1e-8  # Of a component that the rows still see.
+
+
+class _Sums(NamedTuple):
+    meats: list[list[Any]]  # For each meat and each target.
+    tally: Tally
+    rss: Array
+
+
+class Scores(NamedTuple):
+    """Each row's weighted residual times its components."""
+
+    solution: Solution
+    components: list[Components]
+    source: Source
+
+    def summed(self, meats: Sequence[Meat[Any]], leverage_power: float = 0.0) -> list[list[Any]]:
+        """For each meat and each target."""
+        roots = [each.root for each in self.components]
+        work = partial(_of_rows, self.solution, roots, meats, leverage_power)
+        totals, tally, rss = self.source.fold(work, partial(_added, [meat.merge for meat in meats]))
+        check_same_rows(self.solution, tally, rss)
+        return totals
+
+    def blind(self, components: Components, ways: int) -> Array:
+        """A root of the classical variance along the directions whose noise no residual shows."""
+        kept = components.kept
+        seen = kept > _LEAST_KEPT
+        if not ways:
+            return _of_one_row(self.solution, components.root, self.source)
+        lengths = np.sqrt(kept[seen])
+        within = _within_one_cluster(
+            self.solution, components.root[:, seen] / lengths, self.source, ways
+        )
+        # The residuals do show a direction that the penalty mostly removes.
+        shares, axes = np.linalg.eigh((within.T * kept[seen]) @ within)
+        root = np.zeros((len(kept), np.count_nonzero(shares > 0.5)))
+        root[seen] = lengths[:, None] * within @ axes[:, shares > 0.5]
+        return root
+
+
+def _added(merges: list[Callable[[Any, Any], Any]], first: _Sums, second: _Sums) -> _Sums:
+    parts = zip(merges, first.meats, second.meats, strict=True)
+    meats = [list(map(merge, mine, theirs)) for merge, mine, theirs in parts]
+    return _Sums(meats, first.tally.plus(second.tally), first.rss + second.rss)
+
+
+def _of_rows(
+    solution: Solution,
+    roots: list[Array],
+    meats: Sequence[Meat[Any]],
+    leverage_power: float,
+    rows: Rows,
+) -> _Sums:
+    summary = solution.summary
+    width = len(solution.working)
+    pooled = np.sqrt(solution.rss / solution.dof)
+    groupings = [meat.grouping(rows) for meat in meats]
+
+    def work(span: slice) -> _Sums:
+        block = rows.clean(span)
+        columns, residuals = weighted_rows(block, summary.design, summary.offset)
+        residuals -= columns @ solution.working
+        rss = column_squares(residuals)
+        sums: list[list[Any]] = [[] for _ in meats]
+        codes = [group and _codes(rows, span, group, len(block.x)) for group in groupings]
+        for k, target in enumerate(residuals.T):
+            if k < len(roots):  # One root serves all the targets.
+                components = roots[k].T @ columns.T
+                if leverage_power:
+                    slack = 1 - np.einsum("ij,ij->j", components, components)
+            if leverage_power:
+                target /= slack if leverage_power == 1 else np.sqrt(slack)
+                target[slack < FITTED_EXACTLY] = pooled[k]  # Not 0 / 0.
+            scores = (components * target).T
+            for meat, own, clusters in zip(meats, sums, codes, strict=True):
+                own.append(meat.of_block(scores, block, clusters))
+        return _Sums(sums, Tally.of(len(block.x), block.weights), rss)
+
+    keys = [group.keys if group else () for group in groupings]
+    least = max(meats[0].least_rows, min(len(keys[-1]), (1 << 22) // width))
+    length = max(_BLOCK_ENTRIES // width, least)
+    parts = in_order(work, spans(rows.count, length) or [slice(0, 0)], 32 * length * width)
+    total = reduce(partial(_added, [meat.merge_in_batch for meat in meats]), parts)
+    finished = [
+        [meat.of_batch(each, own_keys) for each in sums]
+        for meat, sums, own_keys in zip(meats, total.meats, keys, strict=True)
+    ]
+    return total._replace(meats=finished)
+
+
+def _codes(rows: Rows, span: slice, grouping: Grouping, usable: int) -> Array:
+    codes = grouping.codes[span]
+    if usable < len(codes):
+        codes = codes[rows.kept(span)]
+    if codes.min(initial=0) < 0:
+        raise BasisfitError("A row of the fit has no cluster. Give every row one, or leave it out.")
+    return codes
+
+
+def _over_components(
+    solution: Solution, root: Array, source: Source, work: Callable[[Rows, slice, Array], Array]
+) -> Array:
+    """The sum of `work` on each block's (rows, components)."""
+
+    def of_rows(rows: Rows) -> Array:
+        def of_span(span: slice) -> Array:
+            summary = solution.summary
+            columns = weighted_rows(rows.clean(span), summary.design, summary.offset)[0]
+            return work(rows, span, columns @ root)
+
+        length = max(_BLOCK_ENTRIES // len(root), len(root))
+        tasks = spans(rows.count, length) or [slice(0, 0)]
+        return reduce(np.add, in_order(of_span, tasks, 32 * length * len(root)))
+
+    return source.fold(of_rows, np.add)
+
+
+def _of_one_row(solution: Solution, root: Array, source: Source) -> Array:
+    """Orthonormal directions that are each fitted to one row alone."""
+
+    def work(rows: Rows, span: slice, components: Array) -> Array:
+        return gram_of(components[1 - column_squares(components.T) < FITTED_EXACTLY])
+
+    values, vectors = np.linalg.eigh(_over_components(solution, root, source, work))
+    return vectors[:, values > 0.5]
+
+
+def _within_one_cluster(solution: Solution, root: Array, source: Source, ways: int) -> Array:
+    """Orthonormal directions spanned by columns that are each 0 outside one cluster.
+
+    Just these stay within the model's span when every cluster's rows get a factor of their own.
+    """
+
+    def work(way: int, rows: Rows, span: slice, components: Array) -> Array:
+        grouping = rows.groups[way]
+        used, codes = np.unique(_codes(rows, span, grouping, len(components)), return_inverse=True)
+        factors = np.array([zlib.crc32(str(grouping.keys[code]).encode()) for code in used]) / 2**32
+        scaled = components * factors[codes, None]
+        return np.array([components.T @ scaled, gram_of(scaled)])
+
+    found = []
+    for way in range(ways):
+        projected, squares = _over_components(solution, root, source, partial(work, way))
+        values, vectors = np.linalg.eigh(squares - projected @ projected)
+        found.append(vectors[:, values < FITTED_EXACTLY])
+    left, singular, _ = np.linalg.svd(np.hstack(found), full_matrices=False)
+    return left[:, singular > 1e-6]
