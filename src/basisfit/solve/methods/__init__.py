@@ -2,6 +2,7 @@
 
 from basisfit.solve.methods import varying
 from basisfit.solve.methods.ar1 import method as ar1
+from basisfit.solve.methods.m_estimate import method as m_estimate
 from basisfit.solve.problem import Method
 
-METHODS: tuple[Method, ...] = (varying.METHOD, ar1.METHOD)
+METHODS: tuple[Method, ...] = (m_estimate.METHOD, varying.METHOD, ar1.METHOD)

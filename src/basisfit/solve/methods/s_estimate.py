@@ -13,7 +13,7 @@ from basisfit.numerics import EPSILON, TINY, Array
 from basisfit.numerics.linalg import nonzero, norms
 
 BREAKDOWN_TUNING = 1.547645  # The bisquare's mean is then a half, for Gaussian noise of scale 1.
-_MEDIAN_DEVIATION = 0.6745
+MEDIAN_DEVIATION = 0.6745
 _SEED = 1984
 _SUBSETS = 500
 _SEARCH_WORK = 2e8  # Multiplications for one step of all the subsets.
@@ -67,12 +67,17 @@ def s_estimate(
         columns @ basis,
         targets,
         PenaltyRows(penalty.rows @ basis, penalty.targets),
-        max(1 - (rank if edf is None else edf) / len(targets), 0.5 / len(targets)) / 2,
+        mean_loss(len(targets), rank if edf is None else edf),
         max(_ROUNDINGS * EPSILON * float(np.median(np.abs(targets))), TINY**0.5),
     )
     coef = _search(whole, subsets, tolerance) if rank else np.zeros((1, 0))
     residuals = whole.residuals(coef)
     return SEstimate(basis @ coef[0], residuals[0], float(whole.scales(residuals)[0]))
+
+
+def mean_loss(n: int, edf: float) -> float:
+    """That defines the scale: a half, less an allowance for the parameters."""
+    return max(n - edf, 0.5) / (2 * n)
 
 
 def bisquare_slack(standardised: Array, tuning: float) -> Array:
@@ -89,7 +94,7 @@ class _Block(NamedTuple):
     columns: Array
     targets: Array
     penalty: PenaltyRows
-    mean_loss: float  # That defines the scale: a half, less an allowance for the parameters.
+    mean_loss: float
     least_scale: float
 
     def taken(self, members: Array) -> "_Block":
@@ -105,7 +110,7 @@ class _Block(NamedTuple):
     def rough_scales(self, residuals: Array) -> Array:
         place = min(int((1 - self.mean_loss) * len(self.targets)), len(self.targets) - 1)
         middle = np.partition(np.abs(residuals), place, axis=1)[:, place]
-        return np.maximum(middle / _MEDIAN_DEVIATION, self.least_scale)
+        return np.maximum(middle / MEDIAN_DEVIATION, self.least_scale)
 
     def scales(
         self, residuals: Array, start: Array | None = None, steps: int = _SCALE_STEPS

@@ -1,0 +1,1 @@
+"""Huber's M-estimate and the MM-estimate."""

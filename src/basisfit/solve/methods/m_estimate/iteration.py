@@ -1,0 +1,169 @@
+"""Reweighted least squares, with the sizes and the penalties of one solution held."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.io.rows import Rows, Source, Tally
+from basisfit.model.conversion import to_user
+from basisfit.model.model import Model
+from basisfit.numerics import EPSILON, Array
+from basisfit.numerics.linalg import norms
+from basisfit.solve.methods.m_estimate.losses import Psi
+from basisfit.solve.methods.m_estimate.residuals import (
+    Residuals,
+    over_spans,
+    standardised,
+    with_targets,
+)
+from basisfit.solve.methods.s_estimate import PenaltyRows
+from basisfit.solve.passes import fixed_point
+from basisfit.solve.rank import find_rank
+from basisfit.solve.solution import Solution
+from basisfit.summary.summarise import summarise
+from basisfit.summary.summary import Partial, Summary, merge
+
+_UNPENALISED = 1e-10  # Of the penalty's share in a direction's precision.
+_LEAST_WEIGHT = 1e-8  # A smaller one shrinks the residual, which would otherwise swamp the sums.
+_LEAST_CURVATURE = 0.6  # Steps under twice those of plain reweighting still descend.
+_DAMPING = 1e-13
+_ROUNDINGS = 16
+_STALE_SCALE = 30
+_FAILURE = (
+    "Many rows may lie near a second curve, or have equal targets. "
+    "Use a smaller basis, or loss=bf.Quantile(0.5)."
+)
+
+
+class Frame(NamedTuple):
+    """Coordinates about a solution: the working coefficients are its own plus `root` @ point.
+
+    The solution's precision is the identity in them. So the penalty is what its rows leave of that,
+    whatever kind it is, and its gradient balances theirs.
+    """
+
+    solution: Solution
+    root: Array
+    penalty: PenaltyRows
+
+    @staticmethod
+    def of(solution: Solution) -> "Frame":
+        solution = solution.without_rows()
+        if not solution.penalties:
+            root = find_rank(solution.summary).root
+            return Frame(solution, root, PenaltyRows(root[:0], np.empty(0)))
+        root = solution.covariance.full_root()
+        factor, targets, _ = solution.summary.reduced
+        seen = factor @ root
+        gradient = seen.T @ (targets - factor @ solution.working)[:, 0]
+        shares, directions = np.linalg.eigh(np.eye(root.shape[1]) - seen.T @ seen)
+        sizes = np.sqrt(shares[shares > _UNPENALISED])
+        directions = directions.T[shares > _UNPENALISED]
+        penalty = PenaltyRows(directions * sizes[:, None], -(directions @ gradient) / sizes)
+        return Frame(solution, root, penalty)
+
+    @property
+    def edf(self) -> float:
+        return float(self.solution.summary.tally.n - self.solution.dof)
+
+    @property
+    def rounding(self) -> float:
+        """The size of a residual that is only rounding error."""
+        summary = self.solution.summary
+        terms = norms(summary.reduced.factor, 0) @ np.abs(self.solution.working[:, 0])
+        total = np.sqrt(summary.rounding_squares()[0]) + _ROUNDINGS * EPSILON * terms
+        return float(total / np.sqrt(summary.tally.n))
+
+    def at(self, point: Array) -> Solution:
+        """Only its working coefficients are moved."""
+        return replace(self.solution, working=self.solution.working + (self.root @ point)[:, None])
+
+    def moved(self, point: Array) -> "Frame":
+        solution = self.at(point)
+        change = to_user(solution.summary.design) @ (self.root @ point)[:, None]
+        rows, targets = self.penalty
+        solution = replace(solution, coef=solution.coef + change)
+        return Frame(solution, self.root, PenaltyRows(rows, targets - rows @ point))
+
+    def within(self, directions: Array) -> "Frame":
+        rows, targets = self.penalty
+        return Frame(self.solution, self.root @ directions, PenaltyRows(rows @ directions, targets))
+
+
+class Estimate(NamedTuple):
+    frame: Frame
+    scale: float
+
+
+class Iteration(NamedTuple):
+    """`scale` is None where the MAD is taken afresh at every step."""
+
+    source: Source
+    n: int
+    psi: Psi
+    least_scale: float
+    scale: float | None = None
+
+    def settled(self, frame: Frame, tolerance: float, guess: float | None = None) -> Estimate:
+        """Until a step moves the fitted values by less than `tolerance` scales."""
+        least = max(self.least_scale, frame.rounding)
+        scales = [] if guess is None else [guess]
+
+        def step(point: Array) -> tuple[Array, Array]:
+            residuals = Residuals.of(self.source, frame.at(point))
+            scale = self.scale or residuals.median_scale(
+                self.n, frame.edf, scales[-1] if scales else None
+            )
+            scales.append(max(scale, least))
+            point = point + _step(frame, point, residuals, self.psi, scales[-1])
+            return point, point
+
+        # The tolerance is in scales, which the first step tells and which may then shrink.
+        point = step(np.zeros(frame.root.shape[1]))[0]
+        limit = np.inf
+        while limit > _STALE_SCALE * (now := (tolerance * scales[-1] + least) * np.sqrt(self.n)):
+            limit = now
+            point = fixed_point(step, point, limit, _FAILURE)
+        return Estimate(frame.moved(point), scales[-1])
+
+
+class _Pass(NamedTuple):
+    summary: Partial
+    sums: Array  # Of psi' and of the weights.
+
+    def plus(self, other: "_Pass") -> "_Pass":
+        return _Pass(merge(self.summary, other.summary), self.sums + other.sums)
+
+
+def _step(frame: Frame, point: Array, residuals: Residuals, psi: Psi, scale: float) -> Array:
+    """Reweighted least squares, lengthened to what Newton's step is on average."""
+    design = frame.solution.summary.design
+    work = partial(_reweighted_summary, design.model, psi, scale)
+    summary, (slopes, weights) = residuals.source.fold(work, _Pass.plus)
+    if isinstance(summary, Tally):
+        return 0 * point
+    factor, targets, _ = Summary.moved_to(summary, design, np.zeros(1)).reduced
+    seen = factor @ frame.root
+    rows, wanted = frame.penalty
+    hessian = max(slopes / weights, _LEAST_CURVATURE) * (seen.T @ seen) + rows.T @ rows
+    hessian.flat[:: len(hessian) + 1] += _DAMPING
+    return np.linalg.solve(hessian, seen.T @ targets[:, 0] + rows.T @ (wanted - rows @ point))
+
+
+def _reweighted_summary(model: Model, psi: Psi, scale: float, rows: Rows) -> _Pass:
+    factors = np.empty(rows.count)
+    targets = rows.y[0][:, 0]
+
+    def work(span: slice) -> Array:
+        u = standardised(rows, scale, span)
+        factors[span] = psi.weights(u)
+        sums = np.array([psi.slopes(u).sum(), factors[span].sum()])
+        return np.array([np.nansum(psi.slopes(u)), np.nansum(factors[span])]) if np.isnan(sums[1]) else sums
+
+    sums = over_spans(rows, work)
+    if (slight := (factors < _LEAST_WEIGHT) & (factors > 0)).any():
+        targets = np.where(slight, targets * factors / _LEAST_WEIGHT, targets)
+        factors[slight] = _LEAST_WEIGHT
+    return _Pass(summarise(with_targets(rows, targets, factors), model), sums)

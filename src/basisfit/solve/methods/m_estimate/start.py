@@ -1,0 +1,91 @@
+"""Where the iterations start: from a sample, and from targets that no outlier can overflow."""
+
+from functools import partial
+
+import numpy as np
+
+from basisfit.io.rows import Block, Rows, Source
+from basisfit.io.sampling import sample_of
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import column_squares
+from basisfit.solve.methods.m_estimate.iteration import Estimate, Frame, Iteration
+from basisfit.solve.methods.m_estimate.residuals import (
+    Residuals,
+    changed,
+    targets_of,
+    with_targets,
+)
+from basisfit.solve.methods.s_estimate import PenaltyRows, s_estimate
+from basisfit.summary.products import weighted_rows
+
+SAMPLE_ROWS = 2000
+ROUGHLY = 1e-3  # A tolerance, in scales.
+_ROWS_PER_COLUMN = 20
+_LEAST_ROWS_PER_COLUMN = 3
+_SAMPLE_ENTRIES = 2_000_000
+_WILD = 1000  # Median deviations of the targets.
+_LONELY = 0.15  # The leverage of a row in a level of under seven.
+_UNSEEN = 1e-11  # Of a singular value, relative to the largest.
+
+
+def tamed(source: Source, sample: Block) -> Source:
+    """With wild targets, such as a code of 1e37 for "missing", brought near enough to keep digits."""
+    centre = np.median(sample.y) if len(sample.y) else 0.0
+    deviations = np.abs(sample.y - centre)
+    if not deviations.any():
+        return source
+    reach = _WILD * np.median(deviations[deviations > 0])
+    return changed(source, partial(_clipped, centre - reach, centre + reach))
+
+
+def _clipped(low: float, high: float, rows: Rows) -> Rows:
+    rows.kept()  # Refuses values that are not allowed, before they are hidden.
+    return with_targets(rows, np.clip(targets_of(rows), low, high))
+
+
+def enough_rows(source: Source, sample: Block, n: int, width: int) -> Block:
+    """`sample`, or a larger one where it has too few usable rows for `width` columns."""
+    affordable = max(_SAMPLE_ENTRIES // width, _LEAST_ROWS_PER_COLUMN * width)
+    wanted = min(max(SAMPLE_ROWS // 2, min(_ROWS_PER_COLUMN * width, affordable)), n)
+    size = SAMPLE_ROWS
+    while len(sample.x) < wanted:
+        size *= 2
+        sample = sample_of(source, size).clean()
+    return sample
+
+
+def s_start(huber: Iteration, frame: Frame, sample: Block) -> Estimate:
+    """The S-estimate of the sample, with the scale of its residuals on all the rows."""
+    summary = frame.solution.summary
+    columns, targets = weighted_rows(sample, summary.design, summary.offset)
+    is_whole = len(targets) == huber.n
+    # The columns take the raw targets, not residuals from a fit that outliers may have spoilt.
+    origin = np.linalg.lstsq(frame.root, -frame.solution.working[:, 0], rcond=None)[0]
+    frame = frame.moved(origin)
+    targets -= columns @ frame.solution.working
+    columns = columns @ frame.root
+    root_share = np.sqrt(len(targets) / huber.n)
+    found = s_estimate(
+        columns,
+        targets[:, 0],
+        tolerance=ROUGHLY**2 if is_whole else 10 * ROUGHLY,
+        penalty=PenaltyRows(*(each * root_share for each in frame.penalty)),
+        edf=frame.edf,
+    )
+    frame = frame.moved(found.coef)
+    least = max(huber.least_scale, frame.rounding)
+    if is_whole:
+        return Estimate(frame, max(found.scale, least))
+    if (rare := _rarely_seen(columns)).size:
+        frame = frame._replace(solution=huber.settled(frame.within(rare), ROUGHLY).frame.solution)
+    residuals = Residuals.of(huber.source, frame.solution)
+    return Estimate(frame, residuals.breakdown_scale(huber.n, frame.edf, found.scale, least))
+
+
+def _rarely_seen(columns: Array) -> Array:
+    """The directions that rest on a few rows of the sample or none, such as those of rare levels."""
+    left, singular, _ = np.linalg.svd(columns, full_matrices=False)
+    leverage = column_squares(left[:, singular > _UNSEEN * singular.max(initial=0.0)].T)
+    triangle = np.linalg.qr(columns * (leverage < _LONELY)[:, None], mode="r")
+    _, singular, right = np.linalg.svd(triangle)
+    return right[np.count_nonzero(singular > _UNSEEN * singular.max(initial=0.0)) :].T
