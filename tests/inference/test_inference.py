@@ -298,7 +298,7 @@ def test_a_noisy_level_is_noticed(level):
     data = LARGE[:120]
     fit = bf.lm("y ~ a + g", data.assign(y=data.a + data.z * np.where(data.g == level, 10, 1)))
     assert "-fold with g, " in notes(fit)
-    assert notes(fit).endswith("Give weights, or use robust errors.")
+    assert notes(fit).endswith("(--noise varying), or give weights.")
     assert not set("{}") & set(notes(fit))
 
 

@@ -44,8 +44,7 @@ def sections(fit: Statistics) -> Iterator[Section]:
     hidden = {j for columns in smooths.values() for j in range(columns.start, columns.stop)}
     shown = [j for j in range(model.width) if j not in hidden]
     targets = fit.targets[:_MOST_TARGETS]
-    with np.errstate(all="ignore"):
-        noticed = concerns(fit.internals.solution, len(targets), fit.internals.reader.describe)
+    noticed = [[note.text for note in notes] for notes in concerns(fit.internals, len(targets))]
     limits = np.moveaxis(fit.conf_int(), 1, 0)
     numbers = np.atleast_3d([fit.coef, fit.stderr, fit.tvalues, fit.pvalues, *limits])
     for k, target in enumerate(targets):

@@ -38,6 +38,11 @@ class Sandwich(NamedTuple):
     unassessed: Array | None = None  # A mask of the coefficients whose error it cannot tell.
     posterior: CovarianceFactor | None = None  # The covariance of a penalised fit, before it.
 
+    @property
+    def allows_correlation(self) -> bool:
+        """Whether it is over clusters or lags."""
+        return self.name.startswith(("CR1", "HAC"))
+
 
 @dataclass(eq=False, slots=True)
 class Solution:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from basisfit.io.rows import Rows, merge_pairwise, spread_out
+from basisfit.io.rows import Block, Rows, merge_pairwise, spread_out
 from basisfit.model.model import Model
 from basisfit.numerics.threads import in_order, spans
 from basisfit.summary import cells, cholesky_qr, sparse, thresholds
 from basisfit.summary.block import check_defined, summarise_block
 from basisfit.summary.job import Job
-from basisfit.summary.summary import Partial, Summary, check_size, merge, sample_size
+from basisfit.summary.summary import HEAD_ROWS, Partial, Summary, check_size, merge, sample_size
 
 __all__ = ["REDUCERS", "Reducer", "check_defined", "summarise"]
 
@@ -67,9 +67,20 @@ def summarise(rows: Rows, model: Model) -> Partial:
     assert summary is not None  # The last reducer never hands over.
     if isinstance(summary, Summary):
         summary.reducers = frozenset([reducer.name])
+        if rows.share == 1 or not rows.batch:
+            summary.head = _first_rows(summary, rows)
         if rows.share < 1:
             _thin_sample(summary, rows.share)
     return summary
+
+
+def _first_rows(summary: Summary, rows: Rows) -> Block | None:
+    """A sample of all the rows serves as it is, so that a small fit pays nothing."""
+    assert summary.sample is not None
+    if len(summary.sample.x) == summary.tally.n:
+        return summary.sample
+    head = rows.clean(slice(min(HEAD_ROWS, len(summary.sample.x))))
+    return head.take(slice(None)) if len(head.x) > 1 else None
 
 
 def _thin_sample(summary: Summary, share: float) -> None:

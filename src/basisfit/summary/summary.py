@@ -14,6 +14,7 @@ from basisfit.numerics import EPSILON, TINY, Array
 from basisfit.numerics.linalg import column_squares, triangularise
 
 MAX_ENTRIES = 400_000_000
+HEAD_ROWS = 400
 _EXACT_FIT_ROUNDINGS = 16
 _SAMPLE_ENTRIES = 200_000
 _MOST_SAMPLE_ROWS = 2000
@@ -54,6 +55,7 @@ class Summary:
     sample: Block | None  # Some of the rows, for plots.
     extent: Array | None = None  # Least and greatest inputs, where a curved term needs them.
     reducers: frozenset[str] = frozenset()  # The names of those that made it. It is not saved.
+    head: Block | None = None  # The first rows, which unlike the sample's are neighbours.
 
     def ranges(self) -> Array:
         """Least and greatest inputs, (2, inputs). Without a curved term, those of the sample."""
@@ -63,7 +65,7 @@ class Summary:
         return np.array([self.sample.x.min(axis=0), self.sample.x.max(axis=0)])
 
     def without_rows(self) -> "Summary":
-        return replace(self, sample=None, extent=self.ranges())
+        return replace(self, sample=None, head=None, extent=self.ranges())
 
     def total_squares(self, *, centred: bool = True) -> Array:
         """Of each target; about its mean if `centred` and the model has an intercept."""
@@ -129,7 +131,17 @@ def merge(first: Partial, second: Partial) -> Partial:
         if part.sample is not None
     ]
     sample = Block.join(samples) if samples else None
-    return Summary(design, reduced, offset, tally, sample, extent, first.reducers | second.reducers)
+    reducers = first.reducers | second.reducers
+    return Summary(design, reduced, offset, tally, sample, extent, reducers, _head(first, second))
+
+
+def _head(first: Summary, second: Summary) -> Block | None:
+    if first.head is None or second.head is None:
+        return first.head
+    count = len(first.head.x)
+    if count < first.tally.n or count >= HEAD_ROWS:
+        return first.head
+    return Block.join([first.head, second.head.take(slice(HEAD_ROWS - count))])
 
 
 def span_of(points: Array) -> Array:

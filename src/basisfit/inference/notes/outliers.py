@@ -1,0 +1,150 @@
+"""Rows that are far off the fit to the others, also where they hide each other.
+
+A fit of high breakdown proposes sets of rows. Each is judged by the F test of leaving it out, with
+Bonferroni's allowance for all the sets of its size, unless the inputs alone picked it.
+"""
+
+from collections.abc import Iterator
+from math import lgamma, log
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.inference.notes.curves import further_terms, unexplained
+from basisfit.inference.notes.residuals import (
+    FALSE_ALARM,
+    FITTED,
+    Residuals,
+    robust_scale,
+    span_of,
+)
+from basisfit.numerics import TINY, Array
+from basisfit.numerics.linalg import column_squares
+from basisfit.solve.methods.s_estimate import s_estimate
+
+_CUTOFFS = (2.5, 3.5, 5.0, 10.0, 30.0)  # In standard deviations.
+_CLEARLY_OFF = 3.0
+_REMOTE = 4.0  # In robust standard deviations of an input.
+_MOST_REMOTE = 0.25  # Of the rows.
+_MOST_SEARCHED_COLUMNS = 20
+_SUBSETS = 40
+_LEAST_SLACK = 1e-8
+_NEIGHBOURS = 20
+_LOCALLY_OFF = 7.0
+_CURVE_TERMS = 12
+
+
+class Outliers(NamedTuple):
+    rows: Array  # Their positions, the worst first.
+    residuals: Array  # Of all the rows, from the fit to the others.
+    remote: bool  # Whether their inputs stand apart too.
+    pull: float  # Cook's distance of them all.
+
+
+class _Deletion(NamedTuple):
+    residuals: Array
+    log_chance: float
+    pull: float
+
+
+def find_outliers(rows: Residuals, hat_root: Array) -> Outliers | None:
+    """The hat matrix is `hat_root` times its transpose, and the values are its residuals."""
+    count = len(rows.values)
+    start = rows.values
+    scale = robust_scale(start)
+    if hat_root is rows.span and 0 < hat_root.shape[1] <= min(_MOST_SEARCHED_COLUMNS, count / 3):
+        _, start, scale = s_estimate(hat_root, start, subsets=_SUBSETS, tolerance=0.05)
+    remote = _remote_rows(rows)
+    slack = np.maximum(1 - column_squares(hat_root.T), _LEAST_SLACK)
+    worst = np.argmax(np.square(rows.values) / slack, keepdims=True)
+    best = None
+    least = log(FALSE_ALARM)
+    for members, log_sets in _candidates(np.abs(start), scale, worst, remote):
+        deletion = _without(members, rows.values, hat_root)
+        if deletion is None or deletion.log_chance + log_sets >= least:
+            continue
+        sizes = np.abs(deletion.residuals)
+        spread = np.sqrt(np.mean(np.square(np.delete(sizes, members))))
+        off = members[sizes[members] > _CLEARLY_OFF * spread]
+        if len(off):
+            least = deletion.log_chance + log_sets
+            off = off[np.argsort(-sizes[off], kind="stable")]
+            best = Outliers(off, deletion.residuals, bool(remote[off].all()), deletion.pull)
+    return best
+
+
+def _candidates(
+    sizes: Array, scale: float, worst: Array, remote: Array
+) -> Iterator[tuple[Array, float]]:
+    """Sets of rows, each with the log of the allowance for its choice."""
+    count = len(sizes)
+    yield worst, log(1.5 * count)
+    seen = {0}
+    for cutoff in _CUTOFFS:
+        members = np.flatnonzero(sizes > cutoff * scale)
+        size = len(members)
+        if size not in seen and size < count / 2:
+            seen.add(size)
+            yield members, log(2) + lgamma(count + 1) - lgamma(size + 1) - lgamma(count - size + 1)
+    if 1 < remote.sum() <= _MOST_REMOTE * count:
+        yield np.flatnonzero(remote), log(4)
+
+
+def _remote_rows(rows: Residuals) -> Array:
+    remote = np.zeros(len(rows.values), bool)
+    for name, values in rows.axes.items():
+        distances = np.abs(values - np.median(values))
+        if name != FITTED and (scale := robust_scale(distances)):
+            remote |= distances > _REMOTE * scale
+    return remote
+
+
+def _without(members: Array, residuals: Array, hat_root: Array) -> _Deletion | None:
+    """None where the other rows are too few, or too coarse, to judge these."""
+    from scipy.special import fdtrc
+
+    size = len(members)
+    edf = float(np.square(hat_root).sum())
+    dof = len(residuals) - edf - size
+    own = residuals[members]
+    left, singular, right = np.linalg.svd(hat_root[members], full_matrices=False)
+    slack = 1 - singular**2
+    scores = np.where(slack > _LEAST_SLACK, left.T @ own, 0.0)
+    shift = singular * scores / np.maximum(slack, _LEAST_SLACK)
+    drop = own @ own + (singular * scores) @ shift
+    after = residuals + hat_root @ (shift @ right)
+    rest = float(np.square(np.delete(after, members)).sum())
+    # Where most rows fit exactly, the target is a flag or a count, and the rest are no outliers.
+    exact = rest < 1e-20 * drop and size > max(1, len(residuals) / 20)
+    if dof < 3 or exact:
+        return None
+    f = drop / size / max(rest / dof, TINY)
+    # Past the range of floats, a bound on the chance still ranks the sets.
+    chance = fdtrc(size, dof, f)
+    log_chance = log(chance) if chance > 0 else -dof / 2 * np.log1p(size * f / dof)
+    pull = shift @ shift / max(edf, 1) / ((rest + drop) / (dof + size))
+    return _Deletion(after, log_chance, float(pull))
+
+
+def on_a_curve(outliers: Outliers, rows: Residuals, axis: str) -> bool:
+    """Whether a curve along the axis fits all the rows about as well as the model fits the rest."""
+    assert rows.span is not None
+    spare = len(rows.values) - rows.span.shape[1]
+    terms = span_of(further_terms(rows, axis, 2 * _CURVE_TERMS)[:, : min(_CURVE_TERMS, spare // 4)])
+    curved = unexplained(terms, unexplained(rows.span, rows.values))
+    others = np.delete(outliers.residuals, outliers.rows)
+    variance = others @ others / (spare - len(outliers.rows))
+    left = curved @ curved / (spare - terms.shape[1])
+    return bool(left < max(2 * variance, 0.02 * np.mean(np.square(rows.values))))
+
+
+def beyond_their_neighbours(outliers: Outliers, along: Array) -> Array:
+    """Those that are far off even for the noise of the rows nearest to them."""
+    sizes = np.abs(outliers.residuals)
+
+    def is_far(row: int) -> bool:
+        distances = np.abs(along - along[row])
+        near = distances <= np.sort(distances)[:_NEIGHBOURS][-1]
+        return bool(sizes[row] > _LOCALLY_OFF * robust_scale(sizes[near]))
+
+    return outliers.rows[list(map(is_far, outliers.rows))]
