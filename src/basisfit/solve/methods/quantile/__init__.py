@@ -1,0 +1,1 @@
+"""Quantile regression, at the exact minimum of the check loss."""
