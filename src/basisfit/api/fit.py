@@ -181,6 +181,7 @@ class Fit(Statistics):
         array([0.17])
         """
         fitted = self.internals
+        fitted.refuse_quantile("A Student's t for new rows", "interval")
         source = fitted.new_rows(x, weights, y_std)
         noise = fitted.row_noise(plug_in=plug_in)
         job = Job(fitted.solution, partial(rowwise.means_and_scales, noise), 2, not plug_in)
@@ -358,6 +359,7 @@ class Fit(Statistics):
             return self.internals.by_target(density(precision))
 
     def _objective(self, coef: ArrayLike) -> Objective:
+        self.internals.refuse_quantile("The surface of the squared error")
         return Objective(self.internals.solution, coef, self.internals.reader.single_target)
 
     def anova(self) -> Anova:

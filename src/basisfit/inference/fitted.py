@@ -11,7 +11,7 @@ from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.inference import rowwise
 from basisfit.inference.anova import Anova, anova
-from basisfit.inference.new_rows import NewRowVariance
+from basisfit.inference.new_rows import NewRowVariance, scattered_variance
 from basisfit.inference.predictive import critical_value, usable_dof
 from basisfit.inference.rowwise import Job, RowNoise
 from basisfit.io.reader import Reader
@@ -20,7 +20,7 @@ from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.choice.selection import Selection
-from basisfit.solve.noise import CLASSICAL, Noise, VarianceFunction
+from basisfit.solve.noise import CLASSICAL, CheckLoss, Noise, VarianceFunction
 from basisfit.solve.passes import precisions, reweighted
 from basisfit.solve.solution import Solution
 from basisfit.solve.weights import MeanVariance, learn_weights
@@ -54,6 +54,18 @@ class FittedModel:
     @property
     def model(self) -> Model:
         return self.solution.summary.design.model
+
+    @property
+    def quantile(self) -> CheckLoss | None:
+        """The loss, if the curve is a quantile and not a mean."""
+        return self.noise.loss if isinstance(self.noise.loss, CheckLoss) else None
+
+    def refuse_quantile(self, what: str, instead: str = "") -> None:
+        if self.quantile is not None:
+            raise BasisfitError(
+                f"{what} does not apply to a quantile (loss=bf.Quantile({self.quantile.q})). "
+                + (f"Use {instead}, or fit without loss." if instead else "Fit without loss.")
+            )
 
     @property
     def estimated_variance(self) -> Array:
@@ -128,9 +140,10 @@ class FittedModel:
                 variance = self.solution.rss / self.summary.tally.n
         if kind == "mean":
             return RowNoise(variance)
-        return RowNoise(
-            variance, NewRowVariance(variance, self.reader, self.of_weights, self.noise.variance)
-        )
+        of_row = NewRowVariance(variance, self.reader, self.of_weights, self.noise.variance)
+        if self.quantile is not None:
+            return RowNoise(variance, partial(scattered_variance, self.quantile.scatter, of_row))
+        return RowNoise(variance, of_row)
 
     @property
     def noise_columns(self) -> tuple[str, ...]:
@@ -158,7 +171,11 @@ class FittedModel:
         self, source: Source, level: float, kind: IntervalKind, *, with_mean: bool = False
     ) -> Job:
         """Its outputs are the lower and the upper limits, then any mean."""
-        fill = partial(rowwise.limits, self.row_noise(kind), critical_value(level, self.test_dof))
+        critical = critical_value(level, self.test_dof)
+        fill = partial(rowwise.limits, self.row_noise(kind), critical)
+        if self.quantile is not None and kind == "prediction":
+            ends = self.quantile.scatter.quantiles(np.array([1 - level, 1 + level]) / 2)
+            fill = partial(rowwise.skewed_limits, self.row_noise(), critical, ends)
         return Job(self.solution, fill, 2 + with_mean, with_leverage=True)
 
     def by_target(self, values: Array) -> Any:

@@ -36,6 +36,7 @@ def invert(
     weights: Any,
     y_std: Any,
 ) -> Inversion:
+    fitted.refuse_quantile("Calibration by invert")
     readings, replicates = _means_of_replicates(y, replicates)
     targets = list(fitted.reader.labels.targets)
     k = 0 if target is None and len(targets) == 1 else position_of("target", target, targets)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.io.reader import Reader
+from basisfit.io.rows import side_by_side
 from basisfit.numerics import Array
 from basisfit.solve.evaluate import Evaluated
-from basisfit.solve.noise import VarianceFunction
+from basisfit.solve.noise import Scatter, VarianceFunction
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,10 @@ class NewRowVariance:
         return function.for_new_rows(
             block.rows.columns(function.columns, block.span), block.mean[:, 0]
         )
+
+
+def scattered_variance(scatter: Scatter, of_row: NewRowVariance, block: Evaluated) -> Array:
+    """Times the change in size that the residuals showed."""
+    assert block.rows is not None
+    sizes = scatter.sizes(side_by_side(block.rows.unchecked(block.span)[0]))
+    return of_row(block) * np.square(sizes)[:, None]

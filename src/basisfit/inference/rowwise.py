@@ -122,6 +122,18 @@ def limits(
         out[:] = block.mean
 
 
+def skewed_limits(
+    noise: RowNoise, critical: Array, ends: Array, block: Evaluated, *outputs: Array
+) -> None:
+    """Between two quantiles of the noise, `ends`, and wider by the curve's own error."""
+    assert noise.of_row is not None
+    deviation = np.sqrt(noise.of_row(block))
+    half = np.hypot(deviation * np.ptp(ends) / 2, critical * RowNoise(noise.variance).scale(block))
+    middle = block.mean + deviation * ends.mean()
+    for out, values in zip(outputs, (middle - half, middle + half, block.mean), strict=False):
+        out[:] = values
+
+
 def scales(noise: RowNoise, block: Evaluated, out: Array) -> None:
     out[:] = np.where(np.isnan(block.mean), np.nan, noise.scale(block))
 

@@ -50,6 +50,7 @@ def with_sandwich(
     ways: int = 0,
 ) -> FittedModel:
     """From the fit's own rows, whose first `ways` groupings are clusters."""
+    fitted.refuse_quantile("robust or cluster", "its own errors, which allow for uneven noise")
     with np.errstate(all="ignore"), serial_blas():
         return replace(fitted, solution=_robust(fitted, source, kind, lags, ways))
 

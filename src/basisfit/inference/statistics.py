@@ -209,9 +209,11 @@ class Statistics:
     @_statistic
     def beta_ml(self) -> Array:
         """The maximum-likelihood noise precision, n / rss."""
+        self.internals.refuse_quantile("beta_ml")
         return self.n / self.internals.solution.rss
 
     def _unexplained(self) -> Array:
+        self.internals.refuse_quantile("R-squared", "aic")
         total = self.internals.summary.total_squares()
         return self.internals.solution.rss / np.where(total > 0, total, np.nan)
 
@@ -227,11 +229,15 @@ class Statistics:
         return 1 - self._unexplained() * (self.n - self.has_intercept) / dof
 
     def _log_likelihood(self) -> Array:
+        if self.internals.quantile is not None:
+            return np.array([self.internals.quantile.log_likelihood])
         solution = self.internals.solution
         density = gaussian_log_density(solution.rss, self.n, solution.known_variance)
         return density + solution.summary.tally.log_weight / 2
 
     def _parameters(self) -> PerTarget:
+        if self.internals.quantile is not None:  # Its likelihood always has a fitted scale.
+            return self.edf + 1
         return self.edf + (self.internals.solution.known_variance is None)
 
     @_statistic
@@ -252,6 +258,7 @@ class Statistics:
     @_statistic
     def log_evidence(self) -> Array:
         """The log marginal likelihood under the prior in force, or else under Zellner's g-prior."""
+        self.internals.refuse_quantile("log_evidence", "bic")
         solution = self.internals.solution
         if solution.log_evidence is not None:
             return solution.log_evidence.view()

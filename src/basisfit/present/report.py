@@ -111,6 +111,8 @@ def _reasons(fit: Statistics, *, given: bool) -> list[str]:
     method = "Penalised least squares" if solution.penalties else "Least squares"
     if fit.prior:
         method = "Bayesian fit"
+    if fit.internals.quantile is not None:
+        method = "Penalised quantile regression" if solution.penalties else "Quantile regression"
     lines = [f"{method} on {counted(model.width, 'column')}"]
     if given and fit.selection is None:
         lines.append("The terms are as they were given")

@@ -96,12 +96,15 @@ def _facts(fit: Statistics, k: int) -> list[str]:
     dof = f"{_own(fit.dof, k):,.1f}".removesuffix(".0")
     kind = "R-squared" if fit.has_intercept else "Uncentred R-squared"
     sigma = _number(_own(fit.sigma, k), 4)
+    if (loss := fit.internals.quantile) is None:
+        closeness = f"{kind} {_share(_own(fit.r2, k))} (adjusted {_share(_own(fit.r2_adjusted, k))})"
+    else:
+        closeness = f"Quantile {loss.q}, with check loss {_number(loss.total, 6)}"
     facts = [
         f"{counted(fit.n, 'row')}{dropped}; sigma {sigma} on {dof} degrees of freedom",
-        f"{kind} {_share(_own(fit.r2, k))} (adjusted {_share(_own(fit.r2_adjusted, k))}); "
-        f"AIC {_fixed(_own(fit.aic, k), 1)}; BIC {_fixed(_own(fit.bic, k), 1)}",
+        f"{closeness}; AIC {_fixed(_own(fit.aic, k), 1)}; BIC {_fixed(_own(fit.bic, k), 1)}",
     ]
-    if fit.chi2 is not None:
+    if fit.chi2 is not None and loss is None:
         basis = (
             "; errors follow from y_std alone" if fit.internals.solution.sandwich is None else ""
         )

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from basisfit.numerics import Array
 
 
@@ -46,6 +48,18 @@ class Correlation(Part):
     rho: float | None = None
 
 
+class Scatter(Part):
+    """How new rows lie about a curve that is not their mean."""
+
+    @abstractmethod
+    def sizes(self, x: Array) -> Array:
+        """The noise's standard deviation at these inputs, relative to the fit's."""
+
+    @abstractmethod
+    def quantiles(self, shares: Array) -> Array:
+        """Of a row's distance above the curve, in standard deviations of its noise."""
+
+
 class Loss(Part):
     """What was minimised, where that was not the sum of squares."""
 
@@ -56,6 +70,25 @@ class Loss(Part):
     def hat_weights(self, residuals: Array) -> Array:
         """The same for its weight in the solution's summary, from which leverages come."""
         return 1 + 0 * residuals
+
+
+@dataclass(frozen=True, eq=False)
+class CheckLoss(Loss):
+    """That of a quantile. Its curve is no mean, so what rests on Gaussian noise does not apply."""
+
+    q: float
+    total: float  # At the minimum, without any penalty.
+    log_likelihood: float  # Under the asymmetric Laplace distribution, whose fit this is.
+    sparsity: float  # The reciprocal of the noise's density at the curve, at weight 1.
+    scatter: Scatter
+
+    def weights(self, residuals: Array) -> Array:
+        """How far a row moves the curve, relative to least squares; at most 1."""
+        pull = self.sparsity * np.where(residuals < 0, 1 - self.q, self.q)
+        return np.where(np.abs(residuals) <= pull, 1.0, pull / np.abs(residuals))
+
+    def __str__(self) -> str:
+        return f"of any shape, with {100 * self.q:.10g}% of it below the curve"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

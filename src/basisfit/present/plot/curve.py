@@ -49,14 +49,16 @@ def draw_fit(
     scale = view.scale(0).over(domain)
     ax = canvas.single()
     grid = view.grid(scale)
-    mean, mean_margin, prediction_margin = view.estimate(grid[:, None], level)
+    mean, mean_margin, prediction_margin, middle = view.estimate(grid[:, None], level)
     draw_data(ax, view, scale)
     draw_mean(ax, scale, grid, mean, label="fit")
     if bands:
         share = f"{100 * level:g}%"
-        draw_band(ax, scale, grid, mean, mean_margin, label=f"{share} for the mean")
+        loss = view.fit.internals.quantile
+        curve = "mean" if loss is None else f"{loss.q} quantile"
+        draw_band(ax, scale, grid, mean, mean_margin, label=f"{share} for the {curve}")
         draw_band(
-            ax, scale, grid, mean, prediction_margin, wide=True, label=f"{share} for new data"
+            ax, scale, grid, middle, prediction_margin, wide=True, label=f"{share} for new data"
         )
     if truth is not None:
         draw_truth(ax, view, scale, grid, truth)

@@ -30,6 +30,7 @@ def draw_residuals(view: View, canvas: Canvas) -> None:
 
 def draw_noise(view: View, canvas: Canvas, *, at: ArrayLike | None = None) -> None:
     """The density of y at each input in `at`, turned on its side."""
+    view.fit.internals.refuse_quantile("A Gaussian density about the curve", 'kind="fit"')
     scale = view.curve_scale("The noise density")
     places = scale.grid(7)[1::2] if at is None else scale.read("at", at).ravel()
     deviations = view.noise_deviation(places[:, None], plug_in=view.solution.known_variance is None)

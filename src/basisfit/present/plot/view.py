@@ -30,6 +30,7 @@ class Band(NamedTuple):
     mean: Array
     mean_margin: Array
     prediction_margin: Array
+    middle: Array  # Of the latter. It is not on the curve where that is a quantile.
 
 
 class View:
@@ -146,18 +147,22 @@ class View:
         parts = [fitted.linear(columns - origin).variance for columns in self._columns(x)]
         variance = self.own(np.concatenate(parts))
         critical = self.own(critical_value(level, fitted.test_dof))
-        return Band(
-            self.mean(x, centre),
-            critical * np.sqrt(variance),
-            critical * np.sqrt(variance + self.noise_deviation(x) ** 2),
-        )
+        mean = self.mean(x, centre)
+        margin = critical * np.sqrt(variance)
+        if fitted.quantile is None:
+            return Band(mean, margin, np.hypot(margin, critical * self.noise_deviation(x)), mean)
+        rows = self._rows(x)
+        lower, upper = map(self.own, fitted.limits_job(rows, level, "prediction").of_rows(rows)[0])
+        return Band(mean, margin, (upper - lower) / 2, (upper + lower) / 2)
+
+    def _rows(self, x: Array) -> Rows:
+        return Rows([x], [], None, Labels(self.model.inputs), len(x))
 
     def noise_deviation(self, x: Array, *, plug_in: bool = False) -> Array:
         """Of a new observation at each row."""
         fitted = self.fit.internals
         job = Job(self.solution, partial(scales, fitted.row_noise(plug_in=plug_in)), 1)
-        rows = Rows([x], [], None, Labels(self.model.inputs), len(x))
-        return self.own(job.of_rows(rows)[0][0])
+        return self.own(job.of_rows(self._rows(x))[0][0])
 
     def sampled_curves(self, x: Array, count: Any, seed: Any) -> Array:
         """(rows, count) means, for weights drawn from the posterior."""

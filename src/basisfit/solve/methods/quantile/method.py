@@ -18,8 +18,8 @@ from basisfit.solve.methods.quantile import pooling
 from basisfit.solve.methods.quantile.errors import Window, covariance_root
 from basisfit.solve.methods.quantile.frame import Frame
 from basisfit.solve.methods.quantile.pooling import Minimum
-from basisfit.solve.methods.quantile.scatter import ResidualScatter, scatter_of
-from basisfit.solve.noise import Loss, Noise
+from basisfit.solve.methods.quantile.scatter import scatter_of
+from basisfit.solve.noise import CheckLoss, Noise
 from basisfit.solve.passes import means_at, reweighted
 from basisfit.solve.problem import Method, Problem, Result
 from basisfit.solve.solution import Sandwich, Solution
@@ -29,25 +29,6 @@ _MOST_ROUNDS = 8
 _SETTLED = 0.1  # The relative change in the effective parameters and the sparsity.
 _FEW_BEYOND = 5  # Rows on the rarer side of the curve, for each parameter.
 _SAMPLE_ROWS = 5000
-
-
-@dataclass(frozen=True, eq=False)
-class CheckLoss(Loss):
-    q: float
-    total: float  # At the minimum, without any penalty.
-    log_likelihood: float  # Under the asymmetric Laplace distribution, whose fit this is.
-    scatter: ResidualScatter
-
-    @property
-    def quantile(self) -> float:
-        return self.q
-
-    def weights(self, residuals: Array) -> Array:
-        """Of each row's absolute residual."""
-        return np.where(np.isnan(residuals), np.nan, np.where(residuals < 0, 1 - self.q, self.q))
-
-    def __str__(self) -> str:
-        return f"of any shape, with {100 * self.q:.10g}% of it below the curve"
 
 
 class _Curve(NamedTuple):
@@ -267,8 +248,10 @@ def _with_errors(
     total = curve.minimum.loss
     log_weight = summary.tally.log_weight / (1 if known_variance is None else 2)
     log_likelihood = float(count * (np.log(q * (1 - q) * count / np.float64(total)) - 1) + log_weight)
+    sparsity = window.sparsity * float(np.mean(sizes / factors))
+    loss = CheckLoss(q, total, log_likelihood, sparsity, scatter)
     reasons = _cautions(curve, q)
-    return solution, Noise(loss=CheckLoss(q, total, log_likelihood, scatter), scale=scale, reasons=reasons)
+    return solution, Noise(loss=loss, scale=scale, reasons=reasons)
 
 
 def _cautions(curve: _Curve, q: float) -> tuple[str, ...]:
