@@ -114,9 +114,3 @@ def test_several_roots_no_root_and_no_bound(rng):
     assert bf.fit(x, 0.01 * x + np.resize([1, -1, -1, 1], 30)).invert(0)[1:] == (-np.inf, np.inf)
     with pytest.raises(bf.BasisfitError, match="one numeric input"):
         bf.fit(np.eye(3, 2), [1, 2, 3]).invert(1)
-
-
-def test_the_readings_share_one_y_std():
-    fit = bf.fit([1, 2, 3, 4], [1.1, 1.9, 3.2, 3.9])
-    with pytest.raises(bf.BasisfitError, match="one number for all the readings"):
-        fit.invert([2, 3], y_std=[1, 2])

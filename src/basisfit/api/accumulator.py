@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,8 +33,11 @@ from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.choice.sizes import largest_model, refuse_open_counts
 from basisfit.solve.data import OneSummary, usable
+from basisfit.solve.least_squares import least_squares
+from basisfit.solve.noise import VarianceFunction
 from basisfit.solve.refine import MAX_ENTRIES
 from basisfit.storage import document, parts
+from basisfit.storage.noise import noise_from, noise_json
 from basisfit.summary.summarise import check_defined, summarise
 from basisfit.summary.summary import Partial, merge
 from basisfit.summary.survey import SourceSurvey
@@ -42,6 +45,13 @@ from basisfit.summary.survey import SourceSurvey
 _MOST_WAITING_BLOCKS = 256
 _MOST_WAITING_NUMBERS = 4_000_000
 _LEAST_ROWS_PER_COLUMN = 8
+
+
+class _Earlier(NamedTuple):
+    """What the weights followed in rows of which no sample is left, as after loading."""
+
+    n: int = 0
+    of_weights: VarianceFunction | None = None
 
 
 class Accumulator:
@@ -94,6 +104,7 @@ class Accumulator:
         # Small chunks wait here. That is quicker, and lets a short stream be refined on its rows.
         self._waiting: list[Block] = []
         self._waiting_rows = 0
+        self._earlier = _Earlier()
 
     @property
     def n(self) -> int:
@@ -186,6 +197,7 @@ class Accumulator:
         self._check_alike(other)
         base, added = (self, other) if self._model is not None else (other, self)
         merged = copy.copy(base)
+        merged._earlier = max(base._earlier, added._earlier, key=lambda each: each.n)
         if added._model is not None and added._reader is not None:
             with np.errstate(all="ignore"), serial_blas():
                 for level, tier in enumerate(added._tiers):
@@ -214,7 +226,13 @@ class Accumulator:
         read_rows = None if self._tiers else lambda: Block.join(self._waiting)
         with np.errstate(all="ignore"), serial_blas():
             data = OneSummary(usable(self._summary()), read_rows)
-            return Fit(fit_data(spec, data, self._reader))
+            return Fit(self._remembering(fit_data(spec, data, self._reader)))
+
+    def _remembering(self, fitted: FittedModel) -> FittedModel:
+        """The earlier rows speak for the weights until the later ones outnumber them."""
+        n, of_weights = self._earlier
+        outnumbered = fitted.summary.sample is not None and self.n > 2 * n
+        return fitted if of_weights is None or outnumbered else fitted.remembering(of_weights)
 
     def save(self, path: PathLike) -> None:
         """Write the summary, without rows. `bf.load` gives an accumulator that goes on from here.
@@ -235,6 +253,7 @@ class Accumulator:
             "intercept": self._intercept,
             "domain": self._domain,
             "missing": self._missing,
+            "of_weights": None,
         }
         if self._reader is not None:
             with np.errstate(all="ignore"), serial_blas():
@@ -245,6 +264,10 @@ class Accumulator:
                 content["tally"] = total._asdict()
             else:
                 content["summary"] = parts.summary_json(usable(total))
+                if total.tally.weight != total.tally.n or total.tally.log_weight:
+                    with np.errstate(all="ignore"):
+                        fitted = FittedModel(least_squares(total), self._reader)
+                    content["of_weights"] = noise_json(self._remembering(fitted).of_weights)
         document.write(path, "accumulator", content)
 
     def _summary(self) -> Partial:
@@ -302,6 +325,7 @@ def continuing(fitted: FittedModel) -> Accumulator:
     stream._reader = fitted.reader
     stream._model = fitted.model
     stream._tiers = (fitted.summary,)
+    stream._earlier = _Earlier(stream.n, fitted.noise.of_weights)
     return stream
 
 
@@ -317,6 +341,7 @@ def accumulator_from(content: document.Json) -> Accumulator:
             stream._tiers = (parts.summary_from(content["summary"], model, reader.labels),)
         else:
             stream._tiers = (parts.tally_from(content["tally"]),)
+        stream._earlier = _Earlier(stream.n, noise_from(content["of_weights"]))
     return stream
 
 

@@ -7,6 +7,7 @@ from basisfit.api.pipeline import fit_source
 from basisfit.api.side import for_arrays, with_side_arrays
 from basisfit.bases.base import Basis
 from basisfit.errors import BasisfitError
+from basisfit.io.alignment import aligned_square
 from basisfit.io.array_reader import ArrayReader
 from basisfit.io.dask.arrays import described
 from basisfit.io.memory.arrays import Columns, any_lazy, columns_of
@@ -55,9 +56,9 @@ def fit(
             raise BasisfitError("x and y are empty. Give at least one row.")
     if options:
         spec = for_arrays(spec, given, inputs, reader.labels.inputs)
-        source = with_side_arrays(
-            source, spec, given, inputs.row_index or targets.row_index, not lazy
-        )
+        index = inputs.row_index or targets.row_index
+        source = with_side_arrays(source, spec, given, index, not lazy)
+        given = given._replace(y_cov=aligned_square(given.y_cov, "y_cov", index))
     result = Fit(fit_source(spec, source, reader, given, flat=inputs.flat or inputs.width > 1))
     if given.cluster is None:
         return result

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from basisfit.checks import one_of, positive_number, whole_number
-from basisfit.errors import BasisfitError
 from basisfit.inference import rowwise
 from basisfit.inference.anova import Anova
 from basisfit.inference.calibration import Inversion
-from basisfit.inference.fitted import IntervalKind
+from basisfit.inference.fitted import IntervalKind, check_new_row_options
 from basisfit.inference.influence import Diagnostics, diagnostics
 from basisfit.inference.inversion import invert
 from basisfit.inference.objective import Objective
@@ -126,7 +125,7 @@ class Fit(Statistics):
             "prediction" bounds a new observation, and "mean" the curve.
         weights, y_std : array_like or str, optional
             The weights, or the noise's standard deviations, of the new rows; for a formula, a
-            column's name. By default a new row has the mean weight.
+            column's name. By default they follow the fit's own, as in `noise_std`.
 
         Returns
         -------
@@ -140,10 +139,7 @@ class Fit(Statistics):
         array([[2.76],
                [3.2 ]])
         """
-        if kind == "mean" and (weights is not None or y_std is not None):
-            raise BasisfitError(
-                'weights and y_std are of new rows, and kind="mean" is of the curve. Leave them out.'
-            )
+        check_new_row_options(kind, weights, y_std)
         fitted = self.internals
         source = fitted.reader.read(x) if kind == "mean" else fitted.new_rows(x, weights, y_std)
         lower, upper = run(fitted.limits_job(source, level, kind), source, fitted.reader)
@@ -167,7 +163,7 @@ class Fit(Statistics):
             Take the coefficients as exact, and the noise variance as 1 / `beta_ml`.
         weights, y_std : array_like or str, optional
             The weights, or the noise's standard deviations, of the new rows; for a formula, a
-            column's name. By default a new row has the mean weight.
+            column's name. By default they follow the fit's own, as in `noise_std`.
 
         Returns
         -------
@@ -487,7 +483,8 @@ class Fit(Statistics):
         target : str or int, optional
             Which of several targets, by name or by position from 0.
         weights, y_std : array_like, optional
-            The weights, or the noise's standard deviations, of the readings.
+            The weights, or the noise's standard deviations: one number, or one for each reading.
+            By default they follow the fit's own along x.
 
         Returns
         -------

@@ -34,7 +34,9 @@ def fit_data(
 ) -> FittedModel:
     problem = Problem(spec, reader.scope, data, dates=reader.dates, side=reader.side_names)
     problem.time_is_date = reader.time_is_date
-    problem.has_x_std = given.x_std is not None
+    if given.x_std is not None:
+        _check_x_std(reader)
+        problem.has_x_std = True
     if given.y_cov is not None:
         problem.y_cov = numbers(given.y_cov, "y_cov")
     known = reader.labels.weights_are_std or problem.has_x_std or given.y_cov is not None
@@ -51,6 +53,25 @@ def fit_data(
         selection = replace(selection, single_target=reader.single_target)
     _report(solution)
     return FittedModel(solution, reader, selection, noise)
+
+
+def _check_x_std(reader: Reader) -> None:
+    inputs = reader.labels.inputs
+    if len(inputs) != 1:
+        raise BasisfitError(
+            f"x_std= is for a fit to one input, and this has {listing(inputs) or 'none'}. "
+            "Fit one input, and write any powers of it as poly(x, 2)."
+        )
+    if any(node.kind != "name" for node in getattr(reader, "input_nodes", ())):
+        raise BasisfitError(
+            f"x_std= is for a column of numbers, and the input is {inputs[0]}. "
+            "Put its values in a column, and their standard deviations in another."
+        )
+    if not reader.labels.weights_are_std:
+        raise BasisfitError(
+            "x_std= needs y_std= too, since their ratio decides the fit. One number may stand for "
+            "all the rows."
+        )
 
 
 def _report(solution: Solution) -> None:

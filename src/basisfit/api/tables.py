@@ -7,6 +7,7 @@ from basisfit.api.fit import Fit
 from basisfit.api.pipeline import fit_source
 from basisfit.api.side import with_side_arrays
 from basisfit.errors import BasisfitError, NoRows, listing
+from basisfit.io.alignment import aligned_square
 from basisfit.io.options import ReadingOptions, ReadOptions
 from basisfit.io.reader import TableData
 from basisfit.model.specification import (
@@ -107,7 +108,8 @@ def fit_table(formula: str, table: "Table", request: Request) -> Fit:
     try:
         spec, source = request.bind(formula, table)
         rows = with_side_arrays(source, spec, request.given, table.row_index, table.in_memory)
-        fit = Fit(fit_source(spec, rows, source.reader, request.given))
+        y_cov = aligned_square(request.given.y_cov, "y_cov", table.row_index)
+        fit = Fit(fit_source(spec, rows, source.reader, request.given._replace(y_cov=y_cov)))
     except NoRows as error:
         empty = [name for name in table.data_names if table.example(name) is None]
         if not 0 < len(empty) < len(table.data_names):

@@ -11,6 +11,14 @@ from basisfit.errors import BasisfitError
 from basisfit.inference.axis import axis_of
 
 
+def _numbers(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> list[float] | None:
+    if text is None:
+        return None
+    return [click.FLOAT.convert(part, option, context) for part in text.split(",")]
+
+
 # Unknown options pass, so that a reading can be negative.
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("model")
@@ -21,6 +29,15 @@ from basisfit.inference.axis import axis_of
 )
 @click.option(
     "--replicates", type=int, default=1, metavar="M", help="Each reading is the mean of M."
+)
+@click.option(
+    "--weights",
+    callback=_numbers,
+    metavar="W",
+    help="The readings' weight, or one each with commas.",
+)
+@click.option(
+    "--y-std", callback=_numbers, metavar="S", help="Their standard deviation, in the same way."
 )
 @click.option("--target", metavar="NAME", help="One of several targets.")
 @click.option(

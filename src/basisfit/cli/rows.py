@@ -18,7 +18,7 @@ from basisfit.cli.common import (
     say_scale,
 )
 from basisfit.errors import BasisfitError
-from basisfit.inference.fitted import IntervalKind
+from basisfit.inference.fitted import IntervalKind, check_new_row_options
 from basisfit.inference.influence import Diagnostics, diagnostics_job, fingerprint_of
 from basisfit.inference.same_rows import Fingerprint, check_same_rows
 from basisfit.io.options import File
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     default="prediction",
     help="An interval for a new observation (the default), or for the curve.",
 )
+@click.option("--weights", metavar="COL", help="The new rows' weights, in place of the fit's own.")
+@click.option("--y-std", metavar="COL", help="Their standard deviations: a column, or one number.")
 @output_option
 @reading_options
 def predict(
@@ -50,12 +52,15 @@ def predict(
 
     fit = load_model(model)
     by = getattr(fit, "by", ())
+    weights, y_std = (_number_or_text(options.pop(name)) for name in ("weights", "y_std"))
+    check_new_row_options(kind, weights, y_std)
     reader = as_formula_reader(fit.internals.reader)
     rows = File(data, **given(options))
     if kind == "mean":
         source = reader.read(rows, by=by)
     else:
-        source = reader.read_new(rows, None, None, fit.internals.noise_columns, by)
+        columns = fit.internals.noise_columns if y_std is None else ()
+        source = reader.read_new(rows, weights, y_std, columns, by)
     job = fit.internals.limits_job(source, level, kind, with_mean=True)
 
     def results(rows: Rows) -> tuple[list[Array], Cautions]:
@@ -93,6 +98,13 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
     with _destination(output, model, source) as file:
         _write(file, source, Diagnostics._fields, results)
         check_same_rows(fit.internals.solution, *found)
+
+
+def _number_or_text(text: str | None) -> float | str | None:
+    try:
+        return text and float(text)
+    except ValueError:
+        return text
 
 
 def _destination(

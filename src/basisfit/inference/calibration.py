@@ -18,7 +18,19 @@ _OUTSIDE = np.geomspace(1e-4, 1e12, 700)  # The grid beyond each end, in ranges 
 _FAR = 0.6  # From the middle of the data, in ranges: a tenth of the range outside.
 _MOST_STEPS = 80
 
-Band = Callable[[Array], tuple[Array, Array]]  # The mean and the band's half-width at each x.
+
+class Band(NamedTuple):
+    """The prediction band at each x, for a reading whose relative variance is yet to be given."""
+
+    mean: Array
+    curve_margin: Array
+    noise_margin: Array  # At a relative variance of 1.
+
+    def half_width(self, variances: Array | float) -> Array:
+        return np.sqrt(self.curve_margin**2 + self.noise_margin**2 * variances)
+
+    def reversed(self) -> "Band":
+        return Band(*(each[::-1] for each in self))
 
 
 class Inversion(NamedTuple):
@@ -44,12 +56,17 @@ class Inversion(NamedTuple):
     upper: Array
 
 
+class _Readings(NamedTuple):
+    values: Array
+    variances: Array
+
+
 @dataclass
 class Calibration:
     """A curve of one input to invert: over the data's range, or only `within` another."""
 
     mean: Callable[[Array], Array]
-    band: Band
+    band: Callable[[Array], Band]
     low: float  # Of the data.
     high: float
     curved: bool
@@ -79,9 +96,11 @@ class Calibration:
         )
         return np.union1d(grid, found.x[found.success])
 
-    def invert(self, readings: Array) -> Inversion:
+    def invert(self, readings: Array, variances: Array) -> Inversion:
+        """`variances` has each reading's, relative to that of the band's noise."""
         grid = self._grid
-        values, half_width = self.band(grid)
+        band = self.band(grid)
+        values = band.mean
         low, high = self.within or (self.low, self.high)
         first = int(np.searchsorted(grid, low))
         last = int(np.searchsorted(grid, high, "right")) - 1
@@ -93,11 +112,12 @@ class Calibration:
         x = _roots(lambda x, y: self.mean(x) - y, grid[cells], grid[cells + 1], targets)
         result = Inversion(*np.full((3, len(readings)), np.nan))
         result.x[found] = x
-        if np.isfinite(half_width).any():
-            half_width = np.nan_to_num(half_width, nan=np.inf)
-            result.upper[found] = self._limit(grid, values, half_width, targets, x, cells + 1)
+        if len(found) and np.isfinite(band.half_width(1.0)).any():
+            band = Band(values, *(np.where(np.isnan(each), np.inf, each) for each in band[1:]))
+            met = _Readings(targets, variances[found])
+            result.upper[found] = self._limit(grid, band, met, x, cells + 1)
             result.lower[found] = self._limit(
-                grid[::-1], values[::-1], half_width[::-1], targets, x, len(grid) - 1 - cells
+                grid[::-1], band.reversed(), met, x, len(grid) - 1 - cells
             )
         self._caution(readings, result.x)
         return result
@@ -126,26 +146,24 @@ class Calibration:
         return cells
 
     def _limit(
-        self,
-        grid: Array,
-        values: Array,
-        half_width: Array,
-        readings: Array,
-        x: Array,
-        starts: Array,
+        self, grid: Array, band: Band, readings: _Readings, x: Array, starts: Array
     ) -> Array:
         """Where the band first leaves each reading, going from x along the grid."""
-        exits = _first_outside(values - half_width, values + half_width, readings, starts)
-        limits = np.full(len(readings), np.inf * np.sign(grid[-1] - grid[0]))
+        if np.ptp(readings.variances):
+            exits = _first_outside_own(band, readings, starts)
+        else:
+            half = band.half_width(readings.variances[0])
+            exits = _first_outside(band.mean - half, band.mean + half, readings.values, starts)
+        limits = np.full(len(x), np.inf * np.sign(grid[-1] - grid[0]))
         bounded = exits < len(grid)
         exits = exits[bounded]
 
-        def beyond(x: Array, y: Array) -> Array:
-            mean, half_width = self.band(x)
-            return np.abs(mean - y) - half_width
+        def beyond(x: Array, y: Array, variances: Array) -> Array:
+            here = self.band(x)
+            return np.abs(here.mean - y) - here.half_width(variances)
 
         inner = np.where(exits == starts[bounded], x[bounded], grid[exits - 1])
-        limits[bounded] = _roots(beyond, inner, grid[exits], readings[bounded])
+        limits[bounded] = _roots(beyond, inner, grid[exits], *(each[bounded] for each in readings))
         return limits
 
     def _caution(self, readings: Array, x: Array) -> None:
@@ -186,6 +204,35 @@ def _continued(values: Array, readings: Array, first: int, last: int) -> Array:
     return np.maximum(left, right)
 
 
+def _first_outside_own(band: Band, readings: _Readings, starts: Array) -> Array:
+    """As `_first_outside`, where each reading has a band of its own width.
+
+    A reading skips a run of points if the narrowest band over the run holds it. The run doubles
+    after a skip and halves otherwise, until a single point stops it.
+    """
+    size = len(band.mean)
+    # For 2**level points from each: the least mean, curve's and noise's margins, and -mean.
+    tables = [np.pad([*band, -band.mean], ((0, 0), (0, 1)), constant_values=np.inf)]
+    while (step := 2 ** (len(tables) - 1)) < size:
+        ahead = np.minimum(np.arange(size + 1) + step, size)
+        tables.append(np.minimum(tables[-1], tables[-1][:, ahead]))
+    least = np.hstack(tables).T.copy()
+    exits = starts.copy()
+    moving = np.flatnonzero(starts < size)
+    levels = np.zeros(len(moving), np.intp)
+    while len(moving):
+        low, curve, noise, minus_high = least[levels * (size + 1) + exits[moving]].T
+        y = readings.values[moving]
+        half = Band(low, curve, noise).half_width(readings.variances[moving])
+        held = np.maximum(y - low, -minus_high - y) <= half
+        exits[moving] = np.minimum(exits[moving] + (held << levels), size)
+        levels = np.minimum(levels + np.where(held, 1, -1), len(tables) - 1)
+        going = (levels >= 0) & (exits[moving] < size)
+        moving = moving[going]
+        levels = levels[going]
+    return exits
+
+
 def _first_outside(lower: Array, upper: Array, readings: Array, starts: Array) -> Array:
     """The first index from each start at which its reading is outside; the length if there is none."""
     # A sparse table: level i holds the tightest limits over the next 2**i points.
@@ -200,16 +247,14 @@ def _first_outside(lower: Array, upper: Array, readings: Array, starts: Array) -
     return index
 
 
-def _roots(
-    function: Callable[[Array, Array], Array], one: Array, other: Array, readings: Array
-) -> Array:
-    """For each reading, the x between `one` and `other` where function(x, reading) is 0."""
+def _roots(function: Callable[..., Array], one: Array, other: Array, *readings: Array) -> Array:
+    """For each reading, the x between `one` and `other` where function(x, *reading) is 0."""
     from scipy.optimize.elementwise import find_root
 
-    if not len(readings):
+    if not len(one):
         return one
     bracket = np.minimum(one, other), np.maximum(one, other)
-    found = find_root(function, bracket, args=(readings,), maxiter=_MOST_STEPS)
+    found = find_root(function, bracket, args=readings, maxiter=_MOST_STEPS)
     # Rounding can put a root at a bracket's end just outside it.
     nearer = np.where(np.abs(found.f_bracket[0]) <= np.abs(found.f_bracket[1]), *found.bracket)
     return np.where(np.isnan(found.x), nearer, found.x)

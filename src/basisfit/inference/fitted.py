@@ -158,6 +158,12 @@ class FittedModel:
         return self.weighted_by_noise(self.reader.read_again(x, y, weights, y_std, cluster))
 
     def weighted_by_noise(self, source: Source) -> Source:
+        for part in (self.noise.correlation, self.noise.loss):
+            if part is not None and part.no_second_look:
+                raise BasisfitError(
+                    "Robust errors and each row's diagnostics cannot be combined with "
+                    f'{part.no_second_look}=. Judge the fit by chi2, and by plot("diagnostics").'
+                )
         if self.noise.variance is None:
             return source
         return reweighted(
@@ -184,9 +190,18 @@ class FittedModel:
             return values
         return values[..., 0] if values.ndim > 1 else float(values[0])
 
+    def remembering(self, of_weights: VarianceFunction) -> "FittedModel":
+        return replace(self, noise=replace(self.noise, of_weights=of_weights))
+
     def without_rows(self) -> "FittedModel":
-        noise = replace(self.noise, of_weights=self.of_weights)
-        return replace(self, solution=self.solution.without_rows(), noise=noise)
+        return replace(self.remembering(self.of_weights), solution=self.solution.without_rows())
+
+
+def check_new_row_options(kind: IntervalKind, weights: object, y_std: object) -> None:
+    if kind == "mean" and (weights is not None or y_std is not None):
+        raise BasisfitError(
+            'weights and y_std are of new rows, and kind="mean" is of the curve. Leave them out.'
+        )
 
 
 def position_of(what: str, key: object, names: list[str]) -> int:

@@ -5,10 +5,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.io.reader import Reader
-from basisfit.io.rows import side_by_side
+from basisfit.io.rows import Rows, side_by_side
 from basisfit.numerics import Array
 from basisfit.solve.evaluate import Evaluated
 from basisfit.solve.noise import Scatter, VarianceFunction
+
+
+def stated_weights(reader: Reader, rows: Rows, span: slice, own: Array | None) -> Array | None:
+    """The rows' `own`, or else those of the fit's arithmetic on their inputs."""
+    if own is not None or reader.weights is None:
+        return own
+    return reader.weights_at(rows.columns(reader.labels.inputs, span))
+
+
+def with_stated_std(variance: Array, rows: Rows, weights: Array | None) -> Array:
+    """A row's own y_std overrides all that the fit knows."""
+    if weights is None or not rows.labels.weights_are_std:
+        return variance
+    stated = 1 / weights[:, None]
+    return np.where(np.isnan(stated), variance, stated)
 
 
 @dataclass(frozen=True)
@@ -27,18 +42,11 @@ class NewRowVariance:
             relative = relative * self._applied(self.function, block)
         variance = np.multiply.outer(relative, self.variance)
         assert block.rows is not None
-        if block.weights is None or not block.rows.labels.weights_are_std:
-            return variance
-        stated = 1 / block.weights[:, None]
-        return np.where(np.isnan(stated), variance, stated)
+        return with_stated_std(variance, block.rows, block.weights)
 
     def _of_weight(self, block: Evaluated) -> Array | float:
         assert block.rows is not None
-        weights = block.weights
-        if weights is None and self.reader.weights is not None:
-            weights = self.reader.weights_at(
-                block.rows.columns(self.reader.labels.inputs, block.span)
-            )
+        weights = stated_weights(self.reader, block.rows, block.span, block.weights)
         if weights is None:
             return self._applied(self.of_weights, block)
         if (missing := np.isnan(weights)).any():

@@ -16,6 +16,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.choice.selection import Selection
 from basisfit.solve.evidence import g_prior_evidence, gaussian_log_density
+from basisfit.solve.methods.known_covariance import KnownCovariance
 from basisfit.solve.noise import Noise
 
 _Owner = TypeVar("_Owner", bound="Statistics")
@@ -198,8 +199,9 @@ class Statistics:
 
     @property
     def chi2(self) -> PerTarget | None:
-        """The sum of squares of residual / `y_std`; None where `y_std` was not given."""
-        return self.rss if self.internals.reader.labels.weights_are_std else None
+        """The sum of squares of residual / `y_std`; None without `y_std` or `y_cov`."""
+        stated = self.internals.reader.labels.weights_are_std
+        return self.rss if stated or isinstance(self.noise.correlation, KnownCovariance) else None
 
     @_statistic
     def sigma(self) -> Array:

@@ -52,6 +52,15 @@ def aligned(value: Any, owner: str, reference: RowIndex | None) -> Any:
     return value if order is None else value.iloc[order]
 
 
+def aligned_square(value: Any, owner: str, reference: RowIndex | None) -> Any:
+    """A frame with its rows and its columns in the order of `reference`, or else of its own rows."""
+    own = row_index(value, owner)
+    if own is None or np.ndim(value) != 2:
+        return value
+    by_rows = aligned(value, owner, reference)
+    return aligned(by_rows.T, f"{owner}'s columns", reference or own).T.to_numpy()
+
+
 def aligned_column(columns: Mapping[Any, Any], reference: RowIndex | None, key: Any) -> Any:
     """One column of a dict. Columns that are never asked for need not agree with the rest."""
     return aligned(columns[key], _column(key), reference)

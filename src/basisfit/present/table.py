@@ -97,7 +97,9 @@ def _facts(fit: Statistics, k: int) -> list[str]:
     kind = "R-squared" if fit.has_intercept else "Uncentred R-squared"
     sigma = _number(_own(fit.sigma, k), 4)
     if (loss := fit.internals.quantile) is None:
-        closeness = f"{kind} {_share(_own(fit.r2, k))} (adjusted {_share(_own(fit.r2_adjusted, k))})"
+        closeness = (
+            f"{kind} {_share(_own(fit.r2, k))} (adjusted {_share(_own(fit.r2_adjusted, k))})"
+        )
     else:
         closeness = f"Quantile {loss.q}, with check loss {_number(loss.total, 6)}"
     facts = [
@@ -105,9 +107,8 @@ def _facts(fit: Statistics, k: int) -> list[str]:
         f"{closeness}; AIC {_fixed(_own(fit.aic, k), 1)}; BIC {_fixed(_own(fit.bic, k), 1)}",
     ]
     if fit.chi2 is not None and loss is None:
-        basis = (
-            "; errors follow from y_std alone" if fit.internals.solution.sandwich is None else ""
-        )
+        stated = "y_std" if fit.noise.is_classical else "the stated noise"
+        basis = f"; errors follow from {stated} alone" * (fit.internals.solution.sandwich is None)
         facts.append(f"Chi-squared {_number(_own(fit.chi2, k), 4)}{basis}")
     if (precisions := fit.internals.solution.precisions) is not None:
         alpha, beta = precisions[:, k]

@@ -16,6 +16,7 @@ from basisfit.numerics import Array
 
 class Part(ABC):
     kinds: ClassVar[dict[str, type["Part"]]] = {}  # By the name in saved files.
+    no_second_look: ClassVar[str | None] = None  # An option that `robust` and `diagnostics` lack.
 
     def __init_subclass__(cls) -> None:
         Part.kinds[cls.__name__] = cls

@@ -1,16 +1,33 @@
-"""The weight that a new row would have had, learned from those that the fit was given."""
+"""The weight that a new row would have had, learned from those that the fit was given.
 
-from collections.abc import Mapping
+log(1 / weight) is an additive model in the inputs and the mean. Its terms are picked one at a time
+by BIC, kept if they pass an F test, and fitted together by backfitting. Duan's smearing estimate
+(1983, JASA 78, 605-610) then turns the mean logarithm into the mean variance.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.io.rows import Block
+from basisfit.model.model import Model
 from basisfit.numerics import Array
+from basisfit.numerics.bsplines import local_values
 from basisfit.solve.noise import VarianceFunction
 from basisfit.solve.solution import Solution
 
 SAMPLE_ROWS = 2000
+_LEAST_ROWS = 3
+_ROUNDING = 1e-6  # Of a log variance; weights may have been held in float32.
+_MOST_FACTORS = 4
+_MOST_INPUTS = 4  # Numeric ones that are tried at each step.
+_KNOT_COUNTS = (2, 3, 5, 9, 17, 41, 101)
+_MOST_SWEEPS = 20
+_SETTLED = 1e-3  # The share of the rss that a sweep must remove to be worth another.
+_RIDGE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -29,8 +46,222 @@ class MeanVariance(VarianceFunction):
         return "of one size"
 
 
+@dataclass(frozen=True, eq=False)
+class _Factor(VarianceFunction):
+    """A function of one input, or of the mean where `column` is None."""
+
+    column: str | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return () if self.column is None else (self.column,)
+
+    def _axis(self, columns: Mapping[str, Array], mean: Array) -> Array:
+        return mean if self.column is None else columns[self.column]
+
+    def __str__(self) -> str:
+        return f"a function of {self.column or 'the mean'}"
+
+
+@dataclass(frozen=True, eq=False)
+class ExactPower(_Factor):
+    """A law that every weight obeyed, so it is trusted outside the data too."""
+
+    power: float
+    reference: float
+    value: float  # At the reference.
+
+    def __call__(self, columns: Mapping[str, Array], mean: Array) -> Array:
+        return self.value * np.abs(self._axis(columns, mean) / self.reference) ** self.power
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolated(_Factor):
+    """Its logarithm is straight between the knots, and level beyond them."""
+
+    logarithmic: bool  # The knots are of log |x|.
+    knots: Array
+    logs: Array
+
+    def __call__(self, columns: Mapping[str, Array], mean: Array) -> Array:
+        axis = self._axis(columns, mean)
+        axis = np.log(np.abs(axis)) if self.logarithmic else axis
+        return np.exp(np.interp(axis, self.knots, self.logs))
+
+
+@dataclass(frozen=True, eq=False)
+class ProductOfFactors(VarianceFunction):
+    """For weights that follow the inputs or the mean, but by no exact power."""
+
+    scale: float
+    factors: tuple[Interpolated, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for factor in self.factors for name in factor.columns)
+
+    def __call__(self, columns: Mapping[str, Array], mean: Array) -> Array:
+        return self.scale * np.prod([factor(columns, mean) for factor in self.factors], axis=0)
+
+    def __str__(self) -> str:
+        return " times ".join(map(str, self.factors))
+
+
+class _Term(NamedTuple):
+    """`fit` takes the sample's log variances, and gives the factor and its logarithm at each row."""
+
+    column: str | None
+    size: int
+    fit: Callable[[Array], tuple[Interpolated, Array]]
+
+
 def learn_weights(sample: Block, solution: Solution) -> VarianceFunction | None:
     """1 / weight as a function of the inputs or the mean; None where there were no weights."""
-    if sample.weights is None:
+    if sample.weights is None or not len(sample.weights):
         return None
-    return MeanVariance(float(np.mean(1 / sample.weights)))
+    variances = 1 / sample.weights
+    logs = np.log(variances)
+    constant = MeanVariance(float(variances.mean()))
+    if len(logs) < _LEAST_ROWS or np.ptp(logs) < _ROUNDING:
+        return constant
+    design = solution.summary.design
+    model = design.model
+    levels = {i for feature, used in model.features if feature.is_categorical for i in used}
+    if exact := _exact_power(model.inputs, sample.x, logs, levels):
+        return exact
+    mean = design.columns(sample.x) @ solution.working[:, 0] + solution.summary.offset[0]
+    # Weights such as 1 / y² stand for the same power of the mean.
+    if exact := _exact_power((None, None), np.column_stack([sample.y[:, 0], mean]), logs, set()):
+        return exact
+    centred = logs - logs.mean()
+    terms: list[_Term] = []
+    factors: tuple[Interpolated, ...] = ()
+    residuals = centred
+    while len(terms) < _MOST_FACTORS and residuals.std() > _ROUNDING:
+        candidates = _candidates(model, sample.x, mean, levels, residuals)
+        term = _next_term(candidates, terms, residuals, len(model.inputs))
+        if term is None:
+            break
+        terms.append(term)
+        factors, residuals = _backfitted(terms, centred)
+    if not factors:
+        return constant
+    return ProductOfFactors(float(np.exp(logs.mean() + residuals).mean()), factors)
+
+
+def _exact_power(
+    names: tuple[str | None, ...], axes: Array, logs: Array, excluded: set[int]
+) -> ExactPower | None:
+    sizes = np.log(np.abs(axes))
+    centres = sizes.mean(axis=0)
+    sizes -= centres
+    centred = logs - logs.mean()
+    powers = centred @ sizes / np.square(sizes).sum(axis=0)
+    errors = np.abs(sizes * powers - centred[:, None]).max(axis=0)
+    for i in np.flatnonzero(errors < _ROUNDING * np.maximum(np.abs(powers), 1)).tolist():
+        # Some power passes through any two points.
+        if i not in excluded and len(np.unique(sizes[:, i])) >= _LEAST_ROWS:
+            reference = float(np.exp(centres[i]))
+            return ExactPower(names[i], float(powers[i]), reference, float(np.exp(logs.mean())))
+    return None
+
+
+def _candidates(
+    model: Model, x: Array, mean: Array, levels: set[int], residuals: Array
+) -> Iterator[_Term]:
+    for i in sorted(levels):
+        codes, places = np.unique(x[:, i].astype(np.intp), return_inverse=True)
+        name = model.inputs[i]
+        yield _Term(name, len(codes), partial(_by_level, name, codes, places))
+    numeric = [i for i in range(x.shape[1]) if i not in levels]
+    if len(numeric) > _MOST_INPUTS:
+        promise = _promise(x[:, numeric], residuals)
+        numeric = [numeric[i] for i in np.argsort(-promise)[:_MOST_INPUTS]]
+    for i in numeric:
+        yield from _curves(model.inputs[i], x[:, i])
+    yield from _curves(None, mean)
+
+
+def _promise(x: Array, residuals: Array) -> Array:
+    """Each input's squared correlation with the residuals, plus that of its square, up to a factor."""
+    promise = np.zeros(x.shape[1])
+    for powers in (x, np.square(x - x.mean(axis=0))):
+        centred = powers - powers.mean(axis=0)
+        promise += np.square(residuals @ centred) / np.square(centred).sum(axis=0)
+    return promise
+
+
+def _curves(name: str | None, values: Array) -> Iterator[_Term]:
+    """Broken lines with knots at quantiles. Against log |x|, that of two knots is a power."""
+    for logarithmic in (False, True):
+        axis = np.log(np.abs(values)) if logarithmic else values
+        if not np.isfinite(axis).all():
+            continue
+        distinct = np.unique(axis)
+        most = min(len(distinct), max(len(axis) // 2, 2))
+        for count in sorted({min(count, most) for count in _KNOT_COUNTS} - {1}):
+            knots = distinct[np.arange(count) * (len(distinct) - 1) // (count - 1)]
+            first, hats = local_values(knots, 1, axis)
+            yield _Term(name, count, partial(_broken_line, name, logarithmic, knots, first, hats))
+
+
+def _broken_line(
+    name: str | None, logarithmic: bool, knots: Array, first: Array, hats: Array, logs: Array
+) -> tuple[Interpolated, Array]:
+    from scipy.linalg import solveh_banded
+
+    left, right = hats
+    at_left = partial(np.bincount, first, minlength=len(knots))
+    at_right = partial(np.bincount, first + 1, minlength=len(knots))
+    bands = [at_right(left * right), at_left(left * left) + at_right(right * right) + _RIDGE]
+    values = solveh_banded(bands, at_left(left * logs) + at_right(right * logs), check_finite=False)
+    fitted = left * values[first] + right * values[first + 1]
+    return Interpolated(name, logarithmic, knots, values), fitted
+
+
+def _by_level(name: str, codes: Array, places: Array, logs: Array) -> tuple[Interpolated, Array]:
+    """Levels that the sample lacks take the mean variance."""
+    means = np.bincount(places, logs) / np.bincount(places)
+    knots = np.union1d(codes, [codes - 1, codes + 1])
+    values = np.full(len(knots), np.log(np.exp(means[places]).mean()))
+    values[np.searchsorted(knots, codes)] = means
+    return Interpolated(name, False, knots.astype(float), values), means[places]
+
+
+def _next_term(
+    candidates: Iterator[_Term], chosen: list[_Term], residuals: Array, inputs: int
+) -> _Term | None:
+    from scipy.special import fdtrc
+
+    n = len(residuals)
+    spare = n - sum(term.size - 1 for term in chosen)
+    taken = {term.column for term in chosen}
+    usable = [term for term in candidates if term.column not in taken and 1 < term.size < spare]
+    if not usable:
+        return None
+    sizes = np.array([term.size for term in usable])
+    rss = np.array([np.square(residuals - term.fit(residuals)[1]).sum() for term in usable])
+    variances = np.maximum(rss / (spare - sizes), _ROUNDING**2)
+    best = int(np.argmin(n * np.log(variances) + sizes * np.log(n)))
+    added = sizes[best] - 1
+    f = (residuals @ residuals - rss[best]) / added / variances[best]
+    # A few standards can give only weak evidence, and many rows can be asked for strong evidence.
+    false_alarm = 1 / (n * n * max(inputs, 1))
+    return usable[best] if fdtrc(added, spare - sizes[best], f) < false_alarm else None
+
+
+def _backfitted(terms: list[_Term], logs: Array) -> tuple[tuple[Interpolated, ...], Array]:
+    """The factors, and what they leave of the log variances."""
+    shares = np.zeros((len(terms), len(logs)))
+    residuals = logs
+    for _ in range(_MOST_SWEEPS):
+        before = residuals @ residuals
+        factors = []
+        for term, share in zip(terms, shares, strict=True):
+            partial_residuals = residuals + share
+            factor, share[:] = term.fit(partial_residuals)
+            residuals = partial_residuals - share
+            factors.append(factor)
+        if residuals @ residuals > (1 - _SETTLED) * before:
+            break
+    return tuple(factors), residuals

@@ -20,6 +20,9 @@ def _from_format_1(kind: str, content: Content) -> Content:
             content["solution"] = content["solution"] | {"covariance": [*sandwich, None]}
     if kind == "groups":
         content["fits"] = {}
+        content["weights"] = None
+    if kind == "accumulator":
+        content["of_weights"] = None
     return content
 
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.api.fit import Fit
 from basisfit.api.groups.solver import GroupSolver, solver_for
 from basisfit.api.tables import Request
 from basisfit.errors import BasisfitError, NoSuchKey, counted, listing, warn
-from basisfit.inference.fitted import IntervalKind
+from basisfit.inference.fitted import IntervalKind, check_new_row_options
 from basisfit.inference.predictive import two_sided_p
 from basisfit.inference.rowwise import run
 from basisfit.io.reader import PathLike, TableData
@@ -87,7 +88,7 @@ class Fits(Mapping[Any, Fit]):
             raise NoSuchKey(f"There is no group {group!r}. The groups are {listing(self)}.")
         outcome = self.internals.own.get(position) or self._solver.solve(position)
         if not isinstance(outcome, str):
-            return Fit(outcome)
+            return Fit(self.internals.weights.given_to(position, outcome))
         return cast(Fit, _NoFit(self, position, f"The group {group!r} has no fit. {outcome}"))
 
     def __contains__(self, group: object) -> bool:
@@ -179,7 +180,13 @@ class Fits(Mapping[Any, Fit]):
         return run(self.internals.means_job(source), source, reader)[0]
 
     def interval(
-        self, data: TableData, level: float = 0.95, kind: IntervalKind = "prediction"
+        self,
+        data: TableData,
+        level: float = 0.95,
+        kind: IntervalKind = "prediction",
+        *,
+        weights: ArrayLike | str | None = None,
+        y_std: ArrayLike | str | None = None,
     ) -> tuple[Array, Array]:
         """Limits at each row, from its own group's fit.
 
@@ -190,7 +197,9 @@ class Fits(Mapping[Any, Fit]):
         level : float, default 0.95
             The confidence level, between 0 and 1.
         kind : {"prediction", "mean"}, default "prediction"
-            "prediction" bounds a new observation of its group's mean weight, and "mean" the curve.
+            "prediction" bounds a new observation, and "mean" the curve.
+        weights, y_std : array_like or str, optional
+            Of the new rows, as for `Fit.interval`. By default they follow the group's own.
 
         Returns
         -------
@@ -205,11 +214,12 @@ class Fits(Mapping[Any, Fit]):
         array([[0.8],
                [3.2]])
         """
+        check_new_row_options(kind, weights, y_std)
         reader = self.internals.reader
         source = (
             reader.read(data, by=self.by)
             if kind == "mean"
-            else self.internals.new_rows(data, None, None)
+            else self.internals.new_rows(data, weights, y_std)
         )
         lower, upper = run(self.internals.limits_job(source, level, kind), source, reader)
         return lower, upper
@@ -230,7 +240,12 @@ class Fits(Mapping[Any, Fit]):
         >>> list(bf.load("groups.json"))
         ['a', 'b']
         """
+        self.internals.learn_weights()
         self._solver.save(path)
+
+    def __getstate__(self) -> dict[str, object]:
+        self.internals.learn_weights()
+        return vars(self)
 
     def __repr__(self) -> str:
         """The first target's coefficients, a line for each group."""

@@ -17,6 +17,7 @@ from basisfit.inference.fitted import FittedModel
 from basisfit.inference.groups.fitted import FittedGroups
 from basisfit.inference.groups.index import GroupIndex
 from basisfit.inference.groups.results import Outcome
+from basisfit.inference.groups.weights import GroupWeights
 from basisfit.inference.sandwich import with_sandwich
 from basisfit.io.clusters import cluster_names
 from basisfit.io.levels.keys import settled_keys
@@ -33,6 +34,7 @@ from basisfit.solve.choice.sizes import largest_model, open_slots, refuse_open_c
 from basisfit.solve.data import OneSummary, SourceData, usable
 from basisfit.solve.rank import TOLERANCE
 from basisfit.storage import document, fits, parts
+from basisfit.storage.noise import noise_from, noise_json
 from basisfit.summary.stack import ARRAYS, Stack, own_summaries, stack_of
 from basisfit.summary.summary import Partial, merge
 from basisfit.summary.survey import SourceSurvey
@@ -51,6 +53,7 @@ class GroupSolver:
         self.spec = spec
         self.reader = reader
         self.from_rows: dict[int, Outcome] = {}
+        self.weights = GroupWeights.of_tallies(self.stack)
 
     def refit_doubtful(self, source: TableSource) -> None:
         """A second pass for the groups whose digits the stack cannot vouch for."""
@@ -124,7 +127,7 @@ class GroupSolver:
             if not plain and not any(isinstance(outcome, FittedModel) for outcome in own.values()):
                 # What stops every group is the options' fault.
                 raise BasisfitError(own[int(stack.tallies[:, 0].argmax())])
-        return FittedGroups(stack, self.index, self.reader, own)
+        return FittedGroups(stack, self.index, self.reader, own, self.weights)
 
     def save(self, path: PathLike) -> None:
         options = {name: getattr(self.spec, name) for name in _SAVED_OPTIONS}
@@ -138,8 +141,14 @@ class GroupSolver:
             "keys": self.stack.keys,
             "ungrouped": self.stack.ungrouped,
             **{name: document.packed(getattr(self.stack, name)) for name in ARRAYS},
+            "weights": {
+                "mean_variances": document.packed(self.weights.mean_variances),
+                "functions": {str(g): noise_json(f) for g, f in self.weights.functions.items()},
+            },
             "fits": {
-                str(group): each if isinstance(each, str) else fits.fit_json(each)
+                str(group): each
+                if isinstance(each, str)
+                else fits.fit_json(self.weights.given_to(group, each))
                 for group, each in self.from_rows.items()
             },
         }
@@ -184,6 +193,8 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
             solver.fit_each(rows, given, len(clusters))
         else:
             solver.refit_doubtful(source)
+            if source.weights is not None:
+                solver.weights = GroupWeights.of_rows(source, solver.index, solver.stack)
     return solver
 
 
@@ -248,6 +259,11 @@ def solver_from(content: document.Json) -> GroupSolver:
         raise ValueError("its parts disagree")
     stack = Stack(model, keys, ungrouped=int(content["ungrouped"]), **arrays)
     solver = GroupSolver(stack, by, spec, reader)
+    if weights := content["weights"]:
+        solver.weights = GroupWeights(
+            document.unpacked(weights["mean_variances"], (len(keys),)),
+            {int(group): noise_from(each) for group, each in weights["functions"].items()},
+        )
     for group, fit in content["fits"].items():
         outcome = fit if isinstance(fit, str) else fits.fit_from(fit, reader)
         solver.from_rows[range(len(keys))[int(group)]] = outcome

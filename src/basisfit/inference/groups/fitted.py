@@ -1,6 +1,6 @@
 """The counterpart of `FittedModel` for groups, which predicts through the same jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, get_args
@@ -13,6 +13,8 @@ from basisfit.inference import rowwise
 from basisfit.inference.fitted import FittedModel, IntervalKind
 from basisfit.inference.groups.index import GroupIndex
 from basisfit.inference.groups.results import Outcome, Results, solve_stack
+from basisfit.inference.groups.weights import GroupWeights
+from basisfit.inference.new_rows import stated_weights, with_stated_std
 from basisfit.inference.predictive import critical_value
 from basisfit.inference.rowwise import RowNoise
 from basisfit.io.rows import Rows, side_by_side
@@ -21,6 +23,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import spans
 from basisfit.solve.evaluate import Cautions, Evaluated, far_rows
+from basisfit.solve.least_squares import least_squares
 from basisfit.summary.stack import Stack, rows_by_group
 
 _BLOCK_ENTRIES = 1 << 20
@@ -34,6 +37,7 @@ class FittedGroups:
     index: GroupIndex
     reader: FormulaReader
     own: Mapping[int, Outcome]
+    weights: GroupWeights
 
     @cached_property
     def results(self) -> Results:
@@ -42,6 +46,32 @@ class FittedGroups:
         for array in results[:-1]:
             array.flags.writeable = False
         return results
+
+    def learn_weights(self, groups: Iterable[int] | None = None) -> None:
+        """For these groups, or else for all."""
+        samples = self.weights.samples
+        for group in [g for g in (list(samples) if groups is None else groups) if g in samples]:
+            own = self.own.get(group)
+            if isinstance(own, str):
+                samples.pop(group, None)
+                continue
+            with np.errstate(all="ignore"):
+                solution = own.solution if own else least_squares(self.stack.summary(group))
+            self.weights.learn(group, solution)
+
+    def relative_variances(self, rows: Rows, span: slice, groups: Array, mean: Array) -> Array:
+        """1 / weight for new rows of the groups that the stack solves."""
+        weights = stated_weights(self.reader, rows, span, rows.unchecked(span)[2])
+        variances = np.full(len(groups), np.nan) if weights is None else 1 / weights
+        lacking = np.where(np.isnan(variances) & ~np.isnan(mean), groups, -1)
+        if self.weights.samples:
+            self.learn_weights(np.unique(lacking).tolist())
+        variances = np.where(lacking >= 0, self.weights.mean_variances[groups], variances)
+        functions = self.weights.functions
+        for group, members in rows_by_group(lacking, np.array(list(functions), np.intp)):
+            columns = rows.columns(functions[group].columns, span.start + members)
+            variances[members] = functions[group].for_new_rows(columns, mean[members])
+        return variances
 
     @property
     def noise_columns(self) -> list[str]:
@@ -72,6 +102,7 @@ class GroupJob(NamedTuple):
     kind: IntervalKind = "mean"
 
     def without_rows(self) -> "GroupJob":
+        self.groups.learn_weights()
         return self
 
     def of_rows(self, rows: Rows) -> tuple[list[Array], Cautions]:
@@ -83,15 +114,16 @@ class GroupJob(NamedTuple):
             cautions = self._fill_from_stack(rows, groups, outputs)
         for group, members in rows_by_group(groups, np.array(list(own), np.intp)):
             if isinstance(fitted := own[group], FittedModel):
-                results, more = self._job_of(fitted).of_rows(rows.taken(members))
+                results, more = self._job_of(group, fitted).of_rows(rows.taken(members))
                 cautions += more
                 for output, result in zip(outputs, results, strict=True):
                     output[members] = result
         return outputs, cautions
 
-    def _job_of(self, fitted: FittedModel) -> rowwise.Job:
+    def _job_of(self, group: int, fitted: FittedModel) -> rowwise.Job:
         if self.level is None:
             return fitted.means_job(self.source)
+        fitted = self.groups.weights.given_to(group, fitted)
         return fitted.limits_job(self.source, self.level, self.kind, with_mean=self.outputs > 2)
 
     def _fill_from_stack(self, rows: Rows, groups: Array, outputs: list[Array]) -> Cautions:
@@ -115,13 +147,13 @@ class GroupJob(NamedTuple):
                 continue
             leverage = column_squares(np.einsum("ip,ipr->ri", columns, stack.roots[own]))
             variance = results.variance[own]
-            usual_weight = stack.tallies[own, 2:3] / stack.tallies[own, :1]
-            weights = rows.unchecked(span)[2]
-            if weights is not None:
-                usual_weight = np.where(np.isnan(weights[:, None]), usual_weight, weights[:, None])
-            stated = weights is not None and rows.labels.weights_are_std
-            of_row = (1.0 if stated else variance) / usual_weight
-            noise = RowNoise(variance, (lambda _: of_row) if self.kind == "prediction" else None)  # noqa: B023
+            noise = RowNoise(variance)
+            if self.kind == "prediction":
+                relative = self.groups.relative_variances(rows, span, own, mean[:, 0])
+                of_row = with_stated_std(
+                    variance * relative[:, None], rows, rows.unchecked(span)[2]
+                )
+                noise = RowNoise(variance, lambda _: of_row)  # noqa: B023
             block = Evaluated(span, mean, leverage[:, None], [], None)
             rowwise.limits(noise, critical[own], block, *(output[span] for output in outputs))
         return cautions

@@ -31,7 +31,7 @@ def _rows(view: View) -> Diagnostics:
         dof=view.own(solution.dof),
         known_variance=known if known is None else view.own(known),
     )
-    found = influence(own, view.residuals[:, None], leverage[:, None], view.weights, noise)
+    found = influence(own, view.residuals[:, None], leverage[:, None], view.precisions, noise)
     return Diagnostics(*map(view.own, found))
 
 
@@ -48,10 +48,11 @@ def _trend(ax: Axes, x: Array, y: Array) -> None:
 
 def _fitted(ax: Axes, view: View, rows: Diagnostics) -> None:
     fitted = view.mean(view.x)
-    scatter(ax, fitted, view.residuals)
+    residuals, name = view.even_residuals()
+    scatter(ax, fitted, residuals)
     ax.axhline(0.0, color=BLUE)
-    _trend(ax, fitted, view.residuals)
-    letter(ax, x=f"fitted {view.name}", y="residual", title="Residuals: a flat cloud is good")
+    _trend(ax, fitted, residuals)
+    letter(ax, x=f"fitted {view.name}", y=name, title="Residuals: a flat cloud is good")
 
 
 def _quantiles(ax: Axes, view: View, rows: Diagnostics) -> None:

@@ -24,7 +24,8 @@ def draw_residuals(view: View, canvas: Canvas) -> None:
     ends = view.mean(view.x), view.y
     width = 1.2 if len(view.y) <= 100 else 0.3
     ax.vlines(scale.shown(view.x[:, 0]), *ends, color=RED, lw=width, zorder=1, label="residuals")
-    letter(ax, title=f"The fit's sum of squared residuals is {view.own(view.solution.rss):.4g}")
+    kind = "sum" if view.precisions is None else "weighted sum"
+    letter(ax, title=f"The fit's {kind} of squared residuals is {view.own(view.solution.rss):.4g}")
     add_legend(ax)
 
 

@@ -1,5 +1,6 @@
 """The rows that a picture shows: few enough to draw, however many there are."""
 
+from contextlib import suppress
 from math import ceil
 from typing import NamedTuple
 
@@ -32,8 +33,12 @@ def points_of(
         return Points(fit.internals.summary.sample or nothing, fit.n)
     if y is None and fit.formula is None:
         y = data  # Its columns are matched by name.
+    reader = fit.internals.reader
     with np.errstate(all="ignore"):
-        return fit.internals.reader.read(x, y, targets=True).fold(_thinned, _merged)
+        if reader.weights is not None and fit.noise.is_classical:
+            with suppress(BasisfitError):  # The table need not have the fit's weights.
+                return reader.read_again(x, y, None, None).fold(_thinned, _merged)
+        return reader.read(x, y, targets=True).fold(_thinned, _merged)
 
 
 def _thinned(rows: Rows) -> Points:

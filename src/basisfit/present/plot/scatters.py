@@ -23,9 +23,10 @@ def draw_observed(view: View, canvas: Canvas) -> None:
 
 def draw_residuals_by_fitted(view: View, canvas: Canvas) -> None:
     ax = canvas.single()
-    scatter(ax, view.mean(view.x), view.residuals)
+    residuals, name = view.even_residuals()
+    scatter(ax, view.mean(view.x), residuals)
     ax.axhline(0.0, color=BLUE)
-    letter(ax, x=f"fitted {view.name}", y="residual", title=model_name(view))
+    letter(ax, x=f"fitted {view.name}", y=name, title=model_name(view))
 
 
 def draw_constant(view: View, canvas: Canvas, level: float | None) -> None:

@@ -140,6 +140,24 @@ class View:
     def residuals(self) -> Array:
         return self.y - self.mean(self.x)
 
+    @cached_property
+    def precisions(self) -> Array | None:
+        """Each row's weight, or else that which the fit expects of it; None if all weigh 1."""
+        fitted = self.fit.internals
+        if self.weights is not None or not len(self.y):
+            return self.weights
+        with np.errstate(all="ignore"):
+            found = self.own(fitted.noise_variance) / self.noise_deviation(self.x) ** 2
+        return None if np.allclose(found, 1.0) or not np.isfinite(found).all() else found
+
+    def even_residuals(self) -> tuple[Array, str]:
+        """With their name. Where the noise is not of one size, each is over its own deviation."""
+        variance = self.own(self.fit.internals.noise_variance)
+        weights = self.precisions
+        if weights is None or np.allclose(weights, weights[0], atol=0) or not variance > 0:
+            return self.residuals, "residual"
+        return self.residuals * np.sqrt(weights / variance), "standardised residual"
+
     def estimate(self, x: Array, level: float, centre: Array | None = None) -> Band:
         """Margins are NaN where the data leave the mean open."""
         fitted = self.fit.internals

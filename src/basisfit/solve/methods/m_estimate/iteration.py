@@ -160,7 +160,11 @@ def _reweighted_summary(model: Model, psi: Psi, scale: float, rows: Rows) -> _Pa
         u = standardised(rows, scale, span)
         factors[span] = psi.weights(u)
         sums = np.array([psi.slopes(u).sum(), factors[span].sum()])
-        return np.array([np.nansum(psi.slopes(u)), np.nansum(factors[span])]) if np.isnan(sums[1]) else sums
+        return (
+            np.array([np.nansum(psi.slopes(u)), np.nansum(factors[span])])
+            if np.isnan(sums[1])
+            else sums
+        )
 
     sums = over_spans(rows, work)
     if (slight := (factors < _LEAST_WEIGHT) & (factors > 0)).any():

@@ -69,7 +69,9 @@ def order_statistic(
             high = min(low + (1 << shift) - 1, high)
 
 
-def _census(values: Callable[[Rows], Array], low: int, high: int, shift: int, rows: Rows) -> _Census:
+def _census(
+    values: Callable[[Rows], Array], low: int, high: int, shift: int, rows: Rows
+) -> _Census:
     bits = values(rows).view(np.int64)
     inside = bits[(bits >= low) & (bits <= high)]
     return _Census(

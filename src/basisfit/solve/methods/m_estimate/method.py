@@ -142,7 +142,9 @@ def _result(problem: Problem, described: _Described, plain: Summary, sample: Blo
         dof=spare,
         known_variance=problem.known_variance,
     )
-    return Result(solution, selection, Noise(loss=loss, scale=np.array([scale**2 if spare > 0 else np.nan])))
+    return Result(
+        solution, selection, Noise(loss=loss, scale=np.array([scale**2 if spare > 0 else np.nan]))
+    )
 
 
 def _variance_factor(sums: Sums, edf: float) -> float:

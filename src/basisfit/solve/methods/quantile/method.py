@@ -132,11 +132,17 @@ def _choose(
     They start from the mean curve, moved to the quantile, and are renewed at each exact minimum.
     """
     spec = problem.spec
-    first = spec._replace(penalty=AUTO) if spec.penalty and not spec.has_smooths(problem.scope) else spec
+    first = (
+        spec._replace(penalty=AUTO)
+        if spec.penalty and not spec.has_smooths(problem.scope)
+        else spec
+    )
     current = inner(replace(problem, spec=first)).solution
     sample = sample_of(problem.source, _SAMPLE_ROWS)
     residuals = sample.y[0][:, 0] - means_at(current, sample)
-    residuals = (residuals if sample.weights is None else residuals * sample.weights**0.5)[sample.kept()]
+    residuals = (residuals if sample.weights is None else residuals * sample.weights**0.5)[
+        sample.kept()
+    ]
     residuals = residuals if len(residuals) else np.zeros(1)
     floor = float(np.sqrt(current.summary.rounding_squares()[0] / current.summary.tally.n))
     working = _WorkingTargets(
@@ -188,7 +194,9 @@ class _WorkingTargets:
         roots = np.sqrt(np.where(weights > 0, weights, 1.0))
         fitted = means_at(self.curve, rows) + self.shift / roots
         residuals = (y[:, 0] - fitted) * roots
-        scores = np.where(np.abs(residuals) <= self.rounding, self.tie_score, self.q - (residuals < 0))
+        scores = np.where(
+            np.abs(residuals) <= self.rounding, self.tie_score, self.q - (residuals < 0)
+        )
         targets = np.where(np.isnan(residuals), np.nan, fitted + self.sparsity * scores / roots)
         return replace(
             rows,
@@ -247,7 +255,9 @@ def _with_errors(
     )
     total = curve.minimum.loss
     log_weight = summary.tally.log_weight / (1 if known_variance is None else 2)
-    log_likelihood = float(count * (np.log(q * (1 - q) * count / np.float64(total)) - 1) + log_weight)
+    log_likelihood = float(
+        count * (np.log(q * (1 - q) * count / np.float64(total)) - 1) + log_weight
+    )
     sparsity = window.sparsity * float(np.mean(sizes / factors))
     loss = CheckLoss(q, total, log_likelihood, sparsity, scatter)
     reasons = _cautions(curve, q)
@@ -259,7 +269,9 @@ def _cautions(curve: _Curve, q: float) -> tuple[str, ...]:
     found = []
     if beyond < _FEW_BEYOND * curve.edf:
         found.append("too few rows lie beyond it for its errors to be more than rough")
-    if np.count_nonzero(curve.residuals == 0) > 2 * len(curve.frame.start) + 0.01 * len(curve.residuals):
+    if np.count_nonzero(curve.residuals == 0) > 2 * len(curve.frame.start) + 0.01 * len(
+        curve.residuals
+    ):
         found.append("many rows are tied on it, so its errors are rough")
     return tuple(found)
 

@@ -1,0 +1,187 @@
+"""Orthogonal distance regression (Boggs, Byrd and Schnabel, 1987, SIAM J. Sci. Stat. Comput. 8).
+
+It minimises the sum of (y - f(x + shift))² / y_std² + shift² / x_std². Given the curve, each row's
+shift is a problem of its own. A Gauss-Newton step for the curve is then a weighted fit, at the
+shifted inputs, to y + slope * shift with the variances y_std² + slope² * x_std².
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from basisfit.errors import BasisfitError
+from basisfit.io.rows import EVERY_ROW, X_STD, Block, Mapped, Rows, side_by_side
+from basisfit.io.sampling import sample_of
+from basisfit.model.conversion import change_of_design
+from basisfit.model.derivatives import column_derivatives
+from basisfit.model.design import Design
+from basisfit.numerics import EPSILON, Array
+from basisfit.numerics.linalg import nonzero, norms
+from basisfit.numerics.threads import spans
+from basisfit.solve.noise import Loss, Noise
+from basisfit.solve.passes import fixed_point
+from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.solution import Solution
+from basisfit.solve.weights import SAMPLE_ROWS, learn_weights
+
+_Inner = Callable[[Problem], Result]
+
+_BLOCK_ENTRIES = 1 << 17
+_CHOICES = 4
+_MOST_NEWTON_STEPS = 100
+_SHIFT_TOLERANCE = 1e-10  # Of x_std.
+_TRUSTED_STEP = 1e-5  # Of x_std. Rounding hides what a shorter step gains.
+_LEAST_CURVATURE = 0.1  # As a share of Gauss and Newton's.
+# In standard errors. A strength that is chosen anew at each step is only so accurate.
+_TOLERANCE = 1e-7
+_PENALISED_TOLERANCE = 1e-3
+_ROUNDINGS = 1e4
+_FAILURE = "x_std is large beside the curve's bends. Use a smaller basis, or check x_std and y_std."
+
+
+@dataclass(frozen=True)
+class OrthogonalDistance(Loss):
+    """A new row's x is taken as exact."""
+
+    no_second_look = "x_std"
+
+    def weights(self, residuals: Array) -> Array:
+        return np.ones(residuals.shape)
+
+    def __str__(self) -> str:
+        return "in x as well as y, by orthogonal distance regression"
+
+
+@dataclass(frozen=True, eq=False)
+class _Curve:
+    design: Design
+    working: Array
+    offset: float
+
+    @staticmethod
+    def of(solution: Solution) -> "_Curve":
+        summary = solution.summary
+        return _Curve(summary.design, solution.working[:, 0], float(summary.offset[0]))
+
+    def residuals(self, x: Array, y: Array) -> Array:
+        return y - self.offset - self.design.columns(x[:, None]) @ self.working
+
+    def derivative(self, x: Array, order: int) -> Array:
+        return column_derivatives(self.design, x[:, None], 0, order) @ self.working
+
+    def working_in(self, other: "_Curve") -> Array:
+        """The coefficients for the columns and offset of another curve of the same model."""
+        working = change_of_design(other.design, self.design) @ self.working
+        working[0] += self.offset - other.offset
+        return working
+
+
+def _nearest(
+    curve: _Curve, x: Array, y: Array, x_std: Array, weights: Array
+) -> tuple[Array, Array]:
+    """Each row's shift to the curve, by Newton's method with step halving; and the slope there."""
+    ratios = weights * x_std**2
+    shifts = np.zeros(len(x))
+    residuals = curve.residuals(x, y)
+    slopes = curve.derivative(x, 1)
+    damping = np.ones(len(x))
+    moving = np.flatnonzero(ratios > 0)
+    for _ in range(_MOST_NEWTON_STEPS):
+        pulls = ratios[moving] * residuals[moving]
+        curvature = 1 + ratios[moving] * slopes[moving] ** 2
+        if curve.design.model.curved_inputs or curve.design.model.features:
+            bends = curve.derivative(x[moving] + shifts[moving], 2)
+            curvature = np.fmax(curvature - pulls * bends, _LEAST_CURVATURE * curvature)
+        steps = damping[moving] * (pulls * slopes[moving] - shifts[moving]) / curvature
+        unsettled = np.abs(steps) > _SHIFT_TOLERANCE * x_std[moving] + EPSILON * np.abs(x[moving])
+        moving = moving[unsettled]
+        if not len(moving):
+            break
+        steps = steps[unsettled]
+        tried = shifts[moving] + steps
+        left = curve.residuals(x[moving] + tried, y[moving])
+        gain = shifts[moving] ** 2 - tried**2 + ratios[moving] * (residuals[moving] ** 2 - left**2)
+        short = (np.abs(steps) < _TRUSTED_STEP * x_std[moving]) & (damping[moving] == 1)
+        better = (gain > 0) | (short & np.isfinite(gain))
+        damping[moving] = np.minimum(damping[moving] * np.where(better, 2, 0.25), 1)
+        moved = moving[better]
+        shifts[moved] = tried[better]
+        residuals[moved] = left[better]
+        if len(moved):
+            slopes[moved] = curve.derivative(x[moved] + shifts[moved], 1)
+    # At a corner of the curve, the slope that counts is that at right angles to the shift.
+    pulls = ratios * residuals
+    cornered = (np.abs(pulls * slopes - shifts) > _TRUSTED_STEP * x_std) & (damping < 1)
+    return shifts, np.divide(shifts, pulls, out=slopes, where=cornered & (pulls != 0))
+
+
+def _linearised(curve: _Curve, rows: Rows) -> Rows:
+    """The rows whose weighted fit is a step from this curve. Unusable rows stay as they are."""
+    inputs, targets, given = rows.unchecked(EVERY_ROW)
+    assert given is not None
+    x = side_by_side(inputs)[:, 0].copy()
+    y = side_by_side(targets)[:, 0].copy()
+    weights = given.copy()
+    x_std = rows.side[X_STD]
+    if (x_std < 0).any():
+        row = int((x_std < 0).argmax())
+        raise BasisfitError(f"x_std is {x_std[row]} at {rows.place(row)}. Each must be 0 or more.")
+    usable = np.arange(rows.count)[rows.kept()]
+    for span in spans(len(usable), max(_BLOCK_ENTRIES // curve.design.model.width, 1)):
+        own = usable[span]
+        shifts, slopes = _nearest(curve, x[own], y[own], x_std[own], weights[own])
+        x[own] += shifts
+        y[own] += slopes * shifts
+        weights[own] = 1 / (1 / weights[own] + np.square(slopes * x_std[own]))
+    labels = rows.labels._replace(weights_are_std=False)
+    return replace(
+        rows, x=[x[:, None]], y=[y[:, None]], weights=weights, labels=labels, extremes=None
+    )
+
+
+def _step(problem: Problem, inner: _Inner, curve: _Curve) -> Result:
+    source = problem.source
+    change = partial(_linearised, curve)
+    if isinstance(source, Rows):
+        return inner(problem.on(change(source)))
+    return inner(problem.on(Mapped(source, change, source.labels._replace(weights_are_std=False))))
+
+
+def _converged(problem: Problem, inner: _Inner, start: Solution) -> Result:
+    """With the sizes of the start."""
+    problem = replace(problem, spec=problem.spec._replace(basis=start.summary.design.model.basis))
+    first = _Curve.of(start)
+    lengths = nonzero(norms(start.summary.reduced.factor, 0))
+
+    def step(point: Array) -> tuple[Array, Result]:
+        result = _step(problem, inner, replace(first, working=point / lengths))
+        return _Curve.of(result.solution).working_in(first) * lengths, result
+
+    tolerance = _PENALISED_TOLERANCE if start.penalties else _TOLERANCE
+    rounding = _ROUNDINGS * EPSILON * float(start.summary.total_squares(centred=False)[0]) ** 0.5
+    return fixed_point(step, first.working * lengths, max(tolerance, rounding), _FAILURE)
+
+
+def _run(problem: Problem, inner: _Inner) -> Result:
+    chosen = inner(problem)
+    extent = chosen.solution.summary.extent
+    if problem.spec.chooses_curve(problem.scope):  # Noise in x was taken for detail of the curve.
+        for _ in range(_CHOICES):
+            chosen = _step(problem, inner, _Curve.of(chosen.solution))
+    result = _converged(problem, inner, chosen.solution)
+    solution = result.solution
+    sample = sample_of(problem.source, SAMPLE_ROWS)
+    as_read = sample.clean()
+    effective = _linearised(_Curve.of(solution), sample).clean().weights
+    summary = replace(
+        solution.summary,
+        sample=Block(as_read.x, as_read.y, effective),
+        extent=extent,
+    )
+    noise = Noise(loss=OrthogonalDistance(), of_weights=learn_weights(as_read, solution))
+    return Result(replace(solution, summary=summary), chosen.selection, noise)
+
+
+METHOD = Method("x_std", lambda problem: problem.has_x_std, _run)

@@ -1,0 +1,96 @@
+"""`x_std=`, against published values and a general minimiser of the orthogonal distance."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import least_squares
+
+import basisfit as bf
+
+
+@pytest.fixture
+def table():
+    rng = np.random.default_rng(1)
+    x = np.linspace(0, 6, 60)
+    sx = rng.uniform(0.05, 0.15, 60)
+    sy = rng.uniform(0.05, 0.1, 60)
+    return pd.DataFrame(
+        {"x": rng.normal(x, sx), "y": rng.normal(2 * np.sin(x), sy), "sx": sx, "sy": sy}
+    )
+
+
+def test_pearson_and_york():
+    x = [0, 0.9, 1.8, 2.6, 3.3, 4.4, 5.2, 6.1, 6.5, 7.4]
+    y = [5.9, 5.4, 4.4, 4.6, 3.5, 3.7, 2.8, 2.8, 2.4, 1.5]
+    x_std = np.array([1000, 1000, 500, 800, 200, 80, 60, 20, 1.8, 1]) ** -0.5
+    y_std = np.array([1, 1.8, 4, 8, 20, 20, 70, 70, 100, 500]) ** -0.5
+    fit = bf.fit(x, y, x_std=x_std, y_std=y_std)
+    assert_allclose(fit.coef, [5.479910, -0.480533], atol=1e-6)
+    assert_allclose([*fit.stderr, fit.chi2], [0.29497, 0.057985, 11.8664], rtol=2e-5)
+    assert "orthogonal distance" in str(fit)
+
+
+@pytest.mark.filterwarnings("ignore::basisfit.ExtrapolationWarning")
+@pytest.mark.parametrize("basis", [bf.Polynomial(5), bf.Spline(7), bf.Fourier(2, period=6.3)])
+def test_curves_reach_the_minimum(table, basis):
+    x, y, sx, sy = table.to_numpy().T
+    fit = bf.fit(x, y, basis, x_std=sx, y_std=sy)
+    width = len(fit.coef)
+
+    def distances(unknowns):
+        coef, shifts = np.split(unknowns, [width])
+        return np.append((y - fit.design(x + shifts) @ coef) / sy, shifts / sx)
+
+    start = np.append(bf.fit(x, y, basis).coef, np.zeros(len(x)))
+    best = least_squares(distances, start, "3-point", method="trf", xtol=1e-14, ftol=1e-14)
+    assert_allclose(fit.chi2, 2 * best.cost, rtol=1e-8)
+    assert_allclose((fit.coef - best.x[:width]) / fit.stderr, 0, atol=1e-4)
+    errors = np.sqrt(np.linalg.inv(best.jac.T @ best.jac).diagonal()[:width])
+    assert_allclose(fit.stderr, errors, rtol=1e-4)
+
+
+@pytest.mark.parametrize("formula", ["y ~ s(x)", "y ~ poly(x, auto)"])
+def test_a_chosen_curve_is_close(table, formula):
+    fit = bf.lm(formula, table, x_std="sx", y_std="sy")
+    grid = np.linspace(0.3, 5.7, 20)
+    assert_allclose(fit.predict({"x": grid}), 2 * np.sin(grid), atol=0.25)
+    assert fit.edf < 13
+    assert 0.5 < fit.chi2 / fit.dof < 1.5
+
+
+def test_every_route_agrees(table, tmp_path):
+    options = {"x_std": "sx", "y_std": "sy"}
+    formula = "y ~ poly(x, 3)"
+    fit = bf.lm(formula, table, **options)
+    for part in range(3):
+        table[part::3].to_csv(tmp_path / f"{part}.csv", index=False)
+    assert_allclose(bf.lm(formula, str(tmp_path / "*.csv"), **options).coef, fit.coef, rtol=1e-6)
+    grouped = bf.lm_by(formula, pd.concat([table.assign(g=1), table.assign(g=2)]), "g", **options)
+    assert_allclose(grouped.coef, [fit.coef] * 2, rtol=1e-6)
+    gaps = pd.concat([table, table[:2].assign(sx=[np.nan, 1], y=[1, np.nan])], ignore_index=True)
+    with pytest.warns(bf.BasisfitWarning, match="Dropped 2 rows"):
+        assert_allclose(bf.lm(formula, gaps, **options).coef, fit.coef, rtol=1e-6)
+    fit.save(tmp_path / "fit.json")
+    assert_array_equal(bf.load(tmp_path / "fit.json").interval(table), fit.interval(table))
+
+
+def test_exact_inputs_and_exact_fits(table):
+    plain = bf.lm("y ~ x", table, y_std="sy")
+    assert_allclose(bf.lm("y ~ x", table, x_std=0, y_std="sy").cov, plain.cov)
+    for y, coef in [(1 + 2 * table.x, [1, 2]), (0 * table.x + 3, [3, 0])]:
+        assert_allclose(bf.fit(table.x, y, x_std=1, y_std=1).coef, coef, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "words"),
+    [
+        ("y ~ x", {"x_std": "sx"}, "needs y_std"),
+        ("y ~ x + sy", {"x_std": "sx", "y_std": 1}, "one input"),
+        ("y ~ exp(x)", {"x_std": "sx", "y_std": 1}, r"the input is exp\(x\)"),
+        ("y ~ x", {"x_std": -1, "y_std": 1}, "0 or more"),
+    ],
+)
+def test_refusals(table, formula, options, words):
+    with pytest.raises(bf.BasisfitError, match=words):
+        bf.lm(formula, table, **options)
