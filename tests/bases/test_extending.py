@@ -60,11 +60,12 @@ def test_a_subclass_needs_only_its_values():
         fit.equation()
 
 
-def test_penalties_are_summed_and_leave_their_null_space_free():
+def test_penalties_have_a_strength_each_and_leave_their_null_space_free():
     whole = bf.fit(X, Y, Penalised())
     split = bf.fit(X, Y, Penalised(parts=((1, 5), (5, 12))))
     assert 3 < whole.edf < 12
-    assert_allclose(split.predict(X), whole.predict(X), atol=1e-6)
+    assert split.penalty.shape == (2,)
+    assert_allclose(split.predict(X), whole.predict(X), atol=0.1)
     assert_allclose(whole.design(X)[:, :2].T @ (Y - whole.predict(X)), 0, atol=1e-8)
 
 

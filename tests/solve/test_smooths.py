@@ -201,3 +201,10 @@ def test_a_smooth_does_not_swing_across_gaps(seed):
         np.linspace(1, x.max()),
     )
     assert np.abs(fit.predict(grid) - np.log(grid)).max() < 3
+
+
+def test_a_products_margins_have_a_strength_each(rng):
+    a, b = rng.uniform(size=(2, 800))
+    data = {"a": a, "b": b, "y": np.sin(9 * a) * (b - 0.5) + 0.05 * rng.normal(size=800)}
+    along_a, along_b = bf.lm("y ~ s(a, 10)*s(b, 10)", data).penalty[-2:]
+    assert along_b > 1000 * along_a

@@ -170,7 +170,7 @@ class Feature(Basis):
         return central_differences(self.values, x, [wrt], order)
 
     def penalties(self) -> list[Roughness]:
-        """The penalties on a learned basis's weights. Several are summed, under one strength.
+        """The penalties on a learned basis's weights. Each gets a strength of its own.
 
         They always apply if `smooths` is set, and otherwise under the fit's `penalty="auto"`.
 

@@ -21,7 +21,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.minimum_norm import find_undetermined
 from basisfit.solve.rank import rank_of
-from basisfit.solve.roughness import RoughTerm, rough_terms
+from basisfit.solve.roughness import Block, RoughTerm, rough_terms
 from basisfit.solve.solution import Undetermined
 from basisfit.summary.summary import Reduced, Summary
 
@@ -39,9 +39,17 @@ class PenaltyShape(NamedTuple):
     free: int
     measure: Matrix | None  # u[free:] from working coefficients; None where u is the user's.
     graded: bool  # Raw powers make rows and columns of hugely different sizes.
-    sizes: tuple[int, ...] = ()  # Where u[free:] is cut into penalties with their own strengths.
-    widths: tuple[Array | None, ...] = ()  # Of each smooth's `RoughTerm`. Smooths come last.
+    blocks: tuple[Block, ...] = ()  # The smooths', which end u. All before them share one strength.
     undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
+
+    def all_blocks(self) -> tuple[Block, ...]:
+        """Every penalised entry's block. What is no smooth's comes first, and keeps its shape."""
+        shared = self.working.shape[1] - self.free - sum(block.size for block in self.blocks)
+        return (Block(shared, np.ones((shared, 1))), *self.blocks) if shared else self.blocks
+
+    def count_strengths(self) -> int:
+        blocks = self.all_blocks()
+        return sum(1 if each.loadings is None else each.loadings.shape[1] for each in blocks)
 
 
 def on_coefficients(design: Design, penalize_intercept: bool) -> PenaltyShape:
@@ -127,8 +135,7 @@ def _with_roughness(
         free=free,
         measure=measure,
         graded=False,
-        sizes=tuple(np.unique(owners[owners >= _SHARED], return_counts=True)[1].tolist()),
-        widths=tuple(rough[number - 1].widths for number in np.unique(owners[owners > _SHARED])),
+        blocks=tuple(each for term in rough if term.is_smooth for each in term.blocks if each.size),
         undetermined=undetermined,
     )
 

@@ -23,6 +23,7 @@ from basisfit.model.conversion import dense
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import cholesky
 from basisfit.solve.penalties import PenaltyShape
+from basisfit.solve.roughness import Block
 from basisfit.summary.summary import Reduced, Summary
 
 _BELOW, _ABOVE = 20, 16  # How far a log strength may go past the log eigenvalues.
@@ -49,10 +50,9 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
     free = shape.free
     design, targets, residual_ss = Reduced.of(factor @ shape.working, targets.copy(), residual_ss)
     design = design[free:, free:]
-    blocks = np.hsplit(design, np.cumsum(shape.sizes)[:-1])
-    # A penalty that is no smooth's comes first, and has no tilt.
-    spacings = [np.zeros(shape.sizes[0])] * (len(blocks) - len(shape.widths)) + list(shape.widths)
-    bases = list(map(_PenaltyBasis.of, blocks, spacings))
+    blocks = shape.all_blocks()
+    columns = np.hsplit(design, np.cumsum([block.size for block in blocks])[:-1])
+    bases = list(map(_PenaltyBasis.of, columns, blocks))
     rotation = block_diag(*(basis.rotation for basis in bases))
     design = design @ rotation
     gram = design.T @ design
@@ -64,13 +64,15 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
             gram=gram,
             target=targets[free:, k],
             residual_ss=max(residual_ss[k], floor),
-            exponents=space.exponents,
+            space=space,
             rows=summary.tally.n - free,
             known_noise=known_noise,
         )
         best = _minimise(criterion, space)
-        roots = np.exp(space.exponents @ best / 2)
-        results.append(Tuned(_rescaled(shape, rotation, roots), np.exp(best[: len(bases)])))
+        roots = np.exp(space.log_penalties(best)[0] / 2)
+        results.append(
+            Tuned(_rescaled(shape, rotation, roots), np.exp(best[: shape.count_strengths()]))
+        )
     return results
 
 
@@ -91,21 +93,30 @@ class _PenaltyBasis(NamedTuple):
     rotation: Array
     log_eigenvalues: Array  # Of its block of X'X, largest first.
     log_roughness: Array
+    loadings: Array
 
     @staticmethod
-    def of(block: Array, log_spacing: Array | None) -> "_PenaltyBasis":
-        width = block.shape[1]
-        _, singular, right = np.linalg.svd(block)
+    def of(columns: Array, block: Block) -> "_PenaltyBasis":
+        width, loadings, log_spacing = block
+        if loadings is None:
+            loadings = np.ones((width, 1))
+        _, singular, right = np.linalg.svd(columns / np.sqrt(loadings.sum(axis=1)))
         singular = np.pad(singular, (0, width - len(singular)))
         logs = 2 * np.log(np.maximum(singular, 1e-8 * singular[0] + 1e-100))
+        if block.loadings is not None:
+            rotation = right.T if (loadings == loadings[0]).all() else np.eye(width)
+            return _PenaltyBasis(rotation, logs, np.zeros(width), loadings)
         if log_spacing is None:
-            return _PenaltyBasis(right.T, logs, log_roughness=logs[width // 6] - logs)
+            return _PenaltyBasis(right.T, logs, logs[width // 6] - logs, loadings)
         rotation = np.eye(width) if log_spacing.any() else right.T
-        return _PenaltyBasis(rotation, logs, log_roughness=3 * log_spacing)
+        return _PenaltyBasis(rotation, logs, 3 * log_spacing, loadings)
 
 
 class _SearchSpace(NamedTuple):
-    exponents: Array  # log diag(S) = exponents @ parameters.
+    """log diag(S) = log(loadings @ strengths) + roughness @ tilts."""
+
+    loadings: Array
+    roughness: Array
     starts: list[Array]
     low: Array
     high: Array
@@ -120,13 +131,24 @@ class _SearchSpace(NamedTuple):
         strong = np.array([each[len(each) // 6] for each in spectra])
         weak = np.array([each[-1 - len(each) // 6] for each in spectra])
         reach = np.array([np.ptp(each) for each in spectra]) + np.abs(roughness).max(axis=0)
+        counts = [basis.loadings.shape[1] for basis in bases]
+        strong, weak, reach = np.repeat([strong, weak, reach], counts, axis=1)
         no_tilt = np.zeros(len(bases))
         return _SearchSpace(
-            exponents=np.hstack([membership, roughness]),
+            loadings=block_diag(*(basis.loadings for basis in bases)),
+            roughness=roughness,
             starts=[np.append(strong, no_tilt), np.append(weak, no_tilt)],
             low=np.append(strong - reach - _BELOW, no_tilt),
             high=np.append(strong + reach + _ABOVE, roughness.any(axis=0)),
         )
+
+    def log_penalties(self, parameters: Array) -> tuple[Array, Array]:
+        """log diag(S), and its derivatives by the parameters."""
+        count = self.loadings.shape[1]
+        parts = self.loadings * np.exp(parameters[:count])
+        totals = parts.sum(axis=1)
+        logs = np.log(totals) + self.roughness @ parameters[count:]
+        return logs, np.hstack([parts / totals[:, None], self.roughness])
 
 
 class _Evaluation(NamedTuple):
@@ -140,14 +162,13 @@ class _Criterion(NamedTuple):
     gram: Array
     target: Array
     residual_ss: float  # What no coefficients can explain.
-    exponents: Array
+    space: _SearchSpace
     rows: int
     known_noise: bool
 
     def at(self, parameters: Array) -> _Evaluation:
         """-2 log evidence, with its gradient and Hessian."""
-        exponents = self.exponents
-        log_penalties = exponents @ parameters
+        log_penalties, exponents = self.space.log_penalties(parameters)
         roots = np.exp(log_penalties / 2)
         factor = cholesky(self.gram + np.diag(roots * roots))
         if factor is None:
@@ -177,6 +198,12 @@ class _Criterion(NamedTuple):
         loss = loss + 2 * np.log(factor.diagonal()).sum() - log_penalties.sum()
         gradient += (diagonal - 1) @ exponents
         hessian += (exponents.T * diagonal) @ exponents - _quadratic_form(shrinkage**2, exponents)
+
+        # The logarithm of a sum of strengths is itself curved.
+        slopes = penalties * (1 if self.known_noise else self.rows / deviance) + diagonal - 1
+        count = self.space.loadings.shape[1]
+        shares = exponents[:, :count]
+        hessian[:count, :count] += np.diag(slopes @ shares) - (shares.T * slopes) @ shares
         return _Evaluation(loss, gradient, hessian)
 
 

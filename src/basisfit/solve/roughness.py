@@ -11,6 +11,20 @@ from basisfit.model.model import Model
 from basisfit.numerics import Array
 
 _NULL_SINGULAR_VALUE = 1e-11  # Relative to the largest.
+_NULL_LOADING = 1e-13  # Of loadings that sum to 1.
+_OFF_DIAGONAL = 1e-7
+
+
+class Block(NamedTuple):
+    """A run of a smooth's penalised entries u, which shares no strength with any other.
+
+    With `loadings`, (size, strengths), the penalty is the sum of (loadings @ strengths) * u².
+    Without, it is one curve's: it has one strength, and REML may reshape it.
+    """
+
+    size: int
+    loadings: Array | None = None
+    widths: Array | None = None  # The `Roughness.log_widths` of each entry.
 
 
 class _Coordinates(NamedTuple):
@@ -18,6 +32,7 @@ class _Coordinates(NamedTuple):
 
     matrix: Array
     free: int
+    loadings: Array | None = None  # As in `Block`.
 
 
 class _Margin(NamedTuple):
@@ -36,13 +51,14 @@ class RoughTerm(NamedTuple):
     measure: Array
     free: int
     is_smooth: bool
-    widths: Array | None  # The `Roughness.log_widths` of each penalised entry.
+    blocks: tuple[Block, ...]  # The penalised entries, in order. Only a smooth's are heeded.
 
 
 def rough_terms(model: Model, sizes: Array) -> list[RoughTerm]:
     """`sizes` is each working column's root mean square, which takes other factors' units out.
 
-    A tensor product's penalty is the sum of its margins', as in Wood (2006), Biometrics 62.
+    A tensor product's penalty is the sum of its margins', each with a strength,
+    as in Wood (2006), Biometrics 62.
     """
     starts = np.cumsum(model.piece_widths).tolist()
     penalised = [
@@ -61,12 +77,14 @@ def rough_terms(model: Model, sizes: Array) -> list[RoughTerm]:
             continue
         shared = len(margins) > 1
         parts = [_along(margin, term.columns, sizes[columns], shared) for margin in margins]
-        measure, free = _summed([rows[free:] for rows, free in parts]) if shared else parts[0]
+        roots = [part.matrix[part.free :] for part in parts]
+        measure, free, loadings = _jointly(roots) if shared else parts[0]
         widths = None
         if uneven := [margin.log_widths for margin in margins if margin.log_widths is not None]:
             widths = np.resize(0.0 if shared else uneven[0], len(measure) - free)
         is_smooth = any(margin.smooths for margin in margins)
-        terms.append(RoughTerm(columns, measure, free, is_smooth, widths))
+        block = Block(len(measure) - free, loadings, widths)
+        terms.append(RoughTerm(columns, measure, free, is_smooth, (block,)))
     return terms
 
 
@@ -85,7 +103,7 @@ def _margin(feature: Feature, start: int) -> _Margin | None:
         )
     first, *others = penalties
     if others or first.free is None:
-        coordinates = _summed(roots)
+        coordinates = _jointly(roots)
     else:
         coordinates = _Coordinates(np.vstack([first.free, first.root]), len(first.free))
     variables = range(start, start + feature.size)
@@ -98,14 +116,37 @@ def _along(margin: _Margin, columns: list[Monomial], sizes: Array, shared: bool)
     for index, column in enumerate(columns):
         at = next(position for position, v in enumerate(column) if v in margin.variables)
         groups[column[:at] + column[at + 1 :]].append(index)
-    matrix, free = margin.coordinates
+    matrix, free, loadings = margin.coordinates
     rows = np.zeros((len(groups), len(matrix), len(columns)))
     for block, (others, members) in zip(rows, groups.items(), strict=True):
         if len(members) != len(matrix):  # The feature is multiplied by itself: use a ridge.
             return _Coordinates(np.diag(sizes + (sizes == 0)), 0)
         size = np.sqrt(np.square(sizes if shared else sizes[members]).sum()) if others else 1.0
         block[:, members] = matrix * (size or 1.0)
-    return _Coordinates(np.vstack([*rows[:, :free], *rows[:, free:]]), free * len(groups))
+    if loadings is not None:
+        loadings = np.tile(loadings, (len(groups), 1))
+    return _Coordinates(np.vstack([*rows[:, :free], *rows[:, free:]]), free * len(groups), loadings)
+
+
+def _jointly(roots: list[Array]) -> _Coordinates:
+    """Coordinates in which the penalties' sum is the identity, and each of them is diagonal.
+
+    Any two penalties have such coordinates, as have a product's margins and penalties on separate
+    weights. Where there are none, the sum is left with one strength.
+    """
+    matrix, free, _ = summed = _summed(roots)
+    if len(roots) == 1:
+        return summed
+    inverse = matrix[free:].T / np.square(matrix[free:]).sum(axis=1)  # Its rows are orthogonal.
+    shares = [part.T @ part for part in (root @ inverse for root in roots)]
+    # Incommensurate weights, so that no two unlike directions share an eigenvalue.
+    axes = np.linalg.eigh(sum(np.exp(k / len(roots)) * each for k, each in enumerate(shares)))[1]
+    rotated = axes.T @ np.array(shares) @ axes
+    if np.abs(np.triu(rotated, 1)).max() > _OFF_DIAGONAL:
+        return summed
+    loadings = rotated.diagonal(axis1=1, axis2=2).T
+    loadings = np.where(loadings > _NULL_LOADING, loadings, 0.0)
+    return _Coordinates(np.vstack([matrix[:free], axes.T @ matrix[free:]]), free, loadings)
 
 
 def _summed(roots: list[Array]) -> _Coordinates:

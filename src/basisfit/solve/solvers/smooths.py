@@ -28,7 +28,7 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
             'or give penalty="auto".'
         )
     shape = penalties.natural(summary, smooths_only=spec.penalty != AUTO)
-    if len(shape.sizes) <= 1 and not (shape.widths and spec.criterion == "evidence"):
+    if shape.count_strengths() <= 1 and not (shape.blocks and spec.criterion == "evidence"):
         return best_of_all(summary, problem, shape)
     if spec.criterion != "evidence":
         raise BasisfitError(
