@@ -163,7 +163,7 @@ FINISHES = {
 
 
 def reducers_of(fit):
-    return fit._solution.summary.reducers
+    return fit.internals.summary.reducers
 
 
 @each_case

@@ -180,7 +180,7 @@ def test_from_the_command_line(tmp_path):
         in run("fit", path, "y ~ a", "--robust", "hc1", "--anova").stdout
     )
     assert_allclose(
-        pl.read_csv(run("diagnose", tmp_path / "m", path).stdout_bytes)[:, -4:].to_numpy().T,
+        pl.read_csv(run("diagnose", tmp_path / "m", path).stdout_bytes)[:, -5:].to_numpy().T,
         fit.diagnostics(SMALL),
     )
 

@@ -16,7 +16,10 @@ def _numbers(
 ) -> list[float] | None:
     if text is None:
         return None
-    return [click.FLOAT.convert(part, option, context) for part in text.split(",")]
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number, or numbers with commas.") from None
 
 
 # Unknown options pass, so that a reading can be negative.

@@ -50,6 +50,7 @@ class FormulaReader:
     keys: tuple[Matching, ...] = ()  # Of the columns that make groups.
     side: dict[str, str] = field(default_factory=dict)  # Expressions that only the noise reads.
     series: str | None = None  # The column that tells series apart.
+    weighs_new_rows: bool = True  # Whether `weights` holds for new rows; not so in format 1.
 
     @property
     def scope(self) -> tuple[str, ...]:
@@ -188,7 +189,7 @@ class FormulaReader:
         self, x: Any, weights: Any, y_std: Any, columns: Sequence[str] = (), by: Sequence[str] = ()
     ) -> "TableSource":
         table = self._opened(x, self.input_nodes, by)
-        if weights is None and y_std is None and self.weights is not None:
+        if weights is None and y_std is None and self.weights and self.weighs_new_rows:
             with suppress(BasisfitError):  # The table need not have them.
                 numeric_expression(self.weights, table)
                 weights, y_std = self._own_weights()
@@ -196,8 +197,10 @@ class FormulaReader:
         return self.read(table, None, weights, y_std, side=side, by=by)
 
     def weights_at(self, inputs: Mapping[str, Array]) -> Array | None:
+        if not (self.weights and self.weighs_new_rows):
+            return None
         with suppress(BasisfitError, KeyError):
-            node = parse(self.weights or "", "sum")
+            node = parse(self.weights, "sum")
             arithmetic.check(node)
             values = arithmetic.evaluate(node, inputs, None)
             return values**-2.0 if self.labels.weights_are_std else values

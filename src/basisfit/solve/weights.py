@@ -28,6 +28,7 @@ _KNOT_COUNTS = (2, 3, 5, 9, 17, 41, 101)
 _MOST_SWEEPS = 20
 _SETTLED = 1e-3  # The share of the rss that a sweep must remove to be worth another.
 _RIDGE = 1e-12
+_SAME_VALUE = 1e-12  # Rounding parts the means of replicates by less than this share.
 
 
 @dataclass(frozen=True)
@@ -138,12 +139,21 @@ def learn_weights(sample: Block, solution: Solution) -> VarianceFunction | None:
     factors: tuple[Interpolated, ...] = ()
     residuals = centred
     while len(terms) < _MOST_FACTORS and residuals.std() > _ROUNDING:
-        candidates = _candidates(model, sample.x, mean, levels, residuals)
+        candidates = list(_candidates(model, sample.x, mean, levels, residuals))
         term = _next_term(candidates, terms, residuals, len(model.inputs))
         if term is None:
             break
         terms.append(term)
-        factors, residuals = _backfitted(terms, centred)
+        factors, shares = _backfitted(terms, centred)
+        # Each term was picked while what the later ones explain still blurred the choice.
+        for place in range(len(terms) if len(terms) > 1 else 0):
+            others = terms[:place] + terms[place + 1 :]
+            own = centred - shares.sum(axis=0) + shares[place]
+            better = _next_term([terms[place], *candidates], others, own, len(model.inputs))
+            if better is not None and better is not terms[place]:
+                terms[place] = better
+                factors, shares = _backfitted(terms, centred)
+        residuals = centred - shares.sum(axis=0)
     if not factors:
         return constant
     return ProductOfFactors(float(np.exp(logs.mean() + residuals).mean()), factors)
@@ -198,6 +208,8 @@ def _curves(name: str | None, values: Array) -> Iterator[_Term]:
         if not np.isfinite(axis).all():
             continue
         distinct = np.unique(axis)
+        apart = np.diff(distinct, prepend=-np.inf) > _SAME_VALUE * np.abs(distinct)
+        distinct = distinct[apart]
         most = min(len(distinct), max(len(axis) // 2, 2))
         for count in sorted({min(count, most) for count in _KNOT_COUNTS} - {1}):
             knots = distinct[np.arange(count) * (len(distinct) - 1) // (count - 1)]
@@ -229,7 +241,7 @@ def _by_level(name: str, codes: Array, places: Array, logs: Array) -> tuple[Inte
 
 
 def _next_term(
-    candidates: Iterator[_Term], chosen: list[_Term], residuals: Array, inputs: int
+    candidates: list[_Term], chosen: list[_Term], residuals: Array, inputs: int
 ) -> _Term | None:
     from scipy.special import fdtrc
 
@@ -242,7 +254,8 @@ def _next_term(
     sizes = np.array([term.size for term in usable])
     rss = np.array([np.square(residuals - term.fit(residuals)[1]).sum() for term in usable])
     variances = np.maximum(rss / (spare - sizes), _ROUNDING**2)
-    best = int(np.argmin(n * np.log(variances) + sizes * np.log(n)))
+    of_mean = np.array([term.column is None for term in usable])  # It loses a tie with an input.
+    best = int(np.argmin(n * np.log(variances) + (sizes + of_mean) * np.log(n)))
     added = sizes[best] - 1
     f = (residuals @ residuals - rss[best]) / added / variances[best]
     # A few standards can give only weak evidence, and many rows can be asked for strong evidence.
@@ -251,7 +264,7 @@ def _next_term(
 
 
 def _backfitted(terms: list[_Term], logs: Array) -> tuple[tuple[Interpolated, ...], Array]:
-    """The factors, and what they leave of the log variances."""
+    """The factors, and each one's share of the log variances."""
     shares = np.zeros((len(terms), len(logs)))
     residuals = logs
     for _ in range(_MOST_SWEEPS):
@@ -264,4 +277,4 @@ def _backfitted(terms: list[_Term], logs: Array) -> tuple[tuple[Interpolated, ..
             factors.append(factor)
         if residuals @ residuals > (1 - _SETTLED) * before:
             break
-    return tuple(factors), residuals
+    return tuple(factors), shares

@@ -11,6 +11,7 @@ def _from_format_1(kind: str, content: Content) -> Content:
     content = dict(content)
     if "formula" in (reader := content.get("reader", {})):
         added: Content = {"keys": [], "keep": [], "side": {}, "series": None}
+        added["weighs_new_rows"] = False  # They took the mean weight, whatever the table held.
         matching = {"loose": False, "dropped": []}
         levels = {name: each | matching for name, each in reader["levels"].items()}
         content["reader"] = reader | added | {"levels": levels}

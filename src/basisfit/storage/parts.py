@@ -76,6 +76,7 @@ def reader_json(reader: Any) -> Json:
         "na": reader.options.na,
         "date_format": reader.options.date_format,
         "keep": reader.options.keep,
+        "weighs_new_rows": reader.weighs_new_rows,
     }
 
 
@@ -110,6 +111,7 @@ def reader_from(item: Json) -> Any:
         keys=tuple(map(matching, item["keys"])),
         side=dict(zip(item["side"], texts([*item["side"].values()]), strict=True)),
         series=item["series"],
+        weighs_new_rows=bool(item["weighs_new_rows"]),
     )
     reader.check()
     return reader

@@ -85,7 +85,8 @@ def is_curve(rows: Residuals, axis: str, series: Series, rho: float) -> bool:
         """For each count of further terms, from none."""
         whitened = matrix - rho * np.roll(matrix, 1, axis=0)
         whitened[starts] = np.sqrt(1 - rho**2) * matrix[starts]
-        rss = np.cumsum(np.square(np.linalg.qr(whitened, "r")[width:, -1])[::-1])[::-1]
+        factor = np.asarray(np.linalg.qr(whitened, "r"))
+        rss = np.cumsum(np.square(factor[width:, -1])[::-1])[::-1]
         parameters = np.arange(len(rss)) + bool(rho)
         return count * np.log(rss) - starts.sum() * np.log(1 - rho**2) + parameters * np.log(count)
 
