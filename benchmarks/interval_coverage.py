@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import statsmodels.api as sm
 from files import scratch
+from mgcv import has_mgcv, run_r
 from scipy.signal import lfilter
-from smooths import has_mgcv, run_r
 
 import basisfit as bf
 

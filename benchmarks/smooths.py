@@ -1,15 +1,12 @@
 """Splines, smooths and categories on synthetic data. mgcv takes part where R has it."""
 
-import shutil
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from arrays import GRID, curve_data, linear_data, with_errors
 from files import scratch
 from glum import GeneralizedLinearRegressor
 from harness import Contest, Run, Workload
+from mgcv import has_mgcv, run_r
 from scipy.interpolate import make_lsq_spline
 
 import basisfit as bf
@@ -22,19 +19,6 @@ fit <- run()
 seconds <- median(replicate(3, system.time(run())[["elapsed"]]))
 writeLines(format(c(seconds, predict(fit, data[1:1000, ])), digits=17), "out.txt")
 """
-
-
-def has_mgcv() -> bool:
-    return (
-        bool(shutil.which("Rscript"))
-        and not subprocess.run(["Rscript", "-e", "library(mgcv)"], capture_output=True).returncode
-    )
-
-
-def run_r(script: str, folder: Path) -> np.ndarray:
-    (folder / "script.R").write_text(f"suppressMessages(library(mgcv))\n{script}")
-    subprocess.run(["Rscript", "script.R"], cwd=folder, check=True, capture_output=True)
-    return np.loadtxt(folder / "out.txt")
 
 
 def splines() -> Contest:
