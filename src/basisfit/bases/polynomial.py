@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from math import comb
+from math import comb, inf
 
 from basisfit.bases.basis import Basis, Names, Size, Term, Variables, check_width
 from basisfit.checks import AUTO, size_or_auto
@@ -11,6 +11,7 @@ from basisfit.checks import AUTO, size_or_auto
 MAX_DEGREE = 100
 _MOST_AUTO_DEGREE = 20
 _MOST_AUTO_COLUMNS = 300
+_MOST_QUADRATIC_COLUMNS = 1400  # Degree 2 is the only way to find that many inputs curve at all.
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +59,8 @@ class Polynomial(Basis):
 
     def auto_sizes(self, inputs: Names) -> list[int]:
         degrees = range(_MOST_AUTO_DEGREE + 1 if self.degree == AUTO else 0)
-        return [d for d in degrees if d <= 1 or comb(len(inputs) + d, d) <= _MOST_AUTO_COLUMNS]
+        most = {0: inf, 1: inf, 2: _MOST_QUADRATIC_COLUMNS}
+        return [d for d in degrees if comb(len(inputs) + d, d) <= most.get(d, _MOST_AUTO_COLUMNS)]
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         if self.degree == 0:

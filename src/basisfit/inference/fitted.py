@@ -84,6 +84,15 @@ class FittedModel:
         return self.estimated_variance if known is None else known
 
     @property
+    def curve_variance(self) -> Array:
+        """What turns a leverage into the curve's variance, allowing for any choice of its sizes."""
+        return self.noise_variance * self._widening
+
+    @property
+    def _widening(self) -> Array | float:
+        return 1.0 if self.selection is None else self.selection.widening
+
+    @property
     def test_dof(self) -> Any:
         """Of tests and intervals. Known noise makes them Gaussian."""
         if self.solution.sandwich is not None:
@@ -108,7 +117,7 @@ class FittedModel:
         estimate = functions @ solution.working
         if self.model.intercept:  # The offset belongs to the intercept's weight.
             estimate += functions[:, :1] * self.summary.offset
-        variance = solution.covariance.variances(functions) * self.noise_variance
+        variance = solution.covariance.variances(functions) * self.curve_variance
         if solution.undetermined is not None:
             variance[solution.undetermined.leaves_open(functions)] = np.nan
         return Moments(estimate, variance)
@@ -138,12 +147,13 @@ class FittedModel:
             variance = self.noise_variance
             if plug_in and self.noise.scale is None:
                 variance = self.solution.rss / self.summary.tally.n
+        of_curve = variance * self._widening
         if kind == "mean":
-            return RowNoise(variance)
+            return RowNoise(of_curve)
         of_row = NewRowVariance(variance, self.reader, self.of_weights, self.noise.variance)
         if self.quantile is not None:
-            return RowNoise(variance, partial(scattered_variance, self.quantile.scatter, of_row))
-        return RowNoise(variance, of_row)
+            return RowNoise(of_curve, partial(scattered_variance, self.quantile.scatter, of_row))
+        return RowNoise(of_curve, of_row)
 
     @property
     def noise_columns(self) -> tuple[str, ...]:

@@ -124,6 +124,7 @@ def _facts(fit: Statistics, k: int) -> list[str]:
             for t in fit.selection.trials
         )
         facts.append(f"Chosen by {fit.selection.criterion}: {'; '.join(chosen)}")
+        facts += fit.selection.remarks
     if not fit.internals.model.smooths and _own(fit.penalty, k):
         facts.append(
             f"Penalty {_own(fit.penalty, k):.4g}, leaving {_own(fit.edf, k):.2f} effective parameters"

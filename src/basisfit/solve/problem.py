@@ -56,6 +56,11 @@ class Outcome(NamedTuple):
     solve: Callable[[], Solution]
     scores: Callable[[], Scores]
     selection: Selection | None = None
+    unchecked: Callable[[], Solution] | None = None  # Where `solve` refines or warns, without that.
+
+    def trial(self) -> Solution:
+        """For a candidate that may not be kept."""
+        return (self.unchecked or self.solve)()
 
 
 class Solver(NamedTuple):

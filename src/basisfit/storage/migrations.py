@@ -17,6 +17,8 @@ def _from_format_1(kind: str, content: Content) -> Content:
         content["reader"] = reader | added | {"levels": levels}
     if kind == "fit":
         content["noise"] = {"part": "Noise", "fields": {}}
+        if selection := content["selection"]:
+            content["selection"] = selection | {"widening": 1.0, "remarks": []}
         if sandwich := content["solution"]["covariance"]:
             content["solution"] = content["solution"] | {"covariance": [*sandwich, None]}
     if kind == "groups":

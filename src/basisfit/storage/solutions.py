@@ -108,7 +108,12 @@ def selection_json(selection: Selection | None) -> Json:
         {name: v if name == "parameter" else packed(v) for name, v in t._asdict().items()}
         for t in selection.trials
     ]
-    return {"criterion": selection.criterion, "trials": trials}
+    return {
+        "criterion": selection.criterion,
+        "trials": trials,
+        "widening": packed(selection.widening),
+        "remarks": list(selection.remarks),
+    }
 
 
 def selection_from(item: Json, count: int, single_target: bool) -> Selection | None:
@@ -120,13 +125,18 @@ def selection_from(item: Json, count: int, single_target: bool) -> Selection | N
             each["values"], (None,), dtype=float if each["parameter"] == "penalty" else int
         )
         shape = len(values), count
-        scores, training = unpacked(each["scores"], shape), unpacked(each["training_rms"], shape)
-        held_out, chosen = (
-            optional(each["held_out_rms"], shape),
-            unpacked(each["chosen"], shape, dtype=bool),
-        )
+        scores = unpacked(each["scores"], shape)
+        training = unpacked(each["training_rms"], shape)
+        held_out = optional(each["held_out_rms"], shape)
+        chosen = unpacked(each["chosen"], shape, dtype=bool)
         trials.append(Trials(str(each["parameter"]), values, scores, training, held_out, chosen))
-    return Selection(str(item["criterion"]), tuple(trials), single_target)
+    return Selection(
+        criterion=str(item["criterion"]),
+        trials=tuple(trials),
+        single_target=single_target,
+        widening=unpacked(item["widening"], (), (count,)),
+        remarks=tuple(map(str, item["remarks"])),
+    )
 
 
 def solved_json(solution: Solution) -> Json:

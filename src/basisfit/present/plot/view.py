@@ -186,7 +186,7 @@ class View:
         """(rows, count) means, for weights drawn from the posterior."""
         count, random = whole_number("samples", count, 0), generator(seed)
         draws = self.solution.covariance.draws(count, self.target, random)
-        draws *= np.sqrt(self.own(self.fit.internals.noise_variance))
+        draws *= np.sqrt(self.own(self.fit.internals.curve_variance))
         draws *= t_stretch(self.own(self.fit.internals.test_dof), (count,), random)
         return self.mean(x)[:, None] + np.vstack([part @ draws for part in self._columns(x)])
 

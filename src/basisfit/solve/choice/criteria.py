@@ -33,6 +33,7 @@ class Scores(NamedTuple):
     scores: Array
     training_rms: Array
     held_out_rms: Array | None
+    edf: Array
 
     def at(self, rows: Array) -> "Scores":
         """One candidate for each target."""
@@ -46,13 +47,24 @@ class Scores(NamedTuple):
 
     def _each(self, change: Callable[[Array], Array]) -> "Scores":
         held_out = None if self.held_out_rms is None else change(self.held_out_rms)
-        return Scores(change(self.losses), change(self.scores), change(self.training_rms), held_out)
+        return Scores(
+            losses=change(self.losses),
+            scores=change(self.scores),
+            training_rms=change(self.training_rms),
+            held_out_rms=held_out,
+            edf=change(self.edf),
+        )
 
     @staticmethod
     def stacked(parts: "list[Scores]") -> "Scores":
-        losses, scores, training, held_out = zip(*parts, strict=True)
-        held_out_rms = None if held_out[0] is None else np.vstack(held_out)
-        return Scores(np.vstack(losses), np.vstack(scores), np.vstack(training), held_out_rms)
+        losses, scores, training, held_out, edf = zip(*parts, strict=True)
+        return Scores(
+            losses=np.vstack(losses),
+            scores=np.vstack(scores),
+            training_rms=np.vstack(training),
+            held_out_rms=None if held_out[0] is None else np.vstack(held_out),
+            edf=np.vstack(edf),
+        )
 
 
 class Criterion:
@@ -102,7 +114,11 @@ class Criterion:
             losses = scores / 2
         losses = np.where(usable & ~np.isnan(losses), losses, np.inf)
         return Scores(
-            losses, np.where(usable, scores, np.nan), np.sqrt(rss / tally.weight), held_out
+            losses=losses,
+            scores=np.where(usable, scores, np.nan),
+            training_rms=np.sqrt(rss / tally.weight),
+            held_out_rms=held_out,
+            edf=np.broadcast_to(tally.n - dof, rss.shape),
         )
 
     def cannot_apply(self, summary: Summary) -> BasisfitError:

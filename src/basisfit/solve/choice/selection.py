@@ -69,6 +69,10 @@ class Selection(Sequence[Candidate]):
         The same figures as arrays, with one entry for each parameter that was chosen.
     single_target : bool
         Whether each candidate holds numbers, and not arrays with a value for each target.
+    widening : float or ndarray
+        What multiplies the variance of the curve, to allow for having chosen its sizes.
+    remarks : tuple of str
+        Where a limit, and not the criterion, decided a size.
 
     Examples
     --------
@@ -83,6 +87,8 @@ class Selection(Sequence[Candidate]):
     criterion: str
     trials: tuple[Trials, ...]
     single_target: bool = False
+    widening: Array | float = 1.0
+    remarks: tuple[str, ...] = ()
 
     def plus(self, other: "Selection | None") -> "Selection":
         """Join the records of two choices.

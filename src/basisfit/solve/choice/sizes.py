@@ -1,25 +1,47 @@
 """The degrees and counts marked "auto", chosen one at a time until none changes."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.bases.base import Basis, Names, Survey
-from basisfit.errors import BasisfitError
+from basisfit.errors import BasisfitError, warn
 from basisfit.model.model import Model, model_of
 from basisfit.numerics import Array
 from basisfit.solve.choice.criteria import Scores, tie_margin
+from basisfit.solve.choice.pinning import Pinning
 from basisfit.solve.choice.selection import Selection, Trials
+from basisfit.solve.choice.widening import excess_variance, widening
 from basisfit.solve.nested import nested_path
 from basisfit.solve.problem import Problem, Solver
+from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Summary
 
 _WIDEST = 600  # Columns that the open sizes may add together.
 _FIRST_COUNT = 3  # Which of its candidates a count starts from.
 _MOST_SWEEPS = 5
+_FEWEST_SIZES = 3  # That a limit on the columns leaves to any slot.
 
 Slot = tuple[Basis, Names]  # The same basis on the same inputs has one size wherever it appears.
 Sizes = dict[Slot, int]
+
+
+class _Ladder(NamedTuple):
+    """One slot's sizes, each with its model and a summary that holds that model's columns."""
+
+    name: str
+    slot: Slot
+    sizes: list[int]
+    models: list[Model]
+    wholes: list[Summary]
+
+
+class _Choice(NamedTuple):
+    size: int
+    trials: Trials
+    excess_variance: Array
+    remark: str | None
 
 
 def open_slots(basis: Basis, scope: Names) -> dict[Slot, list[int]]:
@@ -60,7 +82,7 @@ def candidates(
     while (
         slots
         and width(-1) - width(0) > _WIDEST
-        and len(longest := max(slots.values(), key=len)) > 3
+        and len(longest := max(slots.values(), key=len)) > _FEWEST_SIZES
     ):
         longest.pop()
     return slots
@@ -86,6 +108,12 @@ def search_sizes(problem: Problem, solver: Solver) -> tuple[Summary, Selection]:
     criterion = problem.criterion
     slots = candidates(basis, problem.scope, problem.spec.intercept, problem.data.survey)
     largest = {slot: each[-1] for slot, each in slots.items() if slot[0].is_nested}
+    for (leaf, names), size in largest.items():
+        if _is_straight(leaf, size):
+            warn(
+                f"The search stopped at degree 1: degree 2 on {len(names):,} inputs has too many "
+                "columns to try. Write the degree, or let fewer inputs curve."
+            )
 
     def model(sizes: Sizes) -> Model:
         return problem.data.model(with_sizes(basis, problem.scope, sizes))
@@ -95,7 +123,7 @@ def search_sizes(problem: Problem, solver: Solver) -> tuple[Summary, Selection]:
         for slot, each in slots.items()
     }
     known: dict[Model, Summary] = {}
-    records: dict[Slot, Trials] = {}
+    choices: dict[Slot, _Choice] = {}
     settled = 0
     for slot in list(slots) * _MOST_SWEEPS:
         leaf, names = slot
@@ -104,20 +132,58 @@ def search_sizes(problem: Problem, solver: Solver) -> tuple[Summary, Selection]:
         wholes = [model(each | largest) for each in trials]
         if new := [whole for whole in dict.fromkeys(wholes) if whole not in known]:
             known |= zip(new, problem.data.summaries(new), strict=True)
-        scores = _assess(problem, solver, list(map(model, trials)), [known[w] for w in wholes])
-        losses = scores.losses.sum(axis=1)
-        if not (losses < np.inf).any():
-            raise criterion.cannot_apply(known[wholes[0]])
-        best = int(np.argmax(losses <= losses.min() + tie_margin(losses.min())))
-        settled = settled + 1 if sizes[slot] == slots[slot][best] else 1
-        sizes[slot] = slots[slot][best]
         name = leaf.size_name + (f" on {', '.join(names)}" if len(slots) > 1 else "")
-        records[slot] = _record(name, np.array(slots[slot]), scores, best)
+        ladder = _Ladder(
+            name, slot, slots[slot], list(map(model, trials)), [known[w] for w in wholes]
+        )
+        choices[slot] = choice = _choose(problem, solver, ladder)
+        settled = settled + 1 if sizes[slot] == choice.size else 1
+        sizes[slot] = choice.size
         if settled >= len(slots):
             break
     criterion.whole = model(sizes | largest)
-    summary = known[criterion.whole].restricted(model(sizes))
-    return summary, Selection(criterion.name, tuple(records.values()))
+    selection = Selection(
+        criterion=criterion.name,
+        trials=tuple(each.trials for each in choices.values()),
+        widening=widening(each.excess_variance for each in choices.values()),
+        remarks=tuple(each.remark for each in choices.values() if each.remark),
+    )
+    return known[criterion.whole].restricted(model(sizes)), selection
+
+
+def _choose(problem: Problem, solver: Solver, ladder: _Ladder) -> _Choice:
+    """The best size among those that the rows pin down."""
+    name, (leaf, names), sizes, models, wholes = ladder
+    scores = _assess(problem, solver, models, wholes)
+    losses = scores.losses.sum(axis=1)
+    if not (losses < np.inf).any():
+        raise problem.criterion.cannot_apply(wholes[0])
+
+    def solved(index: int) -> Solution:
+        problem.criterion.whole = wholes[index].design.model
+        return solver.run(wholes[index].restricted(models[index]), problem).trial()
+
+    smallest = int(np.argmax(losses < np.inf))
+    pinning = Pinning(wholes[-1], names, partial(solved, smallest))
+    best = favourite = _first_least(losses)
+    while not (best == smallest or _is_straight(leaf, sizes[best]) or pinning.holds(solved(best))):
+        losses[best] = np.inf
+        best = _first_least(losses)
+    remark = None
+    if best != favourite:
+        remark = f"Passed over {name} {sizes[favourite]}: the rows do not pin that curve down between them"
+    elif best == len(sizes) - 1 or (leaf.is_nested and len(sizes) <= _FEWEST_SIZES):
+        remark = f"The search stopped at {name} {sizes[-1]}; write a larger one to try it"
+    excess = excess_variance(scores, best, wholes[best].tally, problem.known_variance)
+    return _Choice(sizes[best], _record(name, np.array(sizes), scores, best), excess, remark)
+
+
+def _first_least(losses: Array) -> int:
+    return int(np.argmax(losses <= losses.min() + tie_margin(losses.min())))
+
+
+def _is_straight(leaf: Basis, size: int) -> bool:
+    return leaf.size_name == "degree" and size == 1
 
 
 def _assess(problem: Problem, solver: Solver, models: list[Model], wholes: list[Summary]) -> Scores:

@@ -43,6 +43,9 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
                 "The evidence is greatest at alpha = infinity, which makes every coefficient 0: this "
                 'prior finds no signal that it can explain. Give alpha, or use penalty="auto".'
             )
+        return unchecked()
+
+    def unchecked() -> Solution:
         noise = _best_variance(spectrum, strengths) if variance is None else variance
         alphas = strengths / noise if alpha is None else np.full(targets, alpha)
         betas = 1 / noise if beta is None else np.full(targets, beta)
@@ -55,7 +58,7 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
         each = np.broadcast_to(strengths, targets)
         return assess(summary, spectrum, problem.criterion, each, variance).at(np.arange(targets))
 
-    return Outcome(solve, scores)
+    return Outcome(solve, scores, unchecked=unchecked)
 
 
 def _at_most_evidence(spectrum: Spectrum, alpha: float | None, variance: Array | None) -> Array:

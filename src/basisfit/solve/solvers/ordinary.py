@@ -17,7 +17,8 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
         path = partial(nested_path, additions=columns, variance=problem.known_variance)
         return problem.criterion.assess(summary, path)
 
-    return Outcome(partial(least_squares, summary, problem.data.read_rows), scores)
+    unrefined = partial(least_squares, summary)
+    return Outcome(partial(unrefined, problem.data.read_rows), scores, unchecked=unrefined)
 
 
 SOLVER = Solver(lambda spec, scope: True, _run)

@@ -44,12 +44,14 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
     tied = scores.losses <= least + tie_margin(least)
     rows = np.where(tied, strengths[:, None], -1.0).argmax(axis=0)  # The strongest of the best.
 
+    unchecked = partial(_solve, summary, spectrum, problem, strengths[rows])
+
     def solve() -> Solution:
         _warn_at_ends(strengths, strengths[rows])
-        return _solve(summary, spectrum, problem, strengths[rows])
+        return unchecked()
 
     selection = _record(problem.criterion, strengths, scores, rows, np.arange(len(strengths)))
-    return Outcome(solve, partial(scores.at, rows), selection)
+    return Outcome(solve, partial(scores.at, rows), selection, unchecked)
 
 
 def best_of_all(summary: Summary, problem: Problem, shape: PenaltyShape) -> Outcome:

@@ -79,7 +79,9 @@ def _scores(solution: Solution, shape: PenaltyShape, variance: Array | None) -> 
     log_prior = np.log(np.abs(free.diagonal())).sum()
     log_prior -= shape.free / 2 * np.log(2 * np.pi * variance * summary.tally.n)
     evidence = (solution.log_evidence + log_prior)[None]
-    return Scores(-evidence, evidence, np.sqrt(solution.rss / summary.tally.weight)[None], None)
+    rms = np.sqrt(solution.rss / summary.tally.weight)[None]
+    edf = np.broadcast_to(summary.tally.n - solution.dof, rms.shape)
+    return Scores(-evidence, evidence, rms, held_out_rms=None, edf=edf)
 
 
 SOLVER = Solver(Specification.has_smooths, _run)
