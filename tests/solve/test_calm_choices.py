@@ -41,7 +41,7 @@ def test_so_does_a_stream():
     x, y = skewed(1)
     stream = bf.Accumulator(AUTO)
     for part in np.array_split(np.arange(60), 4):
-        stream.add(x[part], y[part])
+        stream.update(x[part], y[part])
     assert degree(stream.solve()) == degree(bf.fit(x, y, AUTO, noise="constant"))
 
 
@@ -55,7 +55,8 @@ def test_a_dilution_series(replicates):
 
 
 def test_a_size_that_was_passed_over_is_named(tmp_path):
-    fit = bf.fit(*skewed(1), AUTO, noise="constant")
+    x = np.repeat([0, 1, 3, 10, 30, 100.0], 3)
+    fit = bf.fit(x, 2 * x / (5 + x) + np.tile([-0.02, 0, 0.02], 6), AUTO)
     fit.save(tmp_path / "fit.json")
     assert "do not pin that curve down" in str(bf.load(tmp_path / "fit.json"))
 

@@ -102,7 +102,11 @@ class Spline(PiecewiseFeature):
         return [f"{term}[{index}]" for index in range(first, first + self.size)]
 
     def auto_sizes(self, inputs: Names) -> list[int]:
-        return [count for count in AUTO_COUNTS if count >= self.degree and self.n == AUTO]
+        return sorted({*range(1, self.degree), *AUTO_COUNTS}) if self.n == AUTO else []
+
+    def sized(self, size: int) -> Basis:
+        # Where the rows pin down no cubic, a parabola or a line is the spline that is left.
+        return replace(self, n=size, degree=min(self.degree, size))
 
     def learn(self, inputs: Names, survey: Survey) -> Basis:
         if len(inputs) > 1:
