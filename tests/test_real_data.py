@@ -29,10 +29,15 @@ FILES = {
 def test_each_file_fits_and_its_chosen_formula_reproduces_the_fit(name):
     path = shared(f"real/{name}")
     options = ["--json", "--keep=-9.99", "--keep=-0.99"]  # Codes in the monthly CO2 file.
-    chosen = json.loads(run("fit", path, *options).stdout)
+    printed = run("fit", path, *options)
+    chosen = json.loads(printed.stdout)
+    if "add --noise auto" in printed.stderr:
+        options += ["--noise", "auto"]
     assert chosen["n"] == FILES[name]
     assert None not in chosen["stderr"]
-    assert json.loads(run("fit", path, chosen["formula"], *options).stdout) == chosen
+    again = json.loads(run("fit", path, chosen["formula"], *options).stdout)
+    assert again.pop("noise").split(" (")[0] == chosen.pop("noise").split(" (")[0]
+    assert again == chosen
 
 
 def test_the_prostate_table():
@@ -54,7 +59,7 @@ def test_the_energy_workbooks_dependent_columns_are_named():
 def test_mcycle_is_close_to_mgcv():
     path = shared("real/mcycle.csv")
     for formula, slack in (("accel ~ s(times, 19)", 1), ("accel ~ s(times)", 2)):
-        fit = bf.lm(formula, path)
+        fit = bf.lm(formula, path, noise="constant")
         assert fit.edf == pytest.approx(12.03, abs=slack)
         assert fit.sigma == pytest.approx(22.64, abs=0.15)
 

@@ -107,6 +107,10 @@ def fit(
             result = fit_groups(formula, table, request)
         else:
             result = fit_table(formula, table, request)
+            if remarks and "noise" not in options and not result.noise.is_classical:
+                # A formula that is written out in full would stay classical.
+                remarks.append("Chose the noise too: to repeat this fit, add --noise auto.")
+                click.echo(remarks[-1], err=True)
             result = result.robust(table, **sandwich) if sandwich else result
     say_inferred(table.notes)
     _write(result, outputs, remarks)
@@ -150,6 +154,7 @@ def _print_fit(result: Fit, as_json: bool, anova: bool) -> None:
         click.echo(f"{result}\n\n{result.anova()}" if anova else result)
         return
     fields = {name: plain(getattr(result, name)) for name in _REPORTED}
+    fields["noise"] = str(result.noise)
     if anova:
         table = result.anova()
         tests = {OVERALL: table.overall, **table}

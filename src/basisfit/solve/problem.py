@@ -13,7 +13,7 @@ from basisfit.numerics import Array
 from basisfit.solve.choice.criteria import Criterion, Scores
 from basisfit.solve.choice.selection import Selection
 from basisfit.solve.data import Data, SourceData
-from basisfit.solve.noise import CLASSICAL, Noise
+from basisfit.solve.noise import CLASSICAL, Correlation, Noise
 from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Summary
 
@@ -33,6 +33,7 @@ class Problem:
     time_is_date: bool = False  # Then the side column TIME counts days.
     has_x_std: bool = False  # Then the rows have the side column X_STD.
     y_cov: Array | None = None
+    correlation: Correlation | None = None  # That an earlier fit found, and this one holds.
 
     @property
     def source(self) -> Source:
@@ -74,6 +75,10 @@ class Result(NamedTuple):
     solution: Solution
     selection: Selection | None = None
     noise: Noise = CLASSICAL
+
+    def with_reason(self, reason: str) -> "Result":
+        """With one more cause of its noise model, ahead of those of the fit that it builds on."""
+        return self._replace(noise=replace(self.noise, reasons=(reason, *self.noise.reasons)))
 
 
 class Method(NamedTuple):

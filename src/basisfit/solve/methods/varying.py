@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,42 +33,61 @@ _LEAST_GATE_DOF = 10
 _MOST_LEVELS = 200
 _MOST_VARIABLES = 3  # Beside the mean, that are tried in full.
 _MOST_CORRELATION = 0.95
-_TOLERANCE = 0.01  # In a log variance: half a percent of the noise's size.
+_MOST_COUNTED_DOUBT = 0.2  # More comes from a few rows, and must not widen every interval.
+_LEAST_FOLD = 1.3
+_MOST_LOSS = (
+    1.15  # In mean square. Past it, the weights have given up a part of the curve as noise.
+)
+_TOLERANCE = 0.05  # In a log variance, at the worst row; well within its standard error.
 _FAILURE = 'The mean and the size of its noise did not settle together. Give noise="constant".'
 
 
 def _run(problem: Problem, inner: Inner) -> Result:
     plain = inner(problem)
-    summary = plain.solution.summary
-    least_dof = _LEAST_GATE_DOF if problem.noise.on_evidence else _LEAST_DOF
-    is_exact = plain.solution.rss[0] <= summary.rounding_squares()[0]
-    if is_exact or np.min(plain.solution.dof) < least_dof:
-        if problem.noise.on_evidence:
-            return plain
-        return _with_reason(plain, "too little noise is left to tell how its size varies")
-    if not problem.noise.on_evidence:
-        return _fit_varying(problem, inner, plain)
-    rows = _usable_sample(problem, _GATE_ROWS)
-    if rows.count < _LEAST_GATE_DOF:
-        return plain
-    residuals = Residuals.of(plain.solution, rows)
-    told = residuals.shares > 0
-    variables = _variables(summary.design.model, rows, residuals.mean)
-    if not told.all():
-        variables = [each._replace(values=each.values[told]) for each in variables]
-    p_value = gate.clear_p_value(residuals.studentised[told], variables)
+    if problem.noise.on_evidence:
+        return _on_evidence(problem, inner, plain)
+    if not _has_noise(plain.solution, _LEAST_DOF):
+        return plain.with_reason("too little noise is left to tell how its size varies")
+    return _weighted(problem, inner, _Learner(problem, inner, plain).function())
+
+
+def _has_noise(solution: Solution, least_dof: int) -> bool:
+    is_exact = solution.rss[0] <= solution.summary.rounding_squares()[0]
+    return bool(np.min(solution.dof) >= least_dof and not is_exact)
+
+
+def _on_evidence(problem: Problem, inner: Inner, plain: Result) -> Result:
+    p_value = _clear_p_value(problem, plain.solution)
     if p_value is None:
         return plain
+    if plain.noise.correlation is None:  # Weights could pass a misfit off as slow noise.
+        problem = replace(problem, noise=problem.noise._replace(ar1=None))
+        inner = fit_mean
     try:
-        varying = _fit_varying(problem, inner, plain)
+        learner = _Learner(problem, inner, plain)
+        function = learner.function()
     except NotConverged:
-        return _with_reason(plain, "its size seems to vary, but no function of it settled")
+        return plain.with_reason("its size seems to vary, but no function of it settled")
+    if function.fold < _LEAST_FOLD:
+        return plain
+    if learner.held_out_ratio() > _MOST_LOSS:
+        return plain.with_reason("its size seems to vary, but weights predict the rows worse")
     shown = f"= {p_value:.1g}" if p_value > 1e-6 else "< 1e-06"
-    return _with_reason(varying, f"a constant size has p {shown}")
+    return _weighted(problem, inner, function).with_reason(f"a constant size has p {shown}")
 
 
-def _with_reason(result: Result, reason: str) -> Result:
-    return result._replace(noise=replace(result.noise, reasons=(reason, *result.noise.reasons)))
+def _clear_p_value(problem: Problem, solution: Solution) -> float | None:
+    if not _has_noise(solution, _LEAST_GATE_DOF):
+        return None
+    rows = _usable_sample(problem, _GATE_ROWS)
+    if rows.count < _LEAST_GATE_DOF:
+        return None
+    residuals = Residuals.of(solution, rows)
+    told = residuals.shares > 0
+    variables = _variables(solution.summary.design.model, rows, residuals.mean)
+    if not told.all():
+        variables = [each._replace(values=each.values[told]) for each in variables]
+    return gate.clear_p_value(residuals.studentised[told], variables)
 
 
 def _usable_sample(problem: Problem, size: int) -> Rows:
@@ -100,17 +119,11 @@ class _Found(NamedTuple):
     residuals: Residuals
 
 
-def _fit_varying(problem: Problem, inner: Inner, plain: Result) -> Result:
-    size = max(min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // len(problem.source.labels.inputs)), _GATE_ROWS)
-    rows = _usable_sample(problem, size)
-    # Rows that were picked far apart have lost any correlation.
-    correlated = plain.noise.correlation and rows.count == plain.solution.summary.tally.n
-    learner = _Learner(problem, inner if correlated else fit_mean, rows, plain)
-    function = learner.function(learner.settled())
+def _weighted(problem: Problem, inner: Inner, function: LogVariance) -> Result:
     result = inner(problem.on(reweighted(problem.source, partial(_precisions, function))))
     # Satterthwaite's degrees of freedom, for a variance that has this further error.
-    dof = result.noise.dof or float(np.min(result.solution.dof))
-    dof = 1 / (1 / max(dof - function.edf, 1.0) + function.counted_doubt / 2)
+    left = max(float(np.min(result.solution.dof)) - function.edf, _LEAST_DOF)
+    dof = 1 / (1 / min(left, result.noise.dof or left) + function.counted_doubt / 2)
     return result._replace(noise=replace(result.noise, variance=function, dof=dof))
 
 
@@ -122,16 +135,20 @@ def _precisions(function: LogVariance, rows: Rows) -> Array:
 class _Learner:
     """Fits the mean and the function in turn, on rows that are all usable."""
 
-    def __init__(self, problem: Problem, fit: Inner, rows: Rows, plain: Result) -> None:
-        self.problem = problem
-        self.fit = fit
-        self.rows = rows
+    def __init__(self, problem: Problem, inner: Inner, plain: Result) -> None:
+        size = min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // len(problem.source.labels.inputs))
+        self.rows = rows = _usable_sample(problem, max(size, _GATE_ROWS))
+        # Rows that were picked far apart have lost any correlation.
+        correlated = plain.noise.correlation and rows.count == plain.solution.summary.tally.n
+        self.fit = inner if correlated else fit_mean
+        self.problem = replace(problem, correlation=plain.noise.correlation)
         self.plain = plain
         self.columns = rows.columns([*rows.labels.inputs, *rows.side])
         self.first = Residuals.of(plain.solution, rows)
         self.floors = least_squares(rows, self.first)
         self.dispersion = 1.0
 
+    @cached_property
     def settled(self) -> _Found:
         """Choices are made twice and then held, because they could flip back and forth for ever."""
         rough = self._chosen(self.plain, self.first)
@@ -149,11 +166,17 @@ class _Learner:
 
         return fixed_point(step, self._logs(chosen.estimate), _TOLERANCE, _FAILURE)
 
-    def function(self, found: _Found) -> LogVariance:
-        form, fitted, result, residuals = found
+    def held_out_ratio(self) -> float:
+        """The weighted fit's mean square at rows left out one at a time, over the plain fit's."""
+        weighted, plain = self.settled.residuals.left_out, self.first.left_out
+        return float(weighted @ weighted / (plain @ plain))
+
+    def function(self) -> LogVariance:
+        form, fitted, result, residuals = self.settled
         covariance = fitted.covariance[1:, 1:]
         design = form.design(self.columns, residuals.mean) - fitted.centres
         says = residuals.leverage + np.finfo(float).tiny
+        doubt = float(np.average(doubts(design, covariance), weights=says))
         logs = self._logs(fitted)
         pilot: Solution | None = result.solution.without_rows() if form.reads_mean else None
         return LogVariance(
@@ -164,7 +187,7 @@ class _Learner:
             covariance=covariance,
             span=np.array([logs.min(), logs.max()]),
             edf=fitted.edf,
-            counted_doubt=float(np.average(doubts(design, covariance), weights=says)),
+            counted_doubt=min(doubt, _MOST_COUNTED_DOUBT),
             pilot=pilot,
         )
 

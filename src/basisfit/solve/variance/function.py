@@ -18,7 +18,7 @@ _MARGIN = 1.5  # How far a log variance may go beyond those of the fitted rows.
 # A log variance that errs with variance v makes Student's t of 2 / v degrees of freedom, whose 95%
 # limits are as wide as a Gaussian's of variance exp(v (1.96² + 1) / 4).
 _ALLOWANCE = 1.21
-_MOST_DOUBT = 2.0
+_MOST_DOUBT = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +66,13 @@ class LogVariance(VarianceFunction):
             result[span] = logs(self.form.design(block, mean[span]) - self.centres)
         return np.exp(result, out=result)
 
+    @property
+    def fold(self) -> float:
+        """The greatest standard deviation at the fitted rows, over the least."""
+        return float(np.exp(np.ptp(self.span) / 2))
+
     def __str__(self) -> str:
-        fold = np.exp(np.ptp(self.span) / 2)
-        size = f"{fold:,.0f}" if fold >= 10 else f"{fold:.1f}"
+        size = f"{self.fold:,.0f}" if self.fold >= 10 else f"{self.fold:.1f}"
         return f"varying {size}-fold in size, {self.form.describe(self.coef)}"
 
 

@@ -2,6 +2,9 @@
 
 A curve that misses a peak, a step or the last digits of a table also leaves residuals that follow
 each other. Such a miss is local, or smooth, or no larger than rounding; serial noise is none of these.
+
+Even a clear correlation may be no noise: a table in groups, or a series that wanders. Whitening then
+fits the changes between neighbours, and the curve leaves the rows. `objection` looks for that.
 """
 
 from collections.abc import Iterator
@@ -31,6 +34,9 @@ _SMOOTH_INNOVATIONS = 0.7  # Their own correlation, which is 0 for AR(1) noise.
 _ROUNDING_QUANTA = 0.6  # The difference of two rounding errors has a deviation of 0.41 quanta.
 _NORMAL_MAD = 0.6745
 _SORTED_SHARE = 0.9
+_LEAST_INDEPENDENT = 12  # Rows' worth of noise, to tell it from a curve in time.
+_MOST_SCATTER = 1.5  # About a curve in time, in variances of the noise that was found.
+_MOST_LOSS = 1.04  # In mean square, beside the classical fit, where no input is the time.
 
 
 def orders(problem: Problem, classical: Solution) -> Iterator[Order]:
@@ -156,3 +162,28 @@ def _is_sorted_by_target(block: Block) -> bool:
     rises = (changes > 0).sum(axis=0) / (changes != 0).sum(axis=0)
     is_sorted = np.maximum(rises, 1 - rises) > _SORTED_SHARE
     return bool(is_sorted[0] and not is_sorted[1:].any())
+
+
+def objection(problem: Problem, found: RichFit, classical: Solution, whitened: Solution) -> str:
+    """Why the whitened fit should not stand in for the classical one; empty if it should."""
+    series = found.products.series
+    stretch = series.stretch(0, series.count)
+    steps = series.clock.steps(stretch.gaps())
+    linked = steps < np.inf
+    count = classical.summary.tally.n
+
+    def scatter(solution: Solution) -> float:
+        squares = np.square(_residuals(problem, solution, stretch.block))
+        return float(squares.mean() * count / solution.dof)
+
+    directions = np.sign(np.diff(stretch.block.x, axis=0)[linked]).mean(axis=0)
+    if np.abs(directions).max() < _SORTED_SHARE:
+        allowed = _MOST_LOSS * scatter(classical) * count / classical.dof
+        return "" if scatter(whitened) <= allowed else "whitening them fits the rows worse"
+    # Along time the classical curve follows the noise, so its scatter is no yardstick.
+    phi, _ = correlations(found.estimate.rho, steps[linked])
+    independent = (np.sum((1 - phi) / (1 + phi)) + series.count - len(phi)) * count / series.count
+    is_slow = independent < max(_LEAST_INDEPENDENT, count - whitened.dof)
+    if is_slow or scatter(whitened) > _MOST_SCATTER * whitened.rss[0] / whitened.dof:
+        return "they drift too slowly to tell from the curve"
+    return ""

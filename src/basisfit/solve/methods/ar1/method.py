@@ -29,6 +29,8 @@ class Autoregression(Correlation):
     step: float = 1.0  # In the time's units; days, for dates.
     per: str = "row"  # The step in words.
     parameters: int = 1
+    time: str | None = None  # With `by`, the `Order` of its rows.
+    by: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"serially correlated: AR(1) with rho = {self.rho:.{self._digits()}g} per {self.per}"
@@ -38,6 +40,11 @@ class Autoregression(Correlation):
 
 
 def _run(problem: Problem, inner: _Inner) -> Result:
+    if isinstance(held := problem.correlation, Autoregression):
+        order = Order(held.time, held.by)
+        return _whitened(
+            problem, inner, series_of(problem.source, order), order, held.rho, None, {}
+        )
     if problem.noise.on_evidence:
         return _on_evidence(problem, inner)
     if problem.criterion.holds_out:
@@ -73,9 +80,9 @@ def _run(problem: Problem, inner: _Inner) -> Result:
             estimate = Likelihood(products, problem.known_variance, rich=False).maximum()
     if estimate is None:
         result = inner(problem)
-        part = Autoregression(0.0, series.clock.step, _step_text(problem, order, series), 0)
-        reasons = ("the residuals are too few or too small to show a correlation",)
-        return result._replace(noise=replace(result.noise, correlation=part, reasons=reasons))
+        part = Autoregression(0.0, series.clock.step, _step_text(problem, order, series), 0, *order)
+        result = result._replace(noise=replace(result.noise, correlation=part))
+        return result.with_reason("the residuals are too few or too small to show a correlation")
     return _whitened(problem, inner, series, order, estimate.rho, estimate.dof, known)
 
 
@@ -105,8 +112,10 @@ def _on_evidence(problem: Problem, inner: _Inner) -> Result:
                 break
             rho, deviance, dof = found.estimate
             result = _whitened(problem, inner, series, order, rho, dof, {})
+            if objection := gate.objection(problem, found, classical.solution, result.solution):
+                return classical.with_reason(f"neighbours' residuals are alike, but {objection}")
             reason = f"serial correlation raises the log likelihood by {-deviance / 2:,.1f}"
-            return result._replace(noise=replace(result.noise, reasons=(reason,)))
+            return result.with_reason(reason)
     return classical
 
 
@@ -122,7 +131,7 @@ def _whitened(
     """`dof` is None for a rho that was given."""
     result = inner(replace(problem, data=WhitenedData(problem.data, series, rho, known)))
     per = _step_text(problem, order, series)
-    part = Autoregression(rho, series.clock.step, per, parameters=int(dof is not None))
+    part = Autoregression(rho, series.clock.step, per, int(dof is not None), *order)
     return result._replace(noise=replace(result.noise, correlation=part, dof=dof))
 
 
