@@ -7,7 +7,7 @@ two reweighted steps, and the best few go on until they settle (Salibian-Barrera
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dgetrf
+from scipy.linalg.lapack import dgetrf, dgetrs
 
 from basisfit.numerics import EPSILON, TINY, Array
 from basisfit.numerics.linalg import nonzero, norms
@@ -16,6 +16,8 @@ BREAKDOWN_TUNING = 1.547645  # The bisquare's mean is then a half, for Gaussian 
 MEDIAN_DEVIATION = 0.6745
 _SEED = 1984
 _SUBSETS = 500
+_CLEAN_SUBSETS = 25  # Expected, even if half the rows are outliers.
+_PENALISED_SUBSETS = 40  # An exact fit is a poor start for a penalised one.
 _SEARCH_WORK = 2e8  # Multiplications for one step of all the subsets.
 _SEARCH_ROWS = 400
 _SEARCH_ROWS_PER_COLUMN = 10
@@ -27,7 +29,7 @@ _MOST_STEPS = 300
 _SCALE_STEPS = 50
 _WHITENINGS = 3
 _DEPENDENT = 1e-12  # Of a singular value, relative to the largest.
-_SINGULAR = 1e-12  # Of a pivot, in a subset of unit rows.
+_SINGULAR = 1e-10  # Of a pivot, in a subset of unit rows.
 _DAMPING = 1e-11
 _ROUNDINGS = 64
 
@@ -70,6 +72,7 @@ def s_estimate(
         mean_loss(len(targets), rank if edf is None else edf),
         max(_ROUNDINGS * EPSILON * float(np.median(np.abs(targets))), TINY**0.5),
     )
+    subsets = min(subsets, _PENALISED_SUBSETS if len(penalty.rows) else _CLEAN_SUBSETS << rank)
     coef = _search(whole, subsets, tolerance) if rank else np.zeros((1, 0))
     residuals = whole.residuals(coef)
     return SEstimate(basis @ coef[0], residuals[0], float(whole.scales(residuals)[0]))
@@ -206,7 +209,8 @@ def _through_subsets(block: _Block, subsets: int, generator: np.random.Generator
     targets = block.targets / lengths
     priority = np.arange(1.0, count + 1) ** -3
     sizes = sorted({min(count, size) for size in (rank, 4 * rank, count)})
-    chosen = []
+    fits = []
+    no_swaps = np.arange(rank, dtype=np.int32)
     for _ in range(subsets if count >= rank else 0):
         for size in sizes:  # Pivoting favours far rows, so it gets no more choice than it needs.
             order = generator.choice(count, size, replace=False)
@@ -214,11 +218,12 @@ def _through_subsets(block: _Block, subsets: int, generator: np.random.Generator
             places = list(range(size))
             for row, other in enumerate(swaps.tolist()):
                 places[row], places[other] = places[other], places[row]
-            if (np.abs(factors.diagonal()) > _SINGULAR * priority[places[:rank]]).all():
-                chosen.append(order[places[:rank]])
+            pivots = places[:rank]
+            if (np.abs(factors.diagonal()) > _SINGULAR * priority[pivots]).all():
+                scaled = targets[order[pivots]] * priority[pivots]
+                fits.append(dgetrs(factors[:rank], no_swaps, scaled)[0])
                 break
-    members = np.array(chosen, np.intp).reshape(-1, rank)
-    return np.linalg.solve(unit[members], targets[members, None])[..., 0]
+    return np.reshape(fits, (-1, rank))
 
 
 def _whitening(columns: Array) -> Array:

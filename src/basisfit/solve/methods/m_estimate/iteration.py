@@ -17,6 +17,7 @@ from basisfit.solve.methods.m_estimate.residuals import (
     over_spans,
     standardised,
     with_targets,
+    without_gaps,
 )
 from basisfit.solve.methods.s_estimate import PenaltyRows
 from basisfit.solve.passes import fixed_point
@@ -35,6 +36,18 @@ _FAILURE = (
     "Many rows may lie near a second curve, or have equal targets. "
     "Use a smaller basis, or loss=bf.Quantile(0.5)."
 )
+
+
+def edf_of(solution: Solution) -> float:
+    return float(np.ravel(solution.summary.tally.n - solution.dof)[0])
+
+
+def rounding_of(solution: Solution) -> float:
+    """The size of a residual that is only rounding error."""
+    summary = solution.summary
+    terms = norms(summary.reduced.factor, 0) @ np.abs(solution.working[:, 0])
+    total = np.sqrt(summary.rounding_squares()[0]) + _ROUNDINGS * EPSILON * terms
+    return float(total / np.sqrt(summary.tally.n))
 
 
 class Frame(NamedTuple):
@@ -66,15 +79,7 @@ class Frame(NamedTuple):
 
     @property
     def edf(self) -> float:
-        return float(self.solution.summary.tally.n - self.solution.dof)
-
-    @property
-    def rounding(self) -> float:
-        """The size of a residual that is only rounding error."""
-        summary = self.solution.summary
-        terms = norms(summary.reduced.factor, 0) @ np.abs(self.solution.working[:, 0])
-        total = np.sqrt(summary.rounding_squares()[0]) + _ROUNDINGS * EPSILON * terms
-        return float(total / np.sqrt(summary.tally.n))
+        return edf_of(self.solution)
 
     def at(self, point: Array) -> Solution:
         """Only its working coefficients are moved."""
@@ -90,6 +95,10 @@ class Frame(NamedTuple):
     def within(self, directions: Array) -> "Frame":
         rows, targets = self.penalty
         return Frame(self.solution, self.root @ directions, PenaltyRows(rows @ directions, targets))
+
+    def moved_as(self, part: "Frame") -> "Frame":
+        """To where one that came from `within` is."""
+        return Frame(part.solution, self.root, self.penalty._replace(targets=part.penalty.targets))
 
 
 class Estimate(NamedTuple):
@@ -108,20 +117,19 @@ class Iteration(NamedTuple):
 
     def settled(self, frame: Frame, tolerance: float, guess: float | None = None) -> Estimate:
         """Until a step moves the fitted values by less than `tolerance` scales."""
-        least = max(self.least_scale, frame.rounding)
-        scales = [] if guess is None else [guess]
+        least = max(self.least_scale, rounding_of(frame.solution))
+        plain = float(np.sqrt(frame.solution.rss[0] / self.n))
+        scales = [max(self.scale or guess or plain, least)]
 
         def step(point: Array) -> tuple[Array, Array]:
             residuals = Residuals.of(self.source, frame.at(point))
-            scale = self.scale or residuals.median_scale(
-                self.n, frame.edf, scales[-1] if scales else None
-            )
+            scale = self.scale or residuals.median_scale(self.n, frame.edf, scales[-1])
             scales.append(max(scale, least))
             point = point + _step(frame, point, residuals, self.psi, scales[-1])
             return point, point
 
-        # The tolerance is in scales, which the first step tells and which may then shrink.
-        point = step(np.zeros(frame.root.shape[1]))[0]
+        # The tolerance is in scales, which may shrink on the way.
+        point = np.zeros(frame.root.shape[1])
         limit = np.inf
         while limit > _STALE_SCALE * (now := (tolerance * scales[-1] + least) * np.sqrt(self.n)):
             limit = now
@@ -159,12 +167,8 @@ def _reweighted_summary(model: Model, psi: Psi, scale: float, rows: Rows) -> _Pa
     def work(span: slice) -> Array:
         u = standardised(rows, scale, span)
         factors[span] = psi.weights(u)
-        sums = np.array([psi.slopes(u).sum(), factors[span].sum()])
-        return (
-            np.array([np.nansum(psi.slopes(u)), np.nansum(factors[span])])
-            if np.isnan(sums[1])
-            else sums
-        )
+        u = without_gaps(u)
+        return np.array([psi.slopes(u).sum(), without_gaps(factors[span]).sum()])
 
     sums = over_spans(rows, work)
     if (slight := (factors < _LEAST_WEIGHT) & (factors > 0)).any():

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -12,16 +11,15 @@ from basisfit.solve.methods.s_estimate import bisquare_slack
 from basisfit.solve.noise import Loss
 
 EFFICIENCY = 0.95  # Of both, for Gaussian noise.
-OUTLYING = 3  # Scales from the fit.
-_HUBER_TUNING = 1.345
-_BISQUARE_TUNING = 4.685061
+OUTLYING = 4  # Scales from the fit.
 _FULL_PRESENCE = 0.25  # The bisquare's weight at 3.3 scales.
 
 
+@dataclass(frozen=True)
 class Psi(ABC):
-    """The derivative of a loss."""
+    """The derivative of a loss, which is u²/2 near 0."""
 
-    title: ClassVar[str]
+    tuning: float
 
     @abstractmethod
     def weights(self, u: Array) -> Array:
@@ -37,33 +35,35 @@ class Psi(ABC):
 
 
 class Huber(Psi):
-    title = "Huber's M-estimate"
-
     def weights(self, u: Array) -> Array:
-        return _HUBER_TUNING / np.maximum(np.abs(u), _HUBER_TUNING)
+        return self.tuning / np.maximum(np.abs(u), self.tuning)
 
     def slopes(self, u: Array) -> Array:
-        return (np.abs(u) <= _HUBER_TUNING).astype(float)
+        return (np.abs(u) <= self.tuning).astype(float)
 
     def presence(self, weights: Array) -> Array:
         return 1 + 0 * weights
 
 
 class Bisquare(Psi):
-    title = "the MM-estimate"
+    def losses(self, u: Array) -> Array:
+        return self.tuning**2 / 6 * (1 - bisquare_slack(u, self.tuning) ** 3)
 
     def weights(self, u: Array) -> Array:
-        return np.square(bisquare_slack(u, _BISQUARE_TUNING))
+        return np.square(bisquare_slack(u, self.tuning))
 
     def slopes(self, u: Array) -> Array:
-        slack = bisquare_slack(u, _BISQUARE_TUNING)
+        slack = bisquare_slack(u, self.tuning)
         return slack * (5 * slack - 4)
 
     def presence(self, weights: Array) -> Array:
         return np.minimum(weights / _FULL_PRESENCE, 1.0)
 
 
-PSI: dict[str, Psi] = {"huber": Huber(), "mm": Bisquare()}
+HUBER = Huber(1.345)
+BISQUARE = Bisquare(4.685061)
+PSI: dict[str, Psi] = {"huber": HUBER, "mm": BISQUARE}
+_TITLES = {"huber": "Huber's M-estimate", "mm": "MM-estimate"}
 
 
 @dataclass(frozen=True)
@@ -73,20 +73,25 @@ class MLoss(Loss):
     name: str  # As `loss=` has it.
     scale: float
     outliers: int
-    summary_weight: float  # Of a row that is fully present.
-    unexplained: float
+    mean_slope: float  # Of psi, over the rows that are present.
+    inflation: float  # The working rows' variance, over that of the noise.
+    spread: float  # The variance of the rows that are no outliers, over that of the noise.
+    unexplained: float  # The share of the working rows' sum of squares.
+
+    @property
+    def psi(self) -> Psi:
+        return PSI[self.name]
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.name]
 
     def weights(self, residuals: Array) -> Array:
-        return PSI[self.name].weights(residuals / self.scale)
+        return self.psi.weights(residuals / self.scale)
 
     def hat_weights(self, residuals: Array) -> Array:
-        return self.summary_weight * PSI[self.name].presence(self.weights(residuals))
-
-    def slopes(self, residuals: Array) -> Array:
-        return PSI[self.name].slopes(residuals / self.scale)
+        return self.mean_slope / self.inflation * self.psi.presence(self.weights(residuals))
 
     def __str__(self) -> str:
-        return (
-            f"allowed outliers by {PSI[self.name].title}, with {counted(self.outliers, 'row')} "
-            f"over {OUTLYING} sigma from the fit"
-        )
+        far = f"{counted(self.outliers, 'row')} over {OUTLYING} sigma from the fit"
+        return f"open to outliers, with {far}"

@@ -11,12 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.io.rows import Block, Rows, spread_out
+from basisfit.io.rows import Block, Rows, Source, spread_out
 from basisfit.io.sampling import sample_of
+from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.methods.m_estimate import start
-from basisfit.solve.methods.m_estimate.iteration import Estimate, Frame, Iteration
-from basisfit.solve.methods.m_estimate.losses import EFFICIENCY, PSI, MLoss
+from basisfit.solve.methods.m_estimate.iteration import (
+    Estimate,
+    Frame,
+    Iteration,
+    edf_of,
+    rounding_of,
+)
+from basisfit.solve.methods.m_estimate.losses import BISQUARE, EFFICIENCY, HUBER, PSI, Huber, MLoss
 from basisfit.solve.methods.m_estimate.residuals import (
     Residuals,
     Sums,
@@ -24,13 +31,21 @@ from basisfit.solve.methods.m_estimate.residuals import (
     in_batches,
     working_rows,
 )
+from basisfit.solve.methods.s_estimate import MEDIAN_DEVIATION
 from basisfit.solve.noise import Noise
+from basisfit.solve.passes import NotConverged
 from basisfit.solve.problem import Method, Problem, Result
 from basisfit.summary.summary import Reduced, Summary, sample_size
 
-_TOLERANCE = 1e-8  # In scales.
-_MOST_CHOICES = 12  # Choices that still alternate are equally good, and the last is kept.
+_TOLERANCE = 1e-7  # In scales, of the last step. What is then left is far less.
+_MOST_CHOICES = 40
 _SAME_EDF = 0.01  # Relative.
+_MOST_STARTS = 3
+_SIMILAR_EDF = 0.15
+_EXACT = 100  # Times the rounding error.
+_NEARLY_MEDIAN = Huber(
+    MEDIAN_DEVIATION
+)  # Half the rows are beyond its corner, and may be anywhere.
 
 
 class _Described(NamedTuple):
@@ -39,6 +54,13 @@ class _Described(NamedTuple):
     result: Result
     sums: Sums
     scale: float
+
+    @property
+    def edf(self) -> float:
+        return edf_of(self.result.solution)
+
+    def frame(self) -> Frame:
+        return Frame.of(self.result.solution)
 
 
 @dataclass
@@ -53,36 +75,80 @@ class _Fitter:
 
     def described(self, iteration: Iteration, estimate: Estimate) -> _Described:
         solution = estimate.frame.solution
-        sums = Residuals.of(iteration.source, solution).sums(iteration.psi, estimate.scale)
-        change = partial(working_rows, solution, iteration.psi, estimate.scale, sums.mean_slope)
-        problem = self.problem.on(changed(iteration.source, change))
+        residuals = Residuals.of(iteration.source, solution)
+        sums = residuals.sums(iteration.psi, estimate.scale)
+        change = partial(working_rows, iteration.psi, estimate.scale, sums.mean_slope)
+        problem = self.problem.on(changed(residuals.source, change))
         if problem.holdout is not None:
-            problem.holdout = changed(problem.holdout, change)
+            problem.holdout = changed(Residuals.of(problem.holdout, solution).source, change)
         if problem.known_variance is not None:
             problem.known_variance = problem.known_variance * sums.mean_slope / EFFICIENCY
         return _Described(self.inner(problem), sums, estimate.scale)
 
     def chosen(self, iteration: Iteration, frame: Frame) -> _Described:
-        """Alternates until the choice stays."""
+        """Alternates until a choice comes again. Those that take turns are equally good."""
         scale = None
+        seen = [frame.edf]
         for _ in range(_MOST_CHOICES):
             estimate = iteration.settled(frame, start.ROUGHLY, scale)
             described = self.described(iteration, estimate)
             scale = estimate.scale
-            before, frame = frame, Frame.of(described.result.solution)
-            if abs(frame.edf - before.edf) <= _SAME_EDF * frame.edf:
-                break
-        return described
+            frame = described.frame()
+            if np.isclose(seen, frame.edf, _SAME_EDF).any():
+                return described
+            seen.append(frame.edf)
+        raise NotConverged(
+            f"The choice of the curve did not converge in {_MOST_CHOICES} rounds. "
+            "Give its size, or its penalty."
+        )
 
-    def fitted(self, iteration: Iteration, frame: Frame, scale: float | None) -> _Described:
+    def fitted(self, iteration: Iteration, frame: Frame, scale: float | None = None) -> _Described:
         if not self.chooses:
             return self.described(iteration, iteration.settled(frame, _TOLERANCE, scale))
-        result, _, scale = described = self.chosen(iteration, frame)
-        frame, scale = iteration.settled(Frame.of(result.solution), _TOLERANCE, scale)
-        final = Residuals.of(iteration.source, frame.solution).sums(iteration.psi, scale)
-        # The covariance stays with the sums that weighted its rows.
-        sums = described.sums._replace(squares=final.squares, outliers=final.outliers)
-        return _Described(result._replace(solution=frame.solution), sums, scale)
+        described = self.chosen(iteration, frame)
+        frame, scale = iteration.settled(described.frame(), _TOLERANCE, described.scale)
+        sums = Residuals.of(iteration.source, frame.solution).sums(iteration.psi, scale)
+        sums = sums._replace(slopes=described.sums.mean_slope * sums.presence)  # As in its summary.
+        return _Described(described.result._replace(solution=frame.solution), sums, scale)
+
+    def huber(self, iteration: Iteration, frame: Frame, sample: Block) -> _Described:
+        count = len(sample.x)
+        if frame.solution.penalties or not 10 * frame.edf < count < iteration.n / 10:
+            return self.fitted(iteration, frame)
+        on_sample = iteration._replace(source=Rows.of(sample, iteration.source.labels), n=count)
+        return self.fitted(iteration, *on_sample.settled(frame, start.ROUGHLY))
+
+    def mm(self, iteration: Iteration, frame: Frame, sample: Block) -> _Described:
+        """The bisquare from the S-estimate, at its scale (Yohai, 1987).
+
+        That scale depends on the model, so a very different choice starts again.
+        """
+        convex = iteration._replace(psi=_NEARLY_MEDIAN)
+        if self.chooses:  # A loss that rejects rows would never find a peak that it had missed.
+            frame = self.chosen(convex, frame).frame()
+        for _ in range(_MOST_STARTS):
+            sample = start.enough_rows(convex.source, sample, convex.n, frame.root.shape[1])
+            estimate = start.s_start(convex, frame, sample)
+            iteration = convex._replace(psi=BISQUARE, scale=estimate.scale)
+            if self.chooses:  # A flexible S-estimate may give up on a whole stretch of sound rows.
+                ends = [iteration.settled(each, start.ROUGHLY) for each in (estimate.frame, frame)]
+                estimate = min(ends, key=partial(_bisquare_objective, convex.source))
+            # New coordinates, on which bad leverage points have no hold.
+            described = self.fitted(iteration, self.described(iteration, estimate).frame())
+            if not self.chooses or np.isclose(described.edf, frame.edf, _SIMILAR_EDF):
+                break
+            frame = described.frame()
+        return described
+
+
+def _bisquare_objective(source: Source, estimate: Estimate) -> float:
+    frame, scale = estimate
+    loss = Residuals.of(source, frame.solution).total(_bisquare_loss, scale)
+    return float(2 * scale**2 * loss + frame.penalty.targets @ frame.penalty.targets)
+
+
+def _bisquare_loss(u: Array) -> Array:
+    return BISQUARE.losses(u).sum()
 
 
 def _run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
@@ -90,38 +156,33 @@ def _run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
     source = in_batches(problem.source)
     sample = sample_of(source, start.SAMPLE_ROWS).clean()
     first = inner(problem.on(start.tamed(source, sample))).solution
-    n = first.summary.tally.n
     frame = Frame.of(first)
-    iteration = Iteration(source, n, PSI["huber"], frame.rounding)
-    scale = None
-    if problem.spec.loss == "mm":
-        if fitter.chooses:  # A loss that rejects rows would never find a peak that it had missed.
-            frame = Frame.of(fitter.chosen(iteration, frame).result.solution)
-        sample = start.enough_rows(source, sample, n, frame.root.shape[1])
-        estimate = start.s_start(iteration, frame, sample)
-        iteration = iteration._replace(psi=PSI["mm"], scale=estimate.scale)
-        # New coordinates, on which bad leverage points have no hold.
-        frame = Frame.of(fitter.described(iteration, estimate).result.solution)
-    elif not first.penalties and 10 * first.rank < len(sample.x) < n / 10:
-        on_sample = iteration._replace(source=Rows.of(sample, source.labels), n=len(sample.x))
-        frame, scale = on_sample.settled(frame, start.ROUGHLY)
-    return _result(problem, fitter.fitted(iteration, frame, scale), first.summary, sample)
+    iteration = Iteration(source, first.summary.tally.n, HUBER, rounding_of(first))
+    fit = fitter.mm if problem.spec.loss == "mm" else fitter.huber
+    return _result(problem, fit(iteration, frame, sample), first.summary, sample)
 
 
 def _result(problem: Problem, described: _Described, plain: Summary, sample: Block) -> Result:
     """The working rows' solution, with the counts of the rows as they were read."""
     (solution, selection, _), sums, scale = described
     working = solution.summary
-    spare = plain.tally.n - working.tally.n + solution.dof
-    inflation = sums.mean_slope / EFFICIENCY
-    if problem.known_variance is None:
-        inflation = _variance_factor(sums, plain.tally.n - spare)
+    edf = described.edf
+    dof = plain.tally.n - working.tally.n + solution.dof
+    inflation = _variance_factor(sums, edf)
+    spare_inliers = dof - sums.outliers
+    is_exact = scale <= _EXACT * rounding_of(solution)
+    spread = 1.0 if is_exact or spare_inliers < 1 else sums.inlying_squares / spare_inliers
+    if problem.known_variance is not None:  # It is that of the rows that are no outliers.
+        inflation /= spread
+        spread = 1.0
     total = float(working.total_squares()[0])
     loss = MLoss(
         name=str(problem.spec.loss),
         scale=scale,
         outliers=int(sums.outliers),
-        summary_weight=sums.mean_slope / inflation,
+        mean_slope=sums.mean_slope,
+        inflation=inflation,
+        spread=spread,
         unexplained=float(solution.rss[0]) / total if total > 0 else np.nan,
     )
     root = np.sqrt(inflation)
@@ -139,12 +200,12 @@ def _result(problem: Problem, described: _Described, plain: Summary, sample: Blo
         covariance=_widened(solution.covariance, root),
         coef_covariance=_widened(solution.coef_covariance, root),
         rss=np.array([sums.squares * scale**2]),
-        dof=spare,
+        dof=dof,
         known_variance=problem.known_variance,
     )
-    return Result(
-        solution, selection, Noise(loss=loss, scale=np.array([scale**2 if spare > 0 else np.nan]))
-    )
+    reasons = ("half the rows or more lie exactly on it",) if is_exact and sums.outliers else ()
+    variance = np.array([scale**2 if dof > 0 else np.nan])
+    return Result(solution, selection, Noise(loss=loss, scale=variance, reasons=reasons))
 
 
 def _variance_factor(sums: Sums, edf: float) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from basisfit.io.rows import EVERY_ROW, Labels, Mapped, Rows, Source, surely_finite
-from basisfit.numerics import Array
+from basisfit.numerics import TINY, Array
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.methods.m_estimate.losses import OUTLYING, Psi
 from basisfit.solve.methods.m_estimate.median import order_statistic
@@ -27,6 +27,7 @@ _MOST_BATCH_ROWS = 1 << 20
 _TASK_ROWS = 1 << 15  # Their scratch arrays stay in the cache.
 _LEAST_SLOPE = 0.5
 _SCALE_TOLERANCE = 1e-8
+_MEAN = "the fitted mean"  # A side column.
 
 
 class Batched(NamedTuple):
@@ -73,8 +74,8 @@ def changed(source: Source, change: Callable[[Rows], Rows]) -> Source:
 def with_targets(rows: Rows, targets: Array, factors: Array | None = None) -> Rows:
     """With each row's weight times its factor."""
     weights = replace(rows, x=[], y=[]).unchecked(EVERY_ROW)[2]
-    if factors is not None:
-        weights = factors if weights is None else weights * factors
+    if factors is not None:  # A row of weight 0 has no factor, and must not count as missing.
+        weights = factors if weights is None else np.where(weights == 0, 0.0, weights * factors)
     labels = rows.labels._replace(weights_are_std=False)
     return replace(rows, y=[targets[:, None]], weights=weights, labels=labels, complete=False)
 
@@ -92,6 +93,7 @@ class Sums(NamedTuple):
     presence: float
     squares: float
     outliers: float
+    inlying_squares: float
 
     @property
     def mean_slope(self) -> float:
@@ -103,17 +105,16 @@ class Residuals(NamedTuple):
     """`source` has the fit's rows, with each residual in place of its target."""
 
     source: Source
-    solution: Solution
 
     @staticmethod
     def of(source: Source, solution: Solution) -> "Residuals":
-        return Residuals(changed(source, partial(_residual_rows, solution)), solution)
+        return Residuals(changed(source, partial(residual_rows, solution)))
 
-    def median_scale(self, n: int, edf: float, guess: float | None) -> float:
-        """The MAD. It passes over the zeros that a fit with few rows for each parameter can make."""
-        skipped = round(min(max(2 * edf - n / 2, 0), edf, n - 1))
+    def median_scale(self, n: int, edf: float, guess: float) -> float:
+        """The MAD. With under three rows for each parameter it passes over zeros that a fit makes."""
+        skipped = round(min(max(3 * edf - n, 0), edf, n - 1))
         place = (n - 1 + skipped) / 2
-        median = order_statistic(self.source, _sizes, place, guess and guess * MEDIAN_DEVIATION)
+        median = order_statistic(self.source, _sizes, place, guess * MEDIAN_DEVIATION)
         return median / MEDIAN_DEVIATION
 
     def breakdown_scale(self, n: int, edf: float, start: float, least: float) -> float:
@@ -121,7 +122,7 @@ class Residuals(NamedTuple):
 
         def step(point: Array) -> tuple[Array, float]:
             scale = float(np.exp(point[0]))
-            squares, cubes = self._total(_slack_powers, scale) / n
+            squares, cubes = self.total(_slack_powers, scale) / n
             excess = 1 - cubes - mean_loss(n, edf)
             scale *= np.exp(excess / max(6 * (squares - cubes), abs(excess), _SCALE_TOLERANCE))
             return np.log([max(scale, least)]), max(float(scale), least)
@@ -130,9 +131,9 @@ class Residuals(NamedTuple):
         return fixed_point(step, np.log([max(start, least)]), _SCALE_TOLERANCE**0.5, failure)
 
     def sums(self, psi: Psi, scale: float) -> Sums:
-        return Sums(*self._total(partial(_sums, psi), scale).tolist())
+        return Sums(*self.total(partial(_sums, psi), scale).tolist())
 
-    def _total(self, sums: Callable[[Array], Array], scale: float) -> Array:
+    def total(self, sums: Callable[[Array], Array], scale: float) -> Array:
         return self.source.fold(partial(_total_of_rows, sums, scale), np.add)
 
 
@@ -148,35 +149,42 @@ def over_spans(rows: Rows, work: Callable[[slice], Array]) -> Array:
     return reduce(np.add, in_order(work, spans(rows.count, _TASK_ROWS) or [EVERY_ROW]))
 
 
-def working_rows(solution: Solution, psi: Psi, scale: float, slope: float, rows: Rows) -> Rows:
-    """Rows on which least squares is Newton's step, with `slope` for psi' where a row is present.
+def residual_rows(solution: Solution, rows: Rows) -> Rows:
+    means = means_at(solution, rows)
+    return replace(with_targets(rows, targets_of(rows) - means), side=rows.side | {_MEAN: means})
+
+
+def working_rows(psi: Psi, scale: float, slope: float, rows: Rows, least: float = 0.0) -> Rows:
+    """From `residual_rows`: those on which least squares is Newton's step, with `slope` for psi'.
 
     No outlier is left in them, so every criterion can judge a model by them (Oh, Nychka and Lee, 2007).
+    A rejected row's weight is multiplied by `least`.
     """
-    means = means_at(solution, rows)
-    rows = with_targets(rows, targets_of(rows) - means)
-    weights = psi.weights(standardised(rows, scale))
-    factors = slope * psi.presence(weights)
-    pulls = rows.y[0][:, 0] * weights / np.where(factors > 0, factors, 1.0)
-    return with_targets(rows, means + pulls, factors)
+    targets = np.empty(rows.count)
+    factors = np.empty(rows.count)
+
+    def work(span: slice) -> Array:
+        weights = psi.weights(standardised(rows, scale, span))
+        own = factors[span] = np.maximum(slope * psi.presence(weights), least)
+        pulls = rows.y[0][span, 0] * weights / np.maximum(own, TINY)
+        targets[span] = rows.side[_MEAN][span] + pulls
+        return np.empty(0)
+
+    over_spans(rows, work)
+    return with_targets(rows, targets, factors)
 
 
-def _residual_rows(solution: Solution, rows: Rows) -> Rows:
-    means = means_at(solution, rows)
-    return with_targets(rows, np.subtract(targets_of(rows), means, out=means))
-
-
-def _fitted(u: Array) -> Array:
+def without_gaps(u: Array) -> Array:
     return u if surely_finite(u) else u[~np.isnan(u)]
 
 
 def _sizes(rows: Rows) -> Array:
-    u = _fitted(standardised(rows, 1.0))
+    u = without_gaps(standardised(rows, 1.0))
     return np.abs(u, out=u)
 
 
 def _total_of_rows(sums: Callable[[Array], Array], scale: float, rows: Rows) -> Array:
-    return over_spans(rows, lambda span: sums(_fitted(standardised(rows, scale, span))))
+    return over_spans(rows, lambda span: sums(without_gaps(standardised(rows, scale, span))))
 
 
 def _slack_powers(u: Array) -> Array:
@@ -188,12 +196,14 @@ def _sums(psi: Psi, u: Array) -> Array:
     weights = psi.weights(u)
     slopes = psi.slopes(u)
     pulls = u * weights
+    inlying = u[np.abs(u) <= OUTLYING]
     sums = Sums(
         slopes=slopes.sum(),
-        slope_squares=slopes @ slopes,
-        psi_squares=pulls @ pulls,
+        slope_squares=float(slopes @ slopes),
+        psi_squares=float(pulls @ pulls),
         presence=psi.presence(weights).sum(),
-        squares=u @ u,
-        outliers=np.count_nonzero(np.abs(u) > OUTLYING),
+        squares=float(u @ u),
+        outliers=len(u) - len(inlying),
+        inlying_squares=float(inlying @ inlying),
     )
     return np.array(sums)

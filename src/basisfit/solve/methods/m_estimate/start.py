@@ -8,19 +8,22 @@ from basisfit.io.rows import Block, Rows, Source
 from basisfit.io.sampling import sample_of
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
-from basisfit.solve.methods.m_estimate.iteration import Estimate, Frame, Iteration
+from basisfit.solve.methods.m_estimate.iteration import Estimate, Frame, Iteration, rounding_of
+from basisfit.solve.methods.m_estimate.losses import Bisquare
 from basisfit.solve.methods.m_estimate.residuals import (
     Residuals,
     changed,
     targets_of,
     with_targets,
 )
-from basisfit.solve.methods.s_estimate import PenaltyRows, s_estimate
+from basisfit.solve.methods.s_estimate import BREAKDOWN_TUNING, PenaltyRows, s_estimate
 from basisfit.summary.products import weighted_rows
 
 SAMPLE_ROWS = 2000
 ROUGHLY = 1e-3  # A tolerance, in scales.
+_VERY_ROUGHLY = 1e-2
 _ROWS_PER_COLUMN = 20
+_AMPLE_ROWS_PER_COLUMN = 100  # With fewer, the sample's own error adds over 2% to the scale.
 _LEAST_ROWS_PER_COLUMN = 3
 _SAMPLE_ENTRIES = 2_000_000
 _WILD = 1000  # Median deviations of the targets.
@@ -54,32 +57,41 @@ def enough_rows(source: Source, sample: Block, n: int, width: int) -> Block:
     return sample
 
 
-def s_start(huber: Iteration, frame: Frame, sample: Block) -> Estimate:
+def s_start(convex: Iteration, frame: Frame, sample: Block) -> Estimate:
     """The S-estimate of the sample, with the scale of its residuals on all the rows."""
     summary = frame.solution.summary
     columns, targets = weighted_rows(sample, summary.design, summary.offset)
-    is_whole = len(targets) == huber.n
+    is_whole = len(targets) == convex.n
     # The columns take the raw targets, not residuals from a fit that outliers may have spoilt.
     origin = np.linalg.lstsq(frame.root, -frame.solution.working[:, 0], rcond=None)[0]
     frame = frame.moved(origin)
     targets -= columns @ frame.solution.working
     columns = columns @ frame.root
-    root_share = np.sqrt(len(targets) / huber.n)
+    root_share = np.sqrt(len(targets) / convex.n)
     found = s_estimate(
         columns,
         targets[:, 0],
-        tolerance=ROUGHLY**2 if is_whole else 10 * ROUGHLY,
+        tolerance=ROUGHLY**2 if is_whole else _VERY_ROUGHLY,
         penalty=PenaltyRows(*(each * root_share for each in frame.penalty)),
         edf=frame.edf,
     )
     frame = frame.moved(found.coef)
-    least = max(huber.least_scale, frame.rounding)
+    least = max(convex.least_scale, rounding_of(frame.solution))
     if is_whole:
         return Estimate(frame, max(found.scale, least))
     if (rare := _rarely_seen(columns)).size:
-        frame = frame._replace(solution=huber.settled(frame.within(rare), ROUGHLY).frame.solution)
-    residuals = Residuals.of(huber.source, frame.solution)
-    return Estimate(frame, residuals.breakdown_scale(huber.n, frame.edf, found.scale, least))
+        frame = frame.moved_as(convex.settled(frame.within(rare), ROUGHLY).frame)
+
+    def scale_at(frame: Frame, guess: float) -> float:
+        residuals = Residuals.of(convex.source, frame.solution)
+        return residuals.breakdown_scale(convex.n, frame.edf, guess, least)
+
+    scale = scale_at(frame, found.scale)
+    if len(targets) < _AMPLE_ROWS_PER_COLUMN * frame.edf:
+        descent = convex._replace(psi=Bisquare(BREAKDOWN_TUNING), scale=scale)
+        frame = descent.settled(frame, _VERY_ROUGHLY).frame
+        scale = scale_at(frame, scale)
+    return Estimate(frame, scale)
 
 
 def _rarely_seen(columns: Array) -> Array:
