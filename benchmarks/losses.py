@@ -7,8 +7,8 @@ import warnings
 import numpy as np
 from files import scratch
 from harness import Contest, Run, Workload, run
+from mgcv import run_r
 from sklearn.linear_model import HuberRegressor
-from smooths import run_r
 
 import basisfit as bf
 

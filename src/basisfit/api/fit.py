@@ -356,6 +356,7 @@ class Fit(Statistics):
 
     def _objective(self, coef: ArrayLike) -> Objective:
         self.internals.refuse_quantile("The surface of the squared error")
+        self.internals.refuse_m_loss("The surface of the squared error")
         return Objective(self.internals.solution, coef, self.internals.reader.single_target)
 
     def anova(self) -> Anova:

@@ -20,6 +20,7 @@ from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.choice.selection import Selection
+from basisfit.solve.methods.m_estimate.losses import MLoss
 from basisfit.solve.noise import CLASSICAL, CheckLoss, Noise, VarianceFunction
 from basisfit.solve.passes import precisions, reweighted
 from basisfit.solve.solution import Solution
@@ -65,6 +66,18 @@ class FittedModel:
             raise BasisfitError(
                 f"{what} does not apply to a quantile (loss=bf.Quantile({self.quantile.q})). "
                 + (f"Use {instead}, or fit without loss." if instead else "Fit without loss.")
+            )
+
+    @property
+    def m_loss(self) -> MLoss | None:
+        """The loss, if it is Huber's or the MM-estimate's."""
+        return self.noise.loss if isinstance(self.noise.loss, MLoss) else None
+
+    def refuse_m_loss(self, what: str) -> None:
+        if self.m_loss is not None:
+            raise BasisfitError(
+                f'{what} does not apply under loss="{self.m_loss.name}", since the outliers would '
+                'decide it. Judge terms by anova(), let "auto" choose a size, or fit without loss.'
             )
 
     @property
@@ -150,6 +163,8 @@ class FittedModel:
         of_curve = variance * self._widening
         if kind == "mean":
             return RowNoise(of_curve)
+        if self.m_loss is not None:
+            variance = variance * self.m_loss.spread
         of_row = NewRowVariance(variance, self.reader, self.of_weights, self.noise.variance)
         if self.quantile is not None:
             return RowNoise(of_curve, partial(scattered_variance, self.quantile.scatter, of_row))

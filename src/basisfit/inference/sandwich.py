@@ -14,6 +14,7 @@ from basisfit.checks import AUTO, one_of, whole_number
 from basisfit.errors import BasisfitError, counted, listing, warn
 from basisfit.inference.components import components_of, with_roots
 from basisfit.inference.fitted import FittedModel
+from basisfit.inference.m_scores import of_m_estimate
 from basisfit.inference.meat import ClusterMeat, LagMeat, RowMeat
 from basisfit.inference.scores import Scores
 from basisfit.io.rows import Source
@@ -64,6 +65,9 @@ def _robust(
     if (kind is not None) + (lags is not None) + bool(ways) > 1:
         raise BasisfitError("kind, cluster and lags each choose a covariance. Give one.")
     scores = Scores(solution.without_rows(), components_of(solution), source)
+    bread = None
+    if fitted.m_loss is not None:
+        scores, bread = of_m_estimate(scores, fitted.m_loss)
     if ways:
         estimate = _clustered(scores, ways)
     elif lags is not None:
@@ -81,13 +85,15 @@ def _robust(
     if (hidden or any(map(_is_singular, matrices))) and np.all(solution.dof > 0):
         # No residual shows the noise along these, so they take the pooled variance.
         blind = [scores.blind(own, ways) for own in scores.components]
-        for k, pooled in enumerate(solution.rss / solution.dof / variance):
+        for k, pooled in enumerate(scores.solution.rss / solution.dof / variance):
             root = blind[k % len(blind)]
             matrices[k] += pooled * root @ root.T
             unshrunk = root[:, norms(root, 0) > _UNSHRUNK]
             if ways and unshrunk.size:
                 coef_root = components[k].coef_root
                 unassessed |= norms(coef_root @ unshrunk, 1) > 1e-6 * norms(coef_root, 1)
+    if bread is not None:
+        matrices = [bread @ matrix @ bread for matrix in matrices]
     pairs = list(zip(components, map(_square_root, matrices), strict=True))
     solution = replace(
         solution,
@@ -147,7 +153,7 @@ def _per_dof(solution: Solution, matrices: list[Array], factor: float) -> list[A
 
 
 def _serial(scores: Scores, lags: Lags, dates: Sequence[int]) -> _Estimate:
-    solution, _, source = scores
+    solution, source = scores.solution, scores.source
     time = next((date for date in dates if in_order_of(source, [date])), None)
     if time is None and len(dates) > 1:
         names = listing(source.labels.inputs[date] for date in dates)

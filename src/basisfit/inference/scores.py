@@ -35,13 +35,15 @@ class Scores(NamedTuple):
     solution: Solution
     components: list[Components]
     source: Source
+    are_checked: bool = False  # Whether the rows are known to be the fit's.
 
     def summed(self, meats: Sequence[Meat[Any]], leverage_power: float = 0.0) -> list[list[Any]]:
         """For each meat and each target."""
         roots = [each.root for each in self.components]
         work = partial(_of_rows, self.solution, roots, meats, leverage_power)
         totals, tally, rss = self.source.fold(work, partial(_added, [meat.merge for meat in meats]))
-        check_same_rows(self.solution, tally, rss)
+        if not self.are_checked:
+            check_same_rows(self.solution, tally, rss)
         return totals
 
     def blind(self, components: Components, ways: int) -> Array:
@@ -120,7 +122,7 @@ def _codes(rows: Rows, span: slice, grouping: Grouping, usable: int) -> Array:
     return codes
 
 
-def _over_components(
+def over_components(
     solution: Solution, root: Array, source: Source, work: Callable[[Rows, slice, Array], Array]
 ) -> Array:
     """The sum of `work` on each block's (rows, components)."""
@@ -144,7 +146,7 @@ def _of_one_row(solution: Solution, root: Array, source: Source) -> Array:
     def work(rows: Rows, span: slice, components: Array) -> Array:
         return gram_of(components[1 - column_squares(components.T) < FITTED_EXACTLY])
 
-    values, vectors = np.linalg.eigh(_over_components(solution, root, source, work))
+    values, vectors = np.linalg.eigh(over_components(solution, root, source, work))
     return vectors[:, values > 0.5]
 
 
@@ -163,7 +165,7 @@ def _within_one_cluster(solution: Solution, root: Array, source: Source, ways: i
 
     found = []
     for way in range(ways):
-        projected, squares = _over_components(solution, root, source, partial(work, way))
+        projected, squares = over_components(solution, root, source, partial(work, way))
         values, vectors = np.linalg.eigh(squares - projected @ projected)
         found.append(vectors[:, values < FITTED_EXACTLY])
     left, singular, _ = np.linalg.svd(np.hstack(found), full_matrices=False)

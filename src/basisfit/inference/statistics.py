@@ -212,10 +212,13 @@ class Statistics:
     def beta_ml(self) -> Array:
         """The maximum-likelihood noise precision, n / rss."""
         self.internals.refuse_quantile("beta_ml")
+        self.internals.refuse_m_loss("beta_ml")
         return self.n / self.internals.solution.rss
 
     def _unexplained(self) -> Array:
         self.internals.refuse_quantile("R-squared", "aic")
+        if self.internals.m_loss is not None:
+            return np.array([self.internals.m_loss.unexplained])
         total = self.internals.summary.total_squares()
         return self.internals.solution.rss / np.where(total > 0, total, np.nan)
 
@@ -231,6 +234,7 @@ class Statistics:
         return 1 - self._unexplained() * (self.n - self.has_intercept) / dof
 
     def _log_likelihood(self) -> Array:
+        self.internals.refuse_m_loss("The likelihood, or a criterion built on it,")
         if self.internals.quantile is not None:
             return np.array([self.internals.quantile.log_likelihood])
         solution = self.internals.solution
@@ -261,6 +265,7 @@ class Statistics:
     def log_evidence(self) -> Array:
         """The log marginal likelihood under the prior in force, or else under Zellner's g-prior."""
         self.internals.refuse_quantile("log_evidence", "bic")
+        self.internals.refuse_m_loss("log_evidence")
         solution = self.internals.solution
         if solution.log_evidence is not None:
             return solution.log_evidence.view()

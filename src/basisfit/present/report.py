@@ -113,6 +113,8 @@ def _reasons(fit: Statistics, *, given: bool) -> list[str]:
         method = "Bayesian fit"
     if fit.internals.quantile is not None:
         method = "Penalised quantile regression" if solution.penalties else "Quantile regression"
+    if (loss := fit.internals.m_loss) is not None:
+        method = f"{loss.title}, penalised," if solution.penalties else loss.title
     lines = [f"{method} on {counted(model.width, 'column')}"]
     if given and fit.selection is None:
         lines.append("The terms are as they were given")

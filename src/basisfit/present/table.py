@@ -102,9 +102,13 @@ def _facts(fit: Statistics, k: int) -> list[str]:
         )
     else:
         closeness = f"Quantile {loss.q}, with check loss {_number(loss.total, 6)}"
+    if (m_loss := fit.internals.m_loss) is None:
+        closeness += f"; AIC {_fixed(_own(fit.aic, k), 1)}; BIC {_fixed(_own(fit.bic, k), 1)}"
+    else:
+        closeness = f"{m_loss.title}, with robust {closeness.replace('Unc', 'unc')}"
     facts = [
         f"{counted(fit.n, 'row')}{dropped}; sigma {sigma} on {dof} degrees of freedom",
-        f"{closeness}; AIC {_fixed(_own(fit.aic, k), 1)}; BIC {_fixed(_own(fit.bic, k), 1)}",
+        closeness,
     ]
     if fit.chi2 is not None and loss is None:
         stated = "y_std" if fit.noise.is_classical else "the stated noise"

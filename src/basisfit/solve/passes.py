@@ -15,8 +15,9 @@ from basisfit.solve.solution import Solution
 
 Kept = TypeVar("Kept")
 
-_MOST_PASSES = 200
+_MOST_PASSES = 400
 _REMEMBERED_STEPS = 4
+_SPELL = 15  # Passes of one kind of acceleration, before the other takes its turn.
 
 
 class NotConverged(BasisfitError):
@@ -52,21 +53,35 @@ def reweighted(source: Source, factors: Callable[[Rows], Array]) -> Source:
 
 
 def fixed_point(
-    step: Callable[[Array], tuple[Array, Kept]], start: Array, tolerance: float, failure: str
+    step: Callable[[Array], tuple[Array, Kept]],
+    start: Array,
+    tolerance: float,
+    failure: str,
+    *,
+    descends: bool = False,
 ) -> Kept:
     """What `step` kept at a point that it moves by less than `tolerance`, in every coordinate.
 
     Anderson's acceleration (Walker and Ni, 2011) extrapolates from the last few steps, and starts
     afresh from a plain step wherever that makes matters worse. `failure` names the cause and a fix.
+    It stalls on a plateau or near a saddle. So if each step `descends` some objective, it takes turns
+    with Nesterov's momentum, which starts afresh on going uphill (O'Donoghue and Candès, 2015).
     """
-    point = start
+    point = before = start
+    run = 0
     images: list[Array] = []
     moves: list[Array] = []
-    for _ in range(_MOST_PASSES):
+    for count in range(_MOST_PASSES):
         image, kept = step(point)
         move = image - point
         if np.abs(move).max(initial=0.0) < tolerance:
             return kept
+        drift, before = image - before, image
+        if descends and count // _SPELL % 3 and np.isfinite(move).all():
+            run = run + 1 if move @ drift > 0 else 0
+            point = image + run / (run + 3) * drift
+            images, moves = [], []
+            continue
         if len(moves) > 1 and not np.linalg.norm(move) < np.linalg.norm(moves[-1]):
             point = images[-1]
             images, moves = [], []

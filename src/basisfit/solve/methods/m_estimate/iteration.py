@@ -133,7 +133,7 @@ class Iteration(NamedTuple):
         limit = np.inf
         while limit > _STALE_SCALE * (now := (tolerance * scales[-1] + least) * np.sqrt(self.n)):
             limit = now
-            point = fixed_point(step, point, limit, _FAILURE)
+            point = fixed_point(step, point, limit, _FAILURE, descends=True)
         return Estimate(frame.moved(point), scales[-1])
 
 
