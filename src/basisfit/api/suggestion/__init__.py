@@ -1,0 +1,176 @@
+"""A formula for a table that came without one."""
+
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.api.suggestion.columns import Profile, profiles_of
+from basisfit.api.suggestion.roles import Roles, default_target, most_columns, roles_of
+from basisfit.api.suggestion.screening import Screen, curvature_chances, powers, squares
+from basisfit.api.suggestion.seasons import Season, seasons
+from basisfit.api.tables import Request, fit_table
+from basisfit.checks import AUTO
+from basisfit.errors import BasisfitError, BasisfitWarning, listing
+from basisfit.formula.syntax import quoted
+from basisfit.io.cells.kinds import NotNumbers
+from basisfit.io.table import Table
+from basisfit.model.model import Model
+from basisfit.model.noise import AUTO_NOISE, CONSTANT_NOISE
+from basisfit.model.specification import RowOptions
+from basisfit.numerics import Array
+from basisfit.numerics.threads import serial_blas
+
+_LEAST_VALUES_TO_BEND = 5
+_MOST_CURVES = 12  # Past so many candidates, only those whose residuals clearly curve are tried.
+_CHANCE_OF_CURVE = 0.01
+_HIGHEST_DEGREE = 3  # Beyond it, a smooth behaves better between the data and outside them.
+_SPARE_ROWS_TO_SMOOTH = 15  # A smooth may take more parameters than the degree did.
+# In log-likelihood, by which the target's logarithm must fit better: in all, and for each row.
+_LOG_GAIN = 5.0
+_LOG_GAIN_PER_ROW = 0.1
+
+
+class Suggestion(NamedTuple):
+    formula: str
+    request: Request  # Without a criterion that has done its work.
+    remarks: list[str]
+
+
+def suggest(table: Table, target: str | None, request: Request) -> Suggestion:
+    spec = request.spec
+    given = request.given
+
+    def trial(terms: list[str]) -> Model:
+        plain = spec._replace(penalty=0.0, noise=CONSTANT_NOISE)
+        weighted = RowOptions(given.weights, given.y_std)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", BasisfitWarning)
+            formula = _formula(quoted(roles.target.name), terms)
+            return fit_table(
+                formula, table, Request(plain, weighted, request.reading)
+            ).internals.model
+
+    with np.errstate(all="ignore"), serial_blas():
+        roles = _roles(table, target, request)
+        cycles = _seasons(roles)
+        degrees = _degrees(roles, cycles, trial)
+        is_unweighted = given.weights is None and given.y_std is None
+        wants_log = is_unweighted and _log_fits_better(
+            roles.target.values, _columns(degrees, cycles)
+        )
+    spare = len(roles.target.values) - sum(block.shape[1] for block in _columns(degrees, cycles))
+    smooths = (
+        spec.criterion == "evidence"
+        and spec.penalty in (0, AUTO)
+        and spare >= _SPARE_ROWS_TO_SMOOTH
+    )
+    terms = [_term(p, degree, smooths) for p, degree in degrees.items()]
+    terms += [each.term for each in cycles]
+    name = quoted(roles.target.name)
+    remarks = [f"Left out {column}: it {reason}." for column, reason in roles.reasons.items()]
+    remarks.append(f"Chose the formula: {_formula(name, terms)}")
+    if wants_log:
+        remarks.append(
+            f"The logarithm of {name} fits far better. Try: {_formula(f'log({name})', terms)}"
+        )
+    return Suggestion(_formula(name, terms), _for_the_fit(request), remarks)
+
+
+def _for_the_fit(request: Request) -> Request:
+    spec = request.spec
+    given = request.given
+    if isinstance(spec.penalty, float):
+        spec = spec._replace(criterion="evidence")
+    if spec.noise is None and spec.loss == "squared" and given.y_std is given.x_std is None:
+        spec = spec._replace(noise=AUTO_NOISE)  # The curve is ours, whatever its formula now says.
+    return request._replace(spec=spec)
+
+
+def _formula(target: str, terms: list[str]) -> str:
+    return f"{target} ~ {' + '.join(terms) or '1'}"
+
+
+def _term(profile: Profile, degree: int, smooths: bool) -> str:
+    if smooths and degree > _HIGHEST_DEGREE:
+        return f"s({profile.term})"
+    return f"poly({profile.term}, {degree})" if degree > 1 else profile.term
+
+
+def _roles(table: Table, target: str | None, request: Request) -> Roles:
+    taken = set(map(table.find, request.reserved()))
+    target = None if target is None else table.find(target)
+    names = [name for name in table.data_names if name not in taken and name != target]
+    unreadable = {}
+    for name in names:
+        try:
+            table.kind(name)
+        except NotNumbers as error:
+            if target is None and name == table.data_names[-1]:  # It is likely the target.
+                raise
+            unreadable[name] = str(error).split(". ")[0].removeprefix(f"The column {name!r} ")
+    names = [name for name in names if name not in unreadable]
+    profiles = profiles_of(table, names if target is None else [*names, target])
+    chosen = default_target(list(profiles.values())) if target is None else profiles[target]
+    if chosen is None:
+        raise BasisfitError(
+            f"None of the columns {listing(table.names)} holds numbers to fit. Check the file."
+        )
+    roles = roles_of(chosen, [p for p in profiles.values() if p is not chosen])
+    return roles._replace(reasons=unreadable | roles.reasons)
+
+
+def _seasons(roles: Roles) -> list[Season]:
+    """Of the first date that has any."""
+    y = roles.target.values
+    for date in (p for p in roles.inputs if p.kind == "date" or p.is_decimal_year):
+        others = [p.design for p in roles.inputs if p is not date]
+        room = most_columns(len(y), 1 / 2) - 1 - sum(block.shape[1] for block in others)
+        if found := seasons(date, others, y, room):
+            return found
+    return []
+
+
+def _columns(degrees: dict[Profile, int], cycles: list[Season]) -> list[Array]:
+    blocks = [powers(p, degree) if degree > 1 else p.design for p, degree in degrees.items()]
+    return blocks + [each.columns for each in cycles]
+
+
+def _degrees(
+    roles: Roles, cycles: list[Season], trial: Callable[[list[str]], Model]
+) -> dict[Profile, int]:
+    """By the criterion, on all the rows; then lowered until a third of the rows are to spare."""
+    y = roles.target.values
+    degrees = dict.fromkeys(roles.inputs, 1)
+    straight = _columns(degrees, cycles)
+    room = most_columns(len(y), 1 / 3) - sum(block.shape[1] for block in straight)
+    bendable = [p for p in degrees if not p.is_category and p.distinct >= _LEAST_VALUES_TO_BEND]
+    if len(bendable) > _MOST_CURVES:
+        chances = curvature_chances(bendable, Screen(straight, len(y)).residuals(y))
+        clearest = chances.argsort()[:_MOST_CURVES]
+        bendable = [bendable[i] for i in clearest if chances[i] < _CHANCE_OF_CURVE / len(chances)]
+    if not bendable or room < 0:
+        return degrees
+    terms = [f"poly({p.term}, auto)" if p in bendable else p.term for p in degrees]
+    model = trial(terms + [each.term for each in cycles])
+    widths = {t.inputs[0]: len(t.columns) for t in model.terms if not t.name.startswith("fourier(")}
+    highest = max(len(y) // 3 // len(straight), _HIGHEST_DEGREE)  # Its share of a third of the rows.
+    for p in bendable:
+        degrees[p] = min(widths.get(p.name) or 1, highest)
+        if p.counts_rows and p.name not in widths and len(degrees) > 1:
+            roles.reasons[p.name] = "counts the rows, and explains nothing"
+            del degrees[p]
+    while sum(degrees.values()) - len(degrees) > room:
+        degrees[max(degrees, key=degrees.__getitem__)] -= 1
+    return degrees
+
+
+def _log_fits_better(y: Array, columns: list[Array]) -> bool:
+    """By the likelihood of Box and Cox (1964), which includes the Jacobian."""
+    if not len(y) or y.min() <= 0 or not columns:
+        return False
+    logs = np.log(y)
+    residuals = Screen(columns, len(y)).residuals(np.column_stack([y, logs]))
+    gain = np.log(squares(residuals[:, 0]) / np.float64(squares(residuals[:, 1]))) / 2 - logs.mean()
+    return bool(gain > max(_LOG_GAIN_PER_ROW, _LOG_GAIN / len(y)))
