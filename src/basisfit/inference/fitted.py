@@ -61,6 +61,12 @@ class FittedModel:
         """The loss, if the curve is a quantile and not a mean."""
         return self.noise.loss if isinstance(self.noise.loss, CheckLoss) else None
 
+    @property
+    def stated_by(self) -> str | None:
+        """x_std or y_cov, if one of them stated the noise."""
+        parts = (self.noise.correlation, self.noise.loss)
+        return next((part.no_second_look for part in parts if part and part.no_second_look), None)
+
     def refuse_quantile(self, what: str, instead: str = "") -> None:
         if self.quantile is not None:
             raise BasisfitError(
@@ -183,12 +189,11 @@ class FittedModel:
         return self.weighted_by_noise(self.reader.read_again(x, y, weights, y_std, cluster))
 
     def weighted_by_noise(self, source: Source) -> Source:
-        for part in (self.noise.correlation, self.noise.loss):
-            if part is not None and part.no_second_look:
-                raise BasisfitError(
-                    "Robust errors and each row's diagnostics cannot be combined with "
-                    f'{part.no_second_look}=. Judge the fit by chi2, and by plot("diagnostics").'
-                )
+        if self.stated_by:
+            raise BasisfitError(
+                "Robust errors and each row's diagnostics cannot be combined with "
+                f'{self.stated_by}=. Judge the fit by chi2, and by plot("diagnostics").'
+            )
         if self.noise.variance is None:
             return source
         return reweighted(

@@ -11,7 +11,7 @@ from basisfit.errors import Note, listing
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.influence import hat_covariance
 from basisfit.inference.notes import advice
-from basisfit.inference.notes.causes import find_causes
+from basisfit.inference.notes.causes import Causes, find_causes
 from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, Residuals, span_of
 from basisfit.inference.notes.serial import Series, correlation
 from basisfit.inference.sandwich import unassessed_note
@@ -24,6 +24,7 @@ _MOST_INPUTS = 20
 _MOST_SPANNED_COLUMNS = 300
 _MOST_COLUMNS = 3000
 _LEAST_DOF = 4
+_LONE_LEVERAGE = 0.999  # Sound fits to a skewed input often come near it.
 _CLOSEST_PAIRS = 0.1  # Of a sample in order of date, the share that may still be neighbours.
 
 
@@ -41,12 +42,23 @@ def concerns(fitted: FittedModel, targets: int) -> list[list[Note]]:
         for k, notes in enumerate(found):
             if dofs[k] < _LEAST_DOF or not inexact[k]:
                 continue
-            rows = _residuals(fitted, summary.sample, k)
-            if span is None and fitted.model.width <= _MOST_SPANNED_COLUMNS:
-                span = span_of(rows.columns)
-            notes += _of_residuals(fitted, k, rows._replace(span=span))
+            if checks_residuals(fitted):
+                rows = _residuals(fitted, summary.sample, k)
+                if span is None and fitted.model.width <= _MOST_SPANNED_COLUMNS:
+                    span = span_of(rows.columns)
+                notes += _of_residuals(fitted, k, rows._replace(span=span))
             notes += _of_stated_noise(fitted, k, float(dofs[k]))
     return found
+
+
+def checks_residuals(fitted: FittedModel) -> bool:
+    """A stated covariance may allow the residuals any pattern, so it is judged by chi-squared."""
+    return not (fitted.noise.correlation and fitted.stated_by)
+
+
+def _resists(fitted: FittedModel) -> bool:
+    """Whether the loss already allows for outliers."""
+    return bool(fitted.noise.loss and not fitted.stated_by)
 
 
 def _of_coefficients(fitted: FittedModel) -> Iterator[Note]:
@@ -89,20 +101,20 @@ def _of_residuals(fitted: FittedModel, k: int, rows: Residuals) -> Iterator[Note
     assert sample is not None
     hat_root = _hat_root(fitted, k, rows)
     dates = _dates(fitted, sample)
-    causes = find_causes(rows, hat_root, dates, with_outliers=not noise.loss)
-    if causes.bent:
-        yield advice.curve_note(causes.bent)
+    causes = find_causes(rows, hat_root, dates, with_outliers=not _resists(fitted))
+    if causes.bend and not (noise.correlation and causes.close_call):
+        yield advice.curve_note(fitted, causes)
     if causes.outliers:
         yield advice.outliers_note(fitted, k, causes.outliers)
-    elif not noise.loss and _has_unseen_outliers(fitted, k, rows):
+    elif not _resists(fitted) and _has_unseen_outliers(fitted, k, rows):
         yield advice.unseen_outliers_note(fitted)
     elif (row := _lone_row(hat_root)) is not None and len(sample.x) == fitted.summary.tally.n:
         yield advice.leverage_note(fitted, k, row)
     serial = None
-    if not (causes.bent or noise.correlation or (sandwich and sandwich.allows_correlation)):
-        serial = _serial_note(fitted, k, rows, causes.rho)
+    if not (causes.bend or noise.correlation or (sandwich and sandwich.allows_correlation)):
+        serial = _serial_note(fitted, k, rows, causes)
         yield from [serial] if serial else []
-    if causes.uneven and not (sandwich or noise.variance or noise.loss):
+    if causes.uneven and not (sandwich or noise.variance or _resists(fitted)):
         yield advice.uneven_note(
             fitted, causes.uneven, correlated=bool(serial or noise.correlation)
         )
@@ -122,7 +134,7 @@ def _dates(fitted: FittedModel, block: Block) -> Array | None:
     return block.x[:, fitted.reader.dates[0]] if fitted.reader.dates else None
 
 
-def _serial_note(fitted: FittedModel, k: int, rows: Residuals, rho: float | None) -> Note | None:
+def _serial_note(fitted: FittedModel, k: int, rows: Residuals, causes: Causes) -> Note | None:
     """The sample of a large table has gaps, so neighbours are sought among its first rows."""
     summary = fitted.summary
     assert summary.sample is not None
@@ -130,6 +142,7 @@ def _serial_note(fitted: FittedModel, k: int, rows: Residuals, rho: float | None
     targets = summary.sample.y[:, k]
     if dates is None and _is_sorted(targets) and not any(map(_is_sorted, summary.sample.x.T)):
         return None  # Sorting by the target makes any residuals follow each other.
+    rho = causes.rho
     series = Series.of(len(targets), dates, rows.categories)
     if len(targets) < summary.tally.n:
         if dates is not None:
@@ -143,7 +156,7 @@ def _serial_note(fitted: FittedModel, k: int, rows: Residuals, rho: float | None
     if rho is None:
         return None
     date = None if dates is None else fitted.model.inputs[fitted.reader.dates[0]]
-    return advice.serial_note(fitted, rho, date, series)
+    return advice.serial_note(fitted, rho, date, series, close_call=causes.close_call)
 
 
 def _is_sorted(values: Array) -> bool:
@@ -161,7 +174,7 @@ def _lone_row(hat_root: Array) -> int | None:
     """One that a small model has to pass through, wherever its target lies."""
     leverage = column_squares(hat_root.T)
     second, first = np.sort(leverage)[-2:]
-    alone = first > 0.9 and second < 0.3 and leverage.sum() < 4.001
+    alone = first > _LONE_LEVERAGE and second < 0.3 and leverage.sum() < 4.001
     return int(leverage.argmax()) if alone else None
 
 
@@ -169,12 +182,13 @@ def _of_stated_noise(fitted: FittedModel, k: int, dof: float) -> Iterator[Note]:
     from scipy.special import chdtrc
 
     solution = fitted.solution
-    if solution.known_variance is None or solution.precisions is not None or fitted.noise.loss:
+    if solution.known_variance is None or solution.precisions is not None or _resists(fitted):
         return
     ratio = solution.rss[k] / dof
+    stated = f"{fitted.stated_by or 'y_std'} allows".replace("x_std allows", "x_std and y_std allow")
     if ratio > 1.5 and chdtrc(dof, solution.rss[k]) < FALSE_ALARM:
         yield Note(
             "y_std",
-            f"The residuals are {ratio**0.5:.1f} times as large as y_std allows, "
+            f"The residuals are {ratio**0.5:.1f} times as large as {stated}, "
             "so the errors are too small.",
         )

@@ -6,7 +6,8 @@ import numpy as np
 
 from basisfit.errors import Note
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.notes.outliers import Outliers
+from basisfit.inference.notes.causes import Causes
+from basisfit.inference.notes.outliers import DECIDING_PULL, Outliers
 from basisfit.inference.notes.residuals import FITTED
 from basisfit.inference.notes.serial import Series
 from basisfit.inference.notes.uneven import Uneven
@@ -14,44 +15,58 @@ from basisfit.inference.notes.uneven import Uneven
 _MOST_INPUTS_SHOWN = 4
 _MOST_POINTS_SHOWN = 4
 _LONGEST_LIST = 180  # In characters.
-_DECIDING_PULL = 0.5  # Of Cook's distance.
+
+_AR1 = 'noise="ar1" (--noise ar1)'
+_VARYING = 'noise="varying" (--noise varying)'
+_BOTH = 'noise=["varying", "ar1"] (--noise varying,ar1)'
+_MM = 'loss="mm" (--loss mm)'
 
 
-def curve_note(axis: str) -> Note:
-    fix = "a transform of the target, or an interaction"
-    if axis != FITTED:
-        fix = "a higher degree, or a smooth"
-    return Note("curve", f"The residuals still curve with {axis}. Try {fix}.")
-
-
-def serial_note(fitted: FittedModel, rho: float, date: str | None, series: Series) -> Note:
-    lags = 'robust(..., lags="auto") (--lags auto)'
-    if series.repeats:
-        fix = f"The dates repeat, so use {lags}."
-    elif series.by:
-        fix = f"{_refit(fitted, f'noise=bf.AR1(by={json.dumps(series.by)})')}, or use {lags}."
-    elif fitted.noise.variance:
-        fix = _refit(fitted, 'noise=["varying", "ar1"] (--noise varying,ar1)') + "."
+def curve_note(fitted: FittedModel, causes: Causes) -> Note:
+    axis, *other = causes.bend
+    if other:
+        text = f"The effect of {axis} changes with {other[0]}. Try their interaction."
+    elif axis == FITTED:
+        text = f"The residuals still curve with {axis}. Try a transform of the target, or an interaction."
     else:
-        fix = _refit(fitted, 'noise="ar1" (--noise ar1)') + "."
-    if date is None:
-        fix += " For rows that come in groups, give cluster= (--cluster)."
+        text = f"The residuals still curve with {axis}. Try a higher degree, or a smooth."
+    if causes.close_call and not (fitted.noise.correlation or fitted.stated_by):
+        text += f" If the rows are a time series, serial correlation may be the cause: {_refit(fitted, _AR1)}."
+    return Note("curve", text)
+
+
+def serial_note(
+    fitted: FittedModel, rho: float, date: str | None, series: Series, *, close_call: bool
+) -> Note:
+    lags = 'robust(..., lags="auto") (--lags auto)'
+    if fitted.stated_by:
+        fix = "if x is nearly exact, " + _refit(fitted, _AR1)
+    elif series.repeats:
+        fix = f"the dates repeat, so use {lags}"
+    elif series.by:
+        fix = f"{_refit(fitted, f'noise=bf.AR1(by={json.dumps(series.by)})')}, or use {lags}"
+    else:
+        fix = _refit(fitted, _BOTH if fitted.noise.variance else _AR1)
     order = f"in order of {date}" if date else "from row to row"
-    return Note(
-        "serial",
-        f"The noise has serial correlation, {rho:.2f} {order}, so the errors are too small. {fix}",
-    )
+    text = f"The noise has serial correlation, {rho:.2f} {order}, so the errors are too small."
+    text += f" {fix[0].upper()}{fix[1:]}."
+    if close_call:
+        text += " A curve that the model lacks would look much the same."
+    elif date is None and not fitted.stated_by:
+        text += " For rows that come in groups, give cluster= (--cluster)."
+    return Note("serial", text)
 
 
 def uneven_note(fitted: FittedModel, uneven: Uneven, *, correlated: bool) -> Note:
-    option = 'noise="varying" (--noise varying)'
-    if correlated:
-        option = 'noise=["varying", "ar1"] (--noise varying,ar1)'
-    fix = "Give" if fitted.noise.loss else f"{_refit(fitted, option)}, or give"
+    fix = _refit(fitted, _BOTH if correlated else _VARYING)
+    own = "check y_std" if fitted.reader.labels.weights_are_std else "give weights that follow it"
+    fix = f"{fix[0].upper()}{fix[1:]}, or {own}"
+    if fitted.stated_by:
+        fix = "Check x_std and y_std"
     return Note(
         "uneven",
         f"The noise is uneven: it changes {uneven.ratio:.1f}-fold with {uneven.along}, so the "
-        f"errors and intervals may mislead. {fix} weights.",
+        f"errors and intervals may mislead. {fix}.",
     )
 
 
@@ -61,7 +76,7 @@ def outliers_note(fitted: FittedModel, k: int, outliers: Outliers) -> Note:
     while len(points) > 1 and sum(map(len, points)) > _LONGEST_LIST:
         points.pop()
     where = "; ".join(points) + (f"; and {count - len(points):,} more" * (count > len(points)))
-    deciding = outliers.pull > _DECIDING_PULL
+    deciding = outliers.pull > DECIDING_PULL
     if count == 1:
         verdict = "decides much of the fit" if deciding else "is far off the fit"
         text = f"One point {verdict}: {where}. Check this outlier"
@@ -70,15 +85,16 @@ def outliers_note(fitted: FittedModel, k: int, outliers: Outliers) -> Note:
         assert sample is not None
         among = f" of {len(sample.x):,} sampled" * (len(sample.x) < fitted.summary.tally.n)
         pull = ", and decide much of the fit" * deciding
-        text = f"{count:,} points{among} are outliers{pull}: {where}. Check them"
-    return Note("outliers", f"{text}, or {_resist(fitted)}.")
+        verb = "are" if outliers.certain else "may be"
+        text = f"{count:,} points{among} {verb} outliers{pull}: {where}. Check them"
+    return Note("outliers", f"{text}, or {_refit(fitted, _MM)}.")
 
 
 def unseen_outliers_note(fitted: FittedModel) -> Note:
     return Note(
         "outliers",
         "A few rows with very large residuals make up most of the error. Find these outliers with "
-        f"diagnostics, or {_resist(fitted)}.",
+        f"diagnostics, or {_refit(fitted, _MM)}.",
     )
 
 
@@ -98,11 +114,6 @@ def _point(fitted: FittedModel, k: int, row: int | np.intp) -> str:
     return f"{where} with target {sample.y[row, k]:.6g}"
 
 
-def _resist(fitted: FittedModel) -> str:
-    advice = _refit(fitted, 'loss="mm" (--loss mm)')
-    return advice[0].lower() + advice[1:]
-
-
 def _refit(fitted: FittedModel, option: str) -> str:
     """Each of these options takes one target, and excludes some others."""
     alone = " this target alone" if len(fitted.solution.rss) > 1 else ""
@@ -110,8 +121,10 @@ def _refit(fitted: FittedModel, option: str) -> str:
     excluded = None
     if fitted.solution.precisions is not None:
         excluded = "the prior"
+    elif fitted.stated_by:
+        excluded = fitted.stated_by
     elif option.startswith("noise") and noise.loss:
         excluded = "the loss"
     elif option.startswith("loss") and (noise.variance or noise.correlation):
         excluded = "the noise model"
-    return f"Fit{alone} with {option}" + (f" in place of {excluded}" if excluded else "")
+    return f"fit{alone} with {option}" + (f" in place of {excluded}" if excluded else "")

@@ -4,26 +4,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.inference.notes.curves import bent_along, unexplained
-from basisfit.inference.notes.outliers import (
-    Outliers,
-    beyond_their_neighbours,
-    find_outliers,
-    on_a_curve,
-)
-from basisfit.inference.notes.residuals import FITTED, Residuals
-from basisfit.inference.notes.serial import Series, correlation, is_curve
+from basisfit.inference.notes.curves import Bend, find_bend, flexible_span, unexplained
+from basisfit.inference.notes.outliers import Outliers, find_outliers, on_a_curve
+from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, Residuals, robust_scale
+from basisfit.inference.notes.serial import Series, correlation, curve_odds
 from basisfit.inference.notes.uneven import Uneven, uneven_noise
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
 
-_ALONG_TIME = 0.9  # The correlation of an input's neighbouring values, if it can pass for time.
+_ALONG_TIME = 0.8  # The correlation of an input's neighbouring values, if it can pass for time.
 _MOST_CURVES_TRIED = 2
+# In BIC, for a curve over correlated noise. A short series of such noise often looks like a curve.
+_CLOSE_ODDS = (-6.0, 16.0)
+_RIVAL_LEVEL = 0.02  # Uneven noise needs less evidence where it may explain another alarm.
+_LOCALLY_OFF = 6.0  # In a row's own noise, which is itself only estimated.
+_SUDDEN = 10.0  # In median steps of a series.
+_LEAST_SLACK = 1e-8
+_TELLING_SLACK = 0.1  # A row that further terms pass through says little about its noise.
 
 
 class Causes(NamedTuple):
-    bent: str | None = None
+    bend: Bend = ()
     rho: float | None = None
+    close_call: bool = False  # Between a curve and correlated noise.
     uneven: Uneven | None = None
     outliers: Outliers | None = None
 
@@ -31,31 +34,48 @@ class Causes(NamedTuple):
 def find_causes(
     rows: Residuals, hat_root: Array, dates: Array | None, *, with_outliers: bool
 ) -> Causes:
-    """The hat matrix is `hat_root` times its transpose."""
-    if hat_root is rows.span:
+    """The hat matrix is `hat_root` times its transpose.
+
+    Uneven noise passes for outliers and for curves. So where there is a sign of it, the rows are
+    weighted by it and judged again.
+    """
+    refitted = hat_root is rows.span
+    if refitted:
         rows = rows._replace(values=unexplained(hat_root, rows.values))
-    slack = 1 - column_squares(hat_root.T)
-    whole = _patterns(rows, slack, dates)
+    plain = _of_even_noise(rows, hat_root, dates, with_outliers)
+    uneven = _uneven_beside(plain, rows, hat_root, dates)
+    if uneven is None or not (plain.bend or plain.outliers):
+        return plain._replace(uneven=uneven)
+    evened = rows.divided(uneven.sizes)
+    if refitted and evened.span is not None:
+        hat_root = evened.span
+        evened = evened._replace(values=unexplained(hat_root, evened.values))
+    again = _of_even_noise(evened, hat_root, dates, with_outliers)
+    if plain.bend and again.bend:
+        return plain._replace(outliers=None)
+    outliers = again.outliers and _still_far(again.outliers)
+    if (outliers or again.bend) and uneven.chance > FALSE_ALARM:
+        return plain
+    return again._replace(uneven=uneven, outliers=outliers)
+
+
+def _of_even_noise(
+    rows: Residuals, hat_root: Array, dates: Array | None, with_outliers: bool
+) -> Causes:
+    whole = _curve_or_correlation(rows, dates)
     outliers = find_outliers(rows, hat_root) if with_outliers else None
-    if outliers is None:
+    if outliers is None or (not outliers.certain and (whole.bend or whole.rho)):
         return whole
-    others = np.delete(np.arange(len(slack)), outliers.rows)
-    rest = _patterns(
+    others = np.delete(np.arange(len(rows.values)), outliers.rows)
+    rest = _curve_or_correlation(
         rows._replace(values=outliers.residuals).taken(others),
-        slack[others],
         None if dates is None else dates[others],
     )
     # A curve can pass through any rows that stand apart, so only the others can vouch for it.
     alone = outliers.remote or len(outliers.rows) == 1
-    if whole.bent and (rest.bent or not alone) and on_a_curve(outliers, rows, whole.bent):
+    if whole.bend and (rest.bend or not alone) and on_a_curve(outliers, rows, whole.bend):
         return whole
-    if uneven := rest.uneven or whole.uneven:
-        far = beyond_their_neighbours(outliers, (rows.axes | rows.categories)[uneven.along])
-        if 2 * len(far) <= len(outliers.rows) and not outliers.remote:
-            return whole._replace(uneven=None if whole.bent else uneven)
-        if rest.uneven and len(far):
-            outliers = outliers._replace(rows=far)
-    if rest.rho and not _sudden(outliers, Series.of(len(slack), dates, rows.categories)):
+    if rest.rho and not _sudden(outliers, Series.of(len(rows.values), dates, rows.categories)):
         return whole
     return rest._replace(outliers=outliers)
 
@@ -64,32 +84,65 @@ def _sudden(outliers: Outliers, series: Series) -> bool:
     """Whether the series jumps to them, as correlated noise does not."""
     before, after = series.pairs(outliers.residuals)
     steps = np.abs(after - before)
-    return bool(steps.max() > 10 * np.median(steps))
+    return bool(steps.max() > _SUDDEN * np.median(steps))
 
 
-def _patterns(rows: Residuals, slack: Array, dates: Array | None) -> Causes:
-    bent = bent_along(rows)
-    series = Series.of(len(slack), dates, rows.categories)
-    if rho := correlation(series, rows.values):
-        # A curve along time and correlated noise each look like the other.
-        timelike = [name for name, values in rows.axes.items() if _follows_time(series, values)]
-        suspects = [bent] if bent else [name for name in timelike if name != FITTED]
-        if rows.span is not None:
-            tried = suspects[:_MOST_CURVES_TRIED]
-            bent = next((name for name in tried if is_curve(rows, name, series, rho)), None)
-        if bent:
-            rho = None
-    if bent:
-        return Causes(bent)
-    standardised = rows.values / np.sqrt(np.where(slack > 1e-8, slack, np.nan))
-    if rho:  # The sizes of correlated noise drift, but not those of its innovations.
-        later = series.order[1:][series.follows]
-        before, after = series.pairs(standardised)
-        standardised = np.full(len(slack), np.nan)
-        standardised[later] = after - rho * before
-    standardised /= np.sqrt(np.nanmean(np.square(standardised)))
-    return Causes(None, rho, uneven_noise(rows.axes, rows.categories, standardised))
+def _curve_or_correlation(rows: Residuals, dates: Array | None) -> Causes:
+    """A curve along time and correlated noise each look like the other."""
+    bend = find_bend(rows)
+    series = Series.of(len(rows.values), dates, rows.categories)
+    rho = correlation(series, rows.values)
+    if bend and _follows_time(series, rows.axes[bend[0]]):
+        rho = correlation(series, rows.values, if_clear=False)
+    if rho is None or rows.span is None:
+        return Causes(bend, rho)
+    timelike = [name for name, values in rows.axes.items() if _follows_time(series, values)]
+    suspects = [bend] if bend else [(name,) for name in timelike if name != FITTED]
+    odds = {each: curve_odds(rows, each, series, rho) for each in suspects[:_MOST_CURVES_TRIED]}
+    if not odds:
+        return Causes(rho=rho)
+    best = max(odds, key=odds.__getitem__)
+    close_call = _CLOSE_ODDS[0] < odds[best] < _CLOSE_ODDS[1]
+    return Causes(best, None, close_call) if odds[best] > 0 else Causes((), rho, close_call)
 
 
 def _follows_time(series: Series, values: Array) -> bool:
     return bool(np.corrcoef(*series.pairs(values))[0, 1] > _ALONG_TIME)
+
+
+def _uneven_beside(
+    causes: Causes, rows: Residuals, hat_root: Array, dates: Array | None
+) -> Uneven | None:
+    """In what is left of the residuals once the other causes have had their share."""
+    outliers = causes.outliers
+    values = rows.values
+    least_slack = _LEAST_SLACK
+    if causes.bend:
+        hat_root = flexible_span(rows, causes.bend)
+        values = unexplained(hat_root, values)
+        least_slack = _TELLING_SLACK
+    elif outliers:
+        values = outliers.residuals
+    slack = 1 - column_squares(hat_root.T)
+    standardised = values / np.sqrt(np.where(slack > least_slack, slack, np.nan))
+    if outliers and _is_shifted(outliers):
+        standardised[outliers.rows] = np.nan
+    if causes.rho:  # The sizes of correlated noise drift, but not those of its innovations.
+        series = Series.of(len(slack), dates, rows.categories)
+        before, after = series.pairs(standardised)
+        standardised = np.full(len(slack), np.nan)
+        standardised[series.order[1:][series.follows]] = after - causes.rho * before
+    alarmed = causes.bend or (outliers and outliers.certain)
+    return uneven_noise(rows, standardised, _RIVAL_LEVEL if alarmed else FALSE_ALARM)
+
+
+def _is_shifted(outliers: Outliers) -> bool:
+    """Whether they lie together on one side, as the rows of a noisy stretch do not."""
+    own = outliers.residuals[outliers.rows]
+    return len(own) > 2 and abs(np.sign(own).mean()) > 0.7
+
+
+def _still_far(outliers: Outliers) -> Outliers | None:
+    sizes = np.abs(outliers.residuals)
+    far = outliers.rows[sizes[outliers.rows] > _LOCALLY_OFF * robust_scale(sizes)]
+    return outliers._replace(rows=far) if len(far) else None

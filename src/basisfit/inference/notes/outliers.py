@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.inference.notes.curves import further_terms, unexplained
+from basisfit.inference.notes.curves import Bend, flexible_span, unexplained
 from basisfit.inference.notes.residuals import (
     FALSE_ALARM,
     FITTED,
     Residuals,
     robust_scale,
-    span_of,
 )
 from basisfit.numerics import TINY, Array
 from basisfit.numerics.linalg import column_squares
@@ -26,12 +25,14 @@ _CUTOFFS = (2.5, 3.5, 5.0, 10.0, 30.0)  # In standard deviations.
 _CLEARLY_OFF = 3.0
 _REMOTE = 4.0  # In robust standard deviations of an input.
 _MOST_REMOTE = 0.25  # Of the rows.
+_REMOTE_ALLOWANCE = log(4)
 _MOST_SEARCHED_COLUMNS = 20
 _SUBSETS = 40
 _LEAST_SLACK = 1e-8
-_NEIGHBOURS = 20
-_LOCALLY_OFF = 7.0
-_CURVE_TERMS = 12
+# Few rows can give only weak evidence against a set. It is still named if it decides the fit.
+_SUSPICION = 0.07
+_FAR_OFF = 3.5
+DECIDING_PULL = 0.5  # Of Cook's distance.
 
 
 class Outliers(NamedTuple):
@@ -39,10 +40,12 @@ class Outliers(NamedTuple):
     residuals: Array  # Of all the rows, from the fit to the others.
     remote: bool  # Whether their inputs stand apart too.
     pull: float  # Cook's distance of them all.
+    certain: bool
 
 
 class _Deletion(NamedTuple):
     residuals: Array
+    distances: Array  # Of the members from the fit to the others, in its standard errors.
     log_chance: float
     pull: float
 
@@ -58,19 +61,30 @@ def find_outliers(rows: Residuals, hat_root: Array) -> Outliers | None:
     slack = np.maximum(1 - column_squares(hat_root.T), _LEAST_SLACK)
     worst = np.argmax(np.square(rows.values) / slack, keepdims=True)
     best = None
-    least = log(FALSE_ALARM)
+    least = log(_SUSPICION)
     for members, log_sets in _candidates(np.abs(start), scale, worst, remote):
+        # The remote rows may include sound ones, so a part of them that stands convicted is better.
+        convicted = len(best.rows) if best and best.certain and best.remote else 0
+        if log_sets == _REMOTE_ALLOWANCE and convicted > len(members) / 2:
+            break
         deletion = _without(members, rows.values, hat_root)
-        if deletion is None or deletion.log_chance + log_sets >= least:
+        if deletion is None or (log_chance := deletion.log_chance + log_sets) >= least:
             continue
-        sizes = np.abs(deletion.residuals)
-        spread = np.sqrt(np.mean(np.square(np.delete(sizes, members))))
-        off = members[sizes[members] > _CLEARLY_OFF * spread]
+        certain = log_chance < log(FALSE_ALARM)
+        if not (certain or _is_suspect(deletion)):
+            continue
+        off = members[deletion.distances > _CLEARLY_OFF]
         if len(off):
-            least = deletion.log_chance + log_sets
-            off = off[np.argsort(-sizes[off], kind="stable")]
-            best = Outliers(off, deletion.residuals, bool(remote[off].all()), deletion.pull)
+            least = log_chance
+            off = off[np.argsort(-np.abs(deletion.residuals[off]), kind="stable")]
+            apart = bool(remote[off].all())
+            best = Outliers(off, deletion.residuals, apart, deletion.pull, certain)
     return best
+
+
+def _is_suspect(deletion: _Deletion) -> bool:
+    masking = len(deletion.distances) > 2 and deletion.distances.min() > _FAR_OFF
+    return bool(masking and deletion.pull > DECIDING_PULL)
 
 
 def _candidates(
@@ -87,7 +101,7 @@ def _candidates(
             seen.add(size)
             yield members, log(2) + lgamma(count + 1) - lgamma(size + 1) - lgamma(count - size + 1)
     if 1 < remote.sum() <= _MOST_REMOTE * count:
-        yield np.flatnonzero(remote), log(4)
+        yield np.flatnonzero(remote), _REMOTE_ALLOWANCE
 
 
 def _remote_rows(rows: Residuals) -> Array:
@@ -123,28 +137,18 @@ def _without(members: Array, residuals: Array, hat_root: Array) -> _Deletion | N
     chance = fdtrc(size, dof, f)
     log_chance = log(chance) if chance > 0 else -dof / 2 * np.log1p(size * f / dof)
     pull = shift @ shift / max(edf, 1) / ((rest + drop) / (dof + size))
-    return _Deletion(after, log_chance, float(pull))
+    inflations = 1 + np.square(left) @ np.where(slack > _LEAST_SLACK, singular**2 / slack, 0.0)
+    distances = np.abs(after[members]) / np.sqrt(inflations * max(rest / dof, TINY))
+    return _Deletion(after, distances, log_chance, float(pull))
 
 
-def on_a_curve(outliers: Outliers, rows: Residuals, axis: str) -> bool:
-    """Whether a curve along the axis fits all the rows about as well as the model fits the rest."""
+def on_a_curve(outliers: Outliers, rows: Residuals, bend: Bend) -> bool:
+    """Whether further terms fit all the rows about as well as the model fits the rest."""
     assert rows.span is not None
-    spare = len(rows.values) - rows.span.shape[1]
-    terms = span_of(further_terms(rows, axis, 2 * _CURVE_TERMS)[:, : min(_CURVE_TERMS, spare // 4)])
-    curved = unexplained(terms, unexplained(rows.span, rows.values))
+    count, width = rows.span.shape
+    span = flexible_span(rows, bend)
+    curved = unexplained(span, rows.values)
     others = np.delete(outliers.residuals, outliers.rows)
-    variance = others @ others / (spare - len(outliers.rows))
-    left = curved @ curved / (spare - terms.shape[1])
+    variance = others @ others / (count - width - len(outliers.rows))
+    left = curved @ curved / (count - span.shape[1])
     return bool(left < max(2 * variance, 0.02 * np.mean(np.square(rows.values))))
-
-
-def beyond_their_neighbours(outliers: Outliers, along: Array) -> Array:
-    """Those that are far off even for the noise of the rows nearest to them."""
-    sizes = np.abs(outliers.residuals)
-
-    def is_far(row: int) -> bool:
-        distances = np.abs(along - along[row])
-        near = distances <= np.sort(distances)[:_NEIGHBOURS][-1]
-        return bool(sizes[row] > _LOCALLY_OFF * robust_scale(sizes[near]))
-
-    return outliers.rows[list(map(is_far, outliers.rows))]

@@ -33,6 +33,16 @@ class Residuals(NamedTuple):
             {name: values[rows] for name, values in self.categories.items()},
         )
 
+    def divided(self, sizes: Array) -> "Residuals":
+        """As they would be had the fit known that each row's noise is of this size."""
+        columns = self.columns / sizes[:, None]
+        return self._replace(
+            values=self.values / sizes,
+            roots=self.roots / sizes,
+            columns=columns,
+            span=None if self.span is None else span_of(columns),
+        )
+
 
 def span_of(columns: Array) -> Array:
     return orthonormal(columns / nonzero(norms(columns, 0)), 1e-10)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.inference.notes.curves import further_terms, unexplained
+from basisfit.inference.notes.curves import Bend, further_terms, unexplained
 from basisfit.inference.notes.residuals import FALSE_ALARM, Residuals, robust_scale
 from basisfit.numerics import Array
 
@@ -51,8 +51,8 @@ class Series(NamedTuple):
         return values[self.order[:-1][self.follows]], values[self.order[1:][self.follows]]
 
 
-def correlation(series: Series, residuals: Array) -> float | None:
-    """That of neighbours, if it is positive, large enough to matter, and beyond chance."""
+def correlation(series: Series, residuals: Array, *, if_clear: bool = True) -> float | None:
+    """That of neighbours, if it is positive and large enough to matter; `if_clear`, beyond chance."""
     from scipy.special import ndtri
 
     centred = residuals - residuals.mean()
@@ -64,20 +64,21 @@ def correlation(series: Series, residuals: Array) -> float | None:
     products = before * after
     rho = products.sum() / np.sqrt((before @ before) * (after @ after))
     # The second test is the weaker, but uneven noise does not mislead it.
-    clear = rho * np.sqrt(len(products)) > -ndtri(
-        FALSE_ALARM
-    ) and products.sum() > _ROBUST_Z * np.linalg.norm(products)
-    return float(rho) if clear and rho > _LEAST_RHO else None
+    strong = rho * np.sqrt(len(products)) > -ndtri(FALSE_ALARM)
+    clear = strong and products.sum() > _ROBUST_Z * np.linalg.norm(products)
+    return float(rho) if (clear or not if_clear) and rho > _LEAST_RHO else None
 
 
-def is_curve(rows: Residuals, axis: str, series: Series, rho: float) -> bool:
-    """Whether more terms along the axis have a better BIC than correlated noise alone."""
+def curve_odds(rows: Residuals, bend: Bend, series: Series, rho: float) -> float:
+    """How much lower the BIC is with further terms than with correlated noise alone."""
     assert rows.span is not None
     count, width = rows.span.shape
     residuals = unexplained(rows.span, rows.values)
-    terms = further_terms(rows, axis, min(_MOST_DEGREES, (count - width) // _ROWS_PER_DEGREE + 1))
+    terms = further_terms(rows, bend, min(_MOST_DEGREES, (count - width) // _ROWS_PER_DEGREE + 1))
     if not terms.size:
-        return False
+        return -np.inf
+    if _too_smooth(residuals[series.order]):
+        return np.inf
     matrix = np.column_stack([rows.span, terms, residuals])[series.order]
     starts = np.append(True, ~series.follows)
 
@@ -93,7 +94,7 @@ def is_curve(rows: Residuals, axis: str, series: Series, rho: float) -> bool:
     rho = min(rho, 0.999)
     correlated = np.min([bics(each) for each in (rho / 2, rho**2, rho, rho**0.5)], axis=0)
     with_curve = min(bics(0.0)[1:].min(), correlated[1:].min() + _CURVE_ODDS)
-    return bool(with_curve < correlated[0]) or _too_smooth(residuals[series.order])
+    return float(correlated[0] - with_curve)
 
 
 def _too_smooth(values: Array) -> bool:

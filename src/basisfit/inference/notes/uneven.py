@@ -1,51 +1,73 @@
-"""Residuals whose size changes with an input."""
+"""Residuals whose size changes with an input: a score test of Breusch and Pagan's kind, on ranks."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.inference.notes.residuals import FALSE_ALARM
+from basisfit.inference.notes.residuals import FITTED, Residuals, orthonormal, span_of
 from basisfit.numerics import Array
 
 _LEAST_ROWS = 15
 _LEAST_RATIO = 1.5
+_CLIP = 3.5  # In median sizes, so that a few outliers make no trend.
+_LEVELS = {1: 0.7, 2: 0.2, 4: 0.1}  # The share of the false alarms, by the degree of the trend.
+_ROWS_PER_KNOT = 20
+_MOST_KNOTS = 12
+_SCORING_STEPS = 12
+_ENDS = (0.1, 0.9)  # Of the rows, by their noise.
 
 
 class Uneven(NamedTuple):
     along: str
     ratio: float
+    chance: float  # With Bonferroni's allowance for the inputs that were tried.
+    sizes: Array  # Each row's noise, up to a factor.
 
 
-def uneven_noise(
-    axes: dict[str, Array], categories: dict[str, Array], standardised: Array
-) -> Uneven | None:
+def uneven_noise(rows: Residuals, standardised: Array, level: float) -> Uneven | None:
+    """Along the input with the least chance, if that is below the level. NaN leaves a row out."""
     known = np.isfinite(standardised)
     sizes = np.abs(standardised[known])
-    if len(sizes) < _LEAST_ROWS:
+    if len(sizes) < _LEAST_ROWS or not (median := np.median(sizes)):
         return None
-    threshold = FALSE_ALARM / max(len(axes) + len(categories), 1)
-    for inputs, check in ((categories, _odd_level), (axes, _trend)):
-        for name, values in inputs.items():
-            if not np.ptp(values := values[known]):
-                continue
-            chance, one, other = check(values, sizes)
-            low, high = sorted((sizes[one].mean(), sizes[other].mean()))
-            if chance < threshold and high > _LEAST_RATIO * low > 0:
-                return Uneven(name, high / low)
-    return None
+    clipped = np.minimum(sizes, _CLIP * median)
+    inputs = rows.categories | rows.axes
+    chances = {
+        name: (_trend if name in rows.axes else _odd_level)(values[known], clipped) * len(inputs)
+        for name, values in inputs.items()
+        if np.ptp(values[known]) and np.ptp(clipped)
+    }
+    # The fitted value often just repeats an input, which is the better thing to name.
+    along = min(chances, key=lambda name: chances[name] * (1 + (name == FITTED)), default=None)
+    if along is None or not chances[along] < level:
+        return None
+    smoother = _by_rank if along in rows.axes else _by_level
+    fitted = _fitted_sizes(np.abs(standardised) / median, smoother(inputs[along]))
+    low, high = np.quantile(fitted, _ENDS if along in rows.axes else (0, 1))
+    return Uneven(along, high / low, chances[along], fitted) if high > _LEAST_RATIO * low else None
 
 
-def _trend(values: Array, sizes: Array) -> tuple[float, Array, Array]:
-    """The chance of such a trend in the sizes, and the rows at either end."""
-    from scipy.special import ndtr
+def _trend(values: Array, sizes: Array) -> float:
+    """The chance that a polynomial in the ranks explains so much of the sizes."""
+    from scipy.special import fdtrc
 
-    z = np.corrcoef(_ranks(values), np.minimum(sizes, 3))[0, 1] * np.sqrt(len(sizes))
-    low, high = np.quantile(values, [0.25, 0.75])
-    return 2 * ndtr(-abs(z)), values <= low, values >= high
+    n = len(sizes)
+    centred = sizes - sizes.mean()
+    powers = np.vander(_ranks(values) / n - 1, max(_LEVELS) + 1, increasing=True)[:, 1:]
+    powers -= powers.mean(axis=0)
+    chances = []
+    for degree, share in _LEVELS.items():
+        span = orthonormal(powers[:, :degree], 1e-8)
+        explained = np.square(centred @ span).sum()
+        added = span.shape[1]
+        f = explained / added / ((centred @ centred - explained) / (n - 1 - added))
+        chances.append(fdtrc(added, n - 1 - added, abs(f)) / share)
+    return float(min(chances))
 
 
-def _odd_level(values: Array, sizes: Array) -> tuple[float, Array, Array]:
-    """The chance that any level's sizes rank so far from the rest, then its rows and the rest."""
+def _odd_level(values: Array, sizes: Array) -> float:
+    """The chance that any level's sizes rank so far from the rest."""
     from scipy.special import ndtr
 
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
@@ -54,9 +76,35 @@ def _odd_level(values: Array, sizes: Array) -> tuple[float, Array, Array]:
     sums = np.bincount(codes, ranks - ranks.mean())
     z = np.abs(sums) / np.sqrt(ranks.var(ddof=1) * counts * (n - counts) / n)
     tests = len(z) if len(z) > 2 else 1  # Two levels make one comparison.
-    return 2 * tests * ndtr(-z.max()), codes == z.argmax(), codes != z.argmax()
+    return float(2 * tests * ndtr(-z.max()))
+
+
+def _fitted_sizes(sizes: Array, smooth: Callable[[Array], Array]) -> Array:
+    """Fisher scoring for a gamma regression with a log link, clipped so that it resists outliers."""
+    logs = smooth(np.nan_to_num(np.log(sizes + 0.05)))
+    for _ in range(_SCORING_STEPS):
+        logs += smooth(np.nan_to_num(np.minimum(sizes / np.exp(logs), _CLIP) - 1)) / 2
+    return np.exp(logs)
+
+
+def _by_rank(values: Array) -> Callable[[Array], Array]:
+    """A broken line in the ranks. The normal scores let it go on rising along a long tail."""
+    from scipy.special import ndtri
+
+    shares = _ranks(values) / (2 * len(values))
+    knots = np.linspace(0, 1, np.clip(len(values) // _ROWS_PER_KNOT + 1, 3, _MOST_KNOTS))
+    hats = [np.interp(shares, knots, unit) for unit in np.eye(len(knots))]
+    span = span_of(np.column_stack([*hats, ndtri(shares)]))
+    return lambda scores: span @ (scores @ span)
+
+
+def _by_level(values: Array) -> Callable[[Array], Array]:
+    """Each level's mean, drawn towards 0 as if by one more row."""
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return lambda scores: (np.bincount(codes, scores) / (counts + 1))[codes]
 
 
 def _ranks(values: Array) -> Array:
+    """From 1 to 2n - 1, and alike for ties."""
     ordered = np.sort(values)
     return np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
