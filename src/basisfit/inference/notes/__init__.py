@@ -24,6 +24,7 @@ _MOST_INPUTS = 20
 _MOST_SPANNED_COLUMNS = 300
 _MOST_COLUMNS = 3000
 _LEAST_DOF = 4
+_LEAST_EXCESS = 1.5  # Of chi-squared over its degrees of freedom.
 _LONE_LEVERAGE = 0.999  # Sound fits to a skewed input often come near it.
 _CLOSEST_PAIRS = 0.1  # Of a sample in order of date, the share that may still be neighbours.
 
@@ -42,23 +43,14 @@ def concerns(fitted: FittedModel, targets: int) -> list[list[Note]]:
         for k, notes in enumerate(found):
             if dofs[k] < _LEAST_DOF or not inexact[k]:
                 continue
-            if checks_residuals(fitted):
+            # Noise in x, or a stated covariance, puts patterns into the residuals of a sound fit.
+            if not fitted.stated_by:
                 rows = _residuals(fitted, summary.sample, k)
                 if span is None and fitted.model.width <= _MOST_SPANNED_COLUMNS:
                     span = span_of(rows.columns)
                 notes += _of_residuals(fitted, k, rows._replace(span=span))
             notes += _of_stated_noise(fitted, k, float(dofs[k]))
     return found
-
-
-def checks_residuals(fitted: FittedModel) -> bool:
-    """A stated covariance may allow the residuals any pattern, so it is judged by chi-squared."""
-    return not (fitted.noise.correlation and fitted.stated_by)
-
-
-def _resists(fitted: FittedModel) -> bool:
-    """Whether the loss already allows for outliers."""
-    return bool(fitted.noise.loss and not fitted.stated_by)
 
 
 def _of_coefficients(fitted: FittedModel) -> Iterator[Note]:
@@ -101,12 +93,12 @@ def _of_residuals(fitted: FittedModel, k: int, rows: Residuals) -> Iterator[Note
     assert sample is not None
     hat_root = _hat_root(fitted, k, rows)
     dates = _dates(fitted, sample)
-    causes = find_causes(rows, hat_root, dates, with_outliers=not _resists(fitted))
+    causes = find_causes(rows, hat_root, dates, with_outliers=not noise.loss)
     if causes.bend and not (noise.correlation and causes.close_call):
         yield advice.curve_note(fitted, causes)
     if causes.outliers:
         yield advice.outliers_note(fitted, k, causes.outliers)
-    elif not _resists(fitted) and _has_unseen_outliers(fitted, k, rows):
+    elif not noise.loss and _has_unseen_outliers(fitted, k, rows):
         yield advice.unseen_outliers_note(fitted)
     elif (row := _lone_row(hat_root)) is not None and len(sample.x) == fitted.summary.tally.n:
         yield advice.leverage_note(fitted, k, row)
@@ -114,7 +106,7 @@ def _of_residuals(fitted: FittedModel, k: int, rows: Residuals) -> Iterator[Note
     if not (causes.bend or noise.correlation or (sandwich and sandwich.allows_correlation)):
         serial = _serial_note(fitted, k, rows, causes)
         yield from [serial] if serial else []
-    if causes.uneven and not (sandwich or noise.variance or _resists(fitted)):
+    if causes.uneven and not (sandwich or noise.variance or noise.loss):
         yield advice.uneven_note(
             fitted, causes.uneven, correlated=bool(serial or noise.correlation)
         )
@@ -182,13 +174,10 @@ def _of_stated_noise(fitted: FittedModel, k: int, dof: float) -> Iterator[Note]:
     from scipy.special import chdtrc
 
     solution = fitted.solution
-    if solution.known_variance is None or solution.precisions is not None or _resists(fitted):
+    if solution.known_variance is None or solution.precisions is not None:
+        return
+    if fitted.noise.loss and not fitted.stated_by:
         return
     ratio = solution.rss[k] / dof
-    stated = f"{fitted.stated_by or 'y_std'} allows".replace("x_std allows", "x_std and y_std allow")
-    if ratio > 1.5 and chdtrc(dof, solution.rss[k]) < FALSE_ALARM:
-        yield Note(
-            "y_std",
-            f"The residuals are {ratio**0.5:.1f} times as large as {stated}, "
-            "so the errors are too small.",
-        )
+    if ratio > _LEAST_EXCESS and chdtrc(dof, solution.rss[k]) < FALSE_ALARM:
+        yield advice.understated_note(fitted, ratio**0.5)

@@ -30,7 +30,7 @@ def curve_note(fitted: FittedModel, causes: Causes) -> Note:
         text = f"The residuals still curve with {axis}. Try a transform of the target, or an interaction."
     else:
         text = f"The residuals still curve with {axis}. Try a higher degree, or a smooth."
-    if causes.close_call and not (fitted.noise.correlation or fitted.stated_by):
+    if causes.close_call and not fitted.noise.correlation:
         text += f" If the rows are a time series, serial correlation may be the cause: {_refit(fitted, _AR1)}."
     return Note("curve", text)
 
@@ -39,9 +39,7 @@ def serial_note(
     fitted: FittedModel, rho: float, date: str | None, series: Series, *, close_call: bool
 ) -> Note:
     lags = 'robust(..., lags="auto") (--lags auto)'
-    if fitted.stated_by:
-        fix = "if x is nearly exact, " + _refit(fitted, _AR1)
-    elif series.repeats:
+    if series.repeats:
         fix = f"the dates repeat, so use {lags}"
     elif series.by:
         fix = f"{_refit(fitted, f'noise=bf.AR1(by={json.dumps(series.by)})')}, or use {lags}"
@@ -52,7 +50,7 @@ def serial_note(
     text += f" {fix[0].upper()}{fix[1:]}."
     if close_call:
         text += " A curve that the model lacks would look much the same."
-    elif date is None and not fitted.stated_by:
+    elif date is None:
         text += " For rows that come in groups, give cluster= (--cluster)."
     return Note("serial", text)
 
@@ -61,13 +59,19 @@ def uneven_note(fitted: FittedModel, uneven: Uneven, *, correlated: bool) -> Not
     fix = _refit(fitted, _BOTH if correlated else _VARYING)
     own = "check y_std" if fitted.reader.labels.weights_are_std else "give weights that follow it"
     fix = f"{fix[0].upper()}{fix[1:]}, or {own}"
-    if fitted.stated_by:
-        fix = "Check x_std and y_std"
     return Note(
         "uneven",
         f"The noise is uneven: it changes {uneven.ratio:.1f}-fold with {uneven.along}, so the "
         f"errors and intervals may mislead. {fix}.",
     )
+
+
+def understated_note(fitted: FittedModel, ratio: float) -> Note:
+    stated = {"x_std": "x_std and y_std allow", "y_cov": "y_cov allows", None: "y_std allows"}
+    text = f"The residuals are {ratio:.1f} times as large as {stated[fitted.stated_by]}, so the errors are too small."
+    if fitted.stated_by:
+        text += ' Look for a curve or outliers with plot("residuals").'
+    return Note("y_std", text)
 
 
 def outliers_note(fitted: FittedModel, k: int, outliers: Outliers) -> Note:
@@ -121,8 +125,6 @@ def _refit(fitted: FittedModel, option: str) -> str:
     excluded = None
     if fitted.solution.precisions is not None:
         excluded = "the prior"
-    elif fitted.stated_by:
-        excluded = fitted.stated_by
     elif option.startswith("noise") and noise.loss:
         excluded = "the loss"
     elif option.startswith("loss") and (noise.variance or noise.correlation):

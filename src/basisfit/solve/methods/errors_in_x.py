@@ -29,7 +29,9 @@ from basisfit.solve.weights import SAMPLE_ROWS, learn_weights
 _Inner = Callable[[Problem], Result]
 
 _BLOCK_ENTRIES = 1 << 17
-_CHOICES = 4
+_CHOICES = (False, True, True)  # Whether the rows are shifted, each time that sizes are chosen.
+_STARTS = np.linspace(-4, 4, 17)  # Shifts, in x_std.
+_SLIGHT_SAG = 0.02  # Of a row's noise: how far the curve may leave its tangent within x_std.
 _MOST_NEWTON_STEPS = 100
 _SHIFT_TOLERANCE = 1e-10  # Of x_std.
 _TRUSTED_STEP = 1e-5  # Of x_std. Rounding hides what a shorter step gains.
@@ -65,6 +67,10 @@ class _Curve:
         summary = solution.summary
         return _Curve(summary.design, solution.working[:, 0], float(summary.offset[0]))
 
+    @property
+    def bends(self) -> bool:
+        return bool(self.design.model.curved_inputs or self.design.model.features)
+
     def residuals(self, x: Array, y: Array) -> Array:
         return y - self.offset - self.design.columns(x[:, None]) @ self.working
 
@@ -86,12 +92,19 @@ def _nearest(
     shifts = np.zeros(len(x))
     residuals = curve.residuals(x, y)
     slopes = curve.derivative(x, 1)
+    if curve.bends:
+        # Near a turn of the curve a row has a nearest point on either side.
+        sagging = np.abs(curve.derivative(x, 2)) * x_std**2
+        own = np.flatnonzero(sagging > _SLIGHT_SAG * np.hypot(weights**-0.5, slopes * x_std))
+        if len(own):
+            shifts[own], residuals[own] = _best_start(curve, x[own], y[own], x_std[own], ratios[own])
+            slopes[own] = curve.derivative(x[own] + shifts[own], 1)
     damping = np.ones(len(x))
     moving = np.flatnonzero(ratios > 0)
     for _ in range(_MOST_NEWTON_STEPS):
         pulls = ratios[moving] * residuals[moving]
         curvature = 1 + ratios[moving] * slopes[moving] ** 2
-        if curve.design.model.curved_inputs or curve.design.model.features:
+        if curve.bends:
             bends = curve.derivative(x[moving] + shifts[moving], 2)
             curvature = np.fmax(curvature - pulls * bends, _LEAST_CURVATURE * curvature)
         steps = damping[moving] * (pulls * slopes[moving] - shifts[moving]) / curvature
@@ -117,8 +130,26 @@ def _nearest(
     return shifts, np.divide(shifts, pulls, out=slopes, where=cornered & (pulls != 0))
 
 
-def _linearised(curve: _Curve, rows: Rows) -> Rows:
-    """The rows whose weighted fit is a step from this curve. Unusable rows stay as they are."""
+def _best_start(
+    curve: _Curve, x: Array, y: Array, x_std: Array, ratios: Array
+) -> tuple[Array, Array]:
+    """The best shift of a few, and its residual. The curve is taken as straight around each."""
+    shifts = np.outer(_STARTS, x_std)
+    left = np.array([curve.residuals(x + each, y) for each in shifts])
+    slopes = -np.gradient(left, axis=0) / np.gradient(shifts, axis=0)
+    steps = (ratios * left * slopes - shifts) / (1 + ratios * slopes**2)
+    reach = (_STARTS[1] - _STARTS[0]) / 2 * x_std
+    steps = np.clip(steps, -reach, reach)
+    distances = (shifts + steps) ** 2 + ratios * (left - slopes * steps) ** 2
+    best = np.nan_to_num(distances, nan=np.inf).argmin(axis=0), np.arange(len(x))
+    return shifts[best], left[best]
+
+
+def _linearised(curve: _Curve, rows: Rows, *, shifted: bool = True) -> Rows:
+    """The rows whose weighted fit is a step from this curve. Unusable rows stay as they are.
+
+    Unless `shifted`, they keep their places and get only the variance that x adds to y.
+    """
     inputs, targets, given = rows.unchecked(EVERY_ROW)
     assert given is not None
     x = side_by_side(inputs)[:, 0].copy()
@@ -131,6 +162,11 @@ def _linearised(curve: _Curve, rows: Rows) -> Rows:
     usable = np.arange(rows.count)[rows.kept()]
     for span in spans(len(usable), max(_BLOCK_ENTRIES // curve.design.model.width, 1)):
         own = usable[span]
+        if not shifted:
+            added = np.square(curve.derivative(x[own], 1) * x_std[own])
+            added += np.square(curve.derivative(x[own], 2) * x_std[own] ** 2) / 2
+            weights[own] = 1 / (1 / weights[own] + added)
+            continue
         shifts, slopes = _nearest(curve, x[own], y[own], x_std[own], weights[own])
         x[own] += shifts
         y[own] += slopes * shifts
@@ -141,9 +177,9 @@ def _linearised(curve: _Curve, rows: Rows) -> Rows:
     )
 
 
-def _step(problem: Problem, inner: _Inner, curve: _Curve) -> Result:
+def _step(problem: Problem, inner: _Inner, curve: _Curve, *, shifted: bool = True) -> Result:
     source = problem.source
-    change = partial(_linearised, curve)
+    change = partial(_linearised, curve, shifted=shifted)
     if isinstance(source, Rows):
         return inner(problem.on(change(source)))
     return inner(problem.on(Mapped(source, change, source.labels._replace(weights_are_std=False))))
@@ -165,11 +201,13 @@ def _converged(problem: Problem, inner: _Inner, start: Solution) -> Result:
 
 
 def _run(problem: Problem, inner: _Inner) -> Result:
-    chosen = inner(problem)
+    chooses = problem.spec.chooses_curve(problem.scope)
+    # With y_std alone as the noise, that in x would be taken for detail of the curve.
+    chosen = inner(replace(problem, known_variance=None) if chooses else problem)
     extent = chosen.solution.summary.extent
-    if problem.spec.chooses_curve(problem.scope):  # Noise in x was taken for detail of the curve.
-        for _ in range(_CHOICES):
-            chosen = _step(problem, inner, _Curve.of(chosen.solution))
+    if chooses:
+        for shifted in _CHOICES:
+            chosen = _step(problem, inner, _Curve.of(chosen.solution), shifted=shifted)
     result = _converged(problem, inner, chosen.solution)
     solution = result.solution
     sample = sample_of(problem.source, SAMPLE_ROWS)
