@@ -15,7 +15,6 @@ import numpy as np
 from basisfit.io.rows import Block
 from basisfit.model.model import Model
 from basisfit.numerics import Array
-from basisfit.numerics.bsplines import local_values
 from basisfit.solve.noise import VarianceFunction
 from basisfit.solve.solution import Solution
 
@@ -138,7 +137,8 @@ def learn_weights(sample: Block, solution: Solution) -> VarianceFunction | None:
     terms: list[_Term] = []
     factors: tuple[Interpolated, ...] = ()
     residuals = centred
-    while len(terms) < _MOST_FACTORS and residuals.std() > _ROUNDING:
+    # With one input the mean is a function of it, and would only split the same curve in two.
+    while len(terms) < min(_MOST_FACTORS, len(model.inputs)) and residuals.std() > _ROUNDING:
         candidates = list(_candidates(model, sample.x, mean, levels, residuals))
         term = _next_term(candidates, terms, residuals, len(model.inputs))
         if term is None:
@@ -213,21 +213,26 @@ def _curves(name: str | None, values: Array) -> Iterator[_Term]:
         most = min(len(distinct), max(len(axis) // 2, 2))
         for count in sorted({min(count, most) for count in _KNOT_COUNTS} - {1}):
             knots = distinct[np.arange(count) * (len(distinct) - 1) // (count - 1)]
-            first, hats = local_values(knots, 1, axis)
-            yield _Term(name, count, partial(_broken_line, name, logarithmic, knots, first, hats))
+            places = np.interp(axis, knots, np.arange(count))
+            yield _Term(name, count, partial(_broken_line, name, logarithmic, knots, places))
 
 
 def _broken_line(
-    name: str | None, logarithmic: bool, knots: Array, first: Array, hats: Array, logs: Array
+    name: str | None, logarithmic: bool, knots: Array, places: Array, logs: Array
 ) -> tuple[Interpolated, Array]:
-    from scipy.linalg import solveh_banded
+    """`places` counts the knots up to each row, with a fraction for the way to the next."""
+    from scipy.linalg.lapack import dptsv
 
-    left, right = hats
-    at_left = partial(np.bincount, first, minlength=len(knots))
-    at_right = partial(np.bincount, first + 1, minlength=len(knots))
-    bands = [at_right(left * right), at_left(left * left) + at_right(right * right) + _RIDGE]
-    values = solveh_banded(bands, at_left(left * logs) + at_right(right * logs), check_finite=False)
-    fitted = left * values[first] + right * values[first + 1]
+    size = len(knots)
+    first = np.minimum(places.astype(np.intp), size - 2)
+    second = first + 1
+    right = places - first
+    left = 1 - right
+    diagonal = np.bincount(first, left * left, size) + np.bincount(second, right * right, size)
+    beside = np.bincount(first, left * right, size - 1)
+    sums = np.bincount(first, left * logs, size) + np.bincount(second, right * logs, size)
+    values = dptsv(diagonal + _RIDGE, beside, sums)[2]
+    fitted = left * values[first] + right * values[second]
     return Interpolated(name, logarithmic, knots, values), fitted
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from basisfit.inference.fitted import FittedModel
 from basisfit.inference.groups.fitted import FittedGroups
 from basisfit.inference.groups.index import GroupIndex
 from basisfit.inference.groups.results import Outcome
-from basisfit.inference.groups.weights import GroupWeights
+from basisfit.inference.groups.weights import GroupSample, GroupWeights
 from basisfit.inference.sandwich import with_sandwich
 from basisfit.io.clusters import cluster_names
 from basisfit.io.levels.keys import settled_keys
@@ -40,6 +41,8 @@ from basisfit.summary.summary import Partial, merge
 from basisfit.summary.survey import SourceSurvey
 
 _SAVED_OPTIONS = ("intercept", "penalty", "penalize_intercept", "criterion")
+
+_Stacked = tuple[Stack, GroupSample | None]  # The sample is for learning the weights.
 
 
 class GroupSolver:
@@ -178,7 +181,8 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
     spec.check_used(scope)
     with np.errstate(all="ignore"), serial_blas():
         spec = spec._replace(basis=learned(spec.basis, scope, spec.intercept, SourceSurvey(source)))
-        stack = _stack_of(source, request.by, largest_model(spec.basis, scope, spec.intercept))
+        model = largest_model(spec.basis, scope, spec.intercept)
+        stack, sample = _stack_of(source, request.by, model)
         solver = GroupSolver(stack, request.by, spec, source.reader)
         known = source.labels.weights_are_std
         has_one_target = len(source.labels.targets) == 1
@@ -193,15 +197,14 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
             solver.fit_each(rows, given, len(clusters))
         else:
             solver.refit_doubtful(source)
-            if source.weights is not None:
-                solver.weights = GroupWeights.of_rows(source, solver.index, solver.stack)
+            if sample is not None:
+                groups_of = partial(solver.index.of_keys, source.key_spellings)
+                solver.weights.unsorted = sample, groups_of
     return solver
 
 
-def _stack_of(source: TableSource, by: tuple[str, ...], model: Model) -> Stack:
-    stack = source.fold(
-        lambda rows: stack_of(rows, Grouping.crossed(rows.groups), model), Stack.merge
-    )
+def _stack_of(source: TableSource, by: tuple[str, ...], model: Model) -> _Stacked:
+    stack, sample = source.fold(partial(_stacked, model), _merged)
     # Whether a column holds numbers is known only once all its keys have been seen.
     keys, matchings = settled_keys(source.table, by, stack.keys, stack.tallies[:, 0])
     source.with_reader(keys=matchings)
@@ -213,7 +216,17 @@ def _stack_of(source: TableSource, by: tuple[str, ...], model: Model) -> Stack:
     stack = stack.renamed(keys)
     if not stack.tallies[:, 0].any():
         raise no_usable_rows(int(stack.tallies[:, 1].sum()) + stack.ungrouped)
-    return stack
+    return stack, sample
+
+
+def _stacked(model: Model, rows: Rows) -> _Stacked:
+    grouping = Grouping.crossed(rows.groups)
+    stack = stack_of(rows, grouping, model)
+    return stack, None if rows.weights is None else GroupSample.of(rows, grouping)
+
+
+def _merged(first: _Stacked, second: _Stacked) -> _Stacked:
+    return first[0].merge(second[0]), first[1] and second[1] and first[1].merge(second[1])
 
 
 @contextmanager

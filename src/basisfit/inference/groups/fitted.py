@@ -49,6 +49,7 @@ class FittedGroups:
 
     def learn_weights(self, groups: Iterable[int] | None = None) -> None:
         """For these groups, or else for all."""
+        self.weights.sort_out()
         samples = self.weights.samples
         for group in [g for g in (list(samples) if groups is None else groups) if g in samples]:
             own = self.own.get(group)
@@ -64,7 +65,7 @@ class FittedGroups:
         weights = stated_weights(self.reader, rows, span, rows.unchecked(span)[2])
         variances = np.full(len(groups), np.nan) if weights is None else 1 / weights
         lacking = np.where(np.isnan(variances) & ~np.isnan(mean), groups, -1)
-        if self.weights.samples:
+        if (lacking >= 0).any() and (self.weights.unsorted or self.weights.samples):
             self.learn_weights(np.unique(lacking).tolist())
         variances = np.where(lacking >= 0, self.weights.mean_variances[groups], variances)
         functions = self.weights.functions

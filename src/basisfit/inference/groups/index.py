@@ -1,6 +1,6 @@
 """The groups of a fit in their order, and which one each new row is in."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from basisfit.errors import BasisfitError, listing
 from basisfit.formula.reader import FormulaReader, TableSource
 from basisfit.io.levels.keys import KeyIndex, evident_matchings, key_of, typed_columns
 from basisfit.io.rows import Grouping, Rows
+from basisfit.io.table import Spelling
 from basisfit.numerics import Array
 
 
@@ -38,6 +39,11 @@ class GroupIndex:
         """The position of a group as a user names it."""
         position = self._index.find(key_of(group))
         return None if position is None or position < 0 else position
+
+    def of_keys(self, spellings: Sequence[Spelling], keys: list[Hashable]) -> Array:
+        """The group of each key of the fit's own table, or -1."""
+        found = (self._index.find(key, spellings) for key in keys)
+        return np.array([-1 if group is None else group for group in found], np.intp)
 
     def of_rows(self, rows: Rows, source: TableSource) -> Array:
         """Each row's group, or -1 where it is missing. The rows' first groupings are those of `by`."""

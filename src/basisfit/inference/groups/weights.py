@@ -1,25 +1,66 @@
 """What stands in for the weight of a new row, in each group."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.formula.reader import TableSource
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.groups.index import GroupIndex
-from basisfit.io.rows import Block, Rows
+from basisfit.io.rows import Block, Grouping, Rows
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import scattered
 from basisfit.solve.noise import VarianceFunction
 from basisfit.solve.solution import Solution
-from basisfit.solve.weights import MeanVariance, learn_weights
+from basisfit.solve.weights import SAMPLE_ROWS, MeanVariance, learn_weights
 from basisfit.summary.stack import Stack, rows_by_group
-from basisfit.summary.summary import sample_size
 
 _MOST_LEARNING_GROUPS = 20_000  # More keep only their mean variance.
-_MOST_SAMPLE_ENTRIES = 4_000_000
+_MOST_SAMPLE_ENTRIES = 2_000_000
 
-_Part = tuple[Array, list[tuple[Block, Array]]]  # Sums of variances; rows with their groups.
+
+class GroupSample(NamedTuple):
+    """Some rows of each group, gathered in the pass that fits them."""
+
+    keys: list[Hashable]
+    counts: Array  # Of all the rows of each key.
+    sums: Array  # Of their variances.
+    block: Block
+    codes: Array  # Each sampled row's key.
+    draws: Array  # Uniform. A row stays while its draw is below the share that its group can keep.
+
+    @staticmethod
+    def of(rows: Rows, grouping: Grouping) -> "GroupSample":
+        block = rows.clean()
+        assert block.weights is not None
+        codes = grouping.codes[rows.kept()]
+        places = codes + 1  # A missing group is -1.
+        size = len(grouping.keys) + 1
+        counts = np.bincount(places, minlength=size)[1:]
+        sums = np.bincount(places, 1 / block.weights, size)[1:]
+        draws = scattered(len(codes))
+        return GroupSample(list(grouping.keys), counts, sums, block, codes, draws).thinned()
+
+    def merge(self, other: "GroupSample") -> "GroupSample":
+        places: dict[Hashable, int] = {}
+        moved = np.array([places.setdefault(k, len(places)) for k in self.keys + other.keys], int)
+        return GroupSample(
+            list(places),
+            np.bincount(moved, np.append(self.counts, other.counts)),
+            np.bincount(moved, np.append(self.sums, other.sums)),
+            Block.join([self.block, other.block]),
+            moved[np.append(self.codes, other.codes + len(self.keys))],
+            np.append(self.draws, other.draws),
+        ).thinned()
+
+    def thinned(self) -> "GroupSample":
+        entries = self.block.x.shape[1] + self.block.y.shape[1] + 1
+        wanted = min(SAMPLE_ROWS, _MOST_SAMPLE_ENTRIES / entries / max(len(self.keys), 1))
+        shares = wanted / np.maximum(self.counts, 1) * (len(self.keys) <= _MOST_LEARNING_GROUPS)
+        kept = np.flatnonzero(self.draws < np.append(shares, 0.0)[self.codes])
+        return self._replace(
+            block=self.block.take(kept), codes=self.codes[kept], draws=self.draws[kept]
+        )
 
 
 @dataclass(eq=False)
@@ -29,6 +70,8 @@ class GroupWeights:
     mean_variances: Array
     functions: dict[int, VarianceFunction] = field(default_factory=dict)
     samples: dict[int, Block] = field(default_factory=dict)
+    # Until `sort_out`: the sample, and what gives the groups of its keys, or -1.
+    unsorted: tuple[GroupSample, Callable[[list[Hashable]], Array]] | None = None
 
     @staticmethod
     def of_tallies(stack: Stack) -> "GroupWeights":
@@ -36,28 +79,23 @@ class GroupWeights:
         counts, _, weights, _ = stack.tallies.T
         return GroupWeights(counts / np.where(weights > 0, weights, np.nan))
 
-    @staticmethod
-    def of_rows(source: TableSource, index: GroupIndex, stack: Stack) -> "GroupWeights":
-        counts = np.maximum(stack.tallies[:, 0], 1)
-        targets = len(source.labels.targets)
-        affordable = _MOST_SAMPLE_ENTRIES / (len(stack.model.inputs) + targets + 1) / len(counts)
-        wanted = min(sample_size(stack.model, targets), affordable)
-        shares = wanted / counts * (len(counts) <= _MOST_LEARNING_GROUPS)
-
-        def of_batch(rows: Rows) -> _Part:
-            block = rows.clean()
-            assert block.weights is not None
-            groups = index.of_rows(rows, source)[rows.kept()]
-            sums = np.bincount(groups + 1, 1 / block.weights, len(counts) + 1)[1:]
-            picked = np.flatnonzero((groups >= 0) & (scattered(len(groups)) < shares[groups]))
-            return sums, [(block.take(picked), groups[picked])]
-
-        sums, parts = source.fold(of_batch, lambda a, b: (a[0] + b[0], a[1] + b[1]))
-        sample = Block.join([block for block, _ in parts])
-        members = rows_by_group(np.concatenate([of for _, of in parts]), np.arange(len(counts)))
-        return GroupWeights(sums / counts, {}, {group: sample.take(own) for group, own in members})
+    def sort_out(self) -> None:
+        """Give each group its part of the sample. A fit that is asked for no band never does."""
+        if (unsorted := self.unsorted) is None:
+            return
+        sample, groups_of = unsorted
+        groups = groups_of(sample.keys)
+        size = len(self.mean_variances)
+        counts, sums = (
+            np.bincount(groups + 1, each, size + 1)[1:] for each in (sample.counts, sample.sums)
+        )
+        self.mean_variances = sums / np.maximum(counts, 1)
+        members = rows_by_group(groups[sample.codes], np.arange(size))
+        self.samples = {group: sample.block.take(own) for group, own in members}
+        self.unsorted = None
 
     def learn(self, group: int, solution: Solution) -> None:
+        self.sort_out()
         if (sample := self.samples.get(group)) is not None:
             with np.errstate(all="ignore"):
                 function = learn_weights(sample, solution)

@@ -31,7 +31,7 @@ def curve_note(fitted: FittedModel, causes: Causes) -> Note:
     else:
         text = f"The residuals still curve with {axis}. Try a higher degree, or a smooth."
     if causes.close_call and not fitted.noise.correlation:
-        text += f" If the rows are a time series, serial correlation may be the cause: {_refit(fitted, _AR1)}."
+        text += f" In a time series, serial correlation may be the cause: {_refit(fitted, _AR1)}."
     return Note("curve", text)
 
 
@@ -57,7 +57,7 @@ def serial_note(
 
 def uneven_note(fitted: FittedModel, uneven: Uneven, *, correlated: bool) -> Note:
     fix = _refit(fitted, _BOTH if correlated else _VARYING)
-    own = "check y_std" if fitted.reader.labels.weights_are_std else "give weights that follow it"
+    own = "check y_std" if fitted.reader.labels.weights_are_std else "give weights"
     fix = f"{fix[0].upper()}{fix[1:]}, or {own}"
     return Note(
         "uneven",
@@ -68,7 +68,10 @@ def uneven_note(fitted: FittedModel, uneven: Uneven, *, correlated: bool) -> Not
 
 def understated_note(fitted: FittedModel, ratio: float) -> Note:
     stated = {"x_std": "x_std and y_std allow", "y_cov": "y_cov allows", None: "y_std allows"}
-    text = f"The residuals are {ratio:.1f} times as large as {stated[fitted.stated_by]}, so the errors are too small."
+    text = (
+        f"The residuals are {ratio:.1f} times as large as {stated[fitted.stated_by]}, "
+        "so the errors are too small."
+    )
     if fitted.stated_by:
         text += ' Look for a curve or outliers with plot("residuals").'
     return Note("y_std", text)

@@ -19,6 +19,8 @@ _CLOSE_ODDS = (-6.0, 16.0)
 _RIVAL_LEVEL = 0.02  # Uneven noise needs less evidence where it may explain another alarm.
 _LOCALLY_OFF = 6.0  # In a row's own noise, which is itself only estimated.
 _SUDDEN = 10.0  # In median steps of a series.
+_ONE_SIDED = 0.7
+_MUCH_OF_A_LEVEL = 0.25
 _LEAST_SLACK = 1e-8
 _TELLING_SLACK = 0.1  # A row that further terms pass through says little about its noise.
 
@@ -46,17 +48,31 @@ def find_causes(
     uneven = _uneven_beside(plain, rows, hat_root, dates)
     if uneven is None or not (plain.bend or plain.outliers):
         return plain._replace(uneven=uneven)
-    evened = rows.divided(uneven.sizes)
-    if refitted and evened.span is not None:
-        hat_root = evened.span
-        evened = evened._replace(values=unexplained(hat_root, evened.values))
-    again = _of_even_noise(evened, hat_root, dates, with_outliers)
+    evened, even_root = _evened(rows, hat_root, uneven)
+    if refitted:
+        span = flexible_span(evened, plain.bend) if plain.bend else even_root
+        left = _standardised(unexplained(span, evened.values), span, _TELLING_SLACK)
+        uneven = uneven.refined(evened, left)
+        evened, even_root = _evened(rows, hat_root, uneven)
+    again = _of_even_noise(evened, even_root, dates, with_outliers)
     if plain.bend and again.bend:
         return plain._replace(outliers=None)
     outliers = again.outliers and _still_far(again.outliers)
     if (outliers or again.bend) and uneven.chance > FALSE_ALARM:
         return plain
     return again._replace(uneven=uneven, outliers=outliers)
+
+
+def _evened(rows: Residuals, hat_root: Array, uneven: Uneven) -> tuple[Residuals, Array]:
+    evened = rows.divided(uneven.sizes)
+    if hat_root is not rows.span or evened.span is None:
+        return evened, hat_root
+    return evened._replace(values=unexplained(evened.span, evened.values)), evened.span
+
+
+def _standardised(values: Array, hat_root: Array, least_slack: float) -> Array:
+    slack = 1 - column_squares(hat_root.T)
+    return values / np.sqrt(np.where(slack > least_slack, slack, np.nan))
 
 
 def _of_even_noise(
@@ -123,14 +139,13 @@ def _uneven_beside(
         least_slack = _TELLING_SLACK
     elif outliers:
         values = outliers.residuals
-    slack = 1 - column_squares(hat_root.T)
-    standardised = values / np.sqrt(np.where(slack > least_slack, slack, np.nan))
-    if outliers and _is_shifted(outliers):
+    standardised = _standardised(values, hat_root, least_slack)
+    if outliers and _is_shifted(outliers) and not _fill_a_level(outliers, rows):
         standardised[outliers.rows] = np.nan
     if causes.rho:  # The sizes of correlated noise drift, but not those of its innovations.
-        series = Series.of(len(slack), dates, rows.categories)
+        series = Series.of(len(values), dates, rows.categories)
         before, after = series.pairs(standardised)
-        standardised = np.full(len(slack), np.nan)
+        standardised = np.full(len(values), np.nan)
         standardised[series.order[1:][series.follows]] = after - causes.rho * before
     alarmed = causes.bend or (outliers and outliers.certain)
     return uneven_noise(rows, standardised, _RIVAL_LEVEL if alarmed else FALSE_ALARM)
@@ -139,7 +154,18 @@ def _uneven_beside(
 def _is_shifted(outliers: Outliers) -> bool:
     """Whether they lie together on one side, as the rows of a noisy stretch do not."""
     own = outliers.residuals[outliers.rows]
-    return len(own) > 2 and abs(np.sign(own).mean()) > 0.7
+    return len(own) > 2 and abs(np.sign(own).mean()) > _ONE_SIDED
+
+
+def _fill_a_level(outliers: Outliers, rows: Residuals) -> bool:
+    """A resistant fit may side with a part of a noisy level, which leaves the rest on one side."""
+    for codes in rows.categories.values():
+        own = codes[outliers.rows]
+        level = np.median(own)
+        count = (own == level).sum()
+        if count > _ONE_SIDED * len(own) and count > _MUCH_OF_A_LEVEL * (codes == level).sum():
+            return True
+    return False
 
 
 def _still_far(outliers: Outliers) -> Outliers | None:

@@ -26,6 +26,7 @@ _CLEARLY_OFF = 3.0
 _REMOTE = 4.0  # In robust standard deviations of an input.
 _MOST_REMOTE = 0.25  # Of the rows.
 _REMOTE_ALLOWANCE = log(4)
+_MOSTLY = 0.8
 _MOST_SEARCHED_COLUMNS = 20
 _SUBSETS = 40
 _LEAST_SLACK = 1e-8
@@ -77,7 +78,7 @@ def find_outliers(rows: Residuals, hat_root: Array) -> Outliers | None:
         if len(off):
             least = log_chance
             off = off[np.argsort(-np.abs(deletion.residuals[off]), kind="stable")]
-            apart = bool(remote[off].all())
+            apart = bool(remote[off].mean() > _MOSTLY)
             best = Outliers(off, deletion.residuals, apart, deletion.pull, certain)
     return best
 

@@ -15,18 +15,28 @@ _LEVELS = {1: 0.7, 2: 0.2, 4: 0.1}  # The share of the false alarms, by the degr
 _ROWS_PER_KNOT = 20
 _MOST_KNOTS = 12
 _SCORING_STEPS = 12
+_MOST_COMPARED = 3
 _ENDS = (0.1, 0.9)  # Of the rows, by their noise.
 
 
 class Uneven(NamedTuple):
     along: str
-    ratio: float
     chance: float  # With Bonferroni's allowance for the inputs that were tried.
     sizes: Array  # Each row's noise, up to a factor.
+    by_level: bool
+
+    @property
+    def ratio(self) -> float:
+        low, high = np.quantile(self.sizes, (0, 1) if self.by_level else _ENDS)
+        return float(high / low)
+
+    def refined(self, rows: Residuals, standardised: Array) -> "Uneven":
+        """From the residuals of a fit that these sizes weighted, whose error hides less."""
+        return self._replace(sizes=self.sizes * _sizes_along(rows, self.along, standardised))
 
 
 def uneven_noise(rows: Residuals, standardised: Array, level: float) -> Uneven | None:
-    """Along the input with the least chance, if that is below the level. NaN leaves a row out."""
+    """Along the likeliest input of those whose chance is below the level. NaN leaves a row out."""
     known = np.isfinite(standardised)
     sizes = np.abs(standardised[known])
     if len(sizes) < _LEAST_ROWS or not (median := np.median(sizes)):
@@ -38,14 +48,16 @@ def uneven_noise(rows: Residuals, standardised: Array, level: float) -> Uneven |
         for name, values in inputs.items()
         if np.ptp(values[known]) and np.ptp(clipped)
     }
-    # The fitted value often just repeats an input, which is the better thing to name.
-    along = min(chances, key=lambda name: chances[name] * (1 + (name == FITTED)), default=None)
-    if along is None or not chances[along] < level:
+    found = [
+        Uneven(name, chances[name], _sizes_along(rows, name, standardised), name not in rows.axes)
+        for name in sorted(chances, key=chances.__getitem__)[:_MOST_COMPARED]
+        if chances[name] < level
+    ]
+    if not found:
         return None
-    smoother = _by_rank if along in rows.axes else _by_level
-    fitted = _fitted_sizes(np.abs(standardised) / median, smoother(inputs[along]))
-    low, high = np.quantile(fitted, _ENDS if along in rows.axes else (0, 1))
-    return Uneven(along, high / low, chances[along], fitted) if high > _LEAST_RATIO * low else None
+    # By likelihood. The fitted value often just repeats an input, which is the better one to name.
+    uneven = min(found, key=lambda each: np.log(each.sizes).sum() + 2 * (each.along == FITTED))
+    return uneven if uneven.ratio > _LEAST_RATIO else None
 
 
 def _trend(values: Array, sizes: Array) -> float:
@@ -79,8 +91,10 @@ def _odd_level(values: Array, sizes: Array) -> float:
     return float(2 * tests * ndtr(-z.max()))
 
 
-def _fitted_sizes(sizes: Array, smooth: Callable[[Array], Array]) -> Array:
+def _sizes_along(rows: Residuals, along: str, standardised: Array) -> Array:
     """Fisher scoring for a gamma regression with a log link, clipped so that it resists outliers."""
+    smooth = _by_rank(rows.axes[along]) if along in rows.axes else _by_level(rows.categories[along])
+    sizes = np.abs(standardised) / (np.nanmedian(np.abs(standardised)) or 1.0)
     logs = smooth(np.nan_to_num(np.log(sizes + 0.05)))
     for _ in range(_SCORING_STEPS):
         logs += smooth(np.nan_to_num(np.minimum(sizes / np.exp(logs), _CLIP) - 1)) / 2

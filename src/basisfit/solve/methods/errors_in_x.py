@@ -33,6 +33,8 @@ _CHOICES = (False, True, True)  # Whether the rows are shifted, each time that s
 _STARTS = np.linspace(-4, 4, 17)  # Shifts, in x_std.
 _SLIGHT_SAG = 0.02  # Of a row's noise: how far the curve may leave its tangent within x_std.
 _MOST_NEWTON_STEPS = 100
+_MOST_DESCENTS = 60
+_NEARLY_THERE = 1e-3  # What a step promises to take off chi-squared.
 _SHIFT_TOLERANCE = 1e-10  # Of x_std.
 _TRUSTED_STEP = 1e-5  # Of x_std. Rounding hides what a shorter step gains.
 _LEAST_CURVATURE = 0.1  # As a share of Gauss and Newton's.
@@ -97,7 +99,9 @@ def _nearest(
         sagging = np.abs(curve.derivative(x, 2)) * x_std**2
         own = np.flatnonzero(sagging > _SLIGHT_SAG * np.hypot(weights**-0.5, slopes * x_std))
         if len(own):
-            shifts[own], residuals[own] = _best_start(curve, x[own], y[own], x_std[own], ratios[own])
+            shifts[own], residuals[own] = _best_start(
+                curve, x[own], y[own], x_std[own], ratios[own]
+            )
             slopes[own] = curve.derivative(x[own] + shifts[own], 1)
     damping = np.ones(len(x))
     moving = np.flatnonzero(ratios > 0)
@@ -185,10 +189,30 @@ def _step(problem: Problem, inner: _Inner, curve: _Curve, *, shifted: bool = Tru
     return inner(problem.on(Mapped(source, change, source.labels._replace(weights_are_std=False))))
 
 
+def _descended(problem: Problem, inner: _Inner, curve: _Curve) -> _Curve:
+    """Steps that each lower the sum of squares, since faster ones may settle on a saddle."""
+    best = curve
+    least = np.inf
+    for _ in range(_MOST_DESCENTS):
+        solution = _step(problem, inner, curve).solution
+        proposed = _Curve.of(solution)
+        move = proposed.working - curve.working_in(proposed)
+        promised = float(np.square(solution.summary.reduced.factor @ move).sum())
+        if (squares := solution.rss[0] + promised) < least:
+            best = curve
+            least = squares
+            curve = replace(best, working=proposed.working_in(best))
+            if promised < _NEARLY_THERE:
+                return curve
+        else:
+            curve = replace(best, working=(best.working + curve.working) / 2)
+    return best
+
+
 def _converged(problem: Problem, inner: _Inner, start: Solution) -> Result:
     """With the sizes of the start."""
     problem = replace(problem, spec=problem.spec._replace(basis=start.summary.design.model.basis))
-    first = _Curve.of(start)
+    first = _Curve.of(start) if start.penalties else _descended(problem, inner, _Curve.of(start))
     lengths = nonzero(norms(start.summary.reduced.factor, 0))
 
     def step(point: Array) -> tuple[Array, Result]:
