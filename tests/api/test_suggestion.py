@@ -140,7 +140,9 @@ def test_a_column_that_is_constant_in_the_first_file_is_kept(rng, tmp_path):
     for part in range(3):
         x = rng.normal(size=50)
         y = x + 3 * part + rng.normal(size=50)
-        pd.DataFrame({"g": "abc"[part], "x": x, "y": y}).to_csv(tmp_path / f"{part}.csv", index=False)
+        pd.DataFrame({"g": "abc"[part], "x": x, "y": y}).to_csv(
+            tmp_path / f"{part}.csv", index=False
+        )
     request = Request.of({})
     table = request.open(None, str(tmp_path / "*.csv"))
     assert suggest(table, None, request).formula == "y ~ g + x"

@@ -155,7 +155,9 @@ def _degrees(
     terms = [f"poly({p.term}, auto)" if p in bendable else p.term for p in degrees]
     model = trial(terms + [each.term for each in cycles])
     widths = {t.inputs[0]: len(t.columns) for t in model.terms if not t.name.startswith("fourier(")}
-    highest = max(len(y) // 3 // len(straight), _HIGHEST_DEGREE)  # Its share of a third of the rows.
+    highest = max(
+        len(y) // 3 // len(straight), _HIGHEST_DEGREE
+    )  # Its share of a third of the rows.
     for p in bendable:
         degrees[p] = min(widths.get(p.name) or 1, highest)
         if p.counts_rows and p.name not in widths and len(degrees) > 1:

@@ -54,7 +54,9 @@ def _is_product(column: Profile, numbers: list[Profile]) -> bool:
     first = np.outer(table[:, 0], table[:, 0])
     pairs = np.nonzero(np.isclose(first, column.values[rows[0]], rtol=_PRODUCT_ROUNDING, atol=0))
     products = table[pairs[0]] * table[pairs[1]]
-    return bool(np.isclose(products, column.values[rows], rtol=_PRODUCT_ROUNDING, atol=0).all(axis=1).any())
+    return bool(
+        np.isclose(products, column.values[rows], rtol=_PRODUCT_ROUNDING, atol=0).all(axis=1).any()
+    )
 
 
 def _unsuited(profile: Profile, rows: int) -> str | None:
