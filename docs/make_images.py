@@ -1,4 +1,4 @@
-"""Redraws the pictures in docs/images, by running the tutorial's own code.
+"""Redraws the pictures in docs/images, by running the pages' own code.
 
 Run it as `python docs/make_images.py`.
 """
@@ -28,14 +28,19 @@ def save_open_figure(path: Path) -> None:
     )
 
 
-def main() -> None:
-    plt.switch_backend("agg")
+def draw_page(page: Path) -> None:
     namespace: dict[str, object] = {}
-    for code, image in BLOCK_OR_IMAGE.findall((DOCS / "tutorial.md").read_text("utf-8")):
+    for code, image in BLOCK_OR_IMAGE.findall(page.read_text("utf-8")):
         if image:
             save_open_figure(DOCS / image)
         else:
             exec(code, namespace)
+
+
+def main() -> None:
+    plt.switch_backend("agg")
+    for page in ("tutorial.md", "noise.md"):
+        draw_page(DOCS / page)
     bf.lm("energy_kWh ~ s(temp_C) + site", DOCS.parent / "examples" / "energy.csv").plot()
     save_open_figure(DOCS / "images" / "energy.png")
 
