@@ -9,6 +9,7 @@ import choice
 import files
 import inference
 import interfaces
+import noise
 import smooths
 from harness import run
 
@@ -16,6 +17,7 @@ WORKLOADS = [
     *arrays.WORKLOADS,
     *choice.WORKLOADS,
     *smooths.WORKLOADS,
+    *noise.WORKLOADS,
     *files.WORKLOADS,
     *inference.WORKLOADS,
     *interfaces.WORKLOADS,

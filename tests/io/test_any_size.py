@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from operator import add
 import signal
 import subprocess
 import sys
@@ -185,9 +186,11 @@ def test_dask_arrays(client):
     expected = bf.fit(x, y, basis, weights=weights)
     fit = bf.fit(lazy_x, da.from_array(y, chunks=25_000), basis, weights=weights)
     assert_allclose(fit.coef, expected.coef, rtol=1e-8)
-    lower, _ = fit.interval(lazy_x)
+    lower, _ = fit.interval(lazy_x, kind="mean")
     assert lower.chunks == (lazy_x.chunks[0], (2,))
-    assert_allclose(lower.compute(), expected.interval(x)[0])
+    assert_allclose(lower.compute(), expected.interval(x, kind="mean")[0])
+    # A new row's weight is learned from the summary's sample, which depends on the partitions.
+    assert_allclose(*(np.subtract(*each.interval(x)) for each in (fit, expected)), rtol=0.01)
     late = lazy_x[:, 0] > 2010  # Unknown chunk sizes, some of them 0.
     whole_rows = lazy_x.rechunk({1: -1})[late]
     unknown = bf.fit(whole_rows, da.from_array(y[:, 0], chunks=7000)[late])
@@ -208,7 +211,9 @@ def test_only_summaries_travel(client):
         DaskRows(fit.internals.reader, x, x[:, 0], None, None),
         fit.internals.model,
     )
-    assert source.fold(lambda rows: len(pickle.dumps(summarise(rows, model))), max) < 10_000
+    first, *rest = source.fold(lambda rows: [len(pickle.dumps(summarise(rows, model)))], add)
+    assert max(rest) < 10_000
+    assert first < 100_000  # It alone brings its first rows, to show any serial correlation.
 
 
 def test_a_worker_that_dies_changes_nothing(client, tmp_path):

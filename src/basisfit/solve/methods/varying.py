@@ -31,6 +31,7 @@ _SAMPLE_ENTRIES = 2_000_000
 _LEAST_DOF = 4
 _LEAST_GATE_DOF = 10
 _MOST_LEVELS = 200
+_WIDE_COLUMNS = 150  # A wider fit is too slow to make each choice again.
 _MOST_VARIABLES = 3  # Beside the mean, that are tried in full.
 _MOST_CORRELATION = 0.95
 _MOST_COUNTED_DOUBT = 0.2  # More comes from a few rows, and must not widen every interval.
@@ -48,7 +49,7 @@ def _run(problem: Problem, inner: Inner) -> Result:
         return _on_evidence(problem, inner, plain)
     if not _has_noise(plain.solution, _LEAST_DOF):
         return plain.with_reason("too little noise is left to tell how its size varies")
-    return _weighted(problem, inner, _Learner(problem, inner, plain).function())
+    return _weighted(problem, inner, plain, _Learner(problem, inner, plain).function())
 
 
 def _has_noise(solution: Solution, least_dof: int) -> bool:
@@ -73,7 +74,7 @@ def _on_evidence(problem: Problem, inner: Inner, plain: Result) -> Result:
     if learner.held_out_ratio() > _MOST_LOSS:
         return plain.with_reason("its size seems to vary, but weights predict the rows worse")
     shown = f"= {p_value:.1g}" if p_value > 1e-6 else "< 1e-06"
-    return _weighted(problem, inner, function).with_reason(f"a constant size has p {shown}")
+    return _weighted(problem, inner, plain, function).with_reason(f"a constant size has p {shown}")
 
 
 def _clear_p_value(problem: Problem, solution: Solution) -> float | None:
@@ -119,8 +120,22 @@ class _Found(NamedTuple):
     residuals: Residuals
 
 
-def _weighted(problem: Problem, inner: Inner, function: LogVariance) -> Result:
-    result = inner(problem.on(reweighted(problem.source, partial(_precisions, function))))
+def _is_wide(result: Result) -> bool:
+    return result.solution.summary.design.model.width > _WIDE_COLUMNS
+
+
+def _with_basis_of(result: Result, problem: Problem) -> Problem:
+    basis = result.solution.summary.design.model.basis
+    return replace(problem, spec=problem.spec._replace(basis=basis))
+
+
+def _weighted(problem: Problem, inner: Inner, plain: Result, function: LogVariance) -> Result:
+    weighted = problem.on(reweighted(problem.source, partial(_precisions, function)))
+    if problem.noise.on_evidence and plain.noise.correlation and _is_wide(plain):
+        held = replace(weighted, correlation=plain.noise.correlation)
+        result = inner(held)._replace(noise=plain.noise)
+    else:
+        result = inner(weighted)
     # Satterthwaite's degrees of freedom, for a variance that has this further error.
     left = max(float(np.min(result.solution.dof)) - function.edf, _LEAST_DOF)
     dof = 1 / (1 / min(left, result.noise.dof or left) + function.counted_doubt / 2)
@@ -152,11 +167,11 @@ class _Learner:
     def settled(self) -> _Found:
         """Choices are made twice and then held, because they could flip back and forth for ever."""
         rough = self._chosen(self.plain, self.first)
-        result, residuals = self._refit(self.problem, self._logs(rough.estimate))
+        first = _with_basis_of(self.plain, self.problem) if _is_wide(self.plain) else self.problem
+        result, residuals = self._refit(first, self._logs(rough.estimate))
         self.dispersion = self._dispersion(residuals, rough.estimate)
         chosen = self._chosen(result, residuals)
-        spec = self.problem.spec._replace(basis=result.solution.summary.design.model.basis)
-        held = replace(self.problem, spec=spec)
+        held = _with_basis_of(result, self.problem)
 
         def step(logs: Array) -> tuple[Array, _Found]:
             result, residuals = self._refit(held, logs)
