@@ -3,12 +3,12 @@
 import json
 import os
 import pickle
-from operator import add
 import signal
 import subprocess
 import sys
 import time
 from functools import partial
+from operator import add
 
 import dask.array as da
 import dask.dataframe as dd

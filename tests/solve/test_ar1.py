@@ -134,7 +134,7 @@ def test_every_route_gives_one_answer(noise, tmp_path):
     y = SINE + 0.1 * 6**X * correlated(np.random.default_rng(7), 0.6, 400)
     data = pd.DataFrame({"x": X, "y": y})
     option = noise.split(",") if "," in noise else noise
-    fit = bf.lm("y ~ s(x)", data, noise=option)
+    fit = bf.lm("y ~ s(x, 20)", data, noise=option)
     assert (fit.noise.rho is None) == (noise == "varying")
     assert (fit.noise.variance is None) == (noise == "ar1")
     for part in range(2):
@@ -143,15 +143,15 @@ def test_every_route_gives_one_answer(noise, tmp_path):
     fit.save(tmp_path / "model")
     groups = pd.concat([data.assign(g="a"), data.assign(g="b", y=-y)]).sort_values("x")
     for other in (
-        bf.lm("y ~ s(x)", files, noise=option),
-        bf.lm("y ~ s(x)", dd.from_pandas(data, npartitions=3), noise=option),
-        bf.lm_by("y ~ s(x)", groups, "g", noise=option)["a"],
+        bf.lm("y ~ s(x, 20)", files, noise=option),
+        bf.lm("y ~ s(x, 20)", dd.from_pandas(data, npartitions=3), noise=option),
+        bf.lm_by("y ~ s(x, 20)", groups, "g", noise=option)["a"],
         bf.load(tmp_path / "model"),
     ):
         assert_allclose(other.interval(data[["x"]]), fit.interval(data[["x"]]), atol=1e-5)
         assert str(other.noise) == str(fit.noise)
-    estimator = BasisRegressor(bf.Smooth(), noise=option).fit(X[:, None], y)
+    estimator = BasisRegressor(bf.Smooth(20), noise=option).fit(X[:, None], y)
     assert_allclose(estimator.predict(X[:, None]), fit.predict(data), atol=1e-5)
-    printed = json.loads(run("fit", files, "y ~ s(x)", "--json", "--noise", noise).stdout)
+    printed = json.loads(run("fit", files, "y ~ s(x, 20)", "--json", "--noise", noise).stdout)
     assert_allclose(printed["stderr"], fit.stderr, rtol=1e-4)
     assert printed["noise"] == str(fit.noise)

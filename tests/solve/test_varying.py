@@ -28,9 +28,9 @@ SIZES = {
 def test_a_power_agrees_with_nlme():
     """gls(dist ~ speed, cars, weights = varPower(form = ~speed)), whose REML is exact."""
     fit = bf.lm("distance ~ speed", CARS, noise=bf.Varying("log(speed)"))
-    assert_allclose([fit.coef, fit.stderr], [[-10.7483, 3.46861], [3.86252, 0.308667]], rtol=0.03)
+    assert_allclose([fit.coef, fit.stderr], [[-10.7483, 3.46861], [3.86252, 0.308667]], rtol=1e-3)
     slow, fast = fit.noise_std({"speed": [5, 20]})
-    assert np.log(fast / slow) / np.log(4) == pytest.approx(0.8003, abs=0.03)
+    assert np.log(fast / slow) / np.log(4) == pytest.approx(0.8003, abs=0.002)
 
 
 def test_the_fit_is_weighted_least_squares_with_the_noise_that_it_reports():
@@ -85,7 +85,9 @@ def test_files_larger_than_the_sample_give_the_answer_in_memory(tmp_path):
     assert_allclose(fit.noise_std({"x": [2, 9]}), [0.6, 2.7], rtol=0.03)
 
 
-@pytest.mark.parametrize("kind", ["white", "heavy tails", "an outlier", "rounded", "exact", "level"])
+@pytest.mark.parametrize(
+    "kind", ["white", "heavy tails", "an outlier", "rounded", "exact", "level"]
+)
 def test_sound_fits_stay_classical(kind):
     rng = np.random.default_rng(3)
     white = 0.2 * rng.normal(size=300)

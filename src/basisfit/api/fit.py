@@ -205,7 +205,7 @@ class Fit(Statistics):
         10.0
         """
         fitted = self.internals
-        job = Job(fitted.solution, partial(rowwise.scales, fitted.row_noise()), 1)
+        job = Job(fitted.solution, partial(rowwise.scales, fitted.row_noise(as_estimated=True)), 1)
         return run(job, fitted.new_rows(x, None, None), fitted.reader)[0]
 
     def design(self, x: AnyData) -> Array:

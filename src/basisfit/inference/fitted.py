@@ -159,8 +159,14 @@ class FittedModel:
         tally = self.summary.tally
         return MeanVariance(tally.n / tally.weight) if self.noise.is_classical else _UNWEIGHTED
 
-    def row_noise(self, kind: IntervalKind = "prediction", *, plug_in: bool = False) -> RowNoise:
-        """`plug_in` takes the variance of greatest likelihood."""
+    def row_noise(
+        self,
+        kind: IntervalKind = "prediction",
+        *,
+        plug_in: bool = False,
+        as_estimated: bool = False,
+    ) -> RowNoise:
+        """`plug_in` takes the variance of greatest likelihood. See `NewRowVariance` for the rest."""
         one_of("kind", kind, get_args(IntervalKind))
         with np.errstate(all="ignore"):
             variance = self.noise_variance
@@ -171,7 +177,9 @@ class FittedModel:
             return RowNoise(of_curve)
         if self.m_loss is not None:
             variance = variance * self.m_loss.spread
-        of_row = NewRowVariance(variance, self.reader, self.of_weights, self.noise.variance)
+        of_row = NewRowVariance(
+            variance, self.reader, self.of_weights, self.noise.variance, as_estimated
+        )
         if self.quantile is not None:
             return RowNoise(of_curve, partial(scattered_variance, self.quantile.scatter, of_row))
         return RowNoise(of_curve, of_row)

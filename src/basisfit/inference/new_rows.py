@@ -34,6 +34,7 @@ class NewRowVariance:
     reader: Reader
     of_weights: VarianceFunction
     function: VarianceFunction | None  # It multiplies the variance that the weight gives.
+    as_estimated: bool = False  # Without the allowance for having estimated the function.
 
     def __call__(self, block: Evaluated) -> Array:
         """(rows, targets), or (targets,) where all rows are alike."""
@@ -55,9 +56,8 @@ class NewRowVariance:
 
     def _applied(self, function: VarianceFunction, block: Evaluated) -> Array | float:
         assert block.rows is not None
-        return function.for_new_rows(
-            block.rows.columns(function.columns, block.span), block.mean[:, 0]
-        )
+        apply = function if self.as_estimated else function.for_new_rows
+        return apply(block.rows.columns(function.columns, block.span), block.mean[:, 0])
 
 
 def scattered_variance(scatter: Scatter, of_row: NewRowVariance, block: Evaluated) -> Array:

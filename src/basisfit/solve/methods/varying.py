@@ -39,6 +39,8 @@ _LEAST_FOLD = 1.3
 _MOST_LOSS = (
     1.15  # In mean square. Past it, the weights have given up a part of the curve as noise.
 )
+_GREAT_FOLD = 20  # Intervals of one width are then useless, and a few rows make the mean square.
+_MOST_GREAT_LOSS = 1.4
 _TOLERANCE = 0.05  # In a log variance, at the worst row; well within its standard error.
 _FAILURE = 'The mean and the size of its noise did not settle together. Give noise="constant".'
 
@@ -71,10 +73,13 @@ def _on_evidence(problem: Problem, inner: Inner, plain: Result) -> Result:
         return plain.with_reason("its size seems to vary, but no function of it settled")
     if function.fold < _LEAST_FOLD:
         return plain
-    if learner.held_out_ratio() > _MOST_LOSS:
+    if learner.held_out_ratio() > (_MOST_LOSS if function.fold < _GREAT_FOLD else _MOST_GREAT_LOSS):
         return plain.with_reason("its size seems to vary, but weights predict the rows worse")
     shown = f"= {p_value:.1g}" if p_value > 1e-6 else "< 1e-06"
-    return _weighted(problem, inner, plain, function).with_reason(f"a constant size has p {shown}")
+    result = _weighted(problem, inner, plain, function)
+    if plain.noise.correlation is None:
+        result = result._replace(noise=replace(result.noise, reasons=plain.noise.reasons))
+    return result.with_reason(f"a constant size has p {shown}")
 
 
 def _clear_p_value(problem: Problem, solution: Solution) -> float | None:

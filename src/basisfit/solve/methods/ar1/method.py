@@ -67,7 +67,7 @@ def _run(problem: Problem, inner: _Inner) -> Result:
     known = {}
     estimate = None
     if chooses:
-        classical = inner(problem).solution.summary
+        classical = inner(problem).solution
         series = series_of(problem.source, order)
         found = rich_fit(problem, classical, series)
         estimate = found.estimate if found else None
@@ -107,7 +107,7 @@ def _on_evidence(problem: Problem, inner: _Inner) -> Result:
     for order in gate.orders(problem, classical.solution):
         with suppress(RepeatedTimes):
             series = series_of(problem.source, order)
-            found = rich_fit(problem, classical.solution.summary, series)
+            found = rich_fit(problem, classical.solution, series)
             if found is None or not gate.is_clear(problem, found):
                 break
             rho, deviance, dof = found.estimate

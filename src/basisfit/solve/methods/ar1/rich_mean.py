@@ -20,10 +20,11 @@ from basisfit.solve.methods.ar1.likelihood import Estimate, Likelihood
 from basisfit.solve.methods.ar1.series import Series
 from basisfit.solve.methods.ar1.whitening import LaggedProducts
 from basisfit.solve.problem import Problem
-from basisfit.summary.summary import Summary
+from basisfit.solve.solution import Solution
 
 SAMPLE_ROWS = 20_000
-_RICHEST_SIZE = 120  # Unless the classical fit took more.
+_RICHEST_SIZE = 120  # Unless the classical fit needs more.
+_SPARE = 1.25  # Functions for each of that fit's effective parameters.
 _LEAST_SIZE = 12
 _CUBIC_SIZE = 3
 _ROWS_PER_COLUMN = 3
@@ -37,7 +38,7 @@ class RichFit(NamedTuple):
     richest: Estimate
 
 
-def rich_fit(problem: Problem, classical: Summary, series: Series) -> RichFit | None:
+def rich_fit(problem: Problem, classical: Solution, series: Series) -> RichFit | None:
     """None where the mean leaves no noise to look at."""
     sample = series.runs(SAMPLE_ROWS)
     data = SourceData(sample.rows, problem.scope, problem.spec.intercept)
@@ -63,16 +64,15 @@ def has_noise(products: LaggedProducts) -> bool:
     return summary.tally.n - products.rank > 1 and products.duration > 0 and not is_exact
 
 
-def _means(problem: Problem, classical: Summary, rows: int) -> Iterator[Model]:
+def _means(problem: Problem, classical: Solution, rows: int) -> Iterator[Model]:
     """The classical fit's model, with splines for each curve of one input: the richest first."""
     scope = problem.scope
-    basis = classical.design.model.basis
+    summary = classical.summary
+    basis = summary.design.model.basis
     slots = {
         (type(leaf), name) for leaf, on in open_slots(problem.spec.basis, scope) for name in on
     }
-    varies = dict(
-        zip(problem.source.labels.inputs, np.ptp(classical.ranges(), axis=0), strict=True)
-    )
+    varies = dict(zip(problem.source.labels.inputs, np.ptp(summary.ranges(), axis=0), strict=True))
 
     def is_curve(leaf: Basis, names: Names) -> bool:
         if len(names) != 1 or isinstance(leaf, Fourier) or not varies[names[0]]:
@@ -82,11 +82,12 @@ def _means(problem: Problem, classical: Summary, rows: int) -> Iterator[Model]:
     def with_splines(size: int) -> Basis:
         return basis.mapped(scope, lambda leaf, on: Smooth(size) if is_curve(leaf, on) else leaf)
 
-    sizes = [leaf.rough_width(on) for leaf, on in basis.leaves(scope) if is_curve(leaf, on)]
-    if not sizes:
-        yield classical.design.model
+    if not any(is_curve(leaf, on) for leaf, on in basis.leaves(scope)):
+        yield summary.design.model
         return
-    size = max(_RICHEST_SIZE, *sizes)
+    size = _RICHEST_SIZE
+    while size < _SPARE * (summary.tally.n - classical.dof):
+        size *= 2
     most = min(rows // _ROWS_PER_COLUMN, _MOST_COLUMNS)
     while size > _CUBIC_SIZE and with_splines(size).rough_width(scope) > most:
         size = size * 9 // 10
