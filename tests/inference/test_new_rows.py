@@ -140,6 +140,17 @@ def test_groups_have_the_bands_of_single_fits(table, tmp_path, formula, options)
         assert_allclose(copy.interval(new), fits.interval(new), rtol=1e-12)
 
 
+def test_groups_learn_alike_from_several_files(table, tmp_path):
+    table["sd"] *= table.g.map({"a": 1, "b": 5, "c": 0.5})
+    table.loc[0, "g"] = None
+    for part, rows in enumerate([table[table.g == "c"], table[table.g != "c"][::-1]] * 2):
+        rows.to_csv(tmp_path / f"{part}.csv", index=False)
+    with pytest.warns(bf.BasisfitWarning):
+        fits = bf.lm_by("y ~ x", str(tmp_path / "*.csv"), "g", y_std="sd")
+    for group, size in {"a": 1, "b": 5, "c": 0.5}.items():
+        assert_allclose(fits[group].noise_std({"x": NEW}), 0.03 * size * NEW)
+
+
 def test_the_commands_use_the_noise(table, tmp_path):
     model, rows = (str(tmp_path / name) for name in ("fit.json", "new.csv"))
     fit = bf.lm("y ~ x", table, y_std="sd")

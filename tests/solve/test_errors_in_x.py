@@ -59,6 +59,16 @@ def test_a_chosen_curve_is_close(table, formula):
     assert 0.5 < fit.chi2 / fit.dof < 1.5
 
 
+@pytest.mark.filterwarnings("ignore::basisfit.ExtrapolationWarning")
+def test_a_smooth_does_not_follow_large_noise_in_x():
+    rng = np.random.default_rng(1)
+    t = np.linspace(0, 6, 100)
+    x = rng.normal(t, 0.3)
+    fit = bf.fit(x, rng.normal(2 * np.sin(t), 0.1), bf.Smooth(), x_std=0.3, y_std=0.1)
+    assert fit.edf < 11
+    assert np.std(fit.predict(t) - 2 * np.sin(t)) < 0.2
+
+
 def test_every_route_agrees(table, tmp_path):
     options = {"x_std": "sx", "y_std": "sy"}
     formula = "y ~ poly(x, 3)"

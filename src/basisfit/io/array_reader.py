@@ -26,6 +26,7 @@ class ArrayReader(NamedTuple):
     dates: tuple[int, ...] = ()
     time_is_date: bool = False
     side_names: tuple[str, ...] = ()
+    weighs_new_rows: bool = False
 
     def rows(self, x: Columns, y: Columns | None, weights: Any, y_std: Any) -> Rows:
         if x.flat and len(self.scope) > 1:

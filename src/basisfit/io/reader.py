@@ -44,6 +44,10 @@ class Reader(Protocol):
         """The column, or the arithmetic, that gave the weights or y_std."""
 
     @property
+    def weighs_new_rows(self) -> bool:
+        """Whether `weights` holds for new rows too."""
+
+    @property
     def notes(self) -> Sequence[str]:
         """What was inferred about the table."""
 

@@ -17,6 +17,7 @@ from basisfit.inference.statistics import Statistics
 from basisfit.io.outputs import check_output, whole_file
 from basisfit.io.reader import PathLike
 from basisfit.present.export import equation
+from basisfit.present.noise import noise_facts
 from basisfit.present.options import PlotKind
 from basisfit.present.plot.kinds import draw
 from basisfit.present.table import Section, sections
@@ -29,6 +30,7 @@ _MOST_FILES = 3
 _LONGEST_TEXT = 400
 _LONGEST_EQUATION = 30_000
 _PICTURE_BYTES = 1_100_000  # In all. With the text, a page then stays under 2 MB.
+_METHODS = {"x_std": "Orthogonal distance regression", "y_cov": "Generalised least squares"}
 
 
 class _Picture(NamedTuple):
@@ -84,8 +86,10 @@ def _checked(fit: Statistics, found: bool) -> str:
     sample = fit.internals.summary.sample
     if sample is None:
         return "This model was loaded without its rows, so its residuals were not checked."
+    if stated := fit.internals.stated_by:
+        return f"{'' if found else 'Nothing. '}With {stated}, chi-squared is the check on the residuals."
     rows = "all the rows" if len(sample.x) >= fit.n else f"a sample of {len(sample.x):,} rows"
-    checks = "dependent columns, a point that decides the fit, curvature in the residuals and uneven noise"
+    checks = "dependent columns, outliers, a missing curve or interaction, serial correlation and uneven noise"
     return f"{'' if found else 'Nothing. '}The checks, on {rows}, look for {checks}."
 
 
@@ -100,8 +104,8 @@ def _data(fit: Statistics) -> list[str]:
     dropped = f"{fit.n_dropped:,} dropped for missing values" if fit.n_dropped else "none dropped"
     lines.append(f"{counted(fit.n, 'row')} fitted; {dropped}")
     if column := fit.internals.reader.weights:
-        what = "Weights" if fit.chi2 is None else "Standard deviations"
-        lines.append(f"{what} from the column {column}")
+        stated = fit.internals.reader.labels.weights_are_std
+        lines.append(f"{'Standard deviations' if stated else 'Weights'} from {column}")
     return lines
 
 
@@ -115,7 +119,9 @@ def _reasons(fit: Statistics, *, given: bool) -> list[str]:
         method = "Penalised quantile regression" if solution.penalties else "Quantile regression"
     if (loss := fit.internals.m_loss) is not None:
         method = f"{loss.title}, penalised," if solution.penalties else loss.title
-    lines = [f"{method} on {counted(model.width, 'column')}"]
+    if stated := fit.internals.stated_by:
+        method = _METHODS[stated] + ", penalised," * bool(solution.penalties)
+    lines = [f"{method} on {counted(model.width, 'column')}", *noise_facts(fit.internals)]
     if given and fit.selection is None:
         lines.append("The terms are as they were given")
     if model.smooths:
@@ -129,6 +135,8 @@ def _reasons(fit: Statistics, *, given: bool) -> list[str]:
 
 def _target(fit: Statistics, k: int, section: Section, room: int) -> dict[str, object]:
     model = fit.internals.model
+    said = noise_facts(fit.internals)  # With the model.
+    section = section._replace(facts=[fact for fact in section.facts if fact not in said])
     parts: dict[str, object] = {"name": fit.targets[k], "section": section}
     parts["fit"] = _picture(fit, "fit", k, room, "The data and the fit")
     parts["diagnostics"] = _picture(

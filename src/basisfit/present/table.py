@@ -12,6 +12,7 @@ from basisfit.errors import counted
 from basisfit.inference.notes import concerns
 from basisfit.inference.statistics import Statistics
 from basisfit.numerics import Array
+from basisfit.present.noise import noise_facts
 from basisfit.tabulate import aligned
 
 _MOST_ROWS = 60
@@ -135,9 +136,7 @@ def _facts(fit: Statistics, k: int) -> list[str]:
         )
     if fit.internals.solution.sandwich is not None:
         facts.append(f"Robust standard errors: {fit.internals.solution.sandwich.name}")
-    if not fit.noise.is_classical or fit.noise.reasons:
-        text = str(fit.noise)
-        facts.append(f"Noise: {text[0].lower()}{text[1:]}")
+    facts += noise_facts(fit.internals)
     return facts + [note.text for note in fit.internals.reader.remarks(k)]
 
 

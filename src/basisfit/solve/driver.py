@@ -11,6 +11,8 @@ from basisfit.solve.methods import METHODS
 from basisfit.solve.problem import Method, Problem, Result
 from basisfit.solve.weights import SAMPLE_ROWS, learn_weights
 
+_NO_EVIDENCE = "no clear evidence against it"
+
 
 def solve(problem: Problem) -> Result:
     fit: Callable[[Problem], Result] = fit_mean
@@ -19,6 +21,9 @@ def solve(problem: Problem) -> Result:
             _check_possible(method, problem)
             fit = partial(_run, method, fit)
     result = fit(problem)
+    tried = problem.noise.on_evidence and not problem.noise.is_constant
+    if tried and result.noise.is_classical and not result.noise.reasons:
+        result = result.with_reason(_NO_EVIDENCE)
     if result.noise.variance is None:  # The fit's sample then has the weights as they were given.
         return result
     sample = sample_of(problem.source, SAMPLE_ROWS).clean()

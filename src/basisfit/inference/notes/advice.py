@@ -57,11 +57,12 @@ def serial_note(
 
 def uneven_note(fitted: FittedModel, uneven: Uneven, *, correlated: bool) -> Note:
     fix = _refit(fitted, _BOTH if correlated else _VARYING)
+    fold = f"{uneven.ratio:.1f}" if uneven.ratio < 10 else f"{uneven.ratio:,.0f}"
     own = "check y_std" if fitted.reader.labels.weights_are_std else "give weights"
     fix = f"{fix[0].upper()}{fix[1:]}, or {own}"
     return Note(
         "uneven",
-        f"The noise is uneven: it changes {uneven.ratio:.1f}-fold with {uneven.along}, so the "
+        f"The noise is uneven: it changes {fold}-fold with {uneven.along}, so the "
         f"errors and intervals may mislead. {fix}.",
     )
 
