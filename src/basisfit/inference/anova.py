@@ -20,7 +20,7 @@ from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.rank import Rank, find_rank
-from basisfit.solve.solution import Solution
+from basisfit.solve.solution import DENSITY, Solution
 from basisfit.tabulate import aligned
 
 OVERALL = "(all terms)"
@@ -211,7 +211,7 @@ class _Wald:
 
     def obstacle(self, own: Array, higher: Array, rank: int, edf: Array | None) -> str | None:
         """Why a sandwich covariance of this rank cannot test these columns."""
-        if self.sandwich is None:
+        if self.sandwich is None or self.sandwich.name == DENSITY:
             return None
         if self.sandwich.unassessed is not None and self.sandwich.unassessed[own].any():
             return "a coefficient rests on a single cluster, whose own noise no residual shows"

@@ -49,6 +49,12 @@ def reweighted(source: Source, factors: Callable[[Rows], Array]) -> Source:
             weights = weights * replace(rows, x=[], y=[]).unchecked(EVERY_ROW)[2]
         return replace(rows, weights=weights, labels=labels, complete=False)
 
+    return mapped(source, change)
+
+
+def mapped(source: Source, change: Callable[[Rows], Rows]) -> Source:
+    """With each batch changed into one that has weights, or none, in place of any y_std."""
+    labels = source.labels._replace(weights_are_std=False)
     return change(source) if isinstance(source, Rows) else Mapped(source, change, labels)
 
 

@@ -10,6 +10,8 @@ from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.summary.summary import Summary
 
+DENSITY = "from the density of the rows at the curve"  # The name of a quantile's sandwich.
+
 
 class Undetermined(NamedTuple):
     """What dependent columns leave open."""

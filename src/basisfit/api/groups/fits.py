@@ -103,16 +103,12 @@ class Fits(Mapping[Any, Fit]):
     @property
     def sigma(self) -> Array:
         """(groups,) residual standard deviations; NaN for a group with no spare rows."""
-        rss = self._results.rss
-        dof = self._results.dof
-        return self._by_target(np.sqrt(rss / np.where(dof > 0, dof, np.nan)))
+        return self._by_target(np.sqrt(self._results.estimated_variance))
 
     @property
     def r2(self) -> Array:
-        """(groups,) shares of each group's own sum of squares that its fit explains."""
-        model = self._stack.model
-        total = np.square(self._stack.factors[:, model.intercept :, model.width :]).sum(axis=1)
-        return self._by_target(1 - self._results.rss / np.where(total > 0, total, np.nan))
+        """(groups,) shares of each group's own sum of squares explained; NaN for a quantile."""
+        return self._by_target(self._results.r2.copy())
 
     def _columns(self) -> dict[str, Array]:
         results = self._results

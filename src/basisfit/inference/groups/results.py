@@ -22,9 +22,9 @@ class Results(NamedTuple):
 
     coef: Array
     stderr: Array
-    rss: Array
-    dof: Array
-    variance: Array  # Of the noise.
+    r2: Array
+    estimated_variance: Array
+    variance: Array  # Of the noise: as it was stated, or else as estimated.
     test_dof: Array
     working: Array
     flags: list[str]  # Empty for a sound group.
@@ -39,12 +39,16 @@ def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> 
     coef[:, 0] += stack.offsets
     rss = np.square(factors[:, width:, width:]).sum(axis=1)
     dof = np.tile(stack.tallies[:, :1] - width, rss.shape[1])
-    variance = np.ones(rss.shape) if known_noise else rss / usable_dof(dof)
+    estimated = rss / usable_dof(dof)
+    variance = np.ones(rss.shape) if known_noise else estimated.copy()
     user_roots = to_user @ stack.roots
     unit_variances = np.einsum("gjk,gjk->gj", user_roots, user_roots)
     stderr = np.sqrt(unit_variances[:, :, None] * variance[:, None])
     test_dof = np.full(dof.shape, np.inf) if known_noise else usable_dof(dof)
-    results = Results(coef, stderr, rss, dof, variance, test_dof, working, [""] * len(rss))
+    total = np.square(factors[:, stack.model.intercept :, width:]).sum(axis=1)
+    total[total == 0] = np.nan
+    r2 = 1 - rss / total
+    results = Results(coef, stderr, r2, estimated, variance, test_dof, working, [""] * len(rss))
     for array in results[:-1]:
         array[list(own)] = np.nan
     for group, outcome in own.items():
@@ -53,6 +57,8 @@ def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> 
             results.flags[group] = outcome.split(". ")[0] if has_rows else "no usable rows"
         else:
             _fill(results, group, outcome, stack)
+            if outcome.quantile is None:
+                r2[group] = 1 - outcome.solution.rss / total[group]
     for group in np.flatnonzero(np.isnan(results.test_dof[:, 0])).tolist():
         results.flags[group] = results.flags[group] or "no spare rows for errors"
     return results
@@ -68,8 +74,7 @@ def _fill(results: Results, group: int, fit: FittedModel, stack: Stack) -> None:
     results.coef[group] = 0.0
     results.coef[group, places] = solution.coef
     results.stderr[group, places] = fit.standard_errors()
-    results.rss[group] = solution.rss
-    results.dof[group] = solution.dof
+    results.estimated_variance[group] = fit.estimated_variance
     results.test_dof[group] = fit.test_dof
     if solution.undetermined is not None:
         results.flags[group] = f"rank {solution.rank} of {model.width}"

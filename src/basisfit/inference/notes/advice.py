@@ -39,7 +39,9 @@ def serial_note(
     fitted: FittedModel, rho: float, date: str | None, series: Series, *, close_call: bool
 ) -> Note:
     lags = 'robust(..., lags="auto") (--lags auto)'
-    if series.repeats:
+    if fitted.quantile:
+        fix = "a quantile's errors cannot allow for it, though its curve is still sound"
+    elif series.repeats:
         fix = f"the dates repeat, so use {lags}"
     elif series.by:
         fix = f"{_refit(fitted, f'noise=bf.AR1(by={json.dumps(series.by)})')}, or use {lags}"
@@ -50,7 +52,7 @@ def serial_note(
     text += f" {fix[0].upper()}{fix[1:]}."
     if close_call:
         text += " A curve that the model lacks would look much the same."
-    elif date is None:
+    elif date is None and not fitted.quantile:
         text += " For rows that come in groups, give cluster= (--cluster)."
     return Note("serial", text)
 

@@ -1,16 +1,24 @@
-"""The covariance of a quantile fit: a sandwich, whose bread is the rows' density at the curve."""
+"""The errors of a quantile fit: a sandwich, whose bread is the rows' density at the curve."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.numerics import Array
+from basisfit.solve.covariance import CovarianceFactor
+from basisfit.solve.methods.quantile.curve import Curve
 from basisfit.solve.methods.quantile.interior import weighted_gram
+from basisfit.solve.methods.quantile.scatter import scatter_of
+from basisfit.solve.noise import CheckLoss, Noise
+from basisfit.solve.solution import DENSITY, Sandwich, Solution
 
 _Z = 1.959964  # The bandwidth is the best for 95% intervals.
 _LEAST_WINDOW = 2  # Rows to each side of the quantile.
 _TRUSTED_ROWS = 20  # In the window near a row, at which they count as much as the fitted size.
-_UNSEEN = 1e-6
+_UNSEEN = 1e-6  # Stands in for the sample's sum of squares along a function that it misses.
+_FEW_BEYOND = 5  # Rows on the rarer side of the curve, for each parameter.
+_MANY_TIES = 0.01  # Of the rows.
 
 
 class Window(NamedTuple):
@@ -19,6 +27,7 @@ class Window(NamedTuple):
     low: float
     high: float
     share: float  # Of the rows.
+    sparsity: float  # The reciprocal of their density at the quantile.
 
     @staticmethod
     def of(residuals: Array, q: float) -> "Window":
@@ -27,31 +36,83 @@ class Window(NamedTuple):
 
         count = len(residuals)
         if count < 2:
-            return Window(0.0, 0.0, 1.0)
+            return Window(0.0, 0.0, 1.0, 0.0)
         score = ndtri(q)
         density = np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
         half = (1.5 * (_Z * density) ** 2 / (2 * score**2 + 1) / count) ** (1 / 3)
         half = max(half, _LEAST_WINDOW / count)
+        outermost = 0.625 / (count + 0.25)  # Blom's position for the least of the rows.
         while True:
-            ends = np.clip([q - half, q + half], 0, 1)
-            low, high = np.quantile(residuals, ends, method="weibull")
+            ends = np.clip([q - half, q + half], outermost, 1 - outermost)
+            low, high = np.quantile(residuals, ends, method="normal_unbiased")
             if high > low or half >= 1:
-                return Window(low, high, ends[1] - ends[0])
+                # A slope against normal scores is free of the bias that a wide window brings.
+                sparsity = (high - low) / np.ptp(ndtri(ends)) / density
+                return Window(low, high, ends[1] - ends[0], sparsity)
             half *= 2
 
-    @property
-    def sparsity(self) -> float:
-        """The reciprocal of the density."""
-        return (self.high - self.low) / self.share
+
+def with_errors(solution: Solution, curve: Curve, q: float) -> tuple[Solution, Noise]:
+    count = solution.summary.tally.n
+    is_known = solution.known_variance is not None
+    scale = _variance_about_mean(solution)
+    variance = float((scale if solution.known_variance is None else solution.known_variance)[0])
+    free = curve.free_rows()
+    x, _, weights, _ = curve.sample
+    # From a residual at weight 1 to that in the loss.
+    factors = np.ones(len(x)) if weights is None or is_known else weights**0.25
+    model = solution.summary.design.model
+    scatter = scatter_of(model, x[free], (curve.residuals / factors)[free], variance)
+    sizes = factors * scatter.sizes(x)
+    standardised = np.where(free, curve.residuals / sizes, np.nan)
+    window = Window.of(standardised[free], q)
+
+    # Covariances are kept for noise of variance 1.
+    unit = variance**-0.5 if variance else 0.0
+    if free.sum() < 2:
+        unit = np.nan
+    half = unit * _sandwich_root(curve, standardised, sizes, window, q)
+    prior = unit * np.sqrt(q * (1 - q) * window.sparsity * sizes.mean() / 2)
+    frame = curve.frame
+    dof = min(int(count - curve.edf), max(round(window.share * free.sum()), 1))
+    solution = replace(
+        solution,
+        covariance=_covariance(frame.root @ half, solution.covariance, frame.used, prior),
+        coef_covariance=_covariance(
+            frame.user_root @ half, solution.coef_covariance, frame.used, prior
+        ),
+        sandwich=Sandwich(DENSITY, dof, posterior=_posterior(solution, curve)),
+    )
+    total = curve.minimum.loss
+    log_weight = solution.summary.tally.log_weight / (2 if is_known else 1)
+    loss = CheckLoss(
+        q,
+        total,
+        log_likelihood=float(count * (np.log(q * (1 - q) * count / np.float64(total)) - 1))
+        + log_weight,
+        sparsity=window.sparsity * float(np.mean(sizes / factors)),
+        scatter=scatter,
+    )
+    return solution, Noise(loss=loss, scale=scale, reasons=_cautions(curve, q))
 
 
-def covariance_root(
-    functions: Array, standardised: Array, sizes: Array, window: Window, ridge: Array, q: float
+def _variance_about_mean(solution: Solution) -> Array:
+    """The residuals' own mean is not 0, and the first rotated residual holds it."""
+    factor, targets, _ = solution.summary.reduced
+    shift = (targets[0] - factor[0] @ solution.working) * solution.summary.design.model.intercept
+    dof = np.ravel(solution.dof)[0]
+    return np.maximum(solution.rss - shift**2, 0.0) / (dof if dof >= 1 else np.nan)
+
+
+def _sandwich_root(
+    curve: Curve, standardised: Array, sizes: Array, window: Window, q: float
 ) -> Array:
     """(H + P)⁻¹ (J + k P) (H + P)⁻¹, as a root; J is q (1 - q) I, and k P allows for the bias.
 
     The rows may be a sample. Each one's weighted residual is `standardised` times its size.
     """
+    functions = curve.functions
+    ridge = curve.frame.ridge
     width = len(ridge)
     if not window.sparsity or not width:
         return np.zeros((width, width))
@@ -70,3 +131,37 @@ def covariance_root(
     scales = 1 / np.sqrt(bread.diagonal() + ridge)
     inverse = np.linalg.pinv((bread + np.diag(ridge)) * np.outer(scales, scales), hermitian=True)
     return inverse * np.outer(scales, scales * np.sqrt(meat))
+
+
+def _covariance(
+    root: Array, guide: CovarianceFactor, used: Array, prior: float
+) -> CovarianceFactor:
+    """What no row shows, such as a smooth's course through a gap, keeps its prior variance."""
+    if guide.gains is None:
+        return CovarianceFactor(root)
+    gains = guide.gains.copy()
+    gains[used] = 0.0
+    return CovarianceFactor(np.hstack([root, prior * guide._replace(gains=gains).full_root()]))
+
+
+def _posterior(solution: Solution, curve: Curve) -> CovarianceFactor | None:
+    """That of least squares with as strong a penalty, which gives leverages and each term's edf."""
+    if not solution.penalties:
+        return None
+    frame = curve.frame
+    rotated = solution.summary.reduced.factor @ frame.root
+    gram = rotated.T @ rotated
+    penalty = (1 / frame.kept - 1) * gram.diagonal()
+    scales = 1 / np.sqrt(gram.diagonal() + penalty)
+    values, axes = np.linalg.eigh((gram + np.diag(penalty)) * np.outer(scales, scales))
+    return CovarianceFactor(frame.root * scales @ axes / np.sqrt(values))
+
+
+def _cautions(curve: Curve, q: float) -> tuple[str, ...]:
+    found = []
+    if curve.guide.summary.tally.n * min(q, 1 - q) < _FEW_BEYOND * curve.edf:
+        found.append("too few rows lie beyond it for its errors to be more than rough")
+    ties = np.count_nonzero(curve.residuals == 0) - 2 * len(curve.frame.start)
+    if ties > _MANY_TIES * len(curve.residuals):
+        found.append("many rows are tied on it, so its errors are rough")
+    return tuple(found)

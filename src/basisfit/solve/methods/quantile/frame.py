@@ -30,6 +30,8 @@ class Frame(NamedTuple):
     offset: float
     root: Array  # Each function's working coefficients.
     user_root: Array
+    used: Array  # Their places among the least-squares fit's functions.
+    kept: Array  # The share of each that the penalty leaves.
     ridge: Array  # The penalty's second derivatives.
     start: Array  # The least-squares fit.
 
@@ -47,6 +49,8 @@ class Frame(NamedTuple):
             offset=float(fit.summary.offset[0]),
             root=root[:, used] * stretch,
             user_root=fit.coef_covariance.root[:, used] * stretch,
+            used=used,
+            kept=kept[used],
             ridge=2 * weight * (1 / kept[used] - 1),
             start=start / stretch,
         )

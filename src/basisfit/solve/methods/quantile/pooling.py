@@ -3,28 +3,36 @@
 A sample's fit, the pilot, tells which rows are surely above or below the curve. Each such set is
 pooled into one row, its sum. The loss of a sum is at most the sum of the losses, and equal if their
 signs agree. So if no row proves to be on the wrong side, the small problem's minimum is the true one.
+Otherwise the pools are divided by their rows' sides, and it is solved again.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.io.rows import Block, Source
+from basisfit.io.rows import Block, Source, spread_out
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares, scattered
+from basisfit.numerics.linalg import column_squares
 from basisfit.solve.methods.quantile.frame import Frame, over_blocks
-from basisfit.solve.methods.quantile.interior import Program, check_loss, minimise
+from basisfit.solve.methods.quantile.interior import Program, check_loss, minimise, weighted_gram
 
-_BAND_ERRORS = 2.8  # The pilot's standard errors, to each side, within which rows are kept.
+_BAND_ERRORS = 3.3  # The pilot's standard errors, to each side, within which rows are kept.
 _LEAST_SAMPLE = 5000
+_HELD_ENTRIES = 1 << 22
+_SOLVER_VECTORS = 20  # Its memory for each row, beside the columns.
+_LEAST_HELD = 200  # Rows for each function, so that thinning still narrows the band.
 _SAMPLE_BEYOND = 5  # Rows of the sample on the rarer side of the curve, for each function.
 _WORTH_POOLING = 3  # Samples that the rows must amount to.
 _UNSEEN = 1e-9  # Stands in for the sample's sum of squares along a function that it misses.
-_MOST_REPAIRS = 8
-_TIE_POOLS = 40  # For each function.
-_SCATTER = 1e4
+_BAND_ROUNDS = 4
+_LEAST_DENSITY = 0.1  # Relative to that which the band expects.
+_WITHIN = 1 - 1e-6  # No row may sit on a limit, where rounding could put it on either side.
+_PLANES = 10
+_MOST_CURVES = 30  # With the planes, their keys fill 58 bits.
+_SIGNS = np.array([[-1], [1]], np.int8)
+_SURE_KEYS = (-3, -6)  # Of the rows that have always been below, and above.
 
 
 class Minimum(NamedTuple):
@@ -44,10 +52,9 @@ class Sides(NamedTuple):
     @staticmethod
     def of(residuals: Array, rounding: Array, block: Block, q: float) -> "Sides":
         masks = residuals > rounding, residuals < -rounding, np.abs(residuals) <= rounding
-        if block.weights is None:
-            return Sides(check_loss(residuals, q), *map(np.count_nonzero, masks))
-        roots = np.sqrt(block.weights)
-        return Sides(check_loss(residuals, q), *(roots @ mask for mask in masks))
+        roots = None if block.weights is None else np.sqrt(block.weights)
+        sums = (np.count_nonzero(mask) if roots is None else roots @ mask for mask in masks)
+        return Sides(check_loss(residuals, q), *map(float, sums))
 
     def plus(self, other: "Sides") -> "Sides":
         return Sides(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
@@ -58,10 +65,15 @@ class Sides(NamedTuple):
 
 
 def sample_size(count: int, width: int, q: float) -> int:
-    """That which makes the sample as large as the band that it leaves; or all the rows."""
+    """That which balances the work on the sample and on the band that it leaves; or all the rows."""
     balanced = (2 * _BAND_ERRORS * count * (width * q * (1 - q)) ** 0.5) ** (2 / 3)
-    size = int(max(balanced / 2, _LEAST_SAMPLE, _SAMPLE_BEYOND * width / min(q, 1 - q)))
+    least = max(_LEAST_SAMPLE, _SAMPLE_BEYOND * width / min(q, 1 - q))
+    size = int(max(min(balanced, _most_held(width)) / 2, least))
     return size if _WORTH_POOLING * size < count else count
+
+
+def _most_held(width: int) -> int:
+    return max(_HELD_ENTRIES // (width + _SOLVER_VECTORS), _LEAST_HELD * width)
 
 
 def of_block(frame: Frame, block: Block, q: float) -> Minimum:
@@ -76,22 +88,24 @@ def of_block(frame: Frame, block: Block, q: float) -> Minimum:
 def by_pooling(frame: Frame, source: Source, sample: Block, count: int, q: float) -> Minimum | None:
     """None where the sample is too poor a guide."""
     pilot = _Pilot.of(frame, sample, count, q)
-    width = frame.design.model.width
-    split = over_blocks(source, width, pilot.split, _Split.plus)
-    tried: list[Array] = []
-    for _ in range(_MOST_REPAIRS):
-        pools = split.pools[split.members > 0]
-        rows = np.vstack([*split.kept, pools])
-        program = Program(frame.functions(rows[:, :-1]), rows[:, -1].copy(), q, frame.ridge)
-        del rows
-        tried.append(minimise(program, pilot.coef, len(pools)))
-        check = partial(pilot.check, frame.root @ np.transpose([pilot.coef, *tried]))
-        sides, wrong = over_blocks(source, width, check, partial(_merged, len(sample.x)))
-        if wrong is None:
-            return None
-        if not wrong.members.any():
-            return sides.minimum(tried[-1], q)
-        split = split.plus(wrong)
+    held = _most_held(len(pilot.coef))
+
+    def split_by(curves: list[Array], step: int = 1) -> _Split:
+        work = partial(pilot.split, frame.root @ np.transpose(curves), step)
+        return over_blocks(source, frame.design.model.width, work, _Split.plus)
+
+    while (band := pilot.share * count) > held:
+        # To keep memory flat, a thinned band gives a better pilot, and so a narrower band.
+        coef = pilot.solved(split_by([pilot.coef], int(band / held) + 1))
+        error = _BAND_ERRORS * (2 * len(coef) / held) ** 0.5  # Relative to the band.
+        pilot = pilot.narrowed(coef, max(error, held / band / 2))
+    curves = [pilot.coef]
+    split = split_by(curves)
+    while len(curves) < _MOST_CURVES and len(split.keys) < held:
+        curves.append(pilot.solved(split))
+        split = split_by(curves)
+        if split.pools_held():
+            return split.sides.minimum(curves[-1], q)
     return None
 
 
@@ -99,22 +113,25 @@ class _Split(NamedTuple):
     """Each row holds its working columns, then its target."""
 
     kept: list[Array]
-    pools: Array  # The sums of the rows below, of those above, and then of those on the pilot.
-    members: Array  # How many rows each has.
+    keys: Array  # In base 3, the last digits are a pool's side of each curve: below, on or above.
+    pools: Array
+    crossed: int  # Rows that the last curve is the first to find on the wrong side.
+    sides: Sides  # Of the last curve.
 
     def plus(self, other: "_Split") -> "_Split":
-        return _Split(
-            self.kept + other.kept, self.pools + other.pools, self.members + other.members
-        )
+        keys, pools = _summed(np.append(self.keys, other.keys), np.vstack([self.pools, other.pools]))
+        crossed = self.crossed + other.crossed
+        return _Split(self.kept + other.kept, keys, pools, crossed, self.sides.plus(other.sides))
+
+    def pools_held(self) -> bool:
+        """Whether none of those that gave the last curve has rows on both of its sides."""
+        below = self.keys[self.keys % 3 == 0]
+        return not self.crossed and not np.isin(below + 2, self.keys).any()
 
 
-_Checked = tuple[Sides, _Split | None]
-
-
-def _merged(most: int, first: _Checked, second: _Checked) -> _Checked:
-    """Rows on the wrong side are let go once there are more than `most`."""
-    wrong = first[1] and second[1] and first[1].plus(second[1])
-    return first[0].plus(second[0]), wrong if wrong and -wrong.members.sum() <= most else None
+def _summed(keys: Array, rows: Array) -> tuple[Array, Array]:
+    keys, places = np.unique(keys, return_inverse=True)
+    return keys, np.transpose([np.bincount(places, column, len(keys)) for column in rows.T])
 
 
 @dataclass(frozen=True)
@@ -125,8 +142,10 @@ class _Pilot:
     whitening: Array  # A row's length after this is in proportion to the pilot's error there.
     low: float  # Rows are kept where the residual, over that length, is between these.
     high: float
+    share: float  # Of the rows that are.
     typical: float
-    tie_pools: int  # Rows on the pilot, if they are many, are pooled at random into so many.
+    pools_ties: bool  # Whether too many rows lie on it to be kept.
+    planes: Array  # They cut the inputs into cells, whose rows tend to change sides together.
 
     @staticmethod
     def of(frame: Frame, sample: Block, count: int, q: float) -> "_Pilot":
@@ -136,63 +155,90 @@ class _Pilot:
         program = Program(functions, targets, q, frame.ridge * size / count)
         coef = minimise(program, frame.start)
         residuals = program.residuals(coef)
-        squares, axes = np.linalg.eigh(functions.T @ functions)
-        whitening = (frame.root @ axes / np.sqrt(np.maximum(squares, _UNSEEN * size / count))).T
-        lengths = np.sqrt(column_squares(whitening @ columns.T))
         typical = typical_size(residuals)
         on_pilot = np.abs(residuals) <= frame.rounding(sample, typical)
-        scores = np.where(on_pilot | (lengths == 0), 0.0, residuals / lengths)
+        residuals[on_pilot] = 0.0
+        squares, axes = np.linalg.eigh(functions.T @ functions)
+        whitening = (frame.root @ axes / np.sqrt(np.maximum(squares, _UNSEEN * size / count))).T
         reach = _BAND_ERRORS * (q * (1 - q) * width / size) ** 0.5 + width / size
-        low, high = np.quantile(scores, np.clip([q - reach, q + reach], 0, 1))
-        # No row may sit on a limit, where rounding could put it on either side.
-        low, high = np.array([min(low, 0.0), max(high, 0.0)]) * (1 - 1e-6)
-        tie_pools = _TIE_POOLS * width if on_pilot.sum() > width + reach * size else 0
-        return _Pilot(frame, q, coef, whitening, low, high, typical, tie_pools)
+        shares = np.clip([q - reach, q + reach], 0, 1)
+        bread, low, high = _band(whitening @ columns.T, residuals, shares)
+        return _Pilot(
+            frame,
+            q,
+            coef,
+            whitening=np.linalg.solve(bread, whitening),
+            low=min(low, 0.0) * _WITHIN,
+            high=max(high, 0.0) * _WITHIN,
+            share=2 * reach,
+            typical=typical,
+            pools_ties=bool(on_pilot.sum() > width + reach * size),
+            planes=np.random.default_rng(0).normal(size=(_PLANES, width)) @ whitening,
+        )
 
-    def split(self, block: Block) -> _Split:
-        columns, targets = self.frame.working_rows(block)
-        residuals = targets - columns @ (self.frame.root @ self.coef)
-        pools = self._pools(columns, residuals, self.frame.rounding(block, self.typical))
-        kept = np.flatnonzero(pools < 0)
-        rows = np.column_stack([columns[kept], targets[kept]])
-        return _Split([rows], *self._sums(columns, targets, pools))
+    def narrowed(self, coef: Array, factor: float) -> "_Pilot":
+        low, high, share = (factor * each for each in (self.low, self.high, self.share))
+        return replace(self, coef=coef, low=low, high=high, share=share)
 
-    def check(self, curves: Array, block: Block) -> _Checked:
-        """Takes from the pools the rows that the last curve is the first to find on the wrong side.
+    def solved(self, split: _Split) -> Array:
+        rows = np.vstack([*split.kept, split.pools])
+        functions = self.frame.functions(rows[:, :-1])
+        program = Program(functions, rows[:, -1].copy(), self.q, self.frame.ridge)
+        del rows
+        return minimise(program, self.coef, len(split.pools))
 
-        `curves` holds working coefficients: the pilot's, and then each solution's so far.
+    def split(self, curves: Array, step: int, block: Block) -> _Split:
+        """`curves` holds working coefficients: the pilot's, and then each solution's so far.
+
+        Of the rows in the band, one in each `step` is kept, and stands for them all.
         """
         columns, targets = self.frame.working_rows(block)
         residuals = targets - curves.T @ columns.T
         rounding = self.frame.rounding(block, self.typical)
         signs = (residuals > rounding).view(np.int8) - (residuals < -rounding).view(np.int8)
-        crossed = (signs[1:] != signs[0]) & (signs[1:] != 0)
-        rows = np.flatnonzero(crossed[-1] & ~crossed[:-1].any(axis=0))
-        pools = self._pools(columns[rows], residuals[0, rows], rounding[rows])
-        rows = rows[pools >= 0]
-        sums, members = self._sums(columns[rows], targets[rows], pools[pools >= 0])
-        wrong = _Split([np.column_stack([columns[rows], targets[rows]])], -sums, -members)
-        return Sides.of(residuals[-1], rounding, block, self.q), wrong
+        lengths = np.sqrt(column_squares(self.whitening @ columns.T))
+        pooled = (residuals[0] < self.low * lengths) | (residuals[0] > self.high * lengths)
+        pooled[signs[0] == 0] = self.pools_ties
 
-    def _pools(self, columns: Array, residuals: Array, rounding: Array) -> Array:
-        """Each row's pool, or -1 to keep it."""
-        whitened = self.whitening @ columns.T
-        lengths = np.sqrt(column_squares(whitened))
-        pools = (residuals < self.low * lengths) + 2 * (residuals > self.high * lengths) - 1
-        tied = np.flatnonzero(np.abs(residuals) <= rounding)
-        pools[tied] = -1
-        if self.tie_pools:  # By the rows' values, so that batches make no difference.
-            mixed = scattered(len(whitened)) @ whitened[:, tied] * (_SCATTER * self.tie_pools)
-            pools[tied] = 2 + (mixed % self.tie_pools).astype(int) % self.tie_pools
-        return pools
+        def rows(members: Array) -> Array:
+            return np.column_stack([columns[members], targets[members]])
 
-    def _sums(self, columns: Array, targets: Array, pools: Array) -> tuple[Array, Array]:
-        count = 2 + self.tie_pools
-        if self.tie_pools:
-            sums = [np.bincount(pools + 1, each, count + 1)[1:] for each in (*columns.T, targets)]
-            return np.transpose(sums), np.bincount(pools + 1, minlength=count + 1)[1:]
-        masks = (pools == np.arange(count)[:, None]).astype(float)
-        return np.column_stack([masks @ columns, masks @ targets]), masks.sum(axis=1)
+        band = np.flatnonzero(~pooled)
+        kept = rows(band[spread_out(len(band), -(-len(band) // step))])
+        kept *= len(band) / max(len(kept), 1)
+
+        steady = pooled & (signs[0] != 0) & (signs[:-1] == signs[0]).all(axis=0)
+        crossed = np.count_nonzero(steady & (signs[-1] == -signs[0]))
+        steady &= signs[-1] == signs[0]
+        masks = (steady & (signs[0] == _SIGNS)).astype(float)
+        sure = np.column_stack([masks @ columns, masks @ targets])
+        doubtful = np.flatnonzero(pooled & ~steady)
+        keys = 2 ** np.arange(_PLANES) @ (self.planes @ columns[doubtful].T > 0)
+        for sides in signs[:, doubtful]:
+            keys = 3 * keys + sides + 1
+        keys, pools = _summed(np.append(_SURE_KEYS, keys), np.vstack([sure, rows(doubtful)]))
+        sides = Sides.of(residuals[-1], rounding, block, self.q)
+        return _Split([kept], keys, pools, int(crossed), sides)
+
+
+def _band(whitened: Array, residuals: Array, shares: Array) -> tuple[Array, float, float]:
+    """The bread of the pilot's sandwich, and the limits that hold these `shares` of the rows.
+
+    The pilot errs most where few rows lie near it. So the band gives their density, and that gives
+    a better band.
+    """
+    bread = np.eye(len(whitened))
+    unseen = bread - whitened @ whitened.T
+    for rounds_left in reversed(range(_BAND_ROUNDS)):
+        lengths = np.sqrt(column_squares(np.linalg.inv(bread) @ whitened))
+        lengths[lengths == 0] = np.inf
+        scores = residuals / lengths
+        low, high = np.quantile(scores, shares)
+        if rounds_left:
+            inside = (low <= scores) & (scores <= high)
+            densities = (inside / np.ptp(shares) + _LEAST_DENSITY) / lengths
+            bread = weighted_gram(whitened.T, densities / densities.mean()) + unseen
+    return bread, low, high
 
 
 def typical_size(residuals: Array) -> float:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from basisfit.checks import AUTO
 from basisfit.errors import TooFewRows
 from basisfit.io.rows import Block
 from basisfit.model.model import Model, model_of
@@ -20,23 +19,27 @@ from basisfit.summary.block import summarise_block
 _LEAST_ROWS = 20  # Fewer show no change in size.
 _MOST_ROWS = 4000
 _MOST_SIZE = 4.0  # Of a residual, relative to its expected size, so that outliers do not count.
-_LISTED = 200
+_LISTED = 200  # Quantiles of the residuals.
+_GRID = 50
+_LEAST_LOG_RANGE = 0.5  # Over less, an exponential is all but straight.
+_KNOTS = (2, 3, 5)
+_KNOT_COST = 0.7  # In log likelihood.
+_LINK_STEPS = 15
 
 
 @dataclass(frozen=True, eq=False)
 class ResidualScatter(Scatter):
     """`values` are quantiles of the standardised residuals, and `scores` those of a Gaussian."""
 
-    log_size: Solution | None
-    log_range: Array  # Sizes stay within those that were seen.
+    index: Solution | None  # Sizes are a broken line in this, and level beyond its knots.
+    knots: Array
+    heights: Array
     unit: float  # The size at which the noise has the fit's variance.
     scores: Array
     values: Array
 
     def sizes(self, x: Array) -> Array:
-        if self.log_size is None:
-            return np.full(len(x), 1 / self.unit)
-        return np.exp(np.clip(_fitted(self.log_size, x), *self.log_range)) / self.unit
+        return np.interp(_fitted(self.index, x), self.knots, self.heights) / self.unit
 
     def quantiles(self, shares: Array) -> Array:
         from scipy.special import ndtri
@@ -58,10 +61,11 @@ def scatter_of(model: Model, x: Array, residuals: Array, variance: float) -> Res
 
     off = np.flatnonzero(residuals)
     off = off[:: len(off) // _MOST_ROWS + 1]
-    log_size = _log_size(model, x[off], np.abs(residuals[off]))
-    logs = np.zeros(len(x)) if log_size is None else _fitted(log_size, x)
-    log_range = np.array([logs[off].min(), logs[off].max()]) if len(off) else np.zeros(2)
-    values = np.sort(residuals / np.exp(np.clip(logs, *log_range)))
+    sizes = np.abs(residuals[off])
+    index = _log_size(model, x[off], sizes)
+    indices = _fitted(index, x)
+    knots, heights = (np.zeros(1), np.ones(1)) if index is None else _link(indices[off], sizes)
+    values = np.sort(residuals / np.interp(indices, knots, heights))
     deviation = float(values.std(ddof=1)) if len(values) > 1 else 0.0
     unit = (variance**0.5 / deviation if deviation else 0.0) or 1.0
     scores = ndtri(np.arange(1, len(values) + 1) / (len(values) + 1))
@@ -69,7 +73,7 @@ def scatter_of(model: Model, x: Array, residuals: Array, variance: float) -> Res
     if len(values) > _LISTED:
         listed = np.linspace(scores[0], scores[-1], _LISTED)
         scores, values = listed, np.interp(listed, scores, values)
-    return ResidualScatter(log_size, log_range, unit, scores, values)
+    return ResidualScatter(index, knots, heights, unit, scores, values)
 
 
 def _log_size(model: Model, x: Array, sizes: Array) -> Solution | None:
@@ -77,7 +81,7 @@ def _log_size(model: Model, x: Array, sizes: Array) -> Solution | None:
     if len(sizes) < _LEAST_ROWS or not model.inputs:
         return None
     model = model if model.intercept else model_of(model.basis, model.scope, True)
-    spec = Specification(model.basis, penalty=AUTO)
+    spec = Specification(model.basis, penalty="auto")
 
     def fit(targets: Array) -> Solution:
         summary = usable(summarise_block(Block(x, targets[:, None]), model))
@@ -93,6 +97,41 @@ def _log_size(model: Model, x: Array, sizes: Array) -> Solution | None:
     return replace(solution.without_rows(), penalties=())
 
 
-def _fitted(solution: Solution, x: Array) -> Array:
+def _link(logs: Array, sizes: Array) -> tuple[Array, Array]:
+    """Knots and heights: of exp(logs), unless another broken line fits clearly better.
+
+    The usual rival is a straight one, since noise in proportion to an input is not exponential.
+    """
+
+    def cost(line: tuple[Array, Array]) -> float:
+        """The deviance of a gamma model, in which a ratio beyond the limit has no further pull."""
+        expected = np.interp(logs, *line)
+        ratios = sizes / expected
+        pulls = np.minimum(ratios, _MOST_SIZE)
+        return float(np.sum(np.log(expected) + pulls * (1 + np.log(ratios / pulls))))
+
+    grid = np.linspace(logs.min(), logs.max(), _GRID)
+    best = grid, np.exp(grid) * np.minimum(sizes / np.exp(logs), _MOST_SIZE).mean()
+    if np.ptp(logs) < _LEAST_LOG_RANGE:
+        return best
+    least = cost(best)
+    for count in _KNOTS:
+        knots = np.unique(np.quantile(logs, np.linspace(0, 1, count)))
+        hats = np.array([np.interp(logs, knots, unit) for unit in np.eye(len(knots))])
+        heights = np.interp(knots, *best)
+        for _ in range(_LINK_STEPS):  # Steps that multiply keep the heights positive.
+            expected = heights @ hats
+            pulls = np.minimum(sizes / expected, _MOST_SIZE)
+            heights *= (hats @ (pulls / expected)) / (hats @ (1 / expected))
+        score = cost((knots, heights)) + _KNOT_COST * (len(knots) - 1)
+        print(count,score-least,heights)
+        if score < least:
+            best, least = (knots, heights), score
+    return best
+
+
+def _fitted(solution: Solution | None, x: Array) -> Array:
+    if solution is None:
+        return np.zeros(len(x))
     summary = solution.summary
     return summary.design.columns(x) @ solution.working[:, 0] + summary.offset[0]

@@ -1,0 +1,120 @@
+"""Sizes and strengths for a quantile, chosen by least squares on working targets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from basisfit.io.rows import EVERY_ROW, Rows
+from basisfit.io.sampling import sample_of
+from basisfit.solve.methods.quantile.curve import Curve, exact_curve
+from basisfit.solve.methods.quantile.errors import Window
+from basisfit.solve.passes import mapped, means_at
+from basisfit.solve.problem import Problem, Result
+from basisfit.solve.solution import Solution
+
+_MOST_ROUNDS = 8
+_SETTLED = 0.1  # The relative change in the effective parameters and the sparsity.
+_SAMPLE_ROWS = 5000
+_TAIL = 0.05
+
+
+def choose(problem: Problem, inner: Callable[[Problem], Result], q: float) -> tuple[Result, Curve]:
+    """The targets are renewed at each exact minimum, until the choice comes round again.
+
+    The loss has corners, so choices may cycle rather than settle. Each is an exact minimum.
+    """
+    working = _first_targets(problem, inner, q)
+    seen: list[tuple[float, float]] = []
+    while True:
+        renewed = problem.on(mapped(problem.source, working))
+        renewed.holdout = problem.holdout and mapped(problem.holdout, working)
+        # Ties would make an estimate of it 0, and the curve would then chase every row.
+        renewed.known_variance = np.array([q * (1 - q) * working.sparsity / 2])
+        chosen = inner(renewed)
+        curve = exact_curve(chosen.solution, problem.source, q, working.weight)
+        sparsity = Window.of(curve.residuals[curve.free_rows()], q).sparsity
+        state = curve.edf, sparsity
+        repeats = any(np.allclose(state, earlier, _SETTLED, 0.0) for earlier in seen)
+        seen.append(state)
+        if repeats or len(seen) == _MOST_ROUNDS or not sparsity:
+            return chosen, curve
+        working = _WorkingTargets(
+            curve.solution().without_rows(),
+            q=q,
+            sparsity=sparsity,
+            rounding=curve.rounding,
+            tie_score=curve.minimum.tie_score,
+        )
+
+
+def _first_targets(
+    problem: Problem, inner: Callable[[Problem], Result], q: float
+) -> "_WorkingTargets":
+    """About the mean's curve, moved to the quantile."""
+    spec = problem.spec
+    if spec.penalty and not spec.has_smooths(problem.scope):  # It is in the check loss's units.
+        spec = spec._replace(penalty="auto")
+    sample = sample_of(problem.source, _SAMPLE_ROWS)
+    source = problem.source
+    if len(targets := sample.clean().y):
+        low, high = np.quantile(targets, [_TAIL, 1 - _TAIL])
+        if spread := high - low:
+            source = mapped(source, partial(_clipped, low - spread, high + spread))
+    mean = inner(replace(problem.on(source), spec=spec)).solution
+    residuals = sample.y[0][:, 0] - means_at(mean, sample)
+    if sample.weights is not None:
+        residuals *= np.sqrt(sample.weights)
+    residuals = residuals[sample.kept()]
+    if not len(residuals):
+        residuals = np.zeros(1)
+    least = float(np.sqrt(mean.summary.rounding_squares()[0] / mean.summary.tally.n))
+    return _WorkingTargets(
+        mean.without_rows(),
+        q=q,
+        sparsity=Window.of(residuals, q).sparsity or least,
+        shift=float(np.quantile(residuals, q)),
+    )
+
+
+def _clipped(low: float, high: float, rows: Rows) -> Rows:
+    """So that no wild target drags the mean."""
+    _, (y, *_), weights = replace(rows, x=[]).unchecked(EVERY_ROW)
+    rows.kept()  # Refuses values while they are as they were given.
+    labels = rows.labels._replace(weights_are_std=False)
+    return replace(rows, y=[np.clip(y, low, high)], weights=weights, labels=labels)
+
+
+@dataclass(frozen=True)
+class _WorkingTargets:
+    """The curve plus sparsity * score. Their weighted squared error is the loss, to second order."""
+
+    curve: Solution
+    q: float
+    sparsity: float
+    shift: float = 0.0
+    rounding: float = 0.0
+    tie_score: float = 0.0
+
+    @property
+    def weight(self) -> float:
+        return 1 / (2 * self.sparsity)
+
+    def __call__(self, rows: Rows) -> Rows:
+        _, (y, *_), weights = replace(rows, x=[]).unchecked(EVERY_ROW)
+        weights = np.ones(rows.count) if weights is None else weights
+        roots = np.sqrt(np.where(weights > 0, weights, 1.0))
+        fitted = means_at(self.curve, rows) + self.shift / roots
+        residuals = (y[:, 0] - fitted) * roots
+        scores = np.where(
+            np.abs(residuals) <= self.rounding, self.tie_score, self.q - (residuals < 0)
+        )
+        targets = np.where(np.isnan(residuals), np.nan, fitted + self.sparsity * scores / roots)
+        return replace(
+            rows,
+            y=[targets[:, None]],
+            weights=weights * self.weight,
+            labels=rows.labels._replace(weights_are_std=False),
+            complete=False,
+        )
