@@ -58,7 +58,8 @@ def _fitted(ax: Axes, view: View, rows: Diagnostics) -> None:
 def _quantiles(ax: Axes, view: View, rows: Diagnostics) -> None:
     values = np.sort(rows.studentized[np.isfinite(rows.studentized)])
     scatter(ax, ndtri((np.arange(len(values)) + 0.5) / max(len(values), 1)), values)
-    ax.axline((0, 0), slope=1, color=BLUE)
+    loss = view.fit.internals.quantile
+    ax.axline((ndtri(loss.q) if loss else 0, 0), slope=1, color=BLUE)
     letter(ax, x="normal quantile", y="studentised residual", title="Normal noise follows the line")
 
 

@@ -18,6 +18,7 @@ _MOST_ROUNDS = 8
 _SETTLED = 0.1  # The relative change in the effective parameters and the sparsity.
 _SAMPLE_ROWS = 5000
 _TAIL = 0.05
+_TIED_SPARSITY = 0.15  # About 0.4 of that of Gaussian noise with the same spread.
 
 
 def choose(problem: Problem, inner: Callable[[Problem], Result], q: float) -> tuple[Result, Curve]:
@@ -25,20 +26,18 @@ def choose(problem: Problem, inner: Callable[[Problem], Result], q: float) -> tu
 
     The loss has corners, so choices may cycle rather than settle. Each is an exact minimum.
     """
-    working = _first_targets(problem, inner, q)
+    working, least = _first_targets(problem, inner, q)
     seen: list[tuple[float, float]] = []
     while True:
         renewed = problem.on(mapped(problem.source, working))
         renewed.holdout = problem.holdout and mapped(problem.holdout, working)
-        # Ties would make an estimate of it 0, and the curve would then chase every row.
-        renewed.known_variance = np.array([q * (1 - q) * working.sparsity / 2])
         chosen = inner(renewed)
         curve = exact_curve(chosen.solution, problem.source, q, working.weight)
-        sparsity = Window.of(curve.residuals[curve.free_rows()], q).sparsity
+        sparsity = max(Window.of(curve.residuals[curve.free_rows()], q).sparsity, least)
         state = curve.edf, sparsity
         repeats = any(np.allclose(state, earlier, _SETTLED, 0.0) for earlier in seen)
         seen.append(state)
-        if repeats or len(seen) == _MOST_ROUNDS or not sparsity:
+        if repeats or len(seen) == _MOST_ROUNDS or not curve.residuals.any():
             return chosen, curve
         working = _WorkingTargets(
             curve.solution().without_rows(),
@@ -51,8 +50,8 @@ def choose(problem: Problem, inner: Callable[[Problem], Result], q: float) -> tu
 
 def _first_targets(
     problem: Problem, inner: Callable[[Problem], Result], q: float
-) -> "_WorkingTargets":
-    """About the mean's curve, moved to the quantile."""
+) -> tuple["_WorkingTargets", float]:
+    """About the mean's curve, moved to the quantile; and the least sparsity to allow."""
     spec = problem.spec
     if spec.penalty and not spec.has_smooths(problem.scope):  # It is in the check loss's units.
         spec = spec._replace(penalty="auto")
@@ -70,12 +69,13 @@ def _first_targets(
     if not len(residuals):
         residuals = np.zeros(1)
     least = float(np.sqrt(mean.summary.rounding_squares()[0] / mean.summary.tally.n))
-    return _WorkingTargets(
-        mean.without_rows(),
-        q=q,
-        sparsity=Window.of(residuals, q).sparsity or least,
-        shift=float(np.quantile(residuals, q)),
-    )
+    if np.unique(targets, return_counts=True)[1].max(initial=0) > max(_TAIL * len(targets), 2):
+        # Tied targets have no density, and a curve that took it as infinite would chase each row.
+        spread = np.ptp(np.quantile(residuals, [_TAIL, 1 - _TAIL]))
+        least = max(least, _TIED_SPARSITY * spread / (q * (1 - q)) ** 0.5)
+    sparsity = max(Window.of(residuals, q).sparsity, least)
+    shift = float(np.quantile(residuals, q))
+    return _WorkingTargets(mean.without_rows(), q, sparsity, shift=shift), least
 
 
 def _clipped(low: float, high: float, rows: Rows) -> Rows:

@@ -17,6 +17,7 @@ _Z = 1.959964  # The bandwidth is the best for 95% intervals.
 _LEAST_WINDOW = 2  # Rows to each side of the quantile.
 _TRUSTED_ROWS = 20  # In the window near a row, at which they count as much as the fitted size.
 _UNSEEN = 1e-6  # Stands in for the sample's sum of squares along a function that it misses.
+_LEAST_FREE = 3  # Rows beyond those that the curve is fitted through; fewer show no density.
 _FEW_BEYOND = 5  # Rows on the rarer side of the curve, for each parameter.
 _MANY_TIES = 0.01  # Of the rows.
 
@@ -69,7 +70,7 @@ def with_errors(solution: Solution, curve: Curve, q: float) -> tuple[Solution, N
 
     # Covariances are kept for noise of variance 1.
     unit = variance**-0.5 if variance else 0.0
-    if free.sum() < 2:
+    if free.sum() < _LEAST_FREE:
         unit = np.nan
     half = unit * _sandwich_root(curve, standardised, sizes, window, q)
     prior = unit * np.sqrt(q * (1 - q) * window.sparsity * sizes.mean() / 2)
@@ -161,7 +162,7 @@ def _cautions(curve: Curve, q: float) -> tuple[str, ...]:
     found = []
     if curve.guide.summary.tally.n * min(q, 1 - q) < _FEW_BEYOND * curve.edf:
         found.append("too few rows lie beyond it for its errors to be more than rough")
-    ties = np.count_nonzero(curve.residuals == 0) - 2 * len(curve.frame.start)
+    ties = np.count_nonzero(curve.residuals == 0) - 2 * curve.edf
     if ties > _MANY_TIES * len(curve.residuals):
         found.append("many rows are tied on it, so its errors are rough")
     return tuple(found)

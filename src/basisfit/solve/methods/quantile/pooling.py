@@ -119,7 +119,9 @@ class _Split(NamedTuple):
     sides: Sides  # Of the last curve.
 
     def plus(self, other: "_Split") -> "_Split":
-        keys, pools = _summed(np.append(self.keys, other.keys), np.vstack([self.pools, other.pools]))
+        keys, pools = _summed(
+            np.append(self.keys, other.keys), np.vstack([self.pools, other.pools])
+        )
         crossed = self.crossed + other.crossed
         return _Split(self.kept + other.kept, keys, pools, crossed, self.sides.plus(other.sides))
 

@@ -24,6 +24,7 @@ _GRID = 50
 _LEAST_LOG_RANGE = 0.5  # Over less, an exponential is all but straight.
 _KNOTS = (2, 3, 5)
 _KNOT_COST = 0.7  # In log likelihood.
+_EXPONENTIAL_COST = 2.0  # It runs wild at a far input, so it must be the clear winner.
 _LINK_STEPS = 15
 
 
@@ -98,7 +99,7 @@ def _log_size(model: Model, x: Array, sizes: Array) -> Solution | None:
 
 
 def _link(logs: Array, sizes: Array) -> tuple[Array, Array]:
-    """Knots and heights: of exp(logs), unless another broken line fits clearly better.
+    """The knots and heights of the best broken line, of which one follows exp(logs).
 
     The usual rival is a straight one, since noise in proportion to an input is not exponential.
     """
@@ -114,7 +115,7 @@ def _link(logs: Array, sizes: Array) -> tuple[Array, Array]:
     best = grid, np.exp(grid) * np.minimum(sizes / np.exp(logs), _MOST_SIZE).mean()
     if np.ptp(logs) < _LEAST_LOG_RANGE:
         return best
-    least = cost(best)
+    least = cost(best) + _EXPONENTIAL_COST
     for count in _KNOTS:
         knots = np.unique(np.quantile(logs, np.linspace(0, 1, count)))
         hats = np.array([np.interp(logs, knots, unit) for unit in np.eye(len(knots))])
@@ -124,7 +125,6 @@ def _link(logs: Array, sizes: Array) -> tuple[Array, Array]:
             pulls = np.minimum(sizes / expected, _MOST_SIZE)
             heights *= (hats @ (pulls / expected)) / (hats @ (1 / expected))
         score = cost((knots, heights)) + _KNOT_COST * (len(knots) - 1)
-        print(count,score-least,heights)
         if score < least:
             best, least = (knots, heights), score
     return best
