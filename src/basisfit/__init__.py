@@ -15,6 +15,7 @@ from basisfit.bases.custom import Custom
 from basisfit.bases.fourier import Fourier
 from basisfit.bases.polynomial import Linear, Polynomial
 from basisfit.bases.spline import Smooth, Spline
+from basisfit.bases.surface import Surface
 from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
 from basisfit.inference.predictive import Predictive
 from basisfit.io.options import File
@@ -47,6 +48,7 @@ __all__ = [
     "Sigmoid",
     "Smooth",
     "Spline",
+    "Surface",
     "Varying",
     "fit",
     "lm",

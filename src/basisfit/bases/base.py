@@ -18,11 +18,10 @@ from basisfit.bases.basis import (
     check_width,
 )
 from basisfit.bases.differences import central_differences
-from basisfit.bases.expression import Expression, Piece
+from basisfit.bases.expression import Curve, Expression, Piece
 from basisfit.checks import AUTO, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
-from basisfit.numerics.bsplines import dense_values
 
 __all__ = [
     "Basis",
@@ -33,7 +32,9 @@ __all__ = [
     "On",
     "PiecewiseFeature",
     "Roughness",
+    "SparseFeature",
     "Sum",
+    "SummedFeature",
     "Survey",
     "Term",
     "Variables",
@@ -56,11 +57,15 @@ class Roughness(NamedTuple):
     log_widths : ndarray, optional
         Only where knots are very uneven: the logarithm of the stretch of x that each row of
         `root` covers.
+    loadings : ndarray of shape (rows, strengths), optional
+        For several strengths on one `root`: the share of each row's square that each multiplies.
+        It needs `free`, and must be the feature's only penalty.
     """
 
     root: Array
     free: Array | None = None
     log_widths: Array | None = None
+    loadings: Array | None = None
 
 
 class Feature(Basis):
@@ -337,13 +342,37 @@ class Feature(Basis):
         return Sum(tuple(On(self.learn((name,), survey), (i,)) for i, name in enumerate(inputs)))
 
 
-class LocalFeature(Feature):
-    """A feature of which each row has only `reach` adjacent values that are not 0."""
+class SparseFeature(Feature):
+    """A feature of which each row has only `reach` values that are not 0."""
 
     @property
     @abstractmethod
     def reach(self) -> int:
         """The most functions that are not 0 at any one point."""
+
+    @abstractmethod
+    def entries(self, x: Array) -> tuple[Array, Array]:
+        """The columns and the values, both (reach, rows). Column -1 is a function left out."""
+
+    def values(self, x: Array) -> Array:
+        columns, values = self.entries(x)
+        matrix = np.zeros((self.size + 1, len(x)))
+        matrix[columns + 1, np.arange(len(x))] = values
+        return matrix[1:].T
+
+
+class SummedFeature(SparseFeature):
+    """A feature whose weighted sum is exported whole, and not function by function."""
+
+    @abstractmethod
+    def summed(
+        self, weights: Sequence[float], inputs: Sequence[Expression], most_height: float
+    ) -> Expression:
+        """The weighted sum as a tree. Its rounding is judged by at most `most_height`."""
+
+
+class LocalFeature(SparseFeature):
+    """A sparse feature whose values in each row are adjacent."""
 
     @abstractmethod
     def local_values(self, x: Array) -> tuple[Array, Array]:
@@ -368,13 +397,18 @@ class LocalFeature(Feature):
         ([0], [[0.75], [0.25]])
         """
 
-    def values(self, x: Array) -> Array:
+    def entries(self, x: Array) -> tuple[Array, Array]:
         first, values = self.local_values(x)
-        return dense_values(first + 1, values, self.size + 1)[:, 1:]
+        return first + np.arange(len(values))[:, None], values
 
 
-class PiecewiseFeature(LocalFeature):
+class PiecewiseFeature(LocalFeature, SummedFeature):
     """Polynomials between its `breakpoints`, so that any weighted sum is exported as one curve."""
+
+    def summed(
+        self, weights: Sequence[float], inputs: Sequence[Expression], most_height: float
+    ) -> Expression:
+        return Curve.of(inputs[0], self.breakpoints(), self.pieces(weights), most_height)
 
     @abstractmethod
     def pieces(self, weights: Sequence[float]) -> tuple[Piece, ...]:

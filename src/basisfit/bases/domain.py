@@ -1,12 +1,25 @@
-"""The range over which a basis places its functions."""
+"""The range or the period over which a basis places its functions."""
+
+import re
 
 import numpy as np
 
 from basisfit.bases.basis import Survey
-from basisfit.errors import BasisfitError
+from basisfit.checks import positive_number
+from basisfit.errors import BasisfitError, listing
 from basisfit.numerics import Array
 
 Domain = tuple[float, float]
+
+_DAYS = {
+    "y": 365.25,
+    "mo": 365.25 / 12,
+    "w": 7,
+    "d": 1,
+    "h": 1 / 24,
+    "min": 1 / 1440,
+    "s": 1 / 86400,
+}
 
 
 def finite_numbers(name: str, values: object) -> Array:
@@ -36,3 +49,15 @@ def domain_of(name: str, given: Domain | None, survey: Survey) -> Domain:
             "Leave it out, or give domain=(low, high)."
         )
     return low, high
+
+
+def checked_period(period: object) -> float:
+    """Text such as "1y" becomes days."""
+    if isinstance(period, str):
+        match = re.fullmatch(rf"([0-9]*\.?[0-9]+) ?({'|'.join(_DAYS)})", period)
+        if match is None:
+            raise BasisfitError(
+                f"period is {period!r}; give a number, with one of {listing(_DAYS)} for dates."
+            )
+        period = float(match[1]) * _DAYS[match[2]]
+    return positive_number("period", period)

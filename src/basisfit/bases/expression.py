@@ -1,12 +1,14 @@
 """The expression tree that bases build, and that every style of export prints."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from math import comb
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+
+from basisfit.numerics import Array
 
 PRECISE = Context(prec=60)  # For a spline's pieces, so that they can be regrouped without loss.
 _LONGEST_SUM = 100  # Python and SQLite limit a tree's depth, and each + adds a level.
@@ -57,7 +59,7 @@ class Chain:
 
 @dataclass(frozen=True)
 class Call:
-    """A formula's function, or negative, power, sigmoid or remainder."""
+    """A formula's function, or negative, power, sigmoid, remainder or modulo (never negative)."""
 
     function: str
     operands: tuple["Expression", ...]
@@ -96,8 +98,33 @@ class Curve:
     pieces: tuple[Piece, ...]
     height: float  # What its rounding errors are measured against.
 
+    @staticmethod
+    def of(
+        operand: "Expression", breaks: Iterable[float], pieces: Iterable[Piece], most_height: float
+    ) -> "Curve":
+        pieces = tuple(pieces)
+        height = float(np.ptp([float(piece.coefficients[0]) for piece in pieces]))
+        return Curve(operand, tuple(breaks), pieces, min(height, most_height))
 
-Expression: TypeAlias = Argument | Number | Chain | Call | Lookup | Curve
+
+class Side(NamedTuple):
+    """One direction of a `Sheet`. Its cubic splines have these breaks, and are straight outside."""
+
+    operand: "Expression"
+    breaks: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """A bicubic spline: as products of curves, and as a function for styles with a shorter form."""
+
+    expanded: "Expression"
+    sides: tuple[Side, Side]
+    on_grid: Callable[[Array, Array], Array]  # Its values at each pair of two lists of points.
+    height: float
+
+
+Expression: TypeAlias = Argument | Number | Chain | Call | Lookup | Curve | Sheet
 
 
 class Equations(NamedTuple):
@@ -111,7 +138,7 @@ class Equations(NamedTuple):
 
 
 def call(function: str, *operands: Expression) -> Call:
-    """One of abs, cos, exp, log, log10, negative, power, remainder, sigmoid, sin and sqrt."""
+    """One of abs, cos, exp, log, log10, modulo, negative, power, remainder, sigmoid, sin and sqrt."""
     return Call(function, operands)
 
 

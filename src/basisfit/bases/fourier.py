@@ -8,6 +8,7 @@ import numpy as np
 
 from basisfit.bases.base import Basis, Feature, Names, Survey
 from basisfit.bases.basis import Size
+from basisfit.bases.domain import checked_period
 from basisfit.bases.expression import Expression, Number, call, product
 from basisfit.checks import AUTO, positive_number, size_or_auto
 from basisfit.errors import BasisfitError, listing
@@ -20,15 +21,6 @@ _DECIMAL_STEPS = 1e9
 _MOST_DECIMAL_SNAP = 3e-12  # In periods: enough for calendar years.
 _MOST_SNAP = 1e-7  # The furthest that a phase is moved, in periods.
 _ERROR_PER_HARMONIC = 2e-15  # Rounding that each step of the recurrence adds.
-_DAYS = {
-    "y": 365.25,
-    "mo": 365.25 / 12,
-    "w": 7,
-    "d": 1,
-    "h": 1 / 24,
-    "min": 1 / 1440,
-    "s": 1 / 86400,
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,17 +52,9 @@ class Fourier(Feature):
     extrapolates_badly = False
 
     def __post_init__(self) -> None:
-        period = self.period
-        if isinstance(period, str):
-            match = re.fullmatch(rf"([0-9]*\.?[0-9]+) ?({'|'.join(_DAYS)})", period)
-            if match is None:
-                raise BasisfitError(
-                    f"period is {period!r}; give a number, with one of {listing(_DAYS)} for dates."
-                )
-            period = float(match[1]) * _DAYS[match[2]]
         self._settle(
             order=size_or_auto("order", self.order, 1, _MAX_ORDER),
-            period=positive_number("period", period),
+            period=checked_period(self.period),
         )
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 
 from basisfit.bases.base import AUTO_COUNTS, Basis, Names, PiecewiseFeature, Roughness, Survey
 from basisfit.bases.basis import Size
-from basisfit.bases.domain import Domain, checked_domain, domain_of, finite_numbers
+from basisfit.bases.domain import Domain, checked_domain, checked_period, domain_of, finite_numbers
 from basisfit.bases.expression import PRECISE, Piece
 from basisfit.checks import AUTO, size_or_auto, whole_number
 from basisfit.errors import BasisfitError
@@ -206,6 +206,8 @@ class Smooth(Spline):
         The range for evenly spaced knots, in place of the data's. A stream needs it.
     knots : array_like, optional
         The breakpoints, both ends included, in place of n.
+    period : float or str, optional
+        Makes it cyclic. For dates it may be text such as "1y", as for `Fourier`.
 
     Examples
     --------
@@ -215,13 +217,20 @@ class Smooth(Spline):
     True
     """
 
+    _: KW_ONLY
+    period: float | str | None = None
+
     formula_name = "s"
-    formula_keywords = ()
+    formula_keywords = ("period",)
     smooths = True
 
     def __post_init__(self) -> None:
         if isinstance(self.n, str) and self.n == AUTO:
             self._settle(n=None)
+        if self.period is not None:
+            if self.knots is not None:
+                raise BasisfitError("With a period the knots are even. Give n in place of knots.")
+            self._settle(period=checked_period(self.period))
         super().__post_init__()
 
     @property
@@ -245,7 +254,7 @@ class Smooth(Spline):
         return self._with_knots(np.interp(np.linspace(0, edges[-1], intervals + 1), edges, values))
 
     def can_grow(self) -> bool:
-        return self == Smooth()
+        return self == Smooth(period=self.period)
 
     def grown(self, inputs: Names, survey: Survey) -> Basis:
         if self.domain:

@@ -1,14 +1,16 @@
 """A formula joined to a table: the basis to fit, and the source of its rows."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from basisfit.bases.base import Basis, Names, Sum
+from basisfit.bases.by_level import ByLevel
 from basisfit.bases.category import Category
 from basisfit.bases.interaction import Interaction
 from basisfit.errors import BasisfitError
 from basisfit.formula import arithmetic
-from basisfit.formula.factors import Factor, checked_input, interpret
+from basisfit.formula.factors import Factor, by_of, checked_input, interpret, is_by
 from basisfit.formula.levels import learn_levels
 from basisfit.formula.reader import (
     FormulaReader,
@@ -17,6 +19,7 @@ from basisfit.formula.reader import (
     category_of,
     numeric_expression,
 )
+from basisfit.formula.smooths import with_by_factors, with_surfaces
 from basisfit.formula.syntax import Node, parse
 from basisfit.formula.terms import Coding, Factors, Terms, codings, expand
 from basisfit.io.cells.kinds import NotNumbers, without_category
@@ -44,8 +47,10 @@ class _RightSide(NamedTuple):
 
     @staticmethod
     def of(terms: Terms, table: Table) -> "_RightSide":
-        factors = {node: _factor(node, table) for term in terms.terms for node in term}
-        return _RightSide(terms._replace(terms=_with_spline_margins(terms.terms, factors)), factors)
+        written = with_by_factors(terms.terms)
+        factors = {node: _factor(node, table) for term in written for node in term}
+        final = _with_spline_margins(with_surfaces(written, factors), factors)
+        return _RightSide(terms._replace(terms=final), factors)
 
     @property
     def inputs(self) -> list[Node]:
@@ -54,7 +59,8 @@ class _RightSide(NamedTuple):
     def check_periods(self, kinds: dict[str, Kind]) -> None:
         for node in self.factors:
             timed = any(part.kind == "string" for part in node.walk())  # Only a period can be text.
-            if timed and not any(kinds[column.text].name == "date" for column in _columns(node)):
+            columns = (c for each in self.factors[node].inputs for c in _columns(each))
+            if timed and not any(kinds[column.text].name == "date" for column in columns):
                 raise node.error(
                     "A period with a unit needs a column of dates. Give it as a number, in x's units."
                 )
@@ -67,12 +73,19 @@ class _RightSide(NamedTuple):
                 basis = Category(name, levels[name].labels, coding[node])
             return basis.on([label_of[operand] for operand in operands])
 
+        def term_label(node: Node) -> str:
+            if by_of(node):  # That is a factor of its own.
+                node = replace(node, children=tuple(c for c in node.children if not is_by(c)))
+            return _label(node)
+
         def term_basis(term: Factors, blocks: list[Coding]) -> Basis:
             parts = (
                 tuple(applied(n, block) for n in term if self.factors[n].basis or n in block)
                 for block in blocks
             )
-            return Interaction(":".join(map(_label, term)), tuple(parts))
+            if by_of(term[0]) and self.factors[term[1]].basis is None:
+                return ByLevel(*next(parts))
+            return Interaction(":".join(map(term_label, term)), tuple(parts))
 
         coded = codings(self.terms, lambda node: self.factors[node].basis is None)
         return Sum(tuple(map(term_basis, self.terms.terms, coded)))
@@ -230,7 +243,8 @@ def _terms(table: Table, left: Node, right: Node, reserved: list[str]) -> Terms:
 
 def _columns(side: Node) -> list[Node]:
     """Names given to keywords are values, and are refused elsewhere with a better message."""
-    values = {id(child) for node in side.walk() if node.kind == "keyword" for child in node.walk()}
+    keywords = (node for node in side.walk() if node.kind == "keyword" and not is_by(node))
+    values = {id(child) for node in keywords for child in node.walk()}
     return [node for node in arithmetic.columns_in(side) if id(node) not in values]
 
 

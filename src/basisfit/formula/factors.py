@@ -9,6 +9,8 @@ import numpy as np
 from basisfit.bases.base import Basis
 from basisfit.bases.polynomial import MAX_DEGREE, Linear, Power
 from basisfit.bases.registry import formula_bases
+from basisfit.bases.spline import Smooth
+from basisfit.bases.surface import MOST_INPUTS, Surface
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node
@@ -21,7 +23,42 @@ class Factor(NamedTuple):
     inputs: tuple[Node, ...]
 
 
+def by_of(node: Node) -> Node | None:
+    """The g of s(x, by=g)."""
+    is_smooth = node.kind == "call" and node.text == Smooth.formula_name
+    return next((c.children[0] for c in node.children if is_smooth and is_by(c)), None)
+
+
+def is_by(node: Node) -> bool:
+    return node.kind == "keyword" and node.text == "by"
+
+
+def _smooth(node: Node) -> Factor:
+    """s() of several columns is a surface. `by` becomes a factor of its own."""
+    smooth, inputs = _basis_call(node, Smooth, extra=("by",))
+    assert isinstance(smooth, Smooth)
+    if by := by_of(node):
+        if by.kind not in ("name", "call") or not arithmetic.columns_in(by) or by in inputs:
+            raise by.error("by= takes one other column, as in by=g, by=C(g) or by=I(a*b).")
+        if by.kind == "call" and by.text not in ("C", *arithmetic.FUNCTIONS):
+            raise by.error(f"by= takes a column. For a product of bases, write s(x):{by}.")
+    if len(inputs) == 1:
+        return Factor(smooth, inputs)
+    if smooth.period:
+        raise node.error("Say which input has the period, as in s(hour, period=24)*s(x).")
+    if len(inputs) > MOST_INPUTS:
+        raise node.error(
+            f"A surface takes up to {MOST_INPUTS} columns. For a curve in each, write s(a) + s(b)."
+        )
+    try:
+        return Factor(Surface(smooth.n), inputs)
+    except BasisfitError as error:
+        raise node.error(str(error)) from None
+
+
 def interpret(node: Node) -> Factor:
+    if node.kind == "call" and node.text == Smooth.formula_name:
+        return _smooth(node)
     if node.kind == "call" and node.text == "C":
         if len(node.children) != 1 or node.children[0].kind != "name":
             raise node.error("C() takes one column, as in C(group).")
@@ -65,9 +102,10 @@ def checked_input(node: Node) -> Node:
     return node
 
 
-def _basis_call(node: Node, kind: type[Basis]) -> Factor:
+def _basis_call(node: Node, kind: type[Basis], extra: tuple[str, ...] = ()) -> Factor:
+    """`extra` keywords are allowed, and left to the caller."""
     positional = kind.formula_arguments
-    named = kind.formula_keywords
+    named = kind.formula_keywords + extra
     inputs = [c for c in node.children if c.kind != "keyword" and arithmetic.columns_in(c)]
     values = [c for c in node.children if c.kind != "keyword" and not arithmetic.columns_in(c)]
     usage = f"{node.text}({', '.join(['x', *positional])})"
@@ -82,7 +120,7 @@ def _basis_call(node: Node, kind: type[Basis]) -> Factor:
         arguments[keyword.text] = keyword.children[0]
     if kind.size_name in positional:
         arguments.setdefault(kind.size_name, Node("auto", "auto"))
-    settings = {name: _constant(value) for name, value in arguments.items()}
+    settings = {name: _constant(value) for name, value in arguments.items() if name not in extra}
     try:
         basis = kind(**settings)
     except TypeError:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from basisfit.bases.base import LocalFeature
+from basisfit.bases.base import SparseFeature
 from basisfit.model.layout import ANCHORED
 from basisfit.model.model import Model
 from basisfit.model.nodes import Nodes, centre_of, inverse_power_of_two
@@ -48,7 +48,7 @@ class Design:
                 x = x[:: len(x) // _CENTRE_ROWS + 1]  # A centre need only be roughly right.
             pieces = [x] + [
                 np.broadcast_to(0.0, (len(x), f.size))
-                if isinstance(f, LocalFeature)
+                if isinstance(f, SparseFeature)
                 else f.values(x[:, used])
                 for f, used in model.features
             ]

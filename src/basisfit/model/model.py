@@ -9,7 +9,7 @@ import numpy as np
 from basisfit.bases.base import (
     Basis,
     Feature,
-    LocalFeature,
+    SparseFeature,
     Names,
     Survey,
     Term,
@@ -18,6 +18,7 @@ from basisfit.bases.base import (
 )
 from basisfit.bases.constant import with_constant_placed
 from basisfit.bases.polynomial import Linear
+from basisfit.bases.smooths import with_smooths_settled
 from basisfit.errors import BasisfitError
 from basisfit.model.layout import Layout
 from basisfit.numerics import Array
@@ -54,7 +55,7 @@ class Model:
         fixed = {
             v
             for (f, _), numbers in variables.features.items()
-            if isinstance(f, LocalFeature)
+            if isinstance(f, SparseFeature)
             for v in numbers
         }
         self.layout = Layout(self.monomials, self.piece_widths, fixed)
@@ -110,6 +111,7 @@ def model_of(basis: Basis, scope: Names, intercept: bool) -> Model:
 
 def learned(basis: Basis, scope: Names, intercept: bool, survey: Survey) -> Basis:
     """The basis with all that it takes from the data, and from the rest of the model."""
+    basis = with_smooths_settled(basis, scope, survey)
     return with_constant_placed(basis.learn(scope, survey), scope, intercept)
 
 

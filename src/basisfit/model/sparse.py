@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from basisfit.bases.base import LocalFeature
+from basisfit.bases.base import SparseFeature
 from basisfit.model.design import Design
 from basisfit.model.model import Model
 from basisfit.numerics import Array
@@ -34,7 +34,7 @@ class _Group(NamedTuple):
 
 def entries_per_row(model: Model) -> int:
     """How many entries a row has outside the dense columns."""
-    reaches = [1, *(f.reach if isinstance(f, LocalFeature) else 0 for f, _ in model.features)]
+    reaches = [1, *(f.reach if isinstance(f, SparseFeature) else 0 for f, _ in model.features)]
     local = [group.pieces for group in _groups(model) if group.pieces]
     return sum(prod(reaches[piece] for piece in pieces) for pieces in local)
 
@@ -77,11 +77,12 @@ class SparseDesign:
         design = self.design
         layout = design.model.layout
         dense_values = {0: x}
-        firsts: dict[int, Array] = {}
+        places: dict[int, Array] = {}
         local_values: dict[int, Array] = {}
         for piece, (feature, used) in enumerate(design.model.features, start=1):
-            if isinstance(feature, LocalFeature):
-                firsts[piece], local_values[piece] = feature.local_values(x[:, used])
+            if isinstance(feature, SparseFeature):
+                columns, local_values[piece] = feature.entries(x[:, used])
+                places[piece] = np.add(columns, 1, out=columns)
             else:
                 dense_values[piece] = feature.values(x[:, used])
         dense, indices, values = [], [], []
@@ -96,7 +97,7 @@ class SparseDesign:
                 continue
             for slots in product(*(range(len(local_values[piece])) for piece in group.pieces)):
                 chosen = list(zip(group.pieces, slots, strict=True))
-                indices.append(table[tuple(firsts[piece] + (slot + 1) for piece, slot in chosen)])
+                indices.append(table[tuple(places[piece][slot] for piece, slot in chosen)])
                 factors = [local_values[piece][slot] for piece, slot in chosen]
                 if common is not None:
                     factors.append(common)

@@ -105,7 +105,8 @@ def _margin(feature: Feature, start: int) -> _Margin | None:
     if others or first.free is None:
         coordinates = _jointly(roots)
     else:
-        coordinates = _Coordinates(np.vstack([first.free, first.root]), len(first.free))
+        matrix = np.vstack([first.free, first.root])
+        coordinates = _Coordinates(matrix, len(first.free), first.loadings)
     variables = range(start, start + feature.size)
     return _Margin(coordinates, variables, feature.smooths, None if others else first.log_widths)
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.bases.base import Feature, PiecewiseFeature
+from basisfit.bases.base import Feature, SummedFeature
 from basisfit.bases.expression import (
     Argument,
-    Curve,
     Equations,
     Expression,
     Lookup,
@@ -111,7 +110,7 @@ class _Builder:
     def _depth(self, factor: _Factor) -> int:
         """Categories go outermost, to be looked up once; splines innermost, to add up to a curve."""
         feature = self.homes[factor.variable][0].feature
-        return isinstance(feature, PiecewiseFeature) - bool(feature and feature.is_categorical)
+        return isinstance(feature, SummedFeature) - bool(feature and feature.is_categorical)
 
     def _parts(self, terms: list[_Term], scale: float) -> list[Expression]:
         """Expressions that add up to the terms times `scale`, with shared factors taken out."""
@@ -126,7 +125,7 @@ class _Builder:
             home, index = self.homes[factors[0].variable]
             if home.feature and home.feature.is_categorical:
                 levels[home][index].append((factors[1:], coefficient))
-            elif isinstance(home.feature, PiecewiseFeature) and len(factors) == 1:
+            elif isinstance(home.feature, SummedFeature) and len(factors) == 1:
                 curves[home][index] += coefficient * scale
             else:
                 shared = _DEEPEST_NEST if len(factors) > _DEEPEST_NEST else 1
@@ -151,18 +150,19 @@ class _Builder:
         inputs = [self.inputs[i] for i in home.inputs]
         if home.feature is None:
             return shifted(inputs[0], factor.node, self.tolerance * self.spans[factor.variable])
-        if isinstance(home.feature, PiecewiseFeature):
+        if isinstance(home.feature, SummedFeature):
             return self._curve(home, {index: 1.0})
         value = home.feature.expression(index, inputs, self.tolerance)
         return shifted(value, factor.node, self.tolerance * abs(factor.node))
 
-    def _curve(self, home: _Home, weights: dict[int, float]) -> Curve:
+    def _curve(self, home: _Home, weights: dict[int, float]) -> Expression:
         spline = home.feature
-        assert isinstance(spline, PiecewiseFeature)
-        pieces = spline.pieces([weights.get(index, 0.0) for index in range(spline.size)])
-        height = float(np.ptp([float(piece.coefficients[0]) for piece in pieces]))
-        height = min(height, _CURVE_HEIGHT * self.fitted_rms)
-        return Curve(self.inputs[home.inputs[0]], tuple(spline.breakpoints()), pieces, height)
+        assert isinstance(spline, SummedFeature)
+        return spline.summed(
+            [weights.get(index, 0.0) for index in range(spline.size)],
+            [self.inputs[i] for i in home.inputs],
+            _CURVE_HEIGHT * self.fitted_rms,
+        )
 
     def _lookup(self, home: _Home, branches: dict[int, list[_Term]], scale: float) -> Lookup:
         category = home.feature

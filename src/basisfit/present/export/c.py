@@ -54,6 +54,7 @@ class C(Printer):
         "power": "pow({}, {})",
         "sigmoid": "(1.0 / (1.0 + exp(fmin(-({}), 700.0))))",
         "remainder": "fmod({}, {})",
+        "modulo": "fmod(fmod({0}, {1}) + {1}, {1})",
     }
 
     def __init__(self, equations: Equations) -> None:

@@ -15,12 +15,14 @@ from basisfit.bases.expression import (
     Expression,
     Lookup,
     Number,
+    Sheet,
     horner,
     shifted,
 )
 from basisfit.errors import BasisfitError, counted, listing
 from basisfit.present.export.pieces import Stretch, stretches_of
 from basisfit.present.export.printer import ATOM, PRODUCT, Printer, polynomials
+from basisfit.present.export.sheets import Cubes, as_cubes
 from basisfit.present.options import CellAddresses
 
 MAX_LENGTH = 8192
@@ -96,6 +98,7 @@ class Excel(Printer):
     functions: ClassVar[dict[str, str]] = {
         **{name: f"{name.upper()}({{}})" for name in ("log10", "exp", "sqrt", "abs", "sin", "cos")},
         "log": "LN({})",
+        "modulo": "MOD({},{})",
         "sigmoid": "(1/(1+EXP(MIN(-({}),700))))",
     }
 
@@ -174,6 +177,20 @@ class Excel(Printer):
             Number(at, slack) for at in (*(each.start for each in stretches), curve.breaks[-1])
         ]
         return self._bisect(self.show(curve.operand), breaks, values)
+
+    def sheet(self, sheet: Sheet) -> str:
+        """A column of functions, times a row of functions, times a table of weights."""
+        if (found := as_cubes(sheet)) is None:
+            return super().sheet(sheet)
+        down, across, weights = found
+        table = ";".join(",".join(map(_literal, row)) for row in weights)
+        return f"SUMPRODUCT({{{table}}}*{self._cubes(down, ';')}*{self._cubes(across, ',')})"
+
+    def _cubes(self, cubes: Cubes, separator: str) -> str:
+        u = self.show(cubes.operand)
+        inside = f"MEDIAN({_literal(cubes.low)},{u},{_literal(cubes.high)})"
+        gaps = f"{inside}-{{{separator.join(map(_literal, cubes.knots))}}}"
+        return f"ABS({gaps})*({gaps})*({gaps}+3*({u}-{inside}))"
 
     def _bisect(self, x: str, breaks: Sequence[Expression], values: list[str]) -> str:
         """Halving keeps the IFs far from the limit of 64 levels."""

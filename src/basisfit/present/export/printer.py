@@ -15,6 +15,7 @@ from basisfit.bases.expression import (
     Expression,
     Lookup,
     Number,
+    Sheet,
     horner,
     shifted,
 )
@@ -46,6 +47,9 @@ class Printer(ABC):
 
     @abstractmethod
     def curve(self, curve: Curve) -> str: ...
+
+    def sheet(self, sheet: Sheet) -> str:
+        return self.show(sheet.expanded, ATOM)
 
     def number(self, number: Number) -> str:
         return repr(number.value)
@@ -98,6 +102,8 @@ class Printer(ABC):
                 return self.lookup(expression), ATOM
             case Curve():
                 return self.curve(expression), ATOM
+            case Sheet():
+                return self.sheet(expression), ATOM
         assert isinstance(expression, Argument)
         return self.argument(expression), ATOM
 

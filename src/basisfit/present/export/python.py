@@ -72,6 +72,7 @@ class Python(Printer):
         **{name: f"np.{name}({{}})" for name in FUNCTIONS},
         "sigmoid": "(1.0 / (1.0 + np.exp(np.minimum(-({}), 700.0))))",
         "remainder": "np.fmod({}, {})",
+        "modulo": "np.mod({}, {})",
     }
 
     def __init__(self, equations: Equations) -> None:

@@ -25,7 +25,7 @@ class Text(Printer):
     power = "{}^{}"
     functions: ClassVar[dict[str, str]] = {
         "sigmoid": "(1 / (1 + exp(-({}))))",
-        "remainder": "mod({}, {})",
+        **dict.fromkeys(("remainder", "modulo"), "mod({}, {})"),
     }
     at_most: ClassVar[str] = "<="
     curve_name: ClassVar[str] = "f{}({})"
@@ -102,7 +102,7 @@ class Latex(Text):
         "sqrt": r"\sqrt{{{}}}",
         "abs": r"\left|{}\right|",
         "sigmoid": r"\frac{{1}}{{1 + \exp\left(-\left({}\right)\right)}}",
-        "remainder": r"\operatorname{{mod}}\left({}, {}\right)",
+        **dict.fromkeys(("remainder", "modulo"), r"\operatorname{{mod}}\left({}, {}\right)"),
     }
     at_most = r"\le"
     curve_name = r"f_{{{}}}\left({}\right)"

@@ -52,6 +52,7 @@ class Sql(Printer):
         "log": "ln({})",
         "sigmoid": "(1e0 / (1e0 + exp(CASE WHEN {0} < -7e2 THEN 7e2 ELSE -({0}) END)))",
         "remainder": "mod({}, {})",
+        "modulo": "mod(mod({0}, {1}) + {1}, {1})",
     }
 
     def __init__(self, equations: Equations, dialect: str) -> None:
