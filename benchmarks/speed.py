@@ -11,6 +11,7 @@ import inference
 import interfaces
 import noise
 import smooths
+import surfaces
 from harness import run
 
 WORKLOADS = [
@@ -18,6 +19,7 @@ WORKLOADS = [
     *choice.WORKLOADS,
     *smooths.WORKLOADS,
     *noise.WORKLOADS,
+    *surfaces.WORKLOADS,
     *files.WORKLOADS,
     *inference.WORKLOADS,
     *interfaces.WORKLOADS,
