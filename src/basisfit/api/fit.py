@@ -228,9 +228,9 @@ class Fit(Statistics):
         array([[1., 2.],
                [1., 3.]])
         """
-        return rowwise.design_matrix(
-            Design.raw(self.internals.model), self.internals.reader.read(x)
-        )
+        fitted = self.internals
+        plain = rowwise.design_matrix(Design.raw(fitted.model), fitted.reader.read(x))
+        return fitted.solution.centred(plain)
 
     def sample_coef(self, n: int = 1, seed: int | np.random.Generator | None = None) -> Array:
         """Draws from the posterior of the coefficients.

@@ -1,7 +1,9 @@
 """Basis functions: immutable values that say which columns a model has."""
 
-# Defining a basis registers it. A model file may name these two, which the package does not export.
+# Defining a basis registers it. A model file may name these, which the package does not export.
+from basisfit.bases.by_level import ByLevel
 from basisfit.bases.category import Category
+from basisfit.bases.cyclic import Cyclic
 from basisfit.bases.interaction import Interaction
 
-__all__ = ["Category", "Interaction"]
+__all__ = ["ByLevel", "Category", "Cyclic", "Interaction"]

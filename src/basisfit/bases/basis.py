@@ -105,6 +105,11 @@ class Basis(ABC):
     is_categorical: ClassVar[bool] = False  # Its columns are indicators of a category's levels.
     omits_constant: ClassVar[bool] = False  # It leaves out one function, for the intercept.
 
+    @property
+    def has_baseline(self) -> bool:
+        """Whether it compares a category's levels with the first, which no penalty is to favour."""
+        return False
+
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         register(cls, vars(cls).get("formula_name"))

@@ -1,6 +1,6 @@
 """A smooth for each level of a category: s(x, by=g)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from basisfit.bases.basis import Basis, Change, Composite, Names, Term, Variables
 from basisfit.bases.interaction import Interaction

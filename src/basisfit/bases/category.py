@@ -16,6 +16,7 @@ class Category(LocalFeature):
     column: str
     levels: tuple[str, ...]
     all_levels: bool = False
+    favours_first: bool = False  # As in format 1, where penalties shrank towards the baseline.
 
     extrapolates_badly = False
     is_categorical = True
@@ -31,6 +32,10 @@ class Category(LocalFeature):
     @property
     def reach(self) -> int:
         return 1
+
+    @property
+    def has_baseline(self) -> bool:
+        return not (self.all_levels or self.favours_first)
 
     def local_values(self, x: Array) -> tuple[Array, Array]:
         codes = x[:, 0]

@@ -1,6 +1,5 @@
 """Sines and cosines."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,8 +9,7 @@ from basisfit.bases.base import Basis, Feature, Names, Survey
 from basisfit.bases.basis import Size
 from basisfit.bases.domain import checked_period
 from basisfit.bases.expression import Expression, Number, call, product
-from basisfit.checks import AUTO, positive_number, size_or_auto
-from basisfit.errors import BasisfitError, listing
+from basisfit.checks import AUTO, size_or_auto
 from basisfit.numerics import EPSILON, Array
 
 _MAX_ORDER = 5000

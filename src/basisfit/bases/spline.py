@@ -219,6 +219,7 @@ class Smooth(Spline):
 
     _: KW_ONLY
     period: float | str | None = None
+    centred: bool = field(default=True, repr=False)  # Those of format 1 are 0 at the least x.
 
     formula_name = "s"
     formula_keywords = ("period",)

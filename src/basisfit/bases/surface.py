@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import reduce
 from math import prod
 from typing import Any, TypeAlias
 

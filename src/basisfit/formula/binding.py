@@ -74,6 +74,8 @@ class _RightSide(NamedTuple):
             return basis.on([label_of[operand] for operand in operands])
 
         def term_label(node: Node) -> str:
+            if node.kind == "colon":  # A product of smooths that became a surface.
+                return f"s({', '.join(map(_label, self.factors[node].inputs))})"
             if by_of(node):  # That is a factor of its own.
                 node = replace(node, children=tuple(c for c in node.children if not is_by(c)))
             return _label(node)

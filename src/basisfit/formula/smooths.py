@@ -1,7 +1,5 @@
 """What s() means beyond one curve: `by=`, several columns, and products of smooths."""
 
-from collections.abc import Callable
-from dataclasses import replace
 
 from basisfit.bases.spline import Smooth
 from basisfit.bases.surface import LEAST_SIZE, MOST_INPUTS, Surface

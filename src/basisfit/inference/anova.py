@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.errors import NoSuchKey, listing
-from basisfit.model.conversion import dense, to_user
+from basisfit.model.conversion import dense
 from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
@@ -159,9 +159,16 @@ def anova(solution: Solution, variance: Array, dof: float | Array, single_target
 
     columns = [np.arange(each.start, each.stop) for each in model.term_columns]
     nothing = np.empty(0, int)
+    containing = list(_containing(model))
+    if solution.means is not None:  # Beside centred smooths, g itself is the mean gap.
+        smooth = list(map(model.is_smooth, model.terms))
+        containing = [
+            [i for i in higher if own or not smooth[i]]
+            for own, higher in zip(smooth, containing, strict=True)
+        ]
     tests = {
         term.name: test(term.name, own, np.concatenate([nothing, *(columns[i] for i in higher)]))
-        for term, own, higher in zip(model.terms, columns, _containing(model), strict=True)
+        for term, own, higher in zip(model.terms, columns, containing, strict=True)
     }
     overall = test(OVERALL, np.arange(model.intercept, model.width), nothing, whole=True)
     notes = [f"No test of {listing(names)}: {cause}." for cause, names in untestable.items()]
@@ -174,7 +181,7 @@ class _Wald:
     def __init__(self, solution: Solution) -> None:
         self.sandwich = solution.sandwich
         self.penalised = bool(solution.penalties)
-        self.to_user = dense(to_user(solution.summary.design))
+        self.to_user = dense(solution.to_user())
         gains = solution.covariance.gains
         targets = range(1 if gains is None else gains.shape[1])  # One, if they share a covariance.
         self.working_roots = [solution.covariance.full_root(k) for k in targets]

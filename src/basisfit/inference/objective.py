@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from basisfit.errors import BasisfitError
 from basisfit.io.memory.arrays import numbers
-from basisfit.model.conversion import Matrix, change_of_design, dense
-from basisfit.model.design import Design
+from basisfit.model.conversion import Matrix, dense
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import solve_upper
 from basisfit.solve.evidence import gaussian_log_density
@@ -30,8 +29,7 @@ class Objective:
             )
         self.solution = solution
         self.points = points[..., None] if single_target else points
-        design = solution.summary.design
-        self.to_working = change_of_design(design, Design.raw(design.model))
+        self.to_working = solution.to_working()
         # Measured from the fit, so that raw powers cancel only in the difference.
         self.working = solution.working + _times(self.to_working, self.points - solution.coef)
         factor, targets, self.residual_ss = solution.summary.reduced

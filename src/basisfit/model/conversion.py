@@ -162,5 +162,5 @@ def from_entries(
 
         return csr_array((values, (rows, columns)), shape=(width, width))
     matrix = np.zeros((width, width))
-    matrix[rows, columns] = values
+    np.add.at(matrix, (rows, columns), values)
     return matrix

@@ -9,8 +9,8 @@ import numpy as np
 from basisfit.bases.base import (
     Basis,
     Feature,
-    SparseFeature,
     Names,
+    SparseFeature,
     Survey,
     Term,
     Variables,
@@ -52,6 +52,7 @@ class Model:
             for feature, names in variables.features
         ]
         self.piece_widths = [len(self.inputs), *(feature.size for feature, _ in self.features)]
+        self.feature_variables = list(variables.features.values())
         fixed = {
             v
             for (f, _), numbers in variables.features.items()

@@ -6,6 +6,7 @@ from functools import partial
 
 from basisfit.errors import BasisfitError
 from basisfit.io.sampling import sample_of
+from basisfit.solve.centring import centred
 from basisfit.solve.mean import fit_mean
 from basisfit.solve.methods import METHODS
 from basisfit.solve.problem import Method, Problem, Result
@@ -24,6 +25,7 @@ def solve(problem: Problem) -> Result:
     tried = problem.noise.on_evidence and not problem.noise.is_constant
     if tried and result.noise.is_classical and not result.noise.reasons:
         result = result.with_reason(_NO_EVIDENCE)
+    result = result._replace(solution=centred(result, problem))
     if result.noise.variance is None:  # The fit's sample then has the weights as they were given.
         return result
     sample = sample_of(problem.source, SAMPLE_ROWS).clean()

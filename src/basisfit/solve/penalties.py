@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.model.contrasts import Contrasts, user_contrasts, working_contrasts
 from basisfit.model.conversion import (
     Matrix,
     change_of_design,
@@ -20,6 +21,7 @@ from basisfit.model.nodes import Nodes
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.minimum_norm import find_undetermined
+from basisfit.solve.overlap import repeated_directions
 from basisfit.solve.rank import rank_of
 from basisfit.solve.roughness import Block, RoughTerm, rough_terms
 from basisfit.solve.solution import Undetermined
@@ -41,6 +43,7 @@ class PenaltyShape(NamedTuple):
     graded: bool  # Raw powers make rows and columns of hugely different sizes.
     blocks: tuple[Block, ...] = ()  # The smooths', which end u. All before them share one strength.
     undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
+    has_units: bool = False  # Despite its `measure`, u is in the user's units, which may differ hugely.
 
     def all_blocks(self) -> tuple[Block, ...]:
         """Every penalised entry's block. What is no smooth's comes first, and keeps its shape."""
@@ -57,7 +60,15 @@ def on_coefficients(design: Design, penalize_intercept: bool) -> PenaltyShape:
     model = design.model
     free = int(model.intercept and not penalize_intercept)
     working = change_of_design(design, Design.raw(model))
-    return PenaltyShape(working, identity(model.width), free, None, bool(model.layout.curved))
+    shape = PenaltyShape(working, identity(model.width), free, None, bool(model.layout.curved))
+    if (contrasts := user_contrasts(model)) is None:
+        return shape
+    return shape._replace(
+        working=working @ contrasts.matrix,
+        user=contrasts.matrix,
+        measure=(contrasts.inverse @ to_user(design))[free:],
+        has_units=True,
+    )
 
 
 def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
@@ -67,6 +78,9 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
     """
     design = summary.design
     factor = summary.reduced.factor
+    if contrasts := working_contrasts(design):
+        factor = factor @ contrasts.matrix
+    pooled = contrasts.pooled if contrasts else np.asarray
     width = design.model.width
     free = int(design.model.intercept)
     diagonal = np.arange(width)
@@ -77,7 +91,7 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
     else:
         directions, normalised = _orthogonal_products(summary)
     root_weight = np.sqrt(summary.tally.weight)
-    deviations = norms((factor if flat else factor @ directions)[free:], 0) / root_weight
+    deviations = pooled(norms((factor if flat else factor @ directions)[free:], 0)) / root_weight
     for term, columns in zip(design.model.terms, design.model.term_columns, strict=True):
         # A bump that no row reaches would be blown up to unit variance, and ruin predictions there.
         if term.is_bounded and term.columns:
@@ -86,17 +100,19 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
     scales = np.where(normalised, 1.0, nonzero(deviations))
     directions = directions @ from_entries(width, diagonal, diagonal, 1 / scales)
     graded = bool(design.model.layout.curved) and width <= _MOST_GRADED_COLUMNS
-    rough = rough_terms(design.model, norms(factor, 0) / root_weight)
+    rough = rough_terms(design.model, pooled(norms(factor, 0)) / root_weight)
     if rough:
-        penalty = _with_roughness(summary, dense(directions), rough, smooths_only)
+        penalty = _with_roughness(summary, dense(directions), rough, smooths_only, contrasts)
         return penalty._replace(graded=graded)
     scaling = from_entries(width, diagonal, diagonal, scales)
     measure = scaling if flat else np.linalg.inv(dense(directions))
+    if contrasts:
+        directions, measure = contrasts.matrix @ directions, measure @ contrasts.inverse
     return PenaltyShape(directions, to_user(design) @ directions, free, measure[free:], graded)
 
 
 def _with_roughness(
-    summary: Summary, directions: Array, rough: list[RoughTerm], smooths_only: bool
+    summary: Summary, directions: Array, rough: list[RoughTerm], smooths_only: bool, contrasts: Contrasts | None
 ) -> PenaltyShape:
     """The mixed-model form, with unpenalised directions first (Ruppert, Wand and Carroll, 2003)."""
     model = summary.design.model
@@ -111,10 +127,15 @@ def _with_roughness(
         if term.is_smooth:
             owners[term.columns] = number
         owners[term.columns][: term.free] = _UNPENALISED
+    if contrasts:
+        directions = contrasts.matrix @ directions
+    repeats = repeated_directions(summary, directions, rough)
     order = np.argsort(owners, kind="stable")
     directions = directions[:, order]
     free = int((owners == _UNPENALISED).sum())
     measure = np.linalg.inv(directions)[free:]
+    directions = directions[:, ~np.isin(order, repeats)]
+    free -= len(repeats)
     conversion = to_user(summary.design)
     factor, targets, residual_ss = summary.reduced
     undetermined = None

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.model.conversion import Matrix
+from basisfit.model.centring import centring
+from basisfit.model.contrasts import working_contrasts
+from basisfit.model.conversion import Matrix, change_of_design, to_user
+from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.summary.summary import Summary
@@ -69,6 +72,23 @@ class Solution:
     penalties: tuple[Penalty, ...] = ()
     precisions: Array | None = None  # Under a `Prior`: alpha and beta, (2, k).
     sandwich: Sandwich | None = None
+    means: Array | None = None  # Of each variable, where the user's smooths are centred on them.
+
+    def to_user(self) -> Matrix:
+        """From working coefficients to the user's."""
+        design = self.summary.design
+        plain = to_user(design)
+        return plain if self.means is None else centring(design.model, self.means) @ plain
+
+    def to_working(self) -> Matrix:
+        """From the user's coefficients to working ones."""
+        design = self.summary.design
+        return self.centred(change_of_design(design, Design.raw(design.model)))
+
+    def centred(self, columns: Matrix) -> Matrix:
+        """The user's columns, from those of `Design.raw`."""
+        model = self.summary.design.model
+        return columns if self.means is None else columns @ centring(model, -self.means)
 
     def without_rows(self) -> "Solution":
         return replace(self, summary=self.summary.without_rows())
@@ -86,5 +106,11 @@ class Solution:
         """Each working column's share of the effective parameters, (columns, 1 or k)."""
         root, gains, _ = (self.sandwich and self.sandwich.posterior) or self.covariance
         factor = self.summary.reduced.factor
-        shares = root * (factor.T @ (factor @ root))
+        design = self.summary.design
+        seen = factor.T @ (factor @ root)
+        # The shares of a term and of its interactions would otherwise depend on the baseline.
+        mixed = self.precisions is not None or not design.model.layout.is_flat
+        if self.penalties and mixed and (contrasts := working_contrasts(design)):
+            root, seen = contrasts.inverse @ root, contrasts.matrix.T @ seen
+        shares = root * seen
         return shares.sum(axis=1, keepdims=True) if gains is None else shares @ gains

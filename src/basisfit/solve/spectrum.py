@@ -66,7 +66,8 @@ class Spectrum:
             right, reciprocals, left = _svd(user_inverse[free:, free:], graded=True)
             singular = 1 / reciprocals
         else:
-            left, singular, right = _svd(projected[free:, free:], graded=shape.graded, raw=raw)
+            unscaled = raw or shape.has_units
+            left, singular, right = _svd(projected[free:, free:], graded=shape.graded, raw=unscaled)
         singular = np.maximum(singular, _LEAST_SINGULAR)
         rotation[:, free:] = rotation[:, free:] @ left
         right[:, : len(singular)] /= singular

@@ -19,6 +19,7 @@ _PLAIN = (
     "log_evidence",
     "known_variance",
     "precisions",
+    "means",
 )
 
 
@@ -98,6 +99,7 @@ def solution_from(item: Json, summary: Summary) -> Solution:
         penalties,
         optional(item["precisions"], (2, count)),
         item["covariance"] and _sandwich_from(item["covariance"], width, count),
+        optional(item["means"], (sum(summary.design.model.piece_widths),)),
     )
 
 

@@ -6,8 +6,6 @@ from matplotlib.figure import Figure, FigureBase
 
 from basisfit.errors import BasisfitError
 from basisfit.inference.statistics import Statistics
-from basisfit.model.conversion import change_of_design
-from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.present.options import Key
@@ -93,10 +91,9 @@ def _in_the_plane(view: View) -> tuple[float, Array]:
 
     The summary's factor has the same lengths and angles as the columns on all the rows.
     """
-    design = view.summary.design
     factor = view.summary.reduced.factor
     fitted = factor @ view.own(view.solution.working) + factor[:, 0] * view.own(view.summary.offset)
-    columns = factor @ change_of_design(design, Design.raw(view.model))[:, : len(_COLUMN_COLOURS)]
+    columns = factor @ view.solution.to_working()[:, : len(_COLUMN_COLOURS)]
     columns = columns / nonzero(norms(columns, 0))
     length = float(np.linalg.norm(fitted))
     forward = fitted / length if length else columns[:, 0]

@@ -192,4 +192,4 @@ class View:
 
     def raw_columns(self, x: Array) -> Array:
         """The user's own basis functions, intercept first."""
-        return Design.raw(self.model).columns(x)
+        return self.solution.centred(Design.raw(self.model).columns(x))
