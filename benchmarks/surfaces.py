@@ -49,7 +49,9 @@ def two_hills(a, b):
 
 
 def franke(a, b):
-    hills = 0.75 * bump(9 * a, 2, 2) * bump(9 * b, 2, 2) + 0.5 * bump(9 * a, 7, 2) * bump(9 * b, 3, 2)
+    hills = 0.75 * bump(9 * a, 2, 2) * bump(9 * b, 2, 2) + 0.5 * bump(9 * a, 7, 2) * bump(
+        9 * b, 3, 2
+    )
     slope = 0.75 * bump(9 * a, -1, 7) * exp(-(9 * b + 1) / 10)
     return hills + slope - 0.2 * bump(9 * a, 4, 1) * bump(9 * b, 7, 1)
 

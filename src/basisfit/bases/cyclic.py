@@ -28,6 +28,7 @@ class Cyclic(SummedFeature):
     period: float
     degree: int = 3
     with_constant: bool = field(default=False, repr=False)
+    is_open: bool = field(default=False, repr=False)  # n was left to the fit.
 
     smooths = True
     omits_constant = True
@@ -45,7 +46,7 @@ class Cyclic(SummedFeature):
         phases = np.unique(np.round(values / period % 1, _PHASE_DIGITS) % 1)
         resolved = round(1 / np.diff(phases, append=phases[0] + 1).min()) - 1
         affordable = max(len(values) // _ROWS_PER_FUNCTION, _LEAST_SIZE)
-        return Cyclic(max(min(most, affordable, resolved), 3), period)
+        return Cyclic(max(min(most, affordable, resolved), 3), period, is_open=True)
 
     @property
     def label(self) -> str:
@@ -87,6 +88,8 @@ class Cyclic(SummedFeature):
         return replace(self, with_constant=carries)
 
     def grown(self, inputs: Names, survey: Survey) -> Basis:
+        if not self.is_open:
+            return self
         most = min(2 * self.n + 1, _MOST_SIZE)
         larger = Cyclic.suited_to(survey.sample(inputs)[:, 0], self.period, most)
         return replace(self, n=max(self.n, larger.n))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import islice
 from math import prod
 
-from basisfit.bases.basis import Basis, Names, On, Sum, Survey
+from basisfit.bases.basis import Basis, Names, On, Product, Sum, Survey
 from basisfit.bases.cyclic import FIRST_SIZE, Cyclic
 from basisfit.bases.spline import Smooth
 from basisfit.bases.surface import Surface
@@ -21,6 +21,7 @@ def with_smooths_settled(basis: Basis, scope: Names, survey: Survey) -> Basis:
     """Cyclic smooths learned, and open sizes divided among the copies that a product makes."""
     if not any(leaf.smooths for leaf, _ in basis.leaves(scope)):
         return basis
+    basis = _with_surfaces(basis, scope)
     copies = _copies(basis, scope)
 
     def settled(leaf: Basis, names: Names) -> Basis:
@@ -30,7 +31,9 @@ def with_smooths_settled(basis: Basis, scope: Names, survey: Survey) -> Basis:
             leaf = leaf.shared_by(count, most, names, survey)
         elif isinstance(leaf, Smooth) and (count > 1 or leaf.period):
             if count > 1:
-                most = min(most, max(len(survey.sample(names)) // count // _ROWS_PER_FUNCTION, _FEW))
+                most = min(
+                    most, max(len(survey.sample(names)) // count // _ROWS_PER_FUNCTION, _FEW)
+                )
             curves = [_curve(leaf, name, most, survey) for name in names]
             each = tuple(On(curve, (i,)) for i, curve in enumerate(curves))
             leaf = Sum(each) if len(names) > 1 else curves[0]
@@ -44,14 +47,28 @@ def with_smooths_settled(basis: Basis, scope: Names, survey: Survey) -> Basis:
     return basis.mapped(scope, settled)
 
 
+def _with_surfaces(basis: Basis, scope: Names) -> Basis:
+    if isinstance(basis, Sum):
+        return Sum(tuple(_with_surfaces(part, scope) for part in basis.parts))
+    if isinstance(basis, Product) and not any(isinstance(side, Sum) for side in basis.children()):
+        leaves = basis.leaves(scope)
+        smooths = [leaf for leaf, _ in leaves if isinstance(leaf, Smooth)]
+        inputs = [name for _, names in leaves for name in names]
+        if len(smooths) == len(inputs) == len(set(inputs)) and (
+            one := Surface.for_product(smooths)
+        ):
+            return one.on(inputs)
+    return basis
+
+
 def _curve(smooth: Smooth, name: str, most: int, survey: Survey) -> Basis:
     if smooth.period is None:
         alone = smooth.learn((name,), survey)
         return alone if alone.rough_width((name,)) <= most else replace(smooth, n=most)
     if smooth.n is None and smooth.domain is None:
         values = survey.sample((name,))[:, 0]
-        size = Cyclic.suited_to(values, float(smooth.period), min(most, FIRST_SIZE)).n
-        return Cyclic(max(size, smooth.degree), float(smooth.period), smooth.degree)
+        cyclic = Cyclic.suited_to(values, float(smooth.period), min(most, FIRST_SIZE))
+        return replace(cyclic, n=max(cyclic.n, smooth.degree), degree=smooth.degree)
     return Cyclic(int(smooth.n or FIRST_SIZE), float(smooth.period), smooth.degree)
 
 

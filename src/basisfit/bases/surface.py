@@ -24,7 +24,7 @@ MOST_INPUTS = 4
 _MOST_SIZE = 70
 _MOST_COLUMNS = 5000
 _FIRST_SIZES = {2: 12, 3: 6, 4: 4}  # In each direction, by the number of directions.
-_ROWS_PER_FUNCTION = 1.5
+ROWS_PER_FUNCTION = 1.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,6 +79,15 @@ class Surface(SummedFeature):
                 )
             self._settle(period=tuple(p if p is None else checked_period(p) for p in self.period))
 
+    @staticmethod
+    def for_product(smooths: Sequence[Smooth]) -> "Surface | None":
+        """What a product of smooths stands for, if the size of one is open."""
+        if not 1 < len(smooths) <= MOST_INPUTS or not any(each.can_grow() for each in smooths):
+            return None
+        sizes = [max(int(each.n) + 1, LEAST_SIZE) if each.n else None for each in smooths]
+        periods = [each.period for each in smooths]
+        return Surface(sizes if any(sizes) else None, period=periods if any(periods) else None)
+
     @property
     def label(self) -> str:
         return "s"
@@ -129,7 +138,7 @@ class Surface(SummedFeature):
         size = _FIRST_SIZES[len(inputs)]
         sizes = _each("n", self.n, len(inputs))
         if self.domain is None and None in sizes:
-            affordable = min(len(survey.sample(inputs)) / copies / _ROWS_PER_FUNCTION, most)
+            affordable = min(len(survey.sample(inputs)) / copies / ROWS_PER_FUNCTION, most)
             size = max(min(size, round(affordable ** (1 / len(inputs)))), LEAST_SIZE)
         if (width := prod(n or size for n in sizes)) > _MOST_COLUMNS:
             raise BasisfitError(
@@ -178,10 +187,21 @@ class Surface(SummedFeature):
     def differentiate(self, x: Array, wrt: int, order: int) -> Array:
         result = np.ones((len(x), 1))
         for i, margin in enumerate(self.margins):
-            own = margin.differentiate(x[:, [i]], 0, order) if i == wrt else margin.values(x[:, [i]])
+            own = (
+                margin.differentiate(x[:, [i]], 0, order) if i == wrt else margin.values(x[:, [i]])
+            )
             width = result.shape[1] * margin.size
             result = (result[:, :, None] * own[:, None]).reshape(len(x), width)
         return result[:, -self.size :]
+
+    def positions(self, x: Array) -> list[Array]:
+        """Each input on the scale from 0 to 1 on which its knots are even."""
+        positions = []
+        for values, margin in zip(x.T, self.margins, strict=True):
+            breaks = margin.breakpoints()
+            within = values % margin.period if isinstance(margin, Cyclic) else values
+            positions.append(np.interp(within, breaks, np.linspace(0, 1, len(breaks))))
+        return positions
 
     def modes(self) -> list[Modes]:
         return [Modes.of(margin) for margin in self.margins]

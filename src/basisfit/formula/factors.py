@@ -51,7 +51,7 @@ def _smooth(node: Node) -> Factor:
             f"A surface takes up to {MOST_INPUTS} columns. For a curve in each, write s(a) + s(b)."
         )
     try:
-        return Factor(Surface(smooth.n), inputs)
+        return Factor(Surface(int(smooth.n) if smooth.n else None), inputs)
     except BasisfitError as error:
         raise node.error(str(error)) from None
 

@@ -1,8 +1,7 @@
 """What s() means beyond one curve: `by=`, several columns, and products of smooths."""
 
-
 from basisfit.bases.spline import Smooth
-from basisfit.bases.surface import LEAST_SIZE, MOST_INPUTS, Surface
+from basisfit.bases.surface import Surface
 from basisfit.formula.factors import Factor, by_of
 from basisfit.formula.syntax import Node
 from basisfit.formula.terms import Factors
@@ -30,19 +29,16 @@ def with_surfaces(terms: list[Factors], factors: dict[Node, Factor]) -> list[Fac
         curves = [node for node in term if isinstance(factors[node].basis, Smooth)]
         smooths = [each for node in curves if isinstance(each := factors[node].basis, Smooth)]
         inputs = tuple(dict.fromkeys(factors[node].inputs[0] for node in curves))
-        if 1 < len(inputs) == len(curves) <= MOST_INPUTS and not all(each.n for each in smooths):
-            sizes = [each.n and max(int(each.n) + 1, LEAST_SIZE) for each in smooths]
-            periods = [each.period for each in smooths]
-            surface = Surface(sizes if any(sizes) else None, period=periods if any(periods) else None)
-            node = Node("colon", ":" * len(curves), tuple(curves), curves[0].source, curves[0].start)
+        if len(inputs) == len(curves) and (surface := Surface.for_product(smooths)):
+            node = Node(
+                "colon", ":" * len(curves), tuple(curves), curves[0].source, curves[0].start
+            )
             node = next((old for old in factors if set(old.children) == set(curves)), node)
             factors.setdefault(node, Factor(surface, inputs))
             surfaces[term] = node, frozenset(curves), frozenset(term) - set(curves)
 
     def is_held(term: Factors) -> bool:
-        return any(
-            rest < set(term) < rest | curves for _, curves, rest in surfaces.values()
-        )
+        return any(rest < set(term) < rest | curves for _, curves, rest in surfaces.values())
 
     def rewritten(term: Factors) -> Factors:
         if term not in surfaces:

@@ -113,7 +113,9 @@ def _block(
 def _weights(count: int, of_levels: bool) -> Array:
     """The contrasts' weights on the `count` levels after the first, or else on the constant."""
     first = 1 / np.sqrt(count + 1)
-    return np.eye(count) + (first - (1 - first) / count) if of_levels else np.full((1, count), -first)
+    return (
+        np.eye(count) + (first - (1 - first) / count) if of_levels else np.full((1, count), -first)
+    )
 
 
 def _embedded(width: int, touched: Array, block: Array) -> Matrix:

@@ -162,5 +162,5 @@ def from_entries(
 
         return csr_array((values, (rows, columns)), shape=(width, width))
     matrix = np.zeros((width, width))
-    np.add.at(matrix, (rows, columns), values)
+    np.add.at(matrix, (np.asarray(rows, int), np.asarray(columns, int)), values)
     return matrix

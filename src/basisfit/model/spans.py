@@ -67,13 +67,17 @@ class Span:
             columns = [column for column in self._columns_with[others] if is_near(column, extra)]
             if not columns:
                 continue
-            forms = list(map(self._canonical, [*(self.model.monomials[c] for c in columns), *wanted]))
+            forms = list(
+                map(self._canonical, [*(self.model.monomials[c] for c in columns), *wanted])
+            )
             rows = {key: row for row, key in enumerate(dict.fromkeys(k for f in forms for k in f))}
             table = np.zeros((len(rows), len(forms)))
             for index, form in enumerate(forms):
                 table[[rows[key] for key in form], index] = list(form.values())
             left, right = np.hsplit(table, [len(columns)])
-            weights = np.linalg.lstsq(left, right)[0].round(9)  # Whole numbers, if there is one way.
+            weights = np.linalg.lstsq(left, right)[0].round(
+                9
+            )  # Whole numbers, if there is one way.
             if np.allclose(left @ weights, right, atol=1e-6):
                 return columns, weights
         return None

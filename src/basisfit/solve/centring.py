@@ -1,5 +1,6 @@
 """Centring a solution's smooths on its rows, once the fit is made."""
 
+import operator
 from dataclasses import replace
 from functools import partial
 
@@ -31,7 +32,7 @@ def centred(result: Result, problem: Problem) -> Solution:
     means = _from_summary(summary) if is_plain else None
     if means is None:
         if problem.data.survey is not None:
-            sums = problem.source.fold(partial(_sums, model), np.add)
+            sums = problem.source.fold(partial(_sums, model), operator.add)
         elif summary.sample is not None:
             sums = _block_sums(model, summary.sample)
         else:

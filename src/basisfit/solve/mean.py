@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from basisfit.solve.choice.knots import with_more_knots
 from basisfit.solve.choice.sizes import open_slots, search_sizes
+from basisfit.solve.choice.surfaces import with_finer_surfaces
 from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solvers import SOLVERS
 
@@ -21,7 +22,10 @@ def fit_mean(problem: Problem) -> Result:
         outcome = solver.run(summary, problem)
         solution = outcome.solve()
         can_grow = summary.design.model.smooths and data.survey
-        larger = can_grow and with_more_knots(spec.basis, solution, can_grow)
+        larger = can_grow and (
+            with_more_knots(spec.basis, solution, can_grow)
+            or with_finer_surfaces(spec.basis, solution, can_grow)
+        )
         if not larger:
             break
         (summary,) = data.summaries([data.model(larger)])

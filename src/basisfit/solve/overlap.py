@@ -15,7 +15,9 @@ def repeated_directions(summary: Summary, directions: Array, rough: list[RoughTe
     The penalties tell such smooths apart in all but these, so the narrower one gives them up.
     """
     model = summary.design.model
-    inputs = {at.start: set(t.inputs) for t, at in zip(model.terms, model.term_columns, strict=True)}
+    inputs = {
+        at.start: set(t.inputs) for t, at in zip(model.terms, model.term_columns, strict=True)
+    }
     smooths = [term for term in rough if term.is_smooth and term.free]
     smooths.sort(key=lambda term: -len(inputs[term.columns.start]))
     factor = summary.reduced.factor

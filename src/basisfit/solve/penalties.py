@@ -43,7 +43,9 @@ class PenaltyShape(NamedTuple):
     graded: bool  # Raw powers make rows and columns of hugely different sizes.
     blocks: tuple[Block, ...] = ()  # The smooths', which end u. All before them share one strength.
     undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
-    has_units: bool = False  # Despite its `measure`, u is in the user's units, which may differ hugely.
+    has_units: bool = (
+        False  # Despite its `measure`, u is in the user's units, which may differ hugely.
+    )
 
     def all_blocks(self) -> tuple[Block, ...]:
         """Every penalised entry's block. What is no smooth's comes first, and keeps its shape."""
@@ -112,7 +114,11 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
 
 
 def _with_roughness(
-    summary: Summary, directions: Array, rough: list[RoughTerm], smooths_only: bool, contrasts: Contrasts | None
+    summary: Summary,
+    directions: Array,
+    rough: list[RoughTerm],
+    smooths_only: bool,
+    contrasts: Contrasts | None,
 ) -> PenaltyShape:
     """The mixed-model form, with unpenalised directions first (Ruppert, Wand and Carroll, 2003)."""
     model = summary.design.model

@@ -2,10 +2,12 @@
 
 Terms on the same inputs share a panel, as x and x² must. An interaction's panel includes its main
 effects, so that no panel depends on an origin or on how levels are coded. Other terms that were not
-asked for are left out, even on the same input.
+asked for are left out, even on the same input. A surface is drawn at the level of the prediction.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from basisfit.bases.base import Term
 from basisfit.errors import BasisfitError
 from basisfit.inference.fitted import position_of
 from basisfit.numerics import Array
+from basisfit.numerics.linalg import nonzero
 from basisfit.present.options import Key
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.marks import draw_band, draw_mean, keep_in_sight, scatter
@@ -25,6 +28,8 @@ from basisfit.present.plot.view import View
 
 MOST_PANELS = 12
 _SURFACE_SIZE = 60
+_FAR_FROM_ROWS = 0.15  # Of the axes. Further out a surface is a guess, and is left blank.
+_LEAST_ROWS_FOR_BLANKS = 100
 _MOST_OUTLINED = 300  # Beyond this many points, white outlines would hide the contours.
 
 
@@ -32,6 +37,7 @@ class Panel(NamedTuple):
     inputs: tuple[str, ...]
     terms: list[int]  # Positions in the model.
     named: bool  # The caller chose them.
+    level: tuple[int, int] | None = None  # For one of several surfaces: a category, and its code.
 
 
 def draw_terms(
@@ -62,15 +68,30 @@ def _panels(view: View, wanted: Key | Sequence[Key] | None) -> list[Panel]:
     keys = given if isinstance(given, list | tuple | range) else [given]
     if names and not keys:
         raise BasisfitError("terms is empty. Name at least one term, or leave it out.")
-    panels: dict[frozenset[str], Panel] = {}
+    panels: dict[object, Panel] = {}
     for position in dict.fromkeys(position_of("A term", key, names) for key in keys):
-        term = view.model.terms[position]
-        # More than two inputs cannot be drawn together, so each is varied in turn.
-        groups = [term.inputs] if len(term.inputs) <= 2 else [(name,) for name in term.inputs]
-        for inputs in groups:
-            empty = Panel(inputs, [], named=wanted is not None)
-            panels.setdefault(frozenset(inputs), empty).terms.append(position)
-    return list(panels.values())
+        for inputs, level in _pictures(view, view.model.terms[position]):
+            empty = Panel(inputs, [], named=wanted is not None, level=level)
+            panels.setdefault((frozenset(inputs), level), empty).terms.append(position)
+    # A surface for each level stands for the surface that they share.
+    split = {frozenset(panel.inputs) for panel in panels.values() if panel.level}
+    return [each for each in panels.values() if each.level or frozenset(each.inputs) not in split]
+
+
+def _pictures(view: View, term: Term) -> list[tuple[tuple[str, ...], tuple[int, int] | None]]:
+    """More than two inputs cannot be drawn together, so levels, pairs or single inputs take turns."""
+    if len(term.inputs) <= 2:
+        return [(term.inputs, None)]
+    scales = [view.scale(view.model.inputs.index(name)) for name in term.inputs]
+    numbers = tuple(
+        name for name, scale in zip(term.inputs, scales, strict=True) if not scale.levels
+    )
+    if not view.model.is_smooth(term) or len(numbers) < 2:
+        return [((name,), None) for name in term.inputs]
+    if len(term.inputs) > 3 or len(numbers) == 3:
+        return [(pair, None) for pair in combinations(numbers, 2)]
+    (by,) = (scale for scale in scales if scale.levels)
+    return [(numbers, (by.index, code)) for code in range(min(len(by.levels), MOST_PANELS - 1))]
 
 
 def _inseparable(terms: list[Term], named: list[int]) -> list[int]:
@@ -90,26 +111,34 @@ def _draw_panel(ax: Axes, view: View, panel: Panel, level: float | None) -> None
     inputs = set(panel.inputs)
     drawn = _inseparable(terms, panel.terms)
     hidden = [i for i in range(len(terms)) if i not in drawn] if panel.named else []
+    whole = view = view.at_level(*panel.level) if panel.level else view
     view = view.without([view.model.term_columns[i] for i in hidden])
     scales = [view.scale(view.model.inputs.index(name)) for name in panel.inputs]
     scales.sort(key=lambda scale: (bool(scale.levels), -len(scale.levels)))
     rows = view.varied(scales, *(view.x[:, scale.index] for scale in scales))
-    if len(rows):
-        centre = view.centre(rows, view.weights)
-    else:
-        centre = view.centre(view.varied(scales, *map(np.ravel, _mesh(scales))), None)
+    around = rows if len(rows) else view.varied(scales, *map(np.ravel, _mesh(scales)))
+    weights = view.weights if len(rows) else None
+    centre = view.centre(around, weights)
     partial = view.mean(rows, centre) + view.residuals
-    if len(scales) == 2 and not scales[1].levels:
-        _draw_surface(ax, view, scales, centre, partial)
+    is_surface = len(scales) == 2 and not scales[1].levels
+    if is_surface:
+        height = float(np.average(whole.mean(around), weights=weights))
+        _draw_surface(ax, view, scales, lambda x: view.mean(x, centre) + height, partial + height)
     else:
         _draw_curves(ax, view, scales, centre, partial, level)
         letter(ax, y=f"effect on {view.name}")
         keep_in_sight(ax, partial)
     scales[0].label(ax)
     shown = [term for i, term in enumerate(terms) if i not in hidden]
-    entangled = any(inputs & set(t.inputs) and set(t.inputs) - inputs for t in shown)
+    given = inputs | {view.model.inputs[panel.level[0]]} if panel.level else inputs
+    # The height of a surface depends on every other input.
+    others = any(set(t.inputs) - given and (is_surface or given & set(t.inputs)) for t in shown)
     names = [terms[i].name for i in drawn if i in panel.terms or set(terms[i].inputs) == inputs]
-    letter(ax, title=" + ".join(names) + (", others typical" if entangled else ""))
+    title = " + ".join(dict.fromkeys(re.sub(r"(:[^:]+?)\[.*\]$", r"\1", name) for name in names))
+    if panel.level:
+        by = view.scale(panel.level[0])
+        title = f"{by.name} = {by.levels[panel.level[1]]}"
+    letter(ax, title=title + (", others typical" if others else ""))
 
 
 def _mesh(scales: list[Scale]) -> tuple[Array, ...]:
@@ -143,15 +172,29 @@ def _draw_curves(
         add_legend(ax, title=plain(by.name + rest))
 
 
-def _draw_surface(ax: Axes, view: View, scales: list[Scale], centre: Array, partial: Array) -> None:
-    """Partial residuals take the contours' colours, so a row that the fit misses stands out."""
+def _draw_surface(
+    ax: Axes, view: View, scales: list[Scale], predict: Callable[[Array], Array], partial: Array
+) -> None:
+    """Rows take the contours' colours, at their partial residuals, so a poor fit stands out."""
     mesh = _mesh(scales)
-    effect = view.mean(view.varied(scales, *map(np.ravel, mesh)), centre).reshape(mesh[0].shape)
+    heights = predict(view.varied(scales, *map(np.ravel, mesh))).reshape(mesh[0].shape)
     places = (scale.shown(values) for scale, values in zip(scales, mesh, strict=True))
-    contours = ax.contourf(*places, effect, levels=12, cmap="viridis")
+    heights = np.ma.masked_where(_far_from_rows(view, scales, mesh), heights)
+    contours = ax.contourf(*places, heights, levels=12, cmap="viridis")
     across, up = (scale.shown(view.x[:, scale.index]) for scale in scales)
     shading = {"c": partial, "cmap": contours.cmap, "norm": contours.norm, "color": None}
     outline = 0.4 if len(partial) <= _MOST_OUTLINED else 0.1
     scatter(ax, across, up, alpha=1.0, edgecolors="white", linewidths=outline, **shading)
-    ax.figure.colorbar(contours, ax=ax, label=shortened(f"effect on {view.name}", 40))
+    ax.figure.colorbar(contours, ax=ax, label=shortened(view.name, 40))
     scales[1].label(ax, "y")
+
+
+def _far_from_rows(view: View, scales: list[Scale], mesh: tuple[Array, ...]) -> Array:
+    from scipy.spatial import KDTree
+
+    if len(view.x) < _LEAST_ROWS_FOR_BLANKS:
+        return np.zeros(mesh[0].shape, bool)
+    points = np.stack(mesh, axis=-1)
+    spans = nonzero(np.ptp(points, axis=(0, 1)))
+    rows = view.x[:, [scale.index for scale in scales]]
+    return KDTree(rows / spans).query(points / spans)[0] > _FAR_FROM_ROWS

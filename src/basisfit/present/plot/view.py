@@ -57,6 +57,15 @@ class View:
         part._hidden = columns
         return part
 
+    def at_level(self, index: int, code: int) -> "View":
+        """A view of the rows at one level of a category, which is then the typical one."""
+        part = copy(self)
+        own = self.x[:, index] == code
+        part.x, part.y, part.residuals = self.x[own], self.y[own], self.residuals[own]
+        part.weights = None if self.weights is None else self.weights[own]
+        part.typical = np.where(np.arange(len(self.typical)) == index, code, self.typical)
+        return part
+
     def own(self, values: Any) -> Any:
         """This target's part of something with a last axis of targets, or shared by them all."""
         values = np.atleast_1d(values)
