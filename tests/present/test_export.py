@@ -114,6 +114,10 @@ FORMULAS = [
     "wiggly ~ s(year, 120)",
     "wiggly ~ s(log(x), 120)",
     "y ~ s(day)",
+    "y ~ s(x, z)",
+    "y ~ s(day, year, 5, by=g)",
+    "wiggly ~ s(z, period=1.5) + s(x, 8, by=g) + s(year, 6, by=z)",
+    'y ~ s(time, period="1y")',
     "y ~ spline(x, 4) * spline(z, 3)",
     "y ~ g * spline(x, 5) + z:spline(x, 5)",
     "wiggly ~ fourier(stamp, 3, period=0.7) + fourier(x, 2, period=7)",
@@ -142,6 +146,9 @@ def from_a_file():
 
 OTHERS = {
     "spellings": from_a_file,
+    "cyclic surface": lambda: bf.fit(
+        TABLE[["x", "z"]], TABLE["y"], bf.Surface(4, period=(6, None))
+    ),
     "ridge": lambda: bf.lm("y ~ poly(x, 4) + g", TABLE, penalty=3.0),
     "auto": lambda: bf.lm("y ~ gaussian(x, 20)", TABLE, penalty="auto", weights="i"),
     "prior": lambda: bf.fit(TABLE[["x"]], TABLE["y"], bf.Polynomial(3), prior=bf.Prior(1, 2)),
