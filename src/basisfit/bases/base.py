@@ -352,7 +352,24 @@ class SparseFeature(Feature):
 
     @abstractmethod
     def entries(self, x: Array) -> tuple[Array, Array]:
-        """The columns and the values, both (reach, rows). Column -1 is a function left out."""
+        """Evaluate only the functions that are not 0 at each point.
+
+        Parameters
+        ----------
+        x : ndarray of shape (rows, inputs)
+            The points.
+
+        Returns
+        -------
+        columns, values : ndarray of shape (reach, rows)
+            Column -1 is a function that the basis leaves out.
+
+        Examples
+        --------
+        >>> columns, values = bf.Spline(degree=1, knots=[0, 1, 2]).entries(np.array([[1.25]]))
+        >>> columns.tolist(), values.tolist()
+        ([[0], [1]], [[0.75], [0.25]])
+        """
 
     def values(self, x: Array) -> Array:
         columns, values = self.entries(x)
@@ -368,7 +385,27 @@ class SummedFeature(SparseFeature):
     def summed(
         self, weights: Sequence[float], inputs: Sequence[Expression], most_height: float
     ) -> Expression:
-        """The weighted sum as a tree. Its rounding is judged by at most `most_height`."""
+        """Write a weighted sum of the functions as a tree.
+
+        Parameters
+        ----------
+        weights : sequence of float
+            One for each function.
+        inputs : sequence of Expression
+            The inputs.
+        most_height : float
+            The most that the sum's size counts for, when its rounding errors are judged.
+
+        Returns
+        -------
+        Expression
+
+        Examples
+        --------
+        >>> from basisfit.bases.expression import Number
+        >>> bf.Spline(degree=1, knots=[0, 1, 2]).summed([1.0, 3.0], [Number(0.5)], 10.0).height
+        3.0
+        """
 
 
 class LocalFeature(SparseFeature):

@@ -7,7 +7,7 @@ from math import prod
 from basisfit.bases.basis import Basis, Names, On, Product, Sum, Survey
 from basisfit.bases.cyclic import FIRST_SIZE, Cyclic
 from basisfit.bases.spline import Smooth
-from basisfit.bases.surface import Surface
+from basisfit.bases.surface import Surface, shared_by, surface_for_product
 from basisfit.errors import BasisfitError, listing
 
 _SHARED_COLUMNS = 360  # That the copies of a smooth start with, as the work grows with their cube.
@@ -28,7 +28,7 @@ def with_smooths_settled(basis: Basis, scope: Names, survey: Survey) -> Basis:
         count = copies[leaf, names] if leaf.can_grow() else 1
         most = max(_SHARED_COLUMNS // count, _LEAST_SIZE)
         if count > 1 and isinstance(leaf, Surface):
-            leaf = leaf.shared_by(count, most, names, survey)
+            leaf = shared_by(leaf, count, most, names, survey)
         elif isinstance(leaf, Smooth) and (count > 1 or leaf.period):
             if count > 1:
                 most = min(
@@ -55,7 +55,7 @@ def _with_surfaces(basis: Basis, scope: Names) -> Basis:
         smooths = [leaf for leaf, _ in leaves if isinstance(leaf, Smooth)]
         inputs = [name for _, names in leaves for name in names]
         if len(smooths) == len(inputs) == len(set(inputs)) and (
-            one := Surface.for_product(smooths)
+            one := surface_for_product(smooths)
         ):
             return one.on(inputs)
     return basis

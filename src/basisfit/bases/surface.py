@@ -79,21 +79,13 @@ class Surface(SummedFeature):
                 )
             self._settle(period=tuple(p if p is None else checked_period(p) for p in self.period))
 
-    @staticmethod
-    def for_product(smooths: Sequence[Smooth]) -> "Surface | None":
-        """What a product of smooths stands for, if the size of one is open."""
-        if not 1 < len(smooths) <= MOST_INPUTS or not any(each.can_grow() for each in smooths):
-            return None
-        sizes = [max(int(each.n) + 1, LEAST_SIZE) if each.n else None for each in smooths]
-        periods = [each.period for each in smooths]
-        return Surface(sizes if any(sizes) else None, period=periods if any(periods) else None)
-
     @property
     def label(self) -> str:
         return "s"
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of B-splines in each direction, once it has learned."""
         return tuple(margin.size for margin in self.margins)
 
     @property
@@ -124,56 +116,7 @@ class Surface(SummedFeature):
         return not self.margins and self.domain is None and not isinstance(self.n, int)
 
     def learn(self, inputs: Names, survey: Survey) -> Basis:
-        return self.shared_by(1, _MOST_COLUMNS, inputs, survey)
-
-    def shared_by(self, copies: int, most: int, inputs: Names, survey: Survey) -> "Surface":
-        """Learned, where that many copies share the rows and each is to have at most `most` columns."""
-        if not 2 <= len(inputs) <= MOST_INPUTS or len(self.margins) not in (0, len(inputs)):
-            raise BasisfitError(
-                f"A surface takes {len(self.margins) or f'2 to {MOST_INPUTS}'} inputs, and was given "
-                f"{listing(inputs)}. For a curve in each, write s(a) + s(b), or use Smooth()."
-            )
-        if self.margins:
-            return self
-        size = _FIRST_SIZES[len(inputs)]
-        sizes = _each("n", self.n, len(inputs))
-        if self.domain is None and None in sizes:
-            affordable = min(len(survey.sample(inputs)) / copies / ROWS_PER_FUNCTION, most)
-            size = max(min(size, round(affordable ** (1 / len(inputs)))), LEAST_SIZE)
-        if (width := prod(n or size for n in sizes)) > _MOST_COLUMNS:
-            raise BasisfitError(
-                f"This surface has {width:,} functions, and the limit is {_MOST_COLUMNS:,}. "
-                "n counts those in each direction: give fewer, or leave it out."
-            )
-        margins = [self._margin(i, inputs, sizes[i] or size, survey) for i in range(len(inputs))]
-        return replace(self, margins=tuple(margins))
-
-    def enlarged(self, sizes: Sequence[int], inputs: Names, survey: Survey) -> "Surface":
-        """With up to these sizes, in the directions whose size was left open."""
-        given = _each("n", self.n, len(inputs))
-        margins = list(self.margins)
-        for i, size in enumerate(sizes):
-            if given[i] is None and size > margins[i].size:
-                larger = self._margin(i, inputs, min(size, _MOST_SIZE), survey)
-                margins[i] = max(margins[i], larger, key=lambda margin: margin.size)
-        return replace(self, margins=tuple(margins))
-
-    def _margin(self, direction: int, inputs: Names, size: int, survey: Survey) -> Margin:
-        name = (inputs[direction],)
-        period = _each("period", self.period, len(inputs))[direction]
-        domain = self.domain
-        if domain and _is_list(domain[0]):
-            domain = _each("domain", domain, len(inputs))[direction]
-        if domain is None and _each("n", self.n, len(inputs))[direction] is None:
-            values = survey.sample(name)[:, 0]
-            if period:
-                return replace(Cyclic.suited_to(values, period, size - 1), with_constant=True)
-            size = max(min(size, len(np.unique(values))), LEAST_SIZE)
-        if period:
-            return Cyclic(size - 1, period, with_constant=True)
-        placed = Smooth(size - 1, domain=domain).learn(name, survey)  # type: ignore[arg-type]
-        assert isinstance(placed, Spline)
-        return Spline(knots=placed.knots, with_constant=True)
+        return shared_by(self, 1, _MOST_COLUMNS, inputs, survey)
 
     def entries(self, x: Array) -> tuple[Array, Array]:
         columns, values = self.margins[0].entries(x[:, :1])
@@ -194,20 +137,8 @@ class Surface(SummedFeature):
             result = (result[:, :, None] * own[:, None]).reshape(len(x), width)
         return result[:, -self.size :]
 
-    def positions(self, x: Array) -> list[Array]:
-        """Each input on the scale from 0 to 1 on which its knots are even."""
-        positions = []
-        for values, margin in zip(x.T, self.margins, strict=True):
-            breaks = margin.breakpoints()
-            within = values % margin.period if isinstance(margin, Cyclic) else values
-            positions.append(np.interp(within, breaks, np.linspace(0, 1, len(breaks))))
-        return positions
-
-    def modes(self) -> list[Modes]:
-        return [Modes.of(margin) for margin in self.margins]
-
     def penalties(self) -> list[Roughness]:
-        return [surface_roughness(self.modes(), self.with_constant)]
+        return [surface_roughness(list(map(Modes.of, self.margins)), self.with_constant)]
 
     def summed(
         self, weights: Sequence[float], inputs: Sequence[Expression], most_height: float
@@ -226,6 +157,67 @@ class Surface(SummedFeature):
 
     def __repr__(self) -> str:
         return Basis.__repr__(replace(self, n=self.shape) if self.margins else self)
+
+
+def surface_for_product(smooths: Sequence[Smooth]) -> Surface | None:
+    """What a product of smooths stands for, if the size of one is open."""
+    if not 1 < len(smooths) <= MOST_INPUTS or not any(each.can_grow() for each in smooths):
+        return None
+    sizes = [max(int(each.n) + 1, LEAST_SIZE) if each.n else None for each in smooths]
+    periods = [each.period for each in smooths]
+    return Surface(sizes if any(sizes) else None, period=periods if any(periods) else None)
+
+
+def shared_by(surface: Surface, copies: int, most: int, inputs: Names, survey: Survey) -> Surface:
+    """Learned, where that many copies share the rows and each is to have at most `most` columns."""
+    if not 2 <= len(inputs) <= MOST_INPUTS or len(surface.margins) not in (0, len(inputs)):
+        raise BasisfitError(
+            f"A surface takes {len(surface.margins) or f'2 to {MOST_INPUTS}'} inputs, and was given "
+            f"{listing(inputs)}. For a curve in each, write s(a) + s(b), or use Smooth()."
+        )
+    if surface.margins:
+        return surface
+    size = _FIRST_SIZES[len(inputs)]
+    sizes = _each("n", surface.n, len(inputs))
+    if surface.domain is None and None in sizes:
+        affordable = min(len(survey.sample(inputs)) / copies / ROWS_PER_FUNCTION, most)
+        size = max(min(size, round(affordable ** (1 / len(inputs)))), LEAST_SIZE)
+    if (width := prod(n or size for n in sizes)) > _MOST_COLUMNS:
+        raise BasisfitError(
+            f"This surface has {width:,} functions, and the limit is {_MOST_COLUMNS:,}. "
+            "n counts those in each direction: give fewer, or leave it out."
+        )
+    margins = [_margin(surface, i, inputs, sizes[i] or size, survey) for i in range(len(inputs))]
+    return replace(surface, margins=tuple(margins))
+
+
+def enlarged(surface: Surface, sizes: Sequence[int], inputs: Names, survey: Survey) -> Surface:
+    """With up to these sizes, in the directions whose size was left open."""
+    given = _each("n", surface.n, len(inputs))
+    margins = list(surface.margins)
+    for i, size in enumerate(sizes):
+        if given[i] is None and size > margins[i].size:
+            larger = _margin(surface, i, inputs, min(size, _MOST_SIZE), survey)
+            margins[i] = max(margins[i], larger, key=lambda margin: margin.size)
+    return replace(surface, margins=tuple(margins))
+
+
+def _margin(surface: Surface, direction: int, inputs: Names, size: int, survey: Survey) -> Margin:
+    name = (inputs[direction],)
+    period = _each("period", surface.period, len(inputs))[direction]
+    domain = surface.domain
+    if domain and _is_list(domain[0]):
+        domain = _each("domain", domain, len(inputs))[direction]
+    if domain is None and _each("n", surface.n, len(inputs))[direction] is None:
+        values = survey.sample(name)[:, 0]
+        if period:
+            return replace(Cyclic.suited_to(values, period, size - 1), with_constant=True)
+        size = max(min(size, len(np.unique(values))), LEAST_SIZE)
+    if period:
+        return Cyclic(size - 1, period, with_constant=True)
+    placed = Smooth(size - 1, domain=domain).learn(name, survey)  # type: ignore[arg-type]
+    assert isinstance(placed, Spline)
+    return Spline(knots=placed.knots, with_constant=True)
 
 
 def _nested(

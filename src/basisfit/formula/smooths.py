@@ -1,7 +1,7 @@
 """What s() means beyond one curve: `by=`, several columns, and products of smooths."""
 
 from basisfit.bases.spline import Smooth
-from basisfit.bases.surface import Surface
+from basisfit.bases.surface import surface_for_product
 from basisfit.formula.factors import Factor, by_of
 from basisfit.formula.syntax import Node
 from basisfit.formula.terms import Factors
@@ -29,7 +29,7 @@ def with_surfaces(terms: list[Factors], factors: dict[Node, Factor]) -> list[Fac
         curves = [node for node in term if isinstance(factors[node].basis, Smooth)]
         smooths = [each for node in curves if isinstance(each := factors[node].basis, Smooth)]
         inputs = tuple(dict.fromkeys(factors[node].inputs[0] for node in curves))
-        if len(inputs) == len(curves) and (surface := Surface.for_product(smooths)):
+        if len(inputs) == len(curves) and (surface := surface_for_product(smooths)):
             node = Node(
                 "colon", ":" * len(curves), tuple(curves), curves[0].source, curves[0].start
             )

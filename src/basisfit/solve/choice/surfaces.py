@@ -7,7 +7,9 @@ from math import prod
 import numpy as np
 
 from basisfit.bases.base import Basis, Names, Survey
-from basisfit.bases.surface import ROWS_PER_FUNCTION, Surface
+from basisfit.bases.cyclic import Cyclic
+from basisfit.bases.surface import ROWS_PER_FUNCTION, Surface, enlarged
+from basisfit.bases.surface_penalty import Modes
 from basisfit.io.rows import spread_out
 from basisfit.numerics import Array
 from basisfit.solve.solution import Solution
@@ -40,7 +42,7 @@ def with_finer_surfaces(asked: Basis, solution: Solution, survey: Survey) -> Bas
         most = min(_MOST_COLUMNS, solution.summary.tally.n / ROWS_PER_FUNCTION) / copies
         while wanted.prod() > most and (wanted > surface.shape).any():
             wanted = np.maximum(wanted - 1, surface.shape)
-        larger = surface.enlarged(wanted.astype(int).tolist(), names, survey)
+        larger = enlarged(surface, wanted.astype(int).tolist(), names, survey)
         if prod(larger.shape) >= _LEAST_GROWTH * prod(surface.shape):
             finer[surface, names] = larger
     if not finer:
@@ -52,7 +54,7 @@ def _kept_shares(surface: Surface, variables: range, solution: Solution) -> tupl
     """The most of each mode that any term or target keeps, and the number of the surface's copies."""
     model = solution.summary.design.model
     first = int(not surface.with_constant)
-    matrix = reduce(np.kron, (each.matrix for each in surface.modes()))[first:, first:]
+    matrix = reduce(np.kron, (Modes.of(each).matrix for each in surface.margins))[first:, first:]
     root, gains, seen = solution.smoother()
     gains = np.ones((root.shape[1], 1)) if gains is None else gains
     kept = np.zeros(prod(surface.shape))
@@ -93,7 +95,7 @@ def _for_missed_waves(surface: Surface, used: list[int], solution: Solution) -> 
         residuals *= np.sqrt(rows.weights)[:, None]
     waves = [
         np.cos(np.pi * np.outer(share, np.arange(_PROBE_REACH * size)))
-        for share, size in zip(surface.positions(rows.x[:, used]), surface.shape, strict=True)
+        for share, size in zip(_positions(surface, rows.x[:, used]), surface.shape, strict=True)
     ]
     for i, size in enumerate(surface.shape):
         slow = np.hstack([each[:, :_PROBE_ACROSS] for j, each in enumerate(waves) if j != i])
@@ -103,3 +105,13 @@ def _for_missed_waves(surface: Surface, used: list[int], solution: Solution) -> 
         if strongest.max() > _PROBE_LIMIT:
             sizes[i] = _GROWTH * max(size, int(strongest.argmax()))
     return sizes
+
+
+def _positions(surface: Surface, x: Array) -> list[Array]:
+    """Each input on the scale from 0 to 1 on which its knots are even."""
+    positions = []
+    for values, margin in zip(x.T, surface.margins, strict=True):
+        breaks = margin.breakpoints()
+        within = values % margin.period if isinstance(margin, Cyclic) else values
+        positions.append(np.interp(within, breaks, np.linspace(0, 1, len(breaks))))
+    return positions
