@@ -38,6 +38,7 @@ def concerns(fitted: FittedModel, targets: int) -> list[list[Note]]:
         return found
     dofs = np.broadcast_to(solution.dof, len(solution.rss))
     inexact = solution.rss > 1e4 * summary.rounding_squares()
+    inexact &= not (fitted.m_loss and fitted.m_loss.is_exact)
     span = None
     with np.errstate(all="ignore"), serial_blas():
         for k, notes in enumerate(found):
@@ -65,6 +66,12 @@ def _of_coefficients(fitted: FittedModel) -> Iterator[Note]:
         )
     if text := unassessed_note(solution):
         yield Note("clusters", text)
+    if (loss := fitted.m_loss) and loss.is_exact and loss.outliers:
+        yield Note(
+            "exact",
+            "Half the rows or more lie exactly on the fit, so sigma and the errors are 0 and every "
+            "other row is an outlier. If the target takes only a few values, fit without loss.",
+        )
 
 
 def _residuals(fitted: FittedModel, block: Block, k: int) -> Residuals:

@@ -73,6 +73,7 @@ class MLoss(Loss):
     name: str  # As `loss=` has it.
     scale: float
     outliers: int
+    is_exact: bool  # Whether the scale is only rounding error.
     mean_slope: float  # Of psi, over the rows that are present.
     inflation: float  # The working rows' variance, over that of the noise.
     spread: float  # The variance of the rows that are no outliers, over that of the noise.

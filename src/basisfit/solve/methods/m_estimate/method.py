@@ -81,8 +81,6 @@ class _Fitter:
         problem = self.problem.on(changed(residuals.source, change))
         if problem.holdout is not None:
             problem.holdout = changed(Residuals.of(problem.holdout, solution).source, change)
-        if problem.known_variance is not None:
-            problem.known_variance = problem.known_variance * sums.mean_slope / EFFICIENCY
         return _Described(self.inner(problem), sums, estimate.scale)
 
     def chosen(self, iteration: Iteration, frame: Frame) -> _Described:
@@ -152,10 +150,11 @@ def _bisquare_loss(u: Array) -> Array:
 
 
 def _run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
-    fitter = _Fitter(problem, inner)
+    # Against a stated noise, a curve that passes through every outlier would be chosen.
+    fitter = _Fitter(replace(problem, known_variance=None), inner)
     source = in_batches(problem.source)
     sample = sample_of(source, start.SAMPLE_ROWS).clean()
-    first = inner(problem.on(start.tamed(source, sample))).solution
+    first = inner(fitter.problem.on(start.tamed(source, sample))).solution
     frame = Frame.of(first)
     iteration = Iteration(source, first.summary.tally.n, HUBER, rounding_of(first))
     fit = fitter.mm if problem.spec.loss == "mm" else fitter.huber
@@ -180,6 +179,7 @@ def _result(problem: Problem, described: _Described, plain: Summary, sample: Blo
         name=str(problem.spec.loss),
         scale=scale,
         outliers=int(sums.outliers),
+        is_exact=is_exact,
         mean_slope=sums.mean_slope,
         inflation=inflation,
         spread=spread,
@@ -203,9 +203,8 @@ def _result(problem: Problem, described: _Described, plain: Summary, sample: Blo
         dof=dof,
         known_variance=problem.known_variance,
     )
-    reasons = ("half the rows or more lie exactly on it",) if is_exact and sums.outliers else ()
     variance = np.array([scale**2 if dof > 0 else np.nan])
-    return Result(solution, selection, Noise(loss=loss, scale=variance, reasons=reasons))
+    return Result(solution, selection, Noise(loss=loss, scale=variance))
 
 
 def _variance_factor(sums: Sums, edf: float) -> float:
