@@ -16,10 +16,8 @@ from basisfit.numerics import Array
 from basisfit.solve.methods.m_estimate.losses import MLoss
 from basisfit.solve.methods.m_estimate.residuals import (
     Residuals,
-    changed,
     standardised,
     without_gaps,
-    working_rows,
 )
 from basisfit.solve.passes import reweighted
 
@@ -31,13 +29,14 @@ def of_m_estimate(scores: Scores, loss: MLoss) -> tuple[Scores, Array]:
     """From the scores of the fit's rows, those of its working rows, and the bread."""
     solution = scores.solution
     (components,) = scores.components
-    residuals = Residuals.of(scores.source, solution).source
-    check_same_rows(solution, *residuals.fold(_fingerprint, Fingerprint.plus))
-    curvature = over_components(solution, components.root, residuals, partial(_curvature, loss))
+    residuals = Residuals.of(scores.source, solution, with_means=True)
+    check_same_rows(solution, *residuals.source.fold(_fingerprint, Fingerprint.plus))
+    work = partial(_curvature, loss)
+    curvature = over_components(solution, components.root, residuals.source, work)
     values, vectors = np.linalg.eigh(curvature + np.diag(1 - components.kept))
     bread = vectors / np.maximum(values, _LEAST_CURVATURE) @ vectors.T
-    change = partial(working_rows, loss.psi, loss.scale, loss.mean_slope, least=_REJECTED)
-    source = reweighted(changed(residuals, change), partial(_alike, 1 / loss.inflation))
+    working = residuals.working_rows(loss.psi, loss.scale, loss.mean_slope, _REJECTED)
+    source = reweighted(working, partial(_alike, 1 / loss.inflation))
     variance = loss.scale**2 if solution.known_variance is None else solution.known_variance[0]
     solution = replace(solution, rss=np.array([variance * solution.dof]))
     return Scores(solution, scores.components, source, are_checked=True), bread

@@ -27,9 +27,7 @@ from basisfit.solve.methods.m_estimate.losses import BISQUARE, EFFICIENCY, HUBER
 from basisfit.solve.methods.m_estimate.residuals import (
     Residuals,
     Sums,
-    changed,
     in_batches,
-    working_rows,
 )
 from basisfit.solve.methods.s_estimate import MEDIAN_DEVIATION
 from basisfit.solve.noise import Noise
@@ -74,13 +72,13 @@ class _Fitter:
         return spec.chooses_curve(self.problem.scope) or not isinstance(spec.penalty, float)
 
     def described(self, iteration: Iteration, estimate: Estimate) -> _Described:
-        solution = estimate.frame.solution
-        residuals = Residuals.of(iteration.source, solution)
+        residuals_of = partial(Residuals.of, solution=estimate.frame.solution, with_means=True)
+        residuals = residuals_of(iteration.source)
         sums = residuals.sums(iteration.psi, estimate.scale)
-        change = partial(working_rows, iteration.psi, estimate.scale, sums.mean_slope)
-        problem = self.problem.on(changed(residuals.source, change))
+        step = iteration.psi, estimate.scale, sums.mean_slope
+        problem = self.problem.on(residuals.working_rows(*step))
         if problem.holdout is not None:
-            problem.holdout = changed(Residuals.of(problem.holdout, solution).source, change)
+            problem.holdout = residuals_of(problem.holdout).working_rows(*step)
         return _Described(self.inner(problem), sums, estimate.scale)
 
     def chosen(self, iteration: Iteration, frame: Frame) -> _Described:

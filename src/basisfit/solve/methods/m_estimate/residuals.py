@@ -10,6 +10,7 @@ import numpy as np
 from basisfit.io.rows import EVERY_ROW, Labels, Mapped, Rows, Source, surely_finite
 from basisfit.numerics import TINY, Array
 from basisfit.numerics.threads import in_order, spans
+from basisfit.solve.evaluate import Evaluated, evaluate
 from basisfit.solve.methods.m_estimate.losses import OUTLYING, Psi
 from basisfit.solve.methods.m_estimate.median import order_statistic
 from basisfit.solve.methods.s_estimate import (
@@ -18,7 +19,7 @@ from basisfit.solve.methods.s_estimate import (
     bisquare_slack,
     mean_loss,
 )
-from basisfit.solve.passes import fixed_point, means_at
+from basisfit.solve.passes import fixed_point
 from basisfit.solve.solution import Solution
 
 Part = TypeVar("Part")
@@ -107,8 +108,16 @@ class Residuals(NamedTuple):
     source: Source
 
     @staticmethod
-    def of(source: Source, solution: Solution) -> "Residuals":
-        return Residuals(changed(source, partial(residual_rows, solution)))
+    def of(source: Source, solution: Solution, *, with_means: bool = False) -> "Residuals":
+        return Residuals(changed(source, partial(_residual_rows, solution, with_means)))
+
+    def working_rows(self, psi: Psi, scale: float, slope: float, least: float = 0.0) -> Source:
+        """Rows on which least squares is Newton's step, with `slope` for psi'. They need the means.
+
+        No outlier is left in them, so every criterion can judge a model by them (Oh, Nychka and Lee,
+        2007). A rejected row's weight is multiplied by `least`.
+        """
+        return changed(self.source, partial(_working_rows, psi, scale, slope, least))
 
     def median_scale(self, n: int, edf: float, guess: float) -> float:
         """The MAD. With under three rows for each parameter it passes over zeros that a fit makes."""
@@ -139,7 +148,7 @@ class Residuals(NamedTuple):
 
 def standardised(rows: Rows, scale: float, span: slice = EVERY_ROW) -> Array:
     """u for the rows of `Residuals.source`; NaN where a row is not fitted."""
-    u = rows.y[0][span, 0] / scale
+    u = rows.y[0][span, 0] * (1 / scale)
     if rows.weights is not None:
         u *= np.sqrt(np.where(rows.weights[span] > 0, rows.weights[span], np.nan))
     return u
@@ -149,17 +158,21 @@ def over_spans(rows: Rows, work: Callable[[slice], Array]) -> Array:
     return reduce(np.add, in_order(work, spans(rows.count, _TASK_ROWS) or [EVERY_ROW]))
 
 
-def residual_rows(solution: Solution, rows: Rows) -> Rows:
-    means = means_at(solution, rows)
-    return replace(with_targets(rows, targets_of(rows) - means), side=rows.side | {_MEAN: means})
+def _residual_rows(solution: Solution, with_means: bool, rows: Rows) -> Rows:
+    targets = targets_of(rows)
+    residuals = np.empty(rows.count)
+    side = {_MEAN: np.empty(rows.count)} if with_means else {}
+
+    def keep(block: Evaluated) -> None:
+        np.subtract(targets[block.span], block.mean[:, 0], out=residuals[block.span])
+        if with_means:
+            side[_MEAN][block.span] = block.mean[:, 0]
+
+    evaluate(solution, replace(rows, y=[], weights=None), keep, with_leverage=False)
+    return replace(with_targets(rows, residuals), side=rows.side | side)
 
 
-def working_rows(psi: Psi, scale: float, slope: float, rows: Rows, least: float = 0.0) -> Rows:
-    """From `residual_rows`: those on which least squares is Newton's step, with `slope` for psi'.
-
-    No outlier is left in them, so every criterion can judge a model by them (Oh, Nychka and Lee, 2007).
-    A rejected row's weight is multiplied by `least`.
-    """
+def _working_rows(psi: Psi, scale: float, slope: float, least: float, rows: Rows) -> Rows:
     targets = np.empty(rows.count)
     factors = np.empty(rows.count)
 
@@ -178,8 +191,8 @@ def without_gaps(u: Array) -> Array:
     return u if surely_finite(u) else u[~np.isnan(u)]
 
 
-def _sizes(rows: Rows) -> Array:
-    u = without_gaps(standardised(rows, 1.0))
+def _sizes(rows: Rows, span: slice) -> Array:
+    u = without_gaps(standardised(rows, 1.0, span))
     return np.abs(u, out=u)
 
 
