@@ -85,7 +85,7 @@ def coverage(loss: str, formula: str, n: int, share: float, runs: int) -> np.nda
 
 def print_coverage() -> None:
     print("Coverage of 95% intervals, for the mean / for new rows")
-    for formula, n, runs in [("y ~ x", 30, 600), ("y ~ x", 300, 400), ("y ~ s(x)", 300, 60)]:
+    for formula, n, runs in [("y ~ x", 30, 400), ("y ~ x", 300, 200), ("y ~ s(x)", 300, 40)]:
         for share in (0.0, 0.1):
             cells = (
                 "{} {:.1%} / {:.1%}".format(loss, *coverage(loss, formula, n, share, runs))

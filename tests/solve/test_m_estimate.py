@@ -31,7 +31,7 @@ def numbers(text):
 
 
 def wave(x):
-    return 5 * np.sin(6 * x)
+    return 5 * np.sin(8 * x)
 
 
 @pytest.fixture
@@ -116,14 +116,17 @@ def test_sandwiches_match_the_dense_formula(table, loss):
         ("s(x)", {}),
         ("s(x)", {"y_std": "sd"}),
         ("poly(x, auto)", {}),
-        ("spline(x, auto)", {"criterion": bf.KFold(4)}),
+        ("spline(x, auto)", {}),
+        ("poly(x, auto)", {"criterion": bf.KFold(4)}),
         ("spline(x, 12)", {"penalty": "auto"}),
     ],
 )
 def test_a_chosen_curve_is_as_if_the_outliers_were_absent(table, loss, term, options):
     fit = bf.lm(f"wave ~ {term}", table, loss=loss, **options)
-    assert np.std(fit.predict(table) - wave(table.x)) < 0.35
-    assert 4 < fit.edf < 13
+    ideal = bf.lm(f"wave ~ {term}", table[~table.bad], noise="constant", **options)
+    error, least = (np.std(each.predict(table) - wave(table.x)) for each in (fit, ideal))
+    assert error < 2 * least
+    assert abs(fit.edf - ideal.edf) <= 3
     assert_allclose(fit.diagnostics(table).leverage.sum(), fit.edf, rtol=0.02)
     bands = [each.interval(table, kind="mean") for each in (fit, fit.robust(table))]
     assert_allclose(*(np.ptp(band, axis=0).mean() for band in bands), rtol=0.25)
@@ -131,9 +134,12 @@ def test_a_chosen_curve_is_as_if_the_outliers_were_absent(table, loss, term, opt
 
 def test_mm_chooses_with_a_third_of_the_rows_on_one_side(rng):
     x = rng.uniform(size=300)
-    y = wave(x) + rng.normal(size=300) + (rng.random(300) < 0.3) * rng.uniform(100, 500, 300)
+    sound = rng.random(300) > 0.3
+    y = wave(x) + rng.normal(size=300) + ~sound * rng.uniform(100, 500, 300)
     fit = bf.fit(x, y, bf.Polynomial("auto"), loss="mm")
-    assert np.std(fit.predict(x) - wave(x)) < 0.3
+    ideal = bf.fit(x[sound], y[sound], bf.Polynomial("auto"), noise="constant")
+    assert fit.edf == ideal.edf
+    assert_allclose(fit.predict(x), ideal.predict(x), atol=0.1)
     assert fit.sigma < 2
 
 
@@ -229,6 +235,13 @@ def test_the_commands_and_scikit_learn(table, tmp_path, loss):
     assert printed["aic"] is None
     assert_allclose(BasisRegressor(loss=loss).fit(table[["x"]], table.y).coef_, fit.coef[1:])
     assert "20 rows over 4 sigma" in str(fit)
+
+
+@both
+def test_uneven_noise_is_noted(table, rng, loss):
+    assert "attention" not in str(bf.lm("y ~ x", table, weights="w", loss=loss))
+    fan = np.where(table.bad, table.y, table.x**2 * rng.normal(size=200))
+    assert "noise is uneven" in str(bf.fit(table.x, fan, loss=loss))
 
 
 def test_the_report_names_the_method(table, tmp_path):

@@ -103,6 +103,11 @@ class FittedModel:
         return self.estimated_variance if known is None else known
 
     @property
+    def sound_spread(self) -> float:
+        """The variance of rows that are no outliers, over the square of a robust scale; else 1."""
+        return 1.0 if self.m_loss is None else self.m_loss.spread
+
+    @property
     def curve_variance(self) -> Array:
         """What turns a leverage into the curve's variance, allowing for any choice of its sizes."""
         return self.noise_variance * self._widening
@@ -175,8 +180,7 @@ class FittedModel:
         of_curve = variance * self._widening
         if kind == "mean":
             return RowNoise(of_curve)
-        if self.m_loss is not None:
-            variance = variance * self.m_loss.spread
+        variance = variance * self.sound_spread
         of_row = NewRowVariance(
             variance, self.reader, self.of_weights, self.noise.variance, as_estimated
         )

@@ -113,7 +113,8 @@ def _of_residuals(fitted: FittedModel, k: int, rows: Residuals) -> Iterator[Note
     if not (causes.bend or noise.correlation or (sandwich and sandwich.allows_correlation)):
         serial = _serial_note(fitted, k, rows, causes)
         yield from [serial] if serial else []
-    if causes.uneven and not (sandwich or noise.variance or noise.loss):
+    allowed_for = sandwich or noise.variance or (noise.loss and not fitted.m_loss)
+    if causes.uneven and not allowed_for:
         yield advice.uneven_note(
             fitted, causes.uneven, correlated=bool(serial or noise.correlation)
         )

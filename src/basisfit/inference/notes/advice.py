@@ -41,6 +41,8 @@ def serial_note(
     lags = 'robust(..., lags="auto") (--lags auto)'
     if fitted.quantile:
         fix = "a quantile's errors cannot allow for it, though its curve is still sound"
+    elif fitted.m_loss:
+        fix = f"use {lags}"
     elif series.repeats:
         fix = f"the dates repeat, so use {lags}"
     elif series.by:
@@ -60,6 +62,8 @@ def serial_note(
 def uneven_note(fitted: FittedModel, uneven: Uneven, *, correlated: bool) -> Note:
     fix = _refit(fitted, _BOTH if correlated else _VARYING)
     fold = f"{uneven.ratio:.1f}" if uneven.ratio < 10 else f"{uneven.ratio:,.0f}"
+    if fitted.m_loss:
+        fix = "use robust() (--robust HC3) for the errors"
     own = "check y_std" if fitted.reader.labels.weights_are_std else "give weights"
     fix = f"{fix[0].upper()}{fix[1:]}, or {own}"
     return Note(

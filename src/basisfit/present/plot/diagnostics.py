@@ -35,14 +35,20 @@ def _rows(view: View) -> Diagnostics:
     return Diagnostics(*map(view.own, found))
 
 
-def _trend(ax: Axes, x: Array, y: Array) -> None:
+def _trust(view: View, rows: Diagnostics) -> Array:
+    """The weights by which a robust loss sets outliers aside."""
+    return rows.weight if view.fit.internals.m_loss else np.ones(len(rows.weight))
+
+
+def _trend(ax: Axes, x: Array, y: Array, weights: Array) -> None:
     """Means of runs of neighbours."""
     order = np.argsort(x)
     count = min(max(len(x) // _SHORTEST_RUN, 1), _MOST_RUNS)
     runs = np.array_split(order[np.isfinite(y[order])], count)
     if len(runs) > 2 and len(runs[-1]):
         centres = [x[run].mean() for run in runs]
-        ax.plot(centres, [y[run].mean() for run in runs], color=RED, label="local mean")
+        means = [y[run] @ weights[run] / weights[run].sum() for run in runs]
+        ax.plot(centres, means, color=RED, label="local mean")
         add_legend(ax)
 
 
@@ -51,7 +57,7 @@ def _fitted(ax: Axes, view: View, rows: Diagnostics) -> None:
     residuals, name = view.even_residuals()
     scatter(ax, fitted, residuals)
     ax.axhline(0.0, color=BLUE)
-    _trend(ax, fitted, residuals)
+    _trend(ax, fitted, residuals, _trust(view, rows))
     letter(ax, x=f"fitted {view.name}", y=name, title="Residuals: a flat cloud is good")
 
 
@@ -67,7 +73,7 @@ def _scale(ax: Axes, view: View, rows: Diagnostics) -> None:
     fitted = view.mean(view.x)
     sizes = np.sqrt(np.abs(rows.studentized))
     scatter(ax, fitted, sizes)
-    _trend(ax, fitted, sizes)
+    _trend(ax, fitted, sizes, _trust(view, rows))
     ax.set_ylim(bottom=0)
     letter(ax, x=f"fitted {view.name}", y="√|studentised residual|", title="Even noise stays level")
 
@@ -92,8 +98,9 @@ def _leverage(ax: Axes, view: View, rows: Diagnostics) -> None:
     ax.set_ylim(-reach, reach)
     add_legend(ax)
     largest = np.nan_to_num(rows.cooks_distance).max()
+    name = "standardised residual" + " times weight" * bool(view.fit.internals.m_loss)
     letter(
-        ax, x="leverage", y="standardised residual", title=f"Largest Cook's distance: {largest:.2g}"
+        ax, x="leverage", y=name, title=f"Largest Cook's distance: {largest:.2g}"
     )
 
 

@@ -35,7 +35,7 @@ def points_of(
         y = data  # Its columns are matched by name.
     reader = fit.internals.reader
     with np.errstate(all="ignore"):
-        if reader.weights is not None and fit.noise.is_classical:
+        if reader.weights is not None and (fit.noise.is_classical or fit.internals.m_loss):
             with suppress(BasisfitError):  # The table need not have the fit's weights.
                 return reader.read_again(x, y, None, None).fold(_thinned, _merged)
         return reader.read(x, y, targets=True).fold(_thinned, _merged)

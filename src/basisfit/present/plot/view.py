@@ -156,7 +156,8 @@ class View:
         if self.weights is not None or not len(self.y):
             return self.weights
         with np.errstate(all="ignore"):
-            found = self.own(fitted.noise_variance) / self.noise_deviation(self.x) ** 2
+            variance = self.own(fitted.noise_variance) * fitted.sound_spread
+            found = variance / self.noise_deviation(self.x) ** 2
         return None if np.allclose(found, 1.0) or not np.isfinite(found).all() else found
 
     def even_residuals(self) -> tuple[Array, str]:
