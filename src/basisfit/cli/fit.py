@@ -153,7 +153,8 @@ def _print_fit(result: Fit, as_json: bool, anova: bool) -> None:
     if not as_json:
         click.echo(f"{result}\n\n{result.anova()}" if anova else result)
         return
-    lacking = ("r2", "r2_adjusted") if result.internals.quantile else ()
+    lacking = ["r2", "r2_adjusted"] if result.internals.quantile else []
+    lacking += ["log_likelihood", "aic", "bic"] if result.internals.m_loss else []
     fields = {name: None if name in lacking else plain(getattr(result, name)) for name in _REPORTED}
     fields["noise"] = str(result.noise)
     if anova:

@@ -57,7 +57,9 @@ def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> 
             results.flags[group] = outcome.split(". ")[0] if has_rows else "no usable rows"
         else:
             _fill(results, group, outcome, stack)
-            if outcome.quantile is None:
+            if outcome.m_loss is not None:
+                r2[group] = 1 - outcome.m_loss.unexplained
+            elif outcome.quantile is None:
                 r2[group] = 1 - outcome.solution.rss / total[group]
     for group in np.flatnonzero(np.isnan(results.test_dof[:, 0])).tolist():
         results.flags[group] = results.flags[group] or "no spare rows for errors"

@@ -99,9 +99,7 @@ def _leverage(ax: Axes, view: View, rows: Diagnostics) -> None:
     add_legend(ax)
     largest = np.nan_to_num(rows.cooks_distance).max()
     name = "standardised residual" + " times weight" * bool(view.fit.internals.m_loss)
-    letter(
-        ax, x="leverage", y=name, title=f"Largest Cook's distance: {largest:.2g}"
-    )
+    letter(ax, x="leverage", y=name, title=f"Largest Cook's distance: {largest:.2g}")
 
 
 def _drawing(*panels: Callable[[Axes, View, Diagnostics], None]) -> Callable[[View, Canvas], None]:

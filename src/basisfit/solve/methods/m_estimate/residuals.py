@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from basisfit.io.rows import EVERY_ROW, Labels, Mapped, Rows, Source, surely_finite
+from basisfit.io.rows import EVERY_ROW, Labels, Rows, Source, surely_finite
 from basisfit.numerics import TINY, Array
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.evaluate import Evaluated, evaluate
@@ -19,7 +19,7 @@ from basisfit.solve.methods.s_estimate import (
     bisquare_slack,
     mean_loss,
 )
-from basisfit.solve.passes import fixed_point
+from basisfit.solve.passes import fixed_point, mapped
 from basisfit.solve.solution import Solution
 
 Part = TypeVar("Part")
@@ -66,12 +66,6 @@ def in_batches(source: Source) -> Source:
     return Batched(source) if isinstance(source, Rows) and is_long else source
 
 
-def changed(source: Source, change: Callable[[Rows], Rows]) -> Source:
-    """Rows in memory are changed once, and others on every pass. Any y_std become weights."""
-    labels = source.labels._replace(weights_are_std=False)
-    return change(source) if isinstance(source, Rows) else Mapped(source, change, labels)
-
-
 def with_targets(rows: Rows, targets: Array, factors: Array | None = None) -> Rows:
     """With each row's weight times its factor."""
     weights = replace(rows, x=[], y=[]).unchecked(EVERY_ROW)[2]
@@ -109,7 +103,7 @@ class Residuals(NamedTuple):
 
     @staticmethod
     def of(source: Source, solution: Solution, *, with_means: bool = False) -> "Residuals":
-        return Residuals(changed(source, partial(_residual_rows, solution, with_means)))
+        return Residuals(mapped(source, partial(_residual_rows, solution, with_means)))
 
     def working_rows(self, psi: Psi, scale: float, slope: float, least: float = 0.0) -> Source:
         """Rows on which least squares is Newton's step, with `slope` for psi'. They need the means.
@@ -117,7 +111,7 @@ class Residuals(NamedTuple):
         No outlier is left in them, so every criterion can judge a model by them (Oh, Nychka and Lee,
         2007). A rejected row's weight is multiplied by `least`.
         """
-        return changed(self.source, partial(_working_rows, psi, scale, slope, least))
+        return mapped(self.source, partial(_working_rows, psi, scale, slope, least))
 
     def median_scale(self, n: int, edf: float, guess: float) -> float:
         """The MAD. With under three rows for each parameter it passes over zeros that a fit makes."""

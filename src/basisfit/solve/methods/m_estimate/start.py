@@ -12,11 +12,11 @@ from basisfit.solve.methods.m_estimate.iteration import Estimate, Frame, Iterati
 from basisfit.solve.methods.m_estimate.losses import Bisquare
 from basisfit.solve.methods.m_estimate.residuals import (
     Residuals,
-    changed,
     targets_of,
     with_targets,
 )
 from basisfit.solve.methods.s_estimate import BREAKDOWN_TUNING, PenaltyRows, s_estimate
+from basisfit.solve.passes import mapped
 from basisfit.summary.products import weighted_rows
 
 SAMPLE_ROWS = 2000
@@ -38,7 +38,7 @@ def tamed(source: Source, sample: Block) -> Source:
     if not deviations.any():
         return source
     reach = _WILD * np.median(deviations[deviations > 0])
-    return changed(source, partial(_clipped, centre - reach, centre + reach))
+    return mapped(source, partial(_clipped, centre - reach, centre + reach))
 
 
 def _clipped(low: float, high: float, rows: Rows) -> Rows:
