@@ -176,6 +176,8 @@ class _Learner:
         result, residuals = self._refit(first, self._logs(rough.estimate))
         self.dispersion = self._dispersion(residuals, rough.estimate)
         chosen = self._chosen(result, residuals)
+        if _is_wide(result):  # Two steps are as efficient as many, in large samples.
+            return chosen
         held = _with_basis_of(result, self.problem)
 
         def step(logs: Array) -> tuple[Array, _Found]:
