@@ -89,7 +89,7 @@ def _checked(fit: Statistics, found: bool) -> str:
     if stated := fit.internals.stated_by:
         return f"{'' if found else 'Nothing. '}With {stated}, chi-squared is the check on the residuals."
     rows = "all the rows" if len(sample.x) >= fit.n else f"a sample of {len(sample.x):,} rows"
-    checks = "dependent columns, outliers, a missing curve or interaction, serial correlation and uneven noise"
+    checks = "dependent columns, outliers, missing terms, serial correlation and uneven noise"
     return f"{'' if found else 'Nothing. '}The checks, on {rows}, look for {checks}."
 
 

@@ -6,7 +6,7 @@ by BIC, kept if they pass an F test, and fitted together by backfitting. Duan's 
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from basisfit.io.rows import Block
 from basisfit.model.model import Model
-from basisfit.numerics import Array
+from basisfit.numerics import TINY, Array
 from basisfit.solve.noise import VarianceFunction
 from basisfit.solve.solution import Solution
 
@@ -24,6 +24,7 @@ _ROUNDING = 1e-6  # Of a log variance; weights may have been held in float32.
 _MOST_FACTORS = 4
 _MOST_INPUTS = 4  # Numeric ones that are tried at each step.
 _KNOT_COUNTS = (2, 3, 5, 9, 17, 41, 101)
+_FEW_KNOTS = 3  # Tried however few the rows.
 _MOST_SWEEPS = 20
 _SETTLED = 1e-3  # The share of the rss that a sweep must remove to be worth another.
 _RIDGE = 1e-12
@@ -82,10 +83,12 @@ class Interpolated(_Factor):
     logarithmic: bool  # The knots are of log |x|.
     knots: Array
     logs: Array
+    sign: int = 0  # That all the x had, if they had one.
 
     def __call__(self, columns: Mapping[str, Array], mean: Array) -> Array:
         axis = self._axis(columns, mean)
-        axis = np.log(np.abs(axis)) if self.logarithmic else axis
+        if self.logarithmic:
+            axis = np.log(np.maximum(self.sign * axis, TINY) if self.sign else np.abs(axis))
         return np.exp(np.interp(axis, self.knots, self.logs))
 
 
@@ -203,27 +206,27 @@ def _promise(x: Array, residuals: Array) -> Array:
 
 def _curves(name: str | None, values: Array) -> Iterator[_Term]:
     """Broken lines with knots at quantiles. Against log |x|, that of two knots is a power."""
-    for logarithmic in (False, True):
+    sign = int(values.min() > 0) - int(values.max() < 0)
+    for logarithmic in (True, False):  # The first wins a tie, and noise is more often near a power.
         axis = np.log(np.abs(values)) if logarithmic else values
         if not np.isfinite(axis).all():
             continue
         distinct = np.unique(axis)
         apart = np.diff(distinct, prepend=-np.inf) > _SAME_VALUE * np.abs(distinct)
         distinct = distinct[apart]
-        most = min(len(distinct), max(len(axis) // 2, 2))
+        most = min(len(distinct), max(len(axis) // 2, _FEW_KNOTS))
         for count in sorted({min(count, most) for count in _KNOT_COUNTS} - {1}):
             knots = distinct[np.arange(count) * (len(distinct) - 1) // (count - 1)]
             places = np.interp(axis, knots, np.arange(count))
-            yield _Term(name, count, partial(_broken_line, name, logarithmic, knots, places))
+            level = Interpolated(name, logarithmic, knots, np.zeros(count), sign)
+            yield _Term(name, count, partial(_broken_line, level, places))
 
 
-def _broken_line(
-    name: str | None, logarithmic: bool, knots: Array, places: Array, logs: Array
-) -> tuple[Interpolated, Array]:
+def _broken_line(level: Interpolated, places: Array, logs: Array) -> tuple[Interpolated, Array]:
     """`places` counts the knots up to each row, with a fraction for the way to the next."""
     from scipy.linalg.lapack import dptsv
 
-    size = len(knots)
+    size = len(level.knots)
     first = np.minimum(places.astype(np.intp), size - 2)
     second = first + 1
     right = places - first
@@ -233,7 +236,7 @@ def _broken_line(
     sums = np.bincount(first, left * logs, size) + np.bincount(second, right * logs, size)
     values = dptsv(diagonal + _RIDGE, beside, sums)[2]
     fitted = left * values[first] + right * values[second]
-    return Interpolated(name, logarithmic, knots, values), fitted
+    return replace(level, logs=values), fitted
 
 
 def _by_level(name: str, codes: Array, places: Array, logs: Array) -> tuple[Interpolated, Array]:
