@@ -55,8 +55,11 @@ class Roughness(NamedTuple):
         Rows that complete `root` to an invertible matrix, and so give coordinates to its null
         space. By default they are orthonormal.
     log_widths : ndarray, optional
-        Only where knots are very uneven: the logarithm of the stretch of x that each row of
-        `root` covers.
+        Where the rows of `root` run along x: the logarithm of the stretch that each covers, less
+        their mean. The fit may then vary the rows' weights along x. It needs `free`.
+    walk : ndarray of shape (rows, steps), optional
+        With `log_widths`: `root @ w` for each independent step of a random walk along x. The fit
+        may then add such a walk to the curve.
     loadings : ndarray of shape (rows, strengths), optional
         For several strengths on one `root`: the share of each row's square that each multiplies.
         It needs `free`, and must be the feature's only penalty.
@@ -65,6 +68,7 @@ class Roughness(NamedTuple):
     root: Array
     free: Array | None = None
     log_widths: Array | None = None
+    walk: Array | None = None
     loadings: Array | None = None
 
 
@@ -190,6 +194,28 @@ class Feature(Basis):
         [(3, 4)]
         """
         return [Roughness(np.eye(self.size))] if self.smooths else []
+
+    def refined(self, inputs: Names, survey: Survey, crowded: Array) -> Basis:
+        """Give a learned smooth more functions in places. The fit calls it if the basis `can_grow`.
+
+        Parameters
+        ----------
+        inputs, survey
+            As for `learn`.
+        crowded : ndarray of bool
+            For each function, whether the penalty leaves it nearly free.
+
+        Returns
+        -------
+        Basis
+            By default, this one.
+
+        Examples
+        --------
+        >>> bf.Spline(5).refined(("x",), None, np.ones(5, bool)).size
+        5
+        """
+        return self
 
     def expression(self, index: int, inputs: Sequence[Expression], tolerance: float) -> Expression:
         """Write one function as a tree, which `Fit.equation` prints in every style.

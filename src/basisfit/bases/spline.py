@@ -23,11 +23,9 @@ _FIRST_SMOOTH_SIZE = 60
 _LEAST_SMOOTH_SIZE = 10  # However few the rows, if they have that many distinct values.
 _MOST_SMOOTH_SIZE = 480
 _ROWS_PER_FUNCTION = 3
+_VALUES_PER_HALF = 2  # The fewest distinct values in each half of an interval that is split.
 _EVEN_SHARE = 0.3  # Of a smooth's knots; the rest follow the data.
 _GAP_SHARE = 0.4  # The most of a knot interval that one gap in the data may count for.
-# Knots are very uneven where an interval passes both of these.
-_UNEVEN_OF_RANGE = 0.1
-_UNEVEN_OF_MEAN = 2.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -156,22 +154,20 @@ class Spline(PiecewiseFeature):
     def penalties(self) -> list[Roughness]:
         """The integrated squared second derivative: O'Sullivan (1986), Statistical Science 1."""
         rows, free = bsplines.roughness(np.array(self.knots), self.degree)
+        walk = rows[free:] @ bsplines.walk(np.array(self.knots), self.degree) if free else None
         if self.with_constant:
             # The B-splines sum to 1, so the first weight is a constant beneath the others' curve.
             above_first = np.hstack([-rows.sum(axis=1, keepdims=True), rows])
             rows = np.vstack([np.eye(1, self.size), above_first])
             free += 1
-        return [Roughness(rows[free:], rows[:free], self._log_widths())]
+        return [Roughness(rows[free:], rows[:free], self._log_widths(), walk)]
 
-    def _log_widths(self) -> Array | None:
-        gaps = np.diff(self.breakpoints())
-        if gaps.max() <= max(_UNEVEN_OF_RANGE * gaps.sum(), _UNEVEN_OF_MEAN * gaps.mean()):
-            return None
-        if self.degree != 3:
-            return np.zeros(1)
-        # A cubic's penalty has a row for each knot: take a weighted mean of the gaps around it.
-        logs = np.log(np.convolve(np.pad(gaps, 2, mode="edge"), [1, 2, 2, 1], mode="valid"))
-        return logs - np.median(logs)
+    def _log_widths(self) -> Array:
+        """The penalty has a row for each B-spline of the derivative: the mean gap around each."""
+        window = np.convolve(np.ones(max(self.degree - 1, 1)), np.ones(3))
+        gaps = np.pad(np.diff(self.breakpoints()), len(window) - 2, mode="edge")
+        logs = np.log(np.convolve(gaps, window, mode="valid"))
+        return logs - logs.mean()
 
     def pieces(self, weights: Sequence[float]) -> tuple[Piece, ...]:
         breaks = self.breakpoints()
@@ -244,7 +240,9 @@ class Smooth(Spline):
         sample = survey.sample(inputs)[:, 0]
         values = np.unique(np.append(sample, domain_of(inputs[0], None, survey)))
         affordable = max(len(sample) // _ROWS_PER_FUNCTION, _LEAST_SMOOTH_SIZE)
-        size = int(self.n or min(self.size, affordable, len(values) - 1))
+        size = int(self.n or min(self.size, affordable))
+        if self.n is None and len(values) <= size + 1:
+            return self._with_knots(values)  # The smoothing spline itself.
         intervals = max(size - self.degree + 1, 1)
         gaps = np.diff(values)
         shares = (1 - _EVEN_SHARE) / len(gaps) + _EVEN_SHARE * gaps / gaps.sum()
@@ -261,8 +259,28 @@ class Smooth(Spline):
         if self.domain:
             return self
         count = self.size - self.with_constant
-        larger = min(2 * count, _MOST_SMOOTH_SIZE, len(np.unique(survey.sample(inputs))) - 1)
+        larger = min(2 * count, _MOST_SMOOTH_SIZE)
+        values = np.unique(np.append(survey.sample(inputs), domain_of(inputs[0], None, survey)))
+        if len(values) <= larger + 1:
+            return self if count > len(values) else self._with_knots(values)
         return Smooth(larger).learn(inputs, survey) if larger > count else self
+
+    def refined(self, inputs: Names, survey: Survey, crowded: Array) -> Basis:
+        """Halve the intervals under the crowded B-splines, where they hold enough distinct values."""
+        if self.domain:
+            return self
+        knots = np.array(self.knots)
+        values = np.unique(survey.sample(inputs))
+        crowded = np.append(crowded[: int(not self.with_constant)], crowded)
+        under = np.convolve(crowded, np.ones(self.reach), mode="valid") > 0
+        first = np.searchsorted(values, knots[:-1], side="right")
+        counts = np.searchsorted(values, knots[1:]) - first
+        split = under & (counts >= 2 * _VALUES_PER_HALF)
+        if self.size + split.sum() > _MOST_SMOOTH_SIZE:
+            return self
+        twice = (2 * first + counts - 1)[split]  # Twice the place of each interval's median.
+        medians = (values[twice // 2] + values[(twice + 1) // 2]) / 2
+        return self._with_knots(np.append(knots, medians))
 
 
 def _de_boor(knots: list[Decimal], heights: list[Decimal]) -> tuple[Decimal, ...]:

@@ -82,3 +82,13 @@ def roughness(breaks: Array, degree: int) -> tuple[Array, int]:
     # Scaled so that a parabola, or a line, of variance 1 has roughness 1.
     rough = root @ derivatives[-1] / np.sqrt(45 if order == 2 else 3)
     return np.vstack([derivatives[1][: order - 1], rough]), order - 1
+
+
+def walk(breaks: Array, degree: int) -> Array:
+    """The coefficients after the first, for each independent step of a Brownian motion.
+
+    The steps at the two ends are left out, so that its slope there is 0.
+    """
+    knots = np.pad(breaks, degree - 1, mode="edge")
+    widths = (knots[degree:] - knots[:-degree]) / (breaks[-1] - breaks[0])
+    return (np.tri(len(widths)) * np.sqrt(widths))[:, 1:-1]

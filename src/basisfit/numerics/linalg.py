@@ -45,6 +45,18 @@ def gram_of(columns: Array) -> Array:
     return gram
 
 
+def block_diagonal(blocks: list[Array]) -> Array:
+    if len(blocks) == 1:
+        return blocks[0]
+    matrix = np.zeros(np.sum([block.shape for block in blocks], axis=0))
+    row = column = 0
+    for block in blocks:
+        matrix[row : row + len(block), column : column + block.shape[1]] = block
+        row += len(block)
+        column += block.shape[1]
+    return matrix
+
+
 def nonzero(scales: Array) -> Array:
     """Scales that are safe to divide by."""
     return np.where(scales > 0, scales, 1.0)

@@ -24,7 +24,8 @@ class Block(NamedTuple):
 
     size: int
     loadings: Array | None = None
-    widths: Array | None = None  # The `Roughness.log_widths` of each entry.
+    widths: Array | None = None  # The `Roughness.log_widths`, which repeat for each copy.
+    walk: Array | None = None  # Likewise the `Roughness.walk`.
 
 
 class _Coordinates(NamedTuple):
@@ -42,6 +43,7 @@ class _Margin(NamedTuple):
     variables: range
     smooths: bool
     log_widths: Array | None
+    walk: Array | None
 
 
 class RoughTerm(NamedTuple):
@@ -79,11 +81,10 @@ def rough_terms(model: Model, sizes: Array) -> list[RoughTerm]:
         parts = [_along(margin, term.columns, sizes[columns], shared) for margin in margins]
         roots = [part.matrix[part.free :] for part in parts]
         measure, free, loadings = _jointly(roots) if shared else parts[0]
-        widths = None
-        if uneven := [margin.log_widths for margin in margins if margin.log_widths is not None]:
-            widths = np.resize(0.0 if shared else uneven[0], len(measure) - free)
+        is_curve = not shared and loadings is None and free > 0
+        along = (margins[0].log_widths, margins[0].walk) if is_curve else ()
         is_smooth = any(margin.smooths for margin in margins)
-        block = Block(len(measure) - free, loadings, widths)
+        block = Block(len(measure) - free, loadings, *along)
         terms.append(RoughTerm(columns, measure, free, is_smooth, (block,)))
     return terms
 
@@ -108,7 +109,8 @@ def _margin(feature: Feature, start: int) -> _Margin | None:
         matrix = np.vstack([first.free, first.root])
         coordinates = _Coordinates(matrix, len(first.free), first.loadings)
     variables = range(start, start + feature.size)
-    return _Margin(coordinates, variables, feature.smooths, None if others else first.log_widths)
+    along = (None, None) if others or first.free is None else (first.log_widths, first.walk)
+    return _Margin(coordinates, variables, feature.smooths, *along)
 
 
 def _along(margin: _Margin, columns: list[Monomial], sizes: Array, shared: bool) -> _Coordinates:

@@ -18,7 +18,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, norms, solve_upper, wide_svd
 from basisfit.numerics.threads import matmul
 from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
-from basisfit.solve.evidence import gaussian_log_density
+from basisfit.solve.evidence import g_prior_evidence, gaussian_log_density
 from basisfit.solve.path import Path
 from basisfit.solve.penalties import PenaltyShape
 from basisfit.solve.rank import independent_rows
@@ -55,7 +55,6 @@ class Spectrum:
         self.rank = len(factor)
         model = summary.design.model
         rotation, projected = _projected_design(factor, shape, model.intercept)
-        self._free_log_volume = float(np.log(np.abs(projected.diagonal()[:free])).sum())
 
         # In raw powers an outlier swamps the other rows, so there the inverse is decomposed.
         raw = shape.measure is None
@@ -105,11 +104,24 @@ class Spectrum:
         return kept, lost
 
     def _evidence(self, shrunk_squares: Array, log_lost: Array, variance: Array | None) -> Array:
-        """The log evidence. The penalised deviance is `residual_ss` + `shrunk_squares`."""
+        """The log evidence. The penalised deviance is `residual_ss` + `shrunk_squares`.
+
+        It is the evidence of the unpenalised columns alone, as least squares reports it, times
+        the ratio of the restricted likelihoods, in which the units of y cancel.
+        """
         summary = self.summary
-        squares = np.maximum(self.residual_ss + shrunk_squares, summary.rounding_squares())
-        density = gaussian_log_density(squares, summary.tally.n - self.shape.free, variance)
-        return density + (log_lost + summary.tally.log_weight) / 2 - self._free_log_volume
+        free = self.shape.free
+        floor = summary.rounding_squares()
+        squares = np.maximum(self.residual_ss + shrunk_squares, floor)
+        rows = summary.tally.n - free
+        restricted = gaussian_log_density(squares, rows, variance) + log_lost / 2
+        intercept = bool(free and summary.design.model.intercept)
+        if free == intercept:
+            return restricted + (summary.tally.log_weight - free * np.log(summary.tally.weight)) / 2
+        rss = np.maximum(self.residual_ss + column_squares(self.scores[free:]), floor)
+        explained = column_squares(self.scores[intercept:free])
+        alone = g_prior_evidence(rss, explained, free, summary.tally, intercept, variance)
+        return alone + restricted - gaussian_log_density(rss, rows, variance)
 
     def path(self, strengths: Array, variance: Array | None) -> Path:
         """Each strength as a candidate for every target. Unknown noise has no `variance`."""

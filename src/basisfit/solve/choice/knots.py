@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from basisfit.bases.base import Basis, Names, Survey
+from basisfit.bases.base import Basis, Feature, Names, Survey
+from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.solve.solution import Solution
 
 _CROWDED = 0.6  # The share of its functions that a smooth may use before it gets more.
+_CROWDED_IN_PLACE = 0.8  # The share of one function, past which it is split.
 _MOST_COLUMNS = 1200
 _FEW_COLUMNS = 3  # A term of no more is never crowded.
 _EXCESS_MEANS = 1.5
@@ -28,13 +30,35 @@ def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis |
         for name in open_inputs.intersection(term.inputs)
     }
 
+    shares = _shares_of_features(model, edf)
+
     def grown(leaf: Basis, names: Names) -> Basis:
-        return leaf.grown(names, survey) if crowded.intersection(names) else leaf
+        if crowded.intersection(names) and (larger := leaf.grown(names, survey)) != leaf:
+            return larger
+        if isinstance(leaf, Feature) and open_inputs.issuperset(names) and (leaf, names) in shares:
+            in_places = shares[leaf, names] > _CROWDED_IN_PLACE
+            if in_places.any():
+                return leaf.refined(names, survey, in_places)
+        return leaf
 
     basis = model.basis.mapped(model.scope, grown)
     if basis == model.basis or basis.rough_width(model.scope) > _MOST_COLUMNS:
         return None
     return basis
+
+
+def _shares_of_features(model: Model, edf: Array) -> dict[tuple[Basis, Names], Array]:
+    """The most of a parameter that each of a smooth's functions takes, in any column or target."""
+    most = np.zeros(sum(model.piece_widths))
+    for variables, share in zip(model.monomials, edf.max(axis=1).tolist(), strict=True):
+        for variable in variables:
+            most[variable] = max(most[variable], share)
+    _, *pieces = np.split(most, np.cumsum(model.piece_widths)[:-1])
+    return {
+        (feature, tuple(model.inputs[index] for index in used)): piece
+        for (feature, used), piece in zip(model.features, pieces, strict=True)
+        if feature.smooths
+    }
 
 
 def _lacks_fit(solution: Solution, edf: Array) -> bool:

@@ -38,7 +38,7 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
     if summary.tally.n <= shape.free:
         raise problem.criterion.cannot_apply(summary)
     solution = _by_reml(summary, shape, problem.known_variance)
-    return Outcome(lambda: solution, lambda: _scores(solution, shape, problem.known_variance))
+    return Outcome(lambda: solution, lambda: _scores(solution))
 
 
 def _by_reml(summary: Summary, shape: PenaltyShape, variance: Array | None) -> Solution:
@@ -69,16 +69,10 @@ def _by_reml(summary: Summary, shape: PenaltyShape, variance: Array | None) -> S
     )
 
 
-def _scores(solution: Solution, shape: PenaltyShape, variance: Array | None) -> Scores:
-    """A flat prior has no evidence to compare sizes by, so free terms get a unit-information one."""
+def _scores(solution: Solution) -> Scores:
     summary = solution.summary
     assert solution.log_evidence is not None
-    if variance is None:
-        variance = np.maximum(solution.rss, summary.rounding_squares()) / solution.dof
-    free = np.linalg.qr(summary.reduced.factor @ shape.working[:, : shape.free]).R
-    log_prior = np.log(np.abs(free.diagonal())).sum()
-    log_prior -= shape.free / 2 * np.log(2 * np.pi * variance * summary.tally.n)
-    evidence = (solution.log_evidence + log_prior)[None]
+    evidence = solution.log_evidence[None]
     rms = np.sqrt(solution.rss / summary.tally.weight)[None]
     edf = np.broadcast_to(summary.tally.n - solution.dof, rms.shape)
     return Scores(-evidence, evidence, rms, held_out_rms=None, edf=edf)

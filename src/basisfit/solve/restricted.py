@@ -1,0 +1,181 @@
+"""The restricted likelihood of a diagonal penalty S, and its maximum.
+
+With the unpenalised columns projected out of the design X and the target y, and m rows left,
+
+    -2 log evidence = m log D + log det(X'X + S) - log det S,   D = min |y - X b|² + b'S b,
+
+up to a constant. Where the noise is known, D replaces m log D. Newton's method minimises this with
+its exact gradient and Hessian (Wood 2011, JRSS B 73, 3-36).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import cholesky
+
+_MOST_STEPS = 100
+_MOST_BACKTRACKS = 12
+_GRADIENT_TOLERANCE = 1e-7
+_STEP_TOLERANCE = 1e-6
+_LOSS_ROUNDING = 1e-14
+_LEAST_CURVATURE = 1e-9
+_LONGEST_STEP = 3
+_PLATEAU_STEP = 8.0
+
+
+class Regression(NamedTuple):
+    """One target on the penalised columns, reduced to as few rows as columns."""
+
+    design: Array
+    target: Array
+    residual_ss: float  # What no coefficients can explain.
+    rows: int
+    known_noise: bool
+
+
+class Family(NamedTuple):
+    """log diag(S) = log(loadings @ strengths) + features @ weights.
+
+    The parameters are the log strengths, and then the weights. With `sign` -1, it is variances
+    that add: the first term is -log(loadings @ variances), and the log variances are parameters.
+    """
+
+    loadings: Array
+    features: Array
+    low: Array
+    high: Array
+    precisions: Array  # Of each parameter's Gaussian prior about 0; 0 for a flat one.
+    sign: int = 1
+
+    def log_penalties(self, parameters: Array) -> tuple[Array, Array]:
+        """log diag(S), and its derivatives by the parameters."""
+        count = self.loadings.shape[1]
+        parts = self.loadings * np.exp(parameters[:count])
+        totals = parts.sum(axis=1)
+        logs = self.sign * np.log(totals) + self.features @ parameters[count:]
+        return logs, np.hstack([self.sign * parts / totals[:, None], self.features])
+
+
+class Evaluation(NamedTuple):
+    """The loss is -2 log (evidence times prior)."""
+
+    parameters: Array
+    loss: float
+    gradient: Array
+    hessian: Array
+
+    def promise(self) -> float:
+        """How far one Newton step should lower the loss: the score statistic."""
+        return float(-self.gradient @ _newton_step(self, np.ones(len(self.gradient), bool)) / 2)
+
+
+class Likelihood:
+    """The evidence of one regression, as a function of a family's parameters."""
+
+    def __init__(self, regression: Regression, family: Family) -> None:
+        self.regression = regression
+        self.family = family
+        self._gram = regression.design.T @ regression.design
+        self._products = regression.design.T @ regression.target
+
+    def at(self, parameters: Array) -> Evaluation:
+        design, target, residual_ss, rows, known_noise = self.regression
+        log_penalties, exponents = self.family.log_penalties(parameters)
+        roots = np.exp(log_penalties / 2)
+        factor = cholesky(self._gram + np.diag(roots * roots))
+        if factor is None:
+            count = len(parameters)
+            return Evaluation(parameters, np.inf, np.zeros(count), np.eye(count))
+        coef = lapack.dpotrs(factor, self._products)[0]
+        # The upper triangle of S^½ (X'X + S)⁻¹ S^½.
+        shrinkage = lapack.dpotri(factor)[0] * roots * roots[:, None]
+
+        # The penalised deviance D.
+        residuals = target - design @ coef
+        scaled = coef * roots
+        penalties = scaled * scaled
+        deviance = residual_ss + residuals @ residuals + penalties.sum()
+        loss = deviance
+        slopes = penalties  # Of the loss, by each log penalty.
+        hessian = -2 * _quadratic_form(shrinkage, exponents * scaled[:, None])
+
+        if not known_noise:  # Profiling out the noise variance turns D into m log D.
+            relative = penalties @ exponents / deviance
+            loss = rows * np.log(deviance)
+            slopes = rows * penalties / deviance
+            hessian = rows * (hessian / deviance - np.outer(relative, relative))
+
+        # log det(X'X + S) - log det S.
+        loss = loss + 2 * np.log(factor.diagonal()).sum() - log_penalties.sum()
+        slopes = slopes + shrinkage.diagonal() - 1
+        hessian += (exponents.T * (slopes + 1)) @ exponents
+        hessian -= _quadratic_form(shrinkage**2, exponents)
+
+        # The logarithm of a sum of strengths is itself curved.
+        count = self.family.loadings.shape[1]
+        shares = exponents[:, :count]
+        crossed = self.family.sign * (shares.T * slopes) @ shares
+        hessian[:count, :count] += np.diag(slopes @ shares) - crossed
+
+        pull = self.family.precisions * parameters
+        return Evaluation(
+            parameters=parameters,
+            loss=loss + pull @ parameters,
+            gradient=slopes @ exponents + 2 * pull,
+            hessian=hessian + np.diag(2 * self.family.precisions),
+        )
+
+    def best_of(self, starts: list[Array]) -> Evaluation:
+        return min(map(self.at, starts), key=lambda each: each.loss)
+
+    def maximum(self, here: Evaluation, enough: float = 0.0) -> Evaluation:
+        """Projected Newton with backtracking, from `here`.
+
+        It stops early at a step that promises to lower the loss by less than `enough`.
+        """
+        low, high = self.family.low, self.family.high
+        for _ in range(_MOST_STEPS):
+            step = _bounded_step(here, here.parameters <= low, here.parameters >= high)
+            if np.abs(step).max() < _STEP_TOLERANCE or abs(step @ here.gradient) < 2 * enough:
+                break
+            for _ in range(_MOST_BACKTRACKS):
+                there = self.at(np.clip(here.parameters + step, low, high))
+                if there.loss <= here.loss + _LOSS_ROUNDING * abs(here.loss):
+                    break
+                step /= 3
+            else:
+                break
+            here = there
+        return here
+
+
+def _quadratic_form(upper: Array, vectors: Array) -> Array:
+    """vectors' M vectors, from the upper triangle of a symmetric M."""
+    product = vectors.T @ upper @ vectors
+    return product + product.T - (vectors.T * upper.diagonal()) @ vectors
+
+
+def _bounded_step(here: Evaluation, at_low: Array, at_high: Array) -> Array:
+    steepness = np.abs(here.gradient)
+    moving = (steepness > _GRADIENT_TOLERANCE) & ~np.where(here.gradient > 0, at_low, at_high)
+    step = _newton_step(here, moving)
+    # A parameter that the step would push past its bound stays there, and the others adjust.
+    blocked = np.where(step < 0, at_low, at_high) & moving
+    if blocked.any() and (moving & ~blocked).any():
+        step = _newton_step(here, moving & ~blocked)
+    # Towards a straight line the loss flattens exponentially, and Newton's steps stay near 1.
+    step[(step > 0.8) & (steepness < 0.01)] = _PLATEAU_STEP
+    return step
+
+
+def _newton_step(here: Evaluation, moving: Array) -> Array:
+    """-Hessian⁻¹ gradient, with the eigenvalues made positive so that it leads downhill."""
+    step = np.zeros(len(moving))
+    if moving.any():
+        curvatures, axes = np.linalg.eigh(here.hessian[np.ix_(moving, moving)])
+        lengths = axes.T @ here.gradient[moving] / np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
+        step[moving] = -axes @ np.clip(lengths, -_LONGEST_STEP, _LONGEST_STEP)
+    return step
