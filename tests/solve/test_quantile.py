@@ -157,6 +157,16 @@ def test_intervals_cover_under_uneven_noise():
     assert_allclose(np.mean(rows, axis=0), 0.95, atol=0.015)
 
 
+@pytest.mark.parametrize("power", [0, -0.5])
+def test_errors_hold_for_survey_weights_and_for_precisions(power, rng):
+    x = rng.normal(size=4000)
+    weights = np.exp(rng.normal(size=4000))
+    sizes = weights**power
+    fit = bf.fit(x, sizes * rng.normal(size=4000), weights=weights, loss=bf.Quantile(0.5))
+    bread = np.sum(weights / sizes * x**2) / np.sqrt(2 * np.pi)
+    assert_allclose(fit.stderr[1], np.linalg.norm(weights * x) / 2 / bread, rtol=0.15)
+
+
 @pytest.mark.parametrize("term", ["s(x)", "poly(x, auto)"])
 @pytest.mark.parametrize("wild", [0, -1e9])
 def test_a_chosen_curve_follows_the_quantile(table, term, wild):

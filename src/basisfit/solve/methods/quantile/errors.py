@@ -65,6 +65,8 @@ def with_errors(solution: Solution, curve: Curve, q: float) -> tuple[Solution, N
     model = solution.summary.design.model
     scatter = scatter_of(model, x[free], (curve.residuals / factors)[free], variance)
     sizes = factors * scatter.sizes(x)
+    if weights is not None:
+        sizes *= _power_of_weights(weights, curve.residuals / sizes)
     standardised = np.where(free, curve.residuals / sizes, np.nan)
     window = Window.of(standardised[free], q)
 
@@ -95,6 +97,19 @@ def with_errors(solution: Solution, curve: Curve, q: float) -> tuple[Solution, N
         scatter=scatter,
     )
     return solution, Noise(loss=loss, scale=scale, reasons=_cautions(curve, q))
+
+
+def _power_of_weights(weights: Array, residuals: Array) -> Array:
+    """The sizes' further factor, where weights are counts or survey weights and not precisions."""
+    off = residuals != 0
+    if off.sum() < _LEAST_FREE or not np.ptp(weights[off]):
+        return np.ones(len(weights))
+    logs = np.log(weights / np.median(weights))
+    (squares, products), (_, total) = np.cov(logs[off], np.log(np.abs(residuals[off])))
+    power = products / squares
+    variance = max(total / squares - power**2, 0.0) / (off.sum() - 2)
+    shrunk = power - variance / power if power**2 > variance else 0.0  # As James and Stein's.
+    return np.exp(shrunk * logs)
 
 
 def _variance_about_mean(solution: Solution) -> Array:

@@ -64,6 +64,9 @@ class Sides(NamedTuple):
         return Minimum(coef, self.loss, min(max(score, q - 1), q))
 
 
+_NO_SIDES = Sides(0.0, 0.0, 0.0, 0.0)
+
+
 def sample_size(count: int, width: int, q: float) -> int:
     """That which balances the work on the sample and on the band that it leaves; or all the rows."""
     balanced = (2 * _BAND_ERRORS * count * (width * q * (1 - q)) ** 0.5) ** (2 / 3)
@@ -90,8 +93,9 @@ def by_pooling(frame: Frame, source: Source, sample: Block, count: int, q: float
     pilot = _Pilot.of(frame, sample, count, q)
     held = _most_held(len(pilot.coef))
 
-    def split_by(curves: list[Array], step: int = 1) -> _Split:
-        work = partial(pilot.split, frame.root @ np.transpose(curves), step)
+    def split_by(curves: list[Array], step: int = 1, *, to_check: bool = False) -> _Split:
+        working = frame.root @ np.transpose(curves)
+        work = partial(pilot.split, curves=working, step=step, to_check=to_check)
         return over_blocks(source, frame.design.model.width, work, _Split.plus)
 
     while (band := pilot.share * count) > held:
@@ -103,9 +107,12 @@ def by_pooling(frame: Frame, source: Source, sample: Block, count: int, q: float
     split = split_by(curves)
     while len(curves) < _MOST_CURVES and len(split.keys) < held:
         curves.append(pilot.solved(split))
-        split = split_by(curves)
+        is_first = len(curves) == 2  # It is nearly always right.
+        split = split_by(curves, to_check=is_first)
         if split.pools_held():
             return split.sides.minimum(curves[-1], q)
+        if is_first:
+            split = split_by(curves)
     return None
 
 
@@ -132,8 +139,10 @@ class _Split(NamedTuple):
 
 
 def _summed(keys: Array, rows: Array) -> tuple[Array, Array]:
-    keys, places = np.unique(keys, return_inverse=True)
-    return keys, np.transpose([np.bincount(places, column, len(keys)) for column in rows.T])
+    order = keys.argsort(kind="stable")
+    keys = keys[order]
+    starts = np.append(0, np.flatnonzero(keys[1:] != keys[:-1]) + 1)
+    return keys[starts], np.add.reduceat(rows[order], starts)
 
 
 @dataclass(frozen=True)
@@ -189,15 +198,21 @@ class _Pilot:
         del rows
         return minimise(program, self.coef, len(split.pools))
 
-    def split(self, curves: Array, step: int, block: Block) -> _Split:
+    def split(self, block: Block, *, curves: Array, step: int, to_check: bool) -> _Split:
         """`curves` holds working coefficients: the pilot's, and then each solution's so far.
 
-        Of the rows in the band, one in each `step` is kept, and stands for them all.
+        Of the rows in the band, one in each `step` is kept, and stands for them all. `to_check`
+        skips the rows that no curve has moved, so its pools can be checked but not solved.
         """
         columns, targets = self.frame.working_rows(block)
         residuals = targets - curves.T @ columns.T
         rounding = self.frame.rounding(block, self.typical)
         signs = (residuals > rounding).view(np.int8) - (residuals < -rounding).view(np.int8)
+        sides = Sides.of(residuals[-1], rounding, block, self.q) if len(signs) > 1 else _NO_SIDES
+        if to_check:
+            moved = np.flatnonzero((signs != signs[0]).any(axis=0))
+            columns, targets = columns[moved], targets[moved]
+            residuals, signs = residuals[:, moved], signs[:, moved]
         lengths = np.sqrt(column_squares(self.whitening @ columns.T))
         pooled = (residuals[0] < self.low * lengths) | (residuals[0] > self.high * lengths)
         pooled[signs[0] == 0] = self.pools_ties
@@ -216,10 +231,9 @@ class _Pilot:
         sure = np.column_stack([masks @ columns, masks @ targets])
         doubtful = np.flatnonzero(pooled & ~steady)
         keys = 2 ** np.arange(_PLANES) @ (self.planes @ columns[doubtful].T > 0)
-        for sides in signs[:, doubtful]:
-            keys = 3 * keys + sides + 1
+        for digits in signs[:, doubtful] + 1:
+            keys = 3 * keys + digits
         keys, pools = _summed(np.append(_SURE_KEYS, keys), np.vstack([sure, rows(doubtful)]))
-        sides = Sides.of(residuals[-1], rounding, block, self.q)
         return _Split([kept], keys, pools, int(crossed), sides)
 
 
