@@ -123,9 +123,10 @@ class Surface(SummedFeature):
         for i, margin in enumerate(self.margins[1:], start=1):
             own_columns, own_values = margin.entries(x[:, i : i + 1])
             own_columns -= not self.with_constant and i == len(self.margins) - 1
-            columns = ((columns * margin.size)[:, None] + own_columns).reshape(-1, len(x) or 1)
-            values = (values[:, None] * own_values).reshape(-1, len(x) or 1)
-        return columns.reshape(self.reach, len(x)), values.reshape(self.reach, len(x))
+            shape = len(values) * margin.reach, len(x)
+            columns = ((columns * margin.size)[:, None] + own_columns).reshape(shape)
+            values = (values[:, None] * own_values).reshape(shape)
+        return columns, values
 
     def differentiate(self, x: Array, wrt: int, order: int) -> Array:
         result = np.ones((len(x), 1))

@@ -6,7 +6,7 @@ in both at once, and one for any interaction, so that an additive truth costs li
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ class Modes(NamedTuple):
     roughness: Array
 
     @staticmethod
+    @lru_cache(maxsize=32)
     def of(margin: Feature) -> "Modes":
         breaks = np.array(margin.breakpoints())
         points, shares = np.polynomial.legendre.leggauss(_POINTS_PER_INTERVAL)

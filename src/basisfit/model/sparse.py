@@ -1,7 +1,6 @@
 """Working columns of categories and splines, of which each row touches only a few."""
 
-from functools import lru_cache
-from itertools import product
+from functools import lru_cache, reduce
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -63,6 +62,10 @@ def _groups(model: Model) -> dict[_Group, Array]:
     return groups
 
 
+def _stacked(parts: list[Array]) -> Array:
+    return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+
+
 class SparseDesign:
     """A design's columns in the form that the sparse kernels and SciPy take."""
 
@@ -95,15 +98,18 @@ class SparseDesign:
             if not group.pieces:
                 dense.append(np.ones(len(x)) if common is None else common)
                 continue
-            for slots in product(*(range(len(local_values[piece])) for piece in group.pieces)):
-                chosen = list(zip(group.pieces, slots, strict=True))
-                indices.append(table[tuple(places[piece][slot] for piece, slot in chosen)])
-                factors = [local_values[piece][slot] for piece, slot in chosen]
-                if common is not None:
-                    factors.append(common)
-                values.append(factors[0] if len(factors) == 1 else np.prod(factors, axis=0))
+            # An axis for each feature's slots, and the rows last.
+            axes = [(slice(None), *[None] * later) for later in reversed(range(len(group.pieces)))]
+            chosen = list(zip(group.pieces, axes, strict=True))
+            factors = [local_values[piece][axis] for piece, axis in chosen]
+            products = reduce(np.multiply, factors if common is None else [*factors, common])
+            shape = prod(products.shape[:-1]), len(x)
+            values.append(products.reshape(shape))
+            indices.append(
+                table[tuple(places[piece][axis] for piece, axis in chosen)].reshape(shape)
+            )
         dense_matrix = np.array(dense).reshape(len(dense), len(x))
-        return Entries(dense_matrix, np.array(indices), np.array(values))
+        return Entries(dense_matrix, _stacked(indices), _stacked(values))
 
     def matrix(self, x: Array) -> "csr_array":
         """The working columns as SciPy's sparse array."""

@@ -104,20 +104,12 @@ class Solution:
 
     def column_edf(self) -> Array:
         """Each working column's share of the effective parameters, (columns, 1 or k)."""
-        root, gains, seen = self.smoother()
-        shares = root * seen
-        return shares.sum(axis=1, keepdims=True) if gains is None else shares @ gains
-
-    def smoother(self) -> tuple[Array, Array | None, Array]:
-        """root, gains and seen, where root diag(gains) seen' shrinks the least-squares coefficients.
-
-        Categories are in contrasts, or a term's share beside its interactions would depend on the
-        baseline.
-        """
         root, gains, _ = (self.sandwich and self.sandwich.posterior) or self.covariance
         design, factor = self.summary.design, self.summary.reduced.factor
         seen = factor.T @ (factor @ root)
+        # The shares of a term and of its interactions would otherwise depend on the baseline.
         mixed = self.precisions is not None or not design.model.layout.is_flat
         if self.penalties and mixed and (contrasts := working_contrasts(design)):
-            return contrasts.inverse @ root, gains, contrasts.matrix.T @ seen
-        return root, gains, seen
+            root, seen = contrasts.inverse @ root, contrasts.matrix.T @ seen
+        shares = root * seen
+        return shares.sum(axis=1, keepdims=True) if gains is None else shares @ gains

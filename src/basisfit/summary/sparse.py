@@ -36,7 +36,9 @@ def run(job: Job) -> Summary | None:
         )
         if attempt is None or not attempt.factor_holds:
             break
-        accurate = is_second or EPSILON * attempt.inflation**2 < thresholds.SPARSE_ONE_PASS_ERROR
+        accurate = is_second or EPSILON * attempt.inflation**2 < thresholds.one_pass_error(
+            job.model
+        )
         if accurate and attempt.rss_holds:
             return job.accept(attempt.reduced, tally)
         factor, targets, _ = attempt.reduced

@@ -28,8 +28,9 @@ from basisfit.present.plot.view import View
 
 MOST_PANELS = 12
 _SURFACE_SIZE = 60
-_FAR_FROM_ROWS = 0.15  # Of the axes. Further out a surface is a guess, and is left blank.
-_LEAST_ROWS_FOR_BLANKS = 100
+# Further from the rows than this share of the axes, and this many spacings, a surface is left blank.
+_FAR_SHARE = 0.1
+_FAR_SPACINGS = 2
 _MOST_OUTLINED = 300  # Beyond this many points, white outlines would hide the contours.
 
 
@@ -192,9 +193,10 @@ def _draw_surface(
 def _far_from_rows(view: View, scales: list[Scale], mesh: tuple[Array, ...]) -> Array:
     from scipy.spatial import KDTree
 
-    if len(view.x) < _LEAST_ROWS_FOR_BLANKS:
+    if not len(view.x):
         return np.zeros(mesh[0].shape, bool)
     points = np.stack(mesh, axis=-1)
     spans = nonzero(np.ptp(points, axis=(0, 1)))
     rows = view.x[:, [scale.index for scale in scales]]
-    return KDTree(rows / spans).query(points / spans)[0] > _FAR_FROM_ROWS
+    distances = KDTree(rows / spans).query(points / spans)[0]
+    return distances > max(_FAR_SHARE, _FAR_SPACINGS / np.sqrt(len(rows)))

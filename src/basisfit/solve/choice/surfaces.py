@@ -1,7 +1,6 @@
 """Enough knots in each direction of a surface."""
 
 from collections import defaultdict
-from functools import reduce
 from math import prod
 
 import numpy as np
@@ -11,14 +10,16 @@ from basisfit.bases.cyclic import Cyclic
 from basisfit.bases.surface import ROWS_PER_FUNCTION, Surface, enlarged
 from basisfit.bases.surface_penalty import Modes
 from basisfit.io.rows import spread_out
+from basisfit.model.model import Model
 from basisfit.numerics import Array
+from basisfit.numerics.linalg import column_squares
 from basisfit.solve.solution import Solution
 
 _MOST_COLUMNS = 1000  # Of one surface, with its copies for levels.
 _GROWTH = 1.5
 _LEAST_GROWTH = 1.2  # Of the columns. Less is not worth another pass.
-_ROUGHEST_MODES = 2
-_CROWDED = 0.5  # The share of the roughest modes that the penalty may keep.
+_ROUGHEST_ONE_IN = 3  # The share of a direction's modes that count as its roughest.
+_CROWDED = 1.5  # Their sum of squares, over the noise variance times the effective parameters.
 _PROBE_ROWS = 2000
 _PROBE_REACH = 4  # The fastest wave that is looked for, in multiples of the size.
 _PROBE_ACROSS = 4  # The slow waves in another direction that multiply it.
@@ -34,12 +35,12 @@ def with_finer_surfaces(asked: Basis, solution: Solution, survey: Survey) -> Bas
         names = tuple(model.inputs[i] for i in used)
         if not isinstance(surface, Surface) or open_inputs.isdisjoint(names):
             continue
-        kept, copies = _kept_shares(surface, variables, solution)
-        crowded = [_GROWTH * size * _is_crowded(kept, i) for i, size in enumerate(surface.shape)]
-        wanted = np.max(
-            [surface.shape, crowded, _for_missed_waves(surface, used, solution)], axis=0
-        )
-        most = min(_MOST_COLUMNS, solution.summary.tally.n / ROWS_PER_FUNCTION) / copies
+        if not len(copies := _copies(model, variables)):
+            continue
+        crowded = _GROWTH * _crowded(surface, copies, solution) * surface.shape
+        missed = _for_missed_waves(surface, used, solution)
+        wanted = np.maximum(np.maximum(crowded, missed), surface.shape)
+        most = min(_MOST_COLUMNS, solution.summary.tally.n / ROWS_PER_FUNCTION) / len(copies)
         while wanted.prod() > most and (wanted > surface.shape).any():
             wanted = np.maximum(wanted - 1, surface.shape)
         larger = enlarged(surface, wanted.astype(int).tolist(), names, survey)
@@ -50,34 +51,47 @@ def with_finer_surfaces(asked: Basis, solution: Solution, survey: Survey) -> Bas
     return model.basis.mapped(model.scope, lambda leaf, on: finer.get((leaf, on), leaf))
 
 
-def _kept_shares(surface: Surface, variables: range, solution: Solution) -> tuple[Array, int]:
-    """The most of each mode that any term or target keeps, and the number of the surface's copies."""
+def _copies(model: Model, variables: range) -> Array:
+    """The surface's columns, with a row for each level or other column that multiplies it."""
+    copies = defaultdict(list)
+    for column, monomial in enumerate(model.monomials):
+        others = tuple(v for v in monomial if v not in variables)
+        if len(others) == len(monomial) - 1:
+            copies[others].append(column)
+    return np.array([each[: len(variables)] for each in copies.values()], int)
+
+
+def _crowded(surface: Surface, copies: Array, solution: Solution) -> Array:
+    """Whether each direction's roughest modes hold more of the fit than all its noise amounts to.
+
+    What lies beyond the knots' reach is then likely to matter too.
+    """
+    factor = solution.summary.reduced.factor
     model = solution.summary.design.model
     first = int(not surface.with_constant)
-    matrix = reduce(np.kron, (Modes.of(each).matrix for each in surface.margins))[first:, first:]
-    root, gains, seen = solution.smoother()
-    gains = np.ones((root.shape[1], 1)) if gains is None else gains
-    kept = np.zeros(prod(surface.shape))
-    count = 0
-    for term, columns in zip(model.terms, model.term_columns, strict=True):
-        copies = defaultdict(list)
-        for column, monomial in enumerate(term.columns, columns.start):
-            others = tuple(v for v in monomial if v not in variables)
-            if len(others) == len(monomial) - 1:
-                copies[others].append(column)
-        shares = [
-            ((matrix @ root[own]) * np.linalg.solve(matrix.T, seen[own])) @ gains
-            for own in copies.values()
-        ]
-        if shares:
-            kept[first:] = np.maximum(kept[first:], np.mean(shares, axis=0).max(axis=1))
-            count += len(shares)
-    return kept.reshape(surface.shape), max(count, 1)
-
-
-def _is_crowded(kept: Array, direction: int) -> bool:
-    roughest = np.moveaxis(kept, direction, 0)[-_ROUGHEST_MODES:]
-    return bool(roughest.mean(axis=0).max() > _CROWDED)
+    weights = np.pad(solution.working[copies], ((0, 0), (first, 0), (0, 0)))
+    weights = weights.reshape(len(copies), *surface.shape, -1)
+    # Leaving out the first function moves each part by a constant, which these columns take up.
+    plain = [0] * model.intercept + [
+        column
+        for term, columns in zip(model.terms, model.term_columns, strict=True)
+        if not model.is_smooth(term)
+        for column in range(columns.start, columns.stop)
+    ]
+    others = np.linalg.qr(factor[:, plain]).Q
+    noise = np.maximum(solution.rss, solution.summary.rounding_squares()) / solution.dof
+    limit = _CROWDED * noise * solution.column_edf()[copies.ravel()].sum(axis=0)
+    crowded = []
+    for axis, margin in enumerate(surface.margins, start=1):
+        modes = Modes.of(margin).matrix
+        roughest = slice(-(len(modes) // _ROUGHEST_ONE_IN), None)
+        projection = np.linalg.inv(modes)[:, roughest] @ modes[roughest]
+        rough = np.moveaxis(np.tensordot(projection, weights, (1, axis)), 0, axis)
+        rough = rough.reshape(len(copies), -1, weights.shape[-1])
+        rough = rough[:, first:] - first * rough[:, :1]
+        fitted = factor[:, copies.ravel()] @ rough.reshape(copies.size, -1)
+        crowded.append((column_squares(fitted - others @ (others.T @ fitted)) > limit).any())
+    return np.array(crowded)
 
 
 def _for_missed_waves(surface: Surface, used: list[int], solution: Solution) -> list[float]:
