@@ -347,3 +347,39 @@ def test_only_the_named_term_is_drawn():
 def test_an_option_with_no_part_in_the_picture_is_refused(table, formula, kind, options):
     with pytest.raises(bf.BasisfitError, match=next(iter(options))):
         bf.lm(formula, table).plot(kind, **options)
+
+
+def smooth_table():
+    rng = np.random.default_rng(3)
+    a, b = rng.uniform(size=(2, 300))
+    data = {"a": a, "b": b, "t": 80 * a, "g": rng.choice(["u", "v"], 300)}
+    return data | {"y": 50 + b * np.sin(4 * a) + 0.05 * rng.normal(size=300)}
+
+
+def test_a_surface_shows_the_prediction_itself():
+    data = smooth_table()
+    fit = bf.lm("y ~ s(a, b)", data)
+    contours = fit.plot().axes[0].collections[0]
+    mesh = np.meshgrid(*(np.linspace(data[name].min(), data[name].max(), 60) for name in "ab"))
+    heights = fit.predict({"a": mesh[0].ravel(), "b": mesh[1].ravel()})
+    np.testing.assert_allclose([contours.zmin, contours.zmax], [heights.min(), heights.max()], 1e-3)
+    titles = [ax.get_title() for ax in bf.lm("y ~ s(a, b, by=g)", data).plot().axes]
+    assert list(filter(None, titles)) == ["g = u", "g = v"]
+
+
+def test_a_varying_coefficient_is_drawn_as_a_curve():
+    (ax,) = bf.lm("y ~ s(a, by=b)", smooth_table()).plot().axes
+    a, slopes = ax.lines[-1].get_data()
+    assert ax.get_ylabel() == "coefficient of b"
+    np.testing.assert_allclose(slopes, np.sin(4 * a), atol=0.08)
+
+
+def test_a_cycle_is_drawn_over_one_period_apart_from_the_trend():
+    data = smooth_table()
+    data["y"] = data["t"] / 40 + np.sin(2 * np.pi * data["t"]) + 0.05 * np.cos(1e4 * data["b"])
+    trend, cycle = bf.lm("y ~ s(t) + s(t, period=1)", data).plot().axes
+    t, effect = trend.lines[0].get_data()
+    assert np.ptp(effect - t / 40) < 0.05
+    phase, effect = cycle.lines[0].get_data()
+    assert (phase[0], phase[-1]) == (0, 1)
+    assert np.ptp(effect - np.sin(2 * np.pi * phase)) < 0.05

@@ -13,9 +13,11 @@ from basisfit.present.plot.caption import caption
 from basisfit.present.plot.effects import draw_terms
 from basisfit.present.plot.marks import draw_band, draw_data, draw_mean, draw_truth, keep_in_sight
 from basisfit.present.plot.scale import Scale
+from basisfit.present.plot.smooths import cycle_of
 from basisfit.present.plot.style import RED, add_legend, letter
 from basisfit.present.plot.view import View
 
+_MOST_PERIODS = 50  # More would run together.
 _NO_SEED = object()  # Stands for an option left out, since None asks for fresh draws.
 
 
@@ -44,6 +46,11 @@ def draw_fit(
                 "equation, truth, samples and domain apply to one input, and this fit has "
                 f"{counted(len(view.model.inputs), 'input')}. Leave them out."
             )
+        draw_terms(view, canvas, level=level if bands else None)
+        return
+    cycles = filter(None, (cycle_of(view, term) for term in view.model.terms))
+    is_plain = not (equation or samples or canvas.given) and truth is None and domain is None
+    if is_plain and any(cycle.repeats > _MOST_PERIODS for cycle in cycles):
         draw_terms(view, canvas, level=level if bands else None)
         return
     scale = view.scale(0).over(domain)

@@ -2,11 +2,12 @@
 
 Terms on the same inputs share a panel, as x and x² must. An interaction's panel includes its main
 effects, so that no panel depends on an origin or on how levels are coded. Other terms that were not
-asked for are left out, even on the same input. A surface is drawn at the level of the prediction.
+asked for are left out, even on the same input. A surface is drawn at the level of the prediction,
+and a cyclic smooth over one period, apart from any trend.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.marks import draw_band, draw_mean, keep_in_sight, scatter
 from basisfit.present.plot.scale import Scale
 from basisfit.present.plot.scatters import draw_constant, draw_observed
+from basisfit.present.plot.smooths import Cycle, cycle_of, draw_coefficient, multiplier_of
 from basisfit.present.plot.style import PALETTE, add_legend, legend_label, letter, plain, shortened
 from basisfit.present.plot.view import View
 
@@ -31,6 +33,7 @@ _SURFACE_SIZE = 60
 # Further from the rows than this share of the axes, and this many spacings, a surface is left blank.
 _FAR_SHARE = 0.1
 _FAR_SPACINGS = 2
+_LEVEL = re.compile(r"(\):.+?)\[.*\]$")
 _MOST_OUTLINED = 300  # Beyond this many points, white outlines would hide the contours.
 
 
@@ -39,6 +42,7 @@ class Panel(NamedTuple):
     terms: list[int]  # Positions in the model.
     named: bool  # The caller chose them.
     level: tuple[int, int] | None = None  # For one of several surfaces: a category, and its code.
+    cycle: Cycle | None = None
 
 
 def draw_terms(
@@ -71,12 +75,30 @@ def _panels(view: View, wanted: Key | Sequence[Key] | None) -> list[Panel]:
         raise BasisfitError("terms is empty. Name at least one term, or leave it out.")
     panels: dict[object, Panel] = {}
     for position in dict.fromkeys(position_of("A term", key, names) for key in keys):
-        for inputs, level in _pictures(view, view.model.terms[position]):
-            empty = Panel(inputs, [], named=wanted is not None, level=level)
-            panels.setdefault((frozenset(inputs), level), empty).terms.append(position)
-    # A surface for each level stands for the surface that they share.
-    split = {frozenset(panel.inputs) for panel in panels.values() if panel.level}
-    return [each for each in panels.values() if each.level or frozenset(each.inputs) not in split]
+        term = view.model.terms[position]
+        cycle = cycle_of(view, term)
+        for inputs, level in _pictures(view, term):
+            own = cycle if cycle and cycle.name in inputs else None
+            empty = Panel(inputs, [], named=wanted is not None, level=level, cycle=own)
+            panels.setdefault((frozenset(inputs), level, own), empty).terms.append(position)
+    return [panel for panel in panels.values() if not _is_shown_by(view, panel, panels.values())]
+
+
+def _is_shown_by(view: View, panel: Panel, panels: Iterable[Panel]) -> bool:
+    """Surfaces by level show the one that they share, and the curves of s(x, by=g) show g."""
+    model = view.model
+
+    def is_smooth(each: Panel) -> bool:
+        return any(model.is_smooth(model.terms[i]) for i in each.terms)
+
+    if panel.level:
+        return False
+    inputs = set(panel.inputs)
+    return any(
+        (other.level and inputs in (set(other.inputs), {model.inputs[other.level[0]]}))
+        or (inputs < set(other.inputs) and is_smooth(other) and not is_smooth(panel))
+        for other in panels
+    )
 
 
 def _pictures(view: View, term: Term) -> list[tuple[tuple[str, ...], tuple[int, int] | None]]:
@@ -107,39 +129,74 @@ def _inseparable(terms: list[Term], named: list[int]) -> list[int]:
         kept |= more
 
 
+def _hidden(view: View, panel: Panel, drawn: list[int]) -> list[int]:
+    """Terms that were not asked for, and those on the same input with another cycle or none."""
+
+    def is_apart(term: Term) -> bool:
+        cycle = cycle_of(view, term)
+        names = set(panel.inputs) & set(term.inputs)
+        return cycle != panel.cycle and any(c and c.name in names for c in (cycle, panel.cycle))
+
+    terms = enumerate(view.model.terms)
+    return [i for i, term in terms if (panel.named and i not in drawn) or is_apart(term)]
+
+
 def _draw_panel(ax: Axes, view: View, panel: Panel, level: float | None) -> None:
-    terms = view.model.terms
-    inputs = set(panel.inputs)
-    drawn = _inseparable(terms, panel.terms)
-    hidden = [i for i in range(len(terms)) if i not in drawn] if panel.named else []
+    model = view.model
+    drawn = _inseparable(model.terms, panel.terms)
+    hidden = _hidden(view, panel, drawn)
     whole = view = view.at_level(*panel.level) if panel.level else view
-    view = view.without([view.model.term_columns[i] for i in hidden])
-    scales = [view.scale(view.model.inputs.index(name)) for name in panel.inputs]
-    scales.sort(key=lambda scale: (bool(scale.levels), -len(scale.levels)))
+    view = view.without([model.term_columns[i] for i in hidden])
+    scales = [view.scale(model.inputs.index(name)) for name in panel.inputs]
+    if panel.cycle:
+        place = panel.inputs.index(panel.cycle.name)
+        view, scales[place] = panel.cycle.folded(view, scales[place])
+    multipliers = {multiplier_of(view, model.terms[i]) for i in panel.terms}
+    by = multipliers.pop() if len(multipliers) == 1 else None
+    scales.sort(key=lambda scale: (scale.index == by, bool(scale.levels), -len(scale.levels)))
+    is_surface = len(scales) == 2 and not scales[1].levels and by is None
+    if by is None:
+        _draw_effect(ax, view, scales, level, whole if is_surface else None)
+    else:
+        draw_coefficient(ax, view, scales[0], scales[1], level)
+    scales[0].label(ax)
+    shown = [i for i in range(len(model.terms)) if i not in hidden]
+    named = [i for i in drawn if i not in hidden]
+    given = {*panel.inputs, *([model.inputs[panel.level[0]]] if panel.level else [])}
+    # The height of a surface depends on every other input.
+    others = any(
+        (inputs := set(model.terms[i].inputs)) - given and (is_surface or given & inputs)
+        for i in shown
+    )
+    letter(ax, title=_title(view, panel, named) + (", others typical" if others else ""))
+
+
+def _title(view: View, panel: Panel, drawn: list[int]) -> str:
+    if panel.level:
+        by = view.scale(panel.level[0])
+        return f"{by.name} = {by.levels[panel.level[1]]}"
+    terms = view.model.terms
+    own = (i for i in drawn if i in panel.terms or set(terms[i].inputs) == set(panel.inputs))
+    # The terms of a smooth's levels, s(x):g[a] and s(x):g[b], are named once.
+    return " + ".join(dict.fromkeys(_LEVEL.sub(r"\1", terms[i].name) for i in own))
+
+
+def _draw_effect(
+    ax: Axes, view: View, scales: list[Scale], level: float | None, whole: View | None
+) -> None:
+    """Curves about 0; or a surface, about the mean prediction of the `whole` model."""
     rows = view.varied(scales, *(view.x[:, scale.index] for scale in scales))
     around = rows if len(rows) else view.varied(scales, *map(np.ravel, _mesh(scales)))
     weights = view.weights if len(rows) else None
     centre = view.centre(around, weights)
     partial = view.mean(rows, centre) + view.residuals
-    is_surface = len(scales) == 2 and not scales[1].levels
-    if is_surface:
+    if whole:
         height = float(np.average(whole.mean(around), weights=weights))
         _draw_surface(ax, view, scales, lambda x: view.mean(x, centre) + height, partial + height)
     else:
         _draw_curves(ax, view, scales, centre, partial, level)
         letter(ax, y=f"effect on {view.name}")
         keep_in_sight(ax, partial)
-    scales[0].label(ax)
-    shown = [term for i, term in enumerate(terms) if i not in hidden]
-    given = inputs | {view.model.inputs[panel.level[0]]} if panel.level else inputs
-    # The height of a surface depends on every other input.
-    others = any(set(t.inputs) - given and (is_surface or given & set(t.inputs)) for t in shown)
-    names = [terms[i].name for i in drawn if i in panel.terms or set(terms[i].inputs) == inputs]
-    title = " + ".join(dict.fromkeys(re.sub(r"(:[^:]+?)\[.*\]$", r"\1", name) for name in names))
-    if panel.level:
-        by = view.scale(panel.level[0])
-        title = f"{by.name} = {by.levels[panel.level[1]]}"
-    letter(ax, title=title + (", others typical" if others else ""))
 
 
 def _mesh(scales: list[Scale]) -> tuple[Array, ...]:

@@ -66,6 +66,12 @@ class View:
         part.typical = np.where(np.arange(len(self.typical)) == index, code, self.typical)
         return part
 
+    def moved(self, x: Array) -> "View":
+        """A view that shows each row, with its residual, at other inputs."""
+        part = copy(self)
+        part.residuals, part.typical, part.x = self.residuals, self.typical, x
+        return part
+
     def own(self, values: Any) -> Any:
         """This target's part of something with a last axis of targets, or shared by them all."""
         values = np.atleast_1d(values)
@@ -182,6 +188,14 @@ class View:
         rows = self._rows(x)
         lower, upper = map(self.own, fitted.limits_job(rows, level, "prediction").of_rows(rows)[0])
         return Band(mean, margin, (upper - lower) / 2, (upper + lower) / 2)
+
+    def difference(self, x: Array, other: Array, level: float) -> tuple[Array, Array]:
+        """The mean at each row less that at the other's, and the half-width of its interval."""
+        fitted = self.fit.internals
+        pairs = zip(self._columns(x), self._columns(other), strict=True)
+        moments = fitted.linear(np.vstack([first - second for first, second in pairs]))
+        critical = self.own(critical_value(level, fitted.test_dof))
+        return self.own(moments.estimate), critical * np.sqrt(self.own(moments.variance))
 
     def _rows(self, x: Array) -> Rows:
         return Rows([x], [], None, Labels(self.model.inputs), len(x))
