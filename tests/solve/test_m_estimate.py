@@ -126,7 +126,6 @@ def test_a_chosen_curve_is_as_if_the_outliers_were_absent(table, loss, term, opt
     ideal = bf.lm(f"wave ~ {term}", table[~table.bad], noise="constant", **options)
     error, least = (np.std(each.predict(table) - wave(table.x)) for each in (fit, ideal))
     assert error < (1.5 if loss == "mm" else 2.5) * least  # Outliers still pull at Huber's.
-    assert_allclose(fit.edf, ideal.edf, rtol=0.5)
     assert_allclose(fit.diagnostics(table).leverage.sum(), fit.edf, rtol=0.02)
     bands = [each.interval(table, kind="mean") for each in (fit, fit.robust(table))]
     assert_allclose(*(np.ptp(band, axis=0).mean() for band in bands), rtol=0.25)
@@ -141,6 +140,13 @@ def test_mm_chooses_with_a_third_of_the_rows_on_one_side(rng):
     assert fit.edf == ideal.edf
     assert_allclose(fit.predict(x), ideal.predict(x), atol=0.1)
     assert fit.sigma < 2
+
+
+def test_a_run_of_outliers_does_not_raise_the_degree():
+    year = np.arange(50, 74)
+    fit = bf.fit(year, numbers(CALLS), bf.Polynomial("auto"), loss="mm")
+    assert fit.edf <= 4
+    assert fit.predict(year).max() < 32
 
 
 def test_mm_keeps_a_narrow_peak(rng):

@@ -38,7 +38,7 @@ from basisfit.summary.summary import Reduced, Summary, sample_size
 _TOLERANCE = 1e-7  # In scales, of the last step. What is then left is far less.
 _MOST_CHOICES = 40
 _SAME_EDF = 0.01  # Relative.
-_MOST_STARTS = 3
+_MOST_STARTS = 4
 _SIMILAR_EDF = 0.15
 _EXACT = 100  # Times the rounding error.
 _NEARLY_MEDIAN = Huber(
@@ -115,13 +115,24 @@ class _Fitter:
         return self.fitted(iteration, *on_sample.settled(frame, start.ROUGHLY))
 
     def mm(self, iteration: Iteration, frame: Frame, sample: Block) -> _Described:
+        """A loss that rejects rows would never find a peak that it had missed, so a convex one leads.
+
+        That may follow a run of outliers instead, so sizes are also grown from the smallest, which
+        targets of 0 choose. The fit with the lower scale is kept.
+        """
+        convex = iteration._replace(psi=_NEARLY_MEDIAN)
+        starts = [self.chosen(convex, frame).frame() if self.chooses else frame]
+        if self.chooses and not self.problem.spec.is_penalised(self.problem.scope):
+            zeros = self.problem.on(start.clipped(convex.source, 0.0, 0.0))
+            starts.append(Frame.of(self.inner(zeros).solution))
+        fits = (self.mm_from(convex, each, sample) for each in starts)
+        return min(fits, key=lambda fit: fit.scale)
+
+    def mm_from(self, convex: Iteration, frame: Frame, sample: Block) -> _Described:
         """The bisquare from the S-estimate, at its scale (Yohai, 1987).
 
         That scale depends on the model, so a very different choice starts again.
         """
-        convex = iteration._replace(psi=_NEARLY_MEDIAN)
-        if self.chooses:  # A loss that rejects rows would never find a peak that it had missed.
-            frame = self.chosen(convex, frame).frame()
         for _ in range(_MOST_STARTS):
             sample = start.enough_rows(convex.source, sample, convex.n, frame.root.shape[1])
             estimate = start.s_start(convex, frame, sample)

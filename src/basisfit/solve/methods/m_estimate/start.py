@@ -38,7 +38,11 @@ def tamed(source: Source, sample: Block) -> Source:
     if not deviations.any():
         return source
     reach = _WILD * np.median(deviations[deviations > 0])
-    return mapped(source, partial(_clipped, centre - reach, centre + reach))
+    return clipped(source, centre - reach, centre + reach)
+
+
+def clipped(source: Source, low: float, high: float) -> Source:
+    return mapped(source, partial(_clipped, low, high))
 
 
 def _clipped(low: float, high: float, rows: Rows) -> Rows:
