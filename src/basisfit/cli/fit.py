@@ -107,7 +107,8 @@ def fit(
             result = fit_groups(formula, table, request)
         else:
             result = fit_table(formula, table, request)
-            if remarks and "noise" not in options and not result.noise.is_classical:
+            found = result.noise.variance or result.noise.correlation
+            if remarks and "noise" not in options and found:
                 # A formula that is written out in full would stay classical.
                 remarks.append("Chose the noise too: to repeat this fit, add --noise auto.")
                 click.echo(remarks[-1], err=True)
