@@ -1,10 +1,13 @@
 """B-splines on given breakpoints, with the end knots repeated."""
 
+from functools import cache
+
 import numpy as np
 
 from basisfit.numerics import Array
 
 _TABLE_STEPS = 2048
+_gauss_rule = cache(np.polynomial.legendre.leggauss)
 
 
 def local_values(breaks: Array, degree: int, x: Array) -> tuple[Array, Array]:
@@ -70,15 +73,16 @@ def roughness(breaks: Array, degree: int) -> tuple[Array, int]:
         knots = np.pad(mapped, lowered - 1, mode="edge")
         gaps = knots[lowered:] - knots[:-lowered]
         derivatives.append(np.diff(derivatives[-1], axis=0) * (lowered / gaps)[:, None])
-    points, shares = np.polynomial.legendre.leggauss(degree)
+    points, shares = _gauss_rule(degree)
     half = np.diff(mapped)[:, None] / 2
     x = (mapped[:-1, None] + half * (points + 1)).ravel()
     design = dense_values(*local_values(mapped, degree - order, x), count - order)
     # The symmetric root gives each row its own stretch of x, whichever way x runs.
     design *= np.sqrt(half * shares / 2).reshape(-1, 1)
     sizes = np.linalg.norm(design, axis=0)
-    _, singular, right = np.linalg.svd(design / sizes, full_matrices=False)
-    root = (right.T * singular) @ right * sizes
+    design /= sizes  # Then B-splines are well conditioned on any knots.
+    squares, axes = np.linalg.eigh(design.T @ design)
+    root = (axes * np.sqrt(squares)) @ axes.T * sizes
     # Scaled so that a parabola, or a line, of variance 1 has roughness 1.
     rough = root @ derivatives[-1] / np.sqrt(45 if order == 2 else 3)
     return np.vstack([derivatives[1][: order - 1], rough]), order - 1

@@ -58,11 +58,11 @@ def better_penalty(
     regression: Regression, block: Block, even: Penalty, loss: float
 ) -> Penalty | None:
     """The best form, if it beats `even`, whose -2 log evidence is `loss`."""
-    candidates = [
-        *_with_varying_stiffness(regression, block, even),
-        *_with_walk(regression, block, even),
-        *_with_nugget(regression, even.basis),
-    ]
+    candidates = list(_with_varying_stiffness(regression, block, even))
+    # A tilt says that the curve is smoother than the classical prior has it, and a walk is rougher.
+    if not any(each.parameters[-1] for each in [even, *(each.penalty for each in candidates)]):
+        candidates += _with_walk(regression, block, even)
+    candidates += _with_nugget(regression, even.basis)
     best = min(candidates, key=lambda each: each.loss, default=None)
     return best.penalty if best and best.loss < loss else None
 
@@ -129,7 +129,7 @@ def _occam_factor(found: Evaluation) -> float:
 def _with_walk(regression: Regression, block: Block, even: Penalty) -> Iterator[_Candidate]:
     """Along the principal axes of the walk's covariance, the two parts' variances add."""
     kept = round(even.edf())
-    if block.walk is None or even.parameters[-1] > 0 or kept < _LEAST_WALK_EDF:
+    if block.walk is None or kept < _LEAST_WALK_EDF:
         return
     copies = block.size // len(block.walk)
     squares, axes = np.linalg.eigh(block.walk @ block.walk.T)

@@ -19,11 +19,13 @@ from basisfit.numerics.linalg import cholesky
 _MOST_STEPS = 100
 _MOST_BACKTRACKS = 12
 _GRADIENT_TOLERANCE = 1e-7
-_STEP_TOLERANCE = 1e-6
+_LAST_STEP = 1e-4
+_BACKTRACK = 3
 _LOSS_ROUNDING = 1e-14
 _LEAST_CURVATURE = 1e-9
 _LONGEST_STEP = 3
-_PLATEAU_STEP = 8.0
+_PLATEAU_STEP, _PLATEAU_SLOPE = 0.8, 0.01
+_LEAP = 8.0
 
 
 class Regression(NamedTuple):
@@ -85,7 +87,9 @@ class Likelihood:
         design, target, residual_ss, rows, known_noise = self.regression
         log_penalties, exponents = self.family.log_penalties(parameters)
         roots = np.exp(log_penalties / 2)
-        factor = cholesky(self._gram + np.diag(roots * roots))
+        precision = self._gram.copy()
+        precision.flat[:: len(roots) + 1] += roots * roots
+        factor = cholesky(precision.T)
         if factor is None:
             count = len(parameters)
             return Evaluation(parameters, np.inf, np.zeros(count), np.eye(count))
@@ -137,19 +141,32 @@ class Likelihood:
         It stops early at a step that promises to lower the loss by less than `enough`.
         """
         low, high = self.family.low, self.family.high
+        may_leap = True
         for _ in range(_MOST_STEPS):
             step = _bounded_step(here, here.parameters <= low, here.parameters >= high)
-            if np.abs(step).max() < _STEP_TOLERANCE or abs(step @ here.gradient) < 2 * enough:
+            if abs(step @ here.gradient) <= 2 * enough:
                 break
-            for _ in range(_MOST_BACKTRACKS):
-                there = self.at(np.clip(here.parameters + step, low, high))
-                if there.loss <= here.loss + _LOSS_ROUNDING * abs(here.loss):
-                    break
-                step /= 3
-            else:
+            if np.abs(step).max() < _LAST_STEP:  # Convergence is quadratic, so it needs no check.
+                return here._replace(parameters=(here.parameters + step).clip(low, high))
+            # Towards a straight line the loss flattens exponentially, and the steps stay near 1.
+            flat = (step > _PLATEAU_STEP) & (np.abs(here.gradient) < _PLATEAU_SLOPE)
+            there = None
+            if may_leap and flat.any():
+                there = self._lower(here, np.where(flat, _LEAP, step), tries=1)
+                may_leap = there is not None
+            there = there or self._lower(here, step, _MOST_BACKTRACKS)
+            if there is None:
                 break
             here = there
         return here
+
+    def _lower(self, here: Evaluation, step: Array, tries: int) -> Evaluation | None:
+        for attempt in range(tries):
+            trial = here.parameters + step / _BACKTRACK**attempt
+            there = self.at(trial.clip(self.family.low, self.family.high))
+            if there.loss <= here.loss + _LOSS_ROUNDING * abs(here.loss):
+                return there
+        return None
 
 
 def _quadratic_form(upper: Array, vectors: Array) -> Array:
@@ -159,15 +176,13 @@ def _quadratic_form(upper: Array, vectors: Array) -> Array:
 
 
 def _bounded_step(here: Evaluation, at_low: Array, at_high: Array) -> Array:
-    steepness = np.abs(here.gradient)
-    moving = (steepness > _GRADIENT_TOLERANCE) & ~np.where(here.gradient > 0, at_low, at_high)
+    stuck = np.where(here.gradient > 0, at_low, at_high)
+    moving = (np.abs(here.gradient) > _GRADIENT_TOLERANCE) & ~stuck
     step = _newton_step(here, moving)
     # A parameter that the step would push past its bound stays there, and the others adjust.
     blocked = np.where(step < 0, at_low, at_high) & moving
     if blocked.any() and (moving & ~blocked).any():
         step = _newton_step(here, moving & ~blocked)
-    # Towards a straight line the loss flattens exponentially, and Newton's steps stay near 1.
-    step[(step > 0.8) & (steepness < 0.01)] = _PLATEAU_STEP
     return step
 
 
@@ -175,7 +190,7 @@ def _newton_step(here: Evaluation, moving: Array) -> Array:
     """-Hessian⁻¹ gradient, with the eigenvalues made positive so that it leads downhill."""
     step = np.zeros(len(moving))
     if moving.any():
-        curvatures, axes = np.linalg.eigh(here.hessian[np.ix_(moving, moving)])
+        curvatures, axes = lapack.dsyev(here.hessian[moving][:, moving])[:2]
         lengths = axes.T @ here.gradient[moving] / np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
-        step[moving] = -axes @ np.clip(lengths, -_LONGEST_STEP, _LONGEST_STEP)
+        step[moving] = -axes @ lengths.clip(-_LONGEST_STEP, _LONGEST_STEP)
     return step

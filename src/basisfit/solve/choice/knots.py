@@ -8,7 +8,7 @@ from basisfit.numerics import Array
 from basisfit.solve.solution import Solution
 
 _CROWDED = 0.6  # The share of its functions that a smooth may use before it gets more.
-_CROWDED_IN_PLACE = 0.8  # The share of one function, past which it is split.
+_CROWDED_IN_PLACE = 0.85  # If one function uses more, the smooth gets knots where it is crowded.
 _MOST_COLUMNS = 1200
 _FEW_COLUMNS = 3  # A term of no more is never crowded.
 _EXCESS_MEANS = 1.5
@@ -36,9 +36,9 @@ def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis |
         if crowded.intersection(names) and (larger := leaf.grown(names, survey)) != leaf:
             return larger
         if isinstance(leaf, Feature) and open_inputs.issuperset(names) and (leaf, names) in shares:
-            in_places = shares[leaf, names] > _CROWDED_IN_PLACE
-            if in_places.any():
-                return leaf.refined(names, survey, in_places)
+            own = shares[leaf, names]
+            if own.max() > _CROWDED_IN_PLACE:
+                return leaf.refined(names, survey, own > _CROWDED)
         return leaf
 
     basis = model.basis.mapped(model.scope, grown)
