@@ -63,9 +63,6 @@ def _on_evidence(problem: Problem, inner: Inner, plain: Result) -> Result:
     p_value = _clear_p_value(problem, plain.solution)
     if p_value is None:
         return plain
-    if plain.noise.correlation is None:  # Weights could pass a misfit off as slow noise.
-        problem = replace(problem, noise=problem.noise._replace(ar1=None))
-        inner = fit_mean
     try:
         learner = _Learner(problem, inner, plain)
         function = learner.function()
@@ -76,10 +73,7 @@ def _on_evidence(problem: Problem, inner: Inner, plain: Result) -> Result:
     if learner.held_out_ratio() > (_MOST_LOSS if function.fold < _GREAT_FOLD else _MOST_GREAT_LOSS):
         return plain.with_reason("its size seems to vary, but weights predict the rows worse")
     shown = f"= {p_value:.1g}" if p_value > 1e-6 else "< 1e-06"
-    result = _weighted(problem, inner, plain, function)
-    if plain.noise.correlation is None:
-        result = result._replace(noise=replace(result.noise, reasons=plain.noise.reasons))
-    return result.with_reason(f"a constant size has p {shown}")
+    return _weighted(problem, inner, plain, function).with_reason(f"a constant size has p {shown}")
 
 
 def _clear_p_value(problem: Problem, solution: Solution) -> float | None:
@@ -136,9 +130,10 @@ def _with_basis_of(result: Result, problem: Problem) -> Problem:
 
 def _weighted(problem: Problem, inner: Inner, plain: Result, function: LogVariance) -> Result:
     weighted = problem.on(reweighted(problem.source, partial(_precisions, function)))
-    if problem.noise.on_evidence and plain.noise.correlation and _is_wide(plain):
+    if problem.noise.on_evidence and _is_wide(plain):
+        fit = inner if plain.noise.correlation else fit_mean
         held = replace(weighted, correlation=plain.noise.correlation)
-        result = inner(held)._replace(noise=plain.noise)
+        result = fit(held)._replace(noise=plain.noise)
     else:
         result = inner(weighted)
     # Satterthwaite's degrees of freedom, for a variance that has this further error.
