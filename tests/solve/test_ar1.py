@@ -108,11 +108,11 @@ def test_a_table_in_groups_keeps_its_curve():
     assert "fits the rows worse" in str(fit.noise)
 
 
-def test_a_random_walk_is_a_curve():
+def test_noise_that_drifts_too_slowly_is_not_whitened_by_default():
     y = np.random.default_rng(5).normal(size=400).cumsum()
-    fit = bf.fit(X, y, bf.Smooth())
-    assert fit.noise.rho is None
-    assert np.std(fit.residuals(X, y)) < 2
+    fit = bf.fit(X, y, noise="auto")
+    assert (fit.coef == bf.fit(X, y).coef).all()
+    assert "drift too slowly" in str(fit.noise)
 
 
 def test_repeated_times_are_an_error_only_where_ar1_was_asked_for():
