@@ -24,6 +24,7 @@ _LEAST_SMOOTH_SIZE = 10  # However few the rows, if they have that many distinct
 _MOST_SMOOTH_SIZE = 480
 _ROWS_PER_FUNCTION = 3
 _VALUES_PER_HALF = 2  # The fewest distinct values in each half of an interval that is split.
+_GAP_RATIO = 4.5  # Over 4, so that the knots put in from a gap's two ends cannot meet.
 _EVEN_SHARE = 0.3  # Of a smooth's knots; the rest follow the data.
 _GAP_SHARE = 0.4  # The most of a knot interval that one gap in the data may count for.
 
@@ -242,7 +243,7 @@ class Smooth(Spline):
         affordable = max(len(sample) // _ROWS_PER_FUNCTION, _LEAST_SMOOTH_SIZE)
         size = int(self.n or min(self.size, affordable))
         if self.n is None and len(values) <= size + 1:
-            return self._with_knots(values)  # The smoothing spline itself.
+            return self._with_knots(_graded(values))
         intervals = max(size - self.degree + 1, 1)
         gaps = np.diff(values)
         shares = (1 - _EVEN_SHARE) / len(gaps) + _EVEN_SHARE * gaps / gaps.sum()
@@ -262,7 +263,7 @@ class Smooth(Spline):
         larger = min(2 * count, _MOST_SMOOTH_SIZE)
         values = np.unique(np.append(survey.sample(inputs), domain_of(inputs[0], None, survey)))
         if len(values) <= larger + 1:
-            return self if count > len(values) else self._with_knots(values)
+            return self if count > len(values) else self._with_knots(_graded(values))
         return Smooth(larger).learn(inputs, survey) if larger > count else self
 
     def refined(self, inputs: Names, survey: Survey, crowded: Array) -> Basis:
@@ -281,6 +282,18 @@ class Smooth(Spline):
         twice = (2 * first + counts - 1)[split]  # Twice the place of each interval's median.
         medians = (values[twice // 2] + values[(twice + 1) // 2]) / 2
         return self._with_knots(np.append(knots, medians))
+
+
+def _graded(values: Array) -> Array:
+    """A knot at each value, as a smoothing spline has, and one in each gap that dwarfs a neighbour.
+
+    Without those, the slope over the short gap would carry into the long one, whatever the penalty.
+    """
+    gaps = np.diff(values)
+    means = np.sqrt(gaps[:-1]) * np.sqrt(gaps[1:])
+    after = (values[1:-1] + means)[gaps[1:] > _GAP_RATIO * gaps[:-1]]
+    before = (values[1:-1] - means)[gaps[:-1] > _GAP_RATIO * gaps[1:]]
+    return np.concatenate([values, after, before])
 
 
 def _de_boor(knots: list[Decimal], heights: list[Decimal]) -> tuple[Decimal, ...]:

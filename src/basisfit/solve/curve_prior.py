@@ -33,11 +33,13 @@ _NUGGET_MARGIN = 6.0
 _SPACING_POWER = 3  # At this power of the spacing, every knot interval can move the curve alike.
 _WAVES = 20  # Of the Brownian motion's cosine series.
 _DRIFT = 15.0  # The prior deviation of the log stiffness from one end to the other.
+_SUPPLE = 6.0  # How far below the columns' mean log square a search may start its log strength.
 _MOST_DEVIATIONS = 8.0  # Of a wave's weight.
 
 # Limits that spare a search which cannot win.
 _ENOUGH = 0.05  # A gain in the loss too small to step for.
 _STRAIGHT = 0.05  # Effective parameters, beyond the line.
+_WIDE_SPREAD = 3.0  # Of the log widths.
 _LEAST_WALK_EDF = 8
 _LEAST_PROMISE = 10.0
 _LEAST_NUGGET = 2.0  # The roughest functions' mean square, over the noise variance.
@@ -98,7 +100,12 @@ def _with_varying_stiffness(
     kept = min(round(even.edf()), even.basis.seen - 1)
     strength = even.basis.log_eigenvalues[kept] if even.parameters[-1] else even.parameters[0]
     start = likelihood.at(np.r_[strength, np.zeros(1 + waves)])
-    spaced = likelihood.maximum(start, _ENOUGH)
+    here = start
+    if np.ptp(block.widths) > _WIDE_SPREAD:  # The evidence may then have an optimum at each end.
+        reach = np.square(regression.design).sum(axis=0) * np.exp(-features[:, 0])
+        other = np.r_[np.log(reach.mean() + TINY) - _SUPPLE, 1.0, np.zeros(waves)]
+        here = min(start, likelihood.at(other), key=lambda each: each.loss)
+    spaced = likelihood.maximum(here, _ENOUGH)
     if spaced.parameters[1] > 0 and spaced.loss < start.loss - _SPACING_MARGIN:
         yield tilted(spaced, _SPACING_MARGIN)
     if waves and spaced.promise() > _LEAST_PROMISE:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from basisfit.model.conversion import dense
-from basisfit.numerics import Array
+from basisfit.numerics import TINY, Array
 from basisfit.numerics.linalg import block_diagonal, cholesky
 from basisfit.solve.curve_prior import better_penalty, may_change
 from basisfit.solve.penalties import PenaltyShape
@@ -20,6 +20,11 @@ from basisfit.solve.restricted import Regression
 from basisfit.solve.roughness import Block
 from basisfit.solve.tilt import Best, PenaltyBasis, best_penalties
 from basisfit.summary.summary import Reduced, Summary
+
+_LEAST_DOF = 1.0
+_NEARLY_STRAIGHT = 0.01  # Effective parameters.
+_PAST_EIGENVALUES = 10.0
+_BISECTIONS = 45
 
 
 class Tuned(NamedTuple):
@@ -35,6 +40,7 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
     free = shape.free
     design, targets, residual_ss = Reduced.of(factor @ shape.working, targets.copy(), residual_ss)
     design = design[free:, free:]
+    rows = summary.tally.n - free
     blocks = shape.all_blocks()
     ends = np.cumsum([block.size for block in blocks]).tolist()
     spans = [slice(end - block.size, end) for block, end in zip(blocks, ends, strict=True)]
@@ -50,13 +56,41 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
             design=design,
             target=targets[free:, k],
             residual_ss=max(residual_ss[k], floor),
-            rows=summary.tally.n - free,
+            rows=rows,
             known_noise=known_noise,
         )
         best = _adapted(regression, best_penalties(regression, bases), blocks, spans)
+        best = _leaving_a_dof(regression, best)
         logs = np.concatenate([each.parameters[:-1] for each in best.penalties])
         results.append(Tuned(_rescaled(shape, best), np.exp(logs)))
     return results
+
+
+def _leaving_a_dof(regression: Regression, best: Best) -> Best:
+    """Strengthened, if need be, until the noise has a degree of freedom.
+
+    Where the curve can pass through every row, the evidence of a few rows often peaks at no noise.
+    """
+    rows = regression.rows
+    if regression.known_noise or rows > regression.design.shape[1]:
+        return best
+    design = regression.design @ best.directions() / best.roots()
+    logs = 2 * np.log(np.linalg.svd(design, compute_uv=False)[:rows] + TINY)
+    wanted = min(_LEAST_DOF, rows - _NEARLY_STRAIGHT)
+
+    def surplus(shift: float) -> float:
+        return float(rows - np.exp(-np.logaddexp(0, shift - logs)).sum() - wanted)
+
+    if surplus(0.0) >= 0:
+        return best
+    shift = 0.0
+    for length in (logs[0] + _PAST_EIGENVALUES) / 2.0 ** np.arange(1, _BISECTIONS):
+        shift += length * (surplus(shift + length) < 0)
+    penalties = [
+        each._replace(parameters=np.append(each.parameters[:-1] + shift, each.parameters[-1]))
+        for each in best.penalties
+    ]
+    return best._replace(penalties=penalties)
 
 
 def _adapted(
