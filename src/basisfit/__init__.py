@@ -8,6 +8,7 @@ from basisfit.api.arrays import fit
 from basisfit.api.fit import Fit
 from basisfit.api.grouped import lm_by
 from basisfit.api.loading import load
+from basisfit.api.questions import compare
 from basisfit.api.tables import lm
 from basisfit.bases.base import Basis, Feature
 from basisfit.bases.centred import Gaussian, Sigmoid
@@ -18,6 +19,7 @@ from basisfit.bases.spline import Smooth, Spline
 from basisfit.bases.surface import Surface
 from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
 from basisfit.inference.predictive import Predictive
+from basisfit.inference.questions.estimate import Estimate
 from basisfit.io.options import File
 from basisfit.model.choices import Holdout, KFold, Prior
 from basisfit.model.noise import AR1, Quantile, Varying
@@ -31,6 +33,7 @@ __all__ = [
     "BasisfitError",
     "BasisfitWarning",
     "Custom",
+    "Estimate",
     "ExtrapolationWarning",
     "Feature",
     "File",
@@ -50,6 +53,7 @@ __all__ = [
     "Spline",
     "Surface",
     "Varying",
+    "compare",
     "fit",
     "lm",
     "lm_by",

@@ -1,4 +1,20 @@
-"""Plain-text tables."""
+"""Tables as text, as HTML and as data frames."""
+
+from collections.abc import Mapping
+from html import escape
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+DataFrame: TypeAlias = "pd.DataFrame | pl.DataFrame"
+_Result = TypeVar("_Result", bound="Tabular")
+
+_MOST_ROWS_SHOWN = 20
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
@@ -11,3 +27,107 @@ def aligned(rows: list[list[str]]) -> list[str]:
     )
     rule = "-" * (sum(widths) + 2 * (len(widths) - 1))
     return [header, rule, *body]
+
+
+def as_html(rows: list[list[str]]) -> str:
+    """The first row is the header."""
+
+    def line(cells: list[str], tag: str) -> str:
+        first = f'<th style="text-align:left">{escape(cells[0])}</th>'
+        rest = (f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in cells[1:])
+        return f"<tr>{first}{''.join(rest)}</tr>"
+
+    body = "".join(line(row, "td") for row in rows[1:])
+    return f"<table><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def data_frame(columns: Mapping[str, ArrayLike], as_pandas: bool) -> DataFrame:
+    if as_pandas:
+        import pandas as pd
+
+        return pd.DataFrame(dict(columns))
+    import polars as pl
+
+    return pl.DataFrame(dict(columns))
+
+
+def by_target(
+    labels: Mapping[str, ArrayLike], values: Mapping[str, ArrayLike], targets: tuple[str, ...]
+) -> dict[str, ArrayLike]:
+    """Long columns. Where there are `targets`, each of `values` has them as its last axis, or lacks it."""
+    if not targets:
+        return {name: np.ravel(each) for name, each in (*labels.items(), *values.items())}
+    grids = np.broadcast_arrays(*(np.asarray(each) for each in values.values()))
+    count = grids[0].size // len(targets)
+    columns: dict[str, ArrayLike] = {"target": np.repeat(targets, count)}
+    columns |= {name: np.tile(each, len(targets)) for name, each in labels.items()}
+    return columns | {
+        name: grid.reshape(count, len(targets)).T.ravel()
+        for name, grid in zip(values, grids, strict=True)
+    }
+
+
+class Tabular:
+    """A result that is a table, in a notebook too."""
+
+    _as_pandas = False
+    _targets: tuple[str, ...] = ()  # Empty where the user gave one.
+
+    def _columns(self) -> Mapping[str, ArrayLike]:
+        raise NotImplementedError
+
+    def _remarks(self) -> list[str]:
+        return []
+
+    def table(self) -> DataFrame:
+        """These figures as a data frame; with several targets, those of each in turn.
+
+        Returns
+        -------
+        DataFrame
+            In pandas if the fitted data were, and otherwise in Polars.
+
+        Examples
+        --------
+        >>> bf.fit([1, 2, 3, 4], [1, 3, 2, 5]).mean([2, 3]).table().columns
+        ['value', 'stderr', 'lower', 'upper']
+        """
+        return data_frame(self._columns(), self._as_pandas)
+
+    def _cells(self) -> list[list[str]]:
+        columns = {name: np.asarray(each) for name, each in self._columns().items()}
+        count = len(first := next(iter(columns.values())))
+        half = _MOST_ROWS_SHOWN // 2
+        shown = (
+            range(count)
+            if count <= _MOST_ROWS_SHOWN
+            else [*range(half), None, *range(count - half, count)]
+        )
+        if first.dtype.kind != "U" and count > 1:
+            columns = {"row": np.arange(count)} | columns
+        body = [
+            ["…" if row is None else _cell(each[row]) for each in columns.values()] for row in shown
+        ]
+        return [list(columns), *body]
+
+    def __repr__(self) -> str:
+        return "\n".join([*aligned(self._cells()), *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        return as_html(self._cells()) + "".join(
+            f"<p>{escape(text)}</p>" for text in self._remarks()
+        )
+
+
+def styled(result: _Result, as_pandas: bool, targets: tuple[str, ...]) -> _Result:
+    """Tells a new result, which may be frozen, how its table is to look."""
+    vars(result).update(_as_pandas=as_pandas, _targets=targets)
+    return result
+
+
+def _cell(value: np.generic) -> str:
+    if isinstance(value, np.floating):
+        return "-" if np.isnan(value) else f"{value:.7g}"
+    if isinstance(value, np.datetime64):
+        return str(value.astype("M8[s]")).removesuffix("T00:00:00").replace("NaT", "-")
+    return str(value)

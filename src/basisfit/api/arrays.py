@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from basisfit.api.fit import Fit
+from basisfit.api.fit import Fit, framed_like
 from basisfit.api.pipeline import fit_source
 from basisfit.api.side import for_arrays, with_side_arrays
 from basisfit.bases.base import Basis
@@ -60,6 +60,7 @@ def fit(
         source = with_side_arrays(source, spec, given, index, not lazy)
         given = given._replace(y_cov=aligned_square(given.y_cov, "y_cov", index))
     result = Fit(fit_source(spec, source, reader, given, flat=inputs.flat or inputs.width > 1))
+    result = framed_like(x, result)
     if given.cluster is None:
         return result
     return result.robust(x, y, cluster=given.cluster, weights=given.weights, y_std=given.y_std)

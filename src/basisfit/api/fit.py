@@ -1,15 +1,17 @@
 """The result of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from basisfit.api.questions import Questions
 from basisfit.checks import one_of, positive_number, whole_number
 from basisfit.inference import rowwise
 from basisfit.inference.anova import Anova
+from basisfit.inference.axis import Given
 from basisfit.inference.calibration import Inversion
 from basisfit.inference.fitted import IntervalKind, check_new_row_options
 from basisfit.inference.influence import Diagnostics, diagnostics
@@ -18,7 +20,6 @@ from basisfit.inference.objective import Objective
 from basisfit.inference.predictive import Predictive, generator, t_stretch
 from basisfit.inference.rowwise import Job, run
 from basisfit.inference.sandwich import Lags, with_sandwich
-from basisfit.inference.statistics import Statistics
 from basisfit.io.alignment import row_index
 from basisfit.io.clusters import cluster_ways
 from basisfit.io.reader import AnyData, ArrayData, PathLike
@@ -35,7 +36,7 @@ SandwichKind = Literal["HC0", "HC1", "HC2", "HC3"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Statistics):
+class Fit(Questions):
     """A fitted model, as `fit`, `lm`, `Accumulator.solve` and `load` return it.
 
     It is immutable, and its size does not grow with the rows. Shapes are given for one target and
@@ -56,13 +57,15 @@ class Fit(Statistics):
     array([0.16, 0.94])
     """
 
-    def predict(self, x: AnyData) -> Array:
+    def predict(self, x: AnyData, *, original: bool = False) -> Array:
         """The fitted mean at each row.
 
         Parameters
         ----------
         x : array_like, table or path
             The inputs, in the form that was fitted. Named columns are matched by name.
+        original : bool, default False
+            For a target such as log(y): give the median of y itself.
 
         Returns
         -------
@@ -77,7 +80,7 @@ class Fit(Statistics):
         """
         fitted = self.internals
         source = fitted.reader.read(x)
-        return run(fitted.means_job(source), source, fitted.reader)[0]
+        return run(fitted.means_job(source, original=original), source, fitted.reader)[0]
 
     def residuals(self, x: AnyData, y: ArrayData | None = None) -> Array:
         """The targets less the predictions, unweighted.
@@ -112,6 +115,7 @@ class Fit(Statistics):
         *,
         weights: ArrayLike | str | None = None,
         y_std: ArrayLike | str | None = None,
+        original: bool = False,
     ) -> tuple[Array, Array]:
         """Limits at each row, for a new observation or for the mean.
 
@@ -126,6 +130,8 @@ class Fit(Statistics):
         weights, y_std : array_like or str, optional
             The weights, or the noise's standard deviations, of the new rows; for a formula, a
             column's name. By default they follow the fit's own, as in `noise_std`.
+        original : bool, default False
+            For a target such as log(y): give the limits of y itself, or of its median.
 
         Returns
         -------
@@ -142,7 +148,9 @@ class Fit(Statistics):
         check_new_row_options(kind, weights, y_std)
         fitted = self.internals
         source = fitted.reader.read(x) if kind == "mean" else fitted.new_rows(x, weights, y_std)
-        lower, upper = run(fitted.limits_job(source, level, kind), source, fitted.reader)
+        lower, upper = run(
+            fitted.limits_job(source, level, kind, original=original), source, fitted.reader
+        )
         return lower, upper
 
     def predictive(
@@ -468,8 +476,10 @@ class Fit(Statistics):
         target: str | int | None = None,
         weights: ArrayLike | None = None,
         y_std: ArrayLike | None = None,
+        given: Given | None = None,
+        original: bool = False,
     ) -> Inversion:
-        """Calibration: the input that explains each reading, for a fit to one input.
+        """Calibration: the input that explains each reading.
 
         Parameters
         ----------
@@ -486,6 +496,10 @@ class Fit(Statistics):
         weights, y_std : array_like, optional
             The weights, or the noise's standard deviations: one number, or one for each reading.
             By default they follow the fit's own along x.
+        given : dict, optional
+            A value for each of the other columns, such as ``{"run": 3}``.
+        original : bool, default False
+            For a target such as log(y): the readings are of y itself.
 
         Returns
         -------
@@ -507,6 +521,8 @@ class Fit(Statistics):
             target=target,
             weights=weights,
             y_std=y_std,
+            given=given,
+            original=original,
         )
 
     def plot(self, kind: PlotKind = "fit", **options: Unpack[PlotOptions]) -> "Figure":
@@ -611,3 +627,9 @@ class Fit(Statistics):
 
     def __reduce__(self) -> tuple[object, ...]:
         return Fit, (self.internals.without_rows(),)
+
+
+def framed_like(data: object, fit: Fit) -> Fit:
+    """Its tables are in pandas if the data were."""
+    is_pandas = type(data).__module__.startswith("pandas")
+    return Fit(replace(fit.internals, as_pandas=True)) if is_pandas else fit

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
-from basisfit.api.fit import Fit
+from basisfit.api.fit import Fit, framed_like
 from basisfit.api.pipeline import fit_source
 from basisfit.api.side import with_side_arrays
 from basisfit.errors import BasisfitError, NoRows, listing
@@ -101,7 +101,7 @@ def lm(formula: str, data: TableData, **options: Unpack[TableOptions]) -> Fit:
     {'Intercept': 1.0, 'x': 2.0, 'g[b]': 5.0}
     """
     request = Request.of(options)
-    return fit_table(formula, request.open(formula, data), request)
+    return framed_like(data, fit_table(formula, request.open(formula, data), request))
 
 
 def fit_table(formula: str, table: "Table", request: Request) -> Fit:

@@ -20,7 +20,7 @@ from basisfit.io.levels.labels import MISSING, LabelIndex, Matching, note_spelli
 from basisfit.io.memory.arrays import row_weights
 from basisfit.io.opening import open_table
 from basisfit.io.options import ReadOptions
-from basisfit.io.rows import SERIES, TIME, Labels, Part, Rows, Source
+from basisfit.io.rows import EVERY_ROW, SERIES, TIME, Labels, Part, Rows, Source
 from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
 
@@ -195,6 +195,18 @@ class FormulaReader:
                 weights, y_std = self._own_weights()
         side = [name for name in columns if name in self.side]
         return self.read(table, None, weights, y_std, side=side, by=by)
+
+    def evaluated(self, expressions: Sequence[str], row: Mapping[str, object]) -> Array:
+        """The values of these, in place of the inputs, for one row of the user's columns."""
+        if not expressions:
+            return np.empty(0)
+        texts = tuple(expressions)
+        source = replace(self, inputs=texts, labels=Labels(texts)).read(row)
+        return np.hstack(next(source.batches()).unchecked(EVERY_ROW)[0])[0]
+
+    def read_with(self, x: Any, columns: Sequence[str]) -> "TableSource":
+        """New rows, with these of the user's own columns as their side."""
+        return replace(self, side={name: quoted(name) for name in columns}).read(x, side=columns)
 
     def weights_at(self, inputs: Mapping[str, Array]) -> Array | None:
         if not (self.weights and self.weighs_new_rows):

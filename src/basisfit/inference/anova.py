@@ -10,9 +10,11 @@ Under least squares this is the usual F. It also serves robust and posterior cov
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from html import escape
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.errors import NoSuchKey, listing
 from basisfit.model.conversion import dense
@@ -21,7 +23,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.rank import Rank, find_rank
 from basisfit.solve.solution import DENSITY, Solution
-from basisfit.tabulate import aligned
+from basisfit.tabulate import Tabular, aligned, as_html, by_target
 
 OVERALL = "(all terms)"
 
@@ -62,7 +64,7 @@ class FTest(NamedTuple):
     p: float | Array
 
 
-class Anova(Mapping[str, FTest]):
+class Anova(Tabular, Mapping[str, FTest]):
     """A mapping from each term's name to its `FTest`, as `Fit.anova` gives it.
 
     Each term is tested given all the others, apart from the interactions that contain it (type II).
@@ -128,15 +130,33 @@ class Anova(Mapping[str, FTest]):
             lines.append([name, *("-" if cell == "nan" else cell for cell in cells)])
         return lines
 
+    def _columns(self) -> Mapping[str, ArrayLike]:
+        tests = {OVERALL: self.overall, **self}
+        shape = np.shape(self.overall.f)
+        rows = [[np.broadcast_to(each, shape) for each in test] for test in tests.values()]
+        values = dict(zip(FTest._fields, np.swapaxes(rows, 0, 1), strict=True))
+        return by_target({"term": list(tests)}, values, self._targets)
+
+    def _repr_html_(self) -> str:
+        targets = range(min(np.size(self.overall.f), _MOST_TARGETS_SHOWN))
+        notes = (f"<p>{escape(note)}</p>" for note in self.notes)
+        return "".join([*(as_html(self.rows(k)) for k in targets), *notes])
+
     def __repr__(self) -> str:
         targets = range(min(np.size(self.overall.f), _MOST_TARGETS_SHOWN))
         return "\n\n".join([*("\n".join(aligned(self.rows(k))) for k in targets), *self.notes])
 
 
-def anova(solution: Solution, variance: Array, dof: float | Array, single_target: bool) -> Anova:
-    """Every test, given each target's noise `variance` and its degrees of freedom."""
+def f_p_value(f: Array, df: float | Array, dof: float | Array) -> Array:
+    """Known noise has infinite `dof`, which makes it a chi-squared test."""
     from scipy.special import chdtrc, fdtrc
 
+    known_noise = np.isinf(dof)
+    return np.where(known_noise, chdtrc(df, f * df), fdtrc(df, np.where(known_noise, 1, dof), f))
+
+
+def anova(solution: Solution, variance: Array, dof: float | Array, single_target: bool) -> Anova:
+    """Every test, given each target's noise `variance` and its degrees of freedom."""
     model = solution.summary.design.model
     wald = _Wald(solution)
     edf = solution.column_edf() if wald.penalised else None
@@ -151,8 +171,7 @@ def anova(solution: Solution, variance: Array, dof: float | Array, single_target
             untestable[cause].append(name)
         if cause or (wald.penalised and wald.undetermined[own].any() and not whole):
             f = f * np.nan
-        known_noise = np.isinf(dof)
-        p = np.where(known_noise, chdtrc(df, f * df), fdtrc(df, np.where(known_noise, 1, dof), f))
+        p = f_p_value(f, df, dof)
         if single_target:
             return FTest(df=df[0].item(), dof=dof, f=f[0].item(), p=p[0].item())
         return FTest(df=df, dof=dof, f=f, p=p)
@@ -211,7 +230,7 @@ class _Wald:
             roots = [root[tested] for root in (self.working_roots if alone else self.coef_roots)]
         tolerance = _PENALISED_RANK_TOLERANCE if self.penalised else _RANK_TOLERANCE
         parts = [
-            _mahalanobis(root, values if len(roots) == 1 else values[:, [k]], tolerance)
+            mahalanobis(root, values if len(roots) == 1 else values[:, [k]], tolerance)
             for k, root in enumerate(roots)
         ]
         return np.concatenate([part for part, _ in parts]), min(rank for _, rank in parts)
@@ -260,7 +279,7 @@ def _testable(rank: Rank, rows: Array) -> Array:
     return left[:, np.count_nonzero(singular > _HYPOTHESIS_TOLERANCE) :].T @ factor
 
 
-def _mahalanobis(root: Array, values: Array, tolerance: float) -> tuple[Array, int]:
+def mahalanobis(root: Array, values: Array, tolerance: float) -> tuple[Array, int]:
     """values' (root root')⁺ values for each column of values, and the rank."""
     if not root.size or not np.isfinite(root).all():
         return np.zeros(values.shape[1]), 0

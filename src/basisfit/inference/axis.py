@@ -1,14 +1,30 @@
-"""The one column that a calibration runs along, which a formula may transform or read as dates."""
+"""The one column that a question runs along, which a formula may transform or read as dates."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from basisfit.bases.domain import checked_domain
 from basisfit.errors import BasisfitError, listing
+from basisfit.io.memory.arrays import numbers
+from basisfit.io.rows import Labels, Rows
+from basisfit.model.derivatives import Motion, along_input
+from basisfit.model.model import Model
 from basisfit.numerics import Array
+
+Given: TypeAlias = Mapping[str, object] | Mapping[int, float]
+
+# Grid points over the data: at least, for each function, for each wave, and at most for waves.
+_LEAST_POINTS = 4097
+_POINTS_PER_FUNCTION = 32
+_POINTS_PER_WAVE = 16
+_MOST_WAVE_POINTS = 100_000
+_HUGE = 1e300
+_SAME = 1e-6
+_MOST_CROSSINGS = 4
 
 _MAGNITUDES = np.geomspace(1e-30, 1e30, 20_001)
 _DAY = np.timedelta64(1, "D").astype("timedelta64[us]")
@@ -33,67 +49,207 @@ def dates_after(origin: str, days: Array) -> Array:
 class Axis(NamedTuple):
     name: str
     inputs: Callable[[Array], Array]  # The model's inputs at each x; NaN where undefined.
+    motion: Callable[[Array, int], Motion]  # Their derivatives there, up to an order.
     extent: tuple[float, float] | None  # Of the data, if it can be told.
+    plain: int | None  # The input that is the column itself, if one is.
+    side: dict[str, Array]  # Given values that only the noise reads.
     origin: str | None = None
+
+    def numbers(self, values: ArrayLike, what: str) -> Array:
+        """The user's values as the model reads them."""
+        if self.origin:
+            return days_since(self.origin, values, what).reshape(np.shape(values))
+        return np.ma.filled(numbers(values, what).astype(np.float64), np.nan)
 
     def read(self, within: ArrayLike | None) -> tuple[float, float] | None:
         if self.origin and within is not None:
             within = days_since(self.origin, within, "within")
         return checked_domain(within, "within")
 
+    def span(self, fallback: tuple[float, float] | None = None) -> tuple[float, float]:
+        extent = self.extent or fallback
+        if extent is None or not extent[0] < extent[1]:
+            raise BasisfitError(
+                f"The range of {self.name!r} cannot be told from this fit. Give within=(low, high)."
+            )
+        return extent
+
+    def rows(self, x: Array, labels: Labels) -> Rows:
+        inputs = self.inputs(x)
+        inputs = np.where(np.isinf(inputs), np.nan, inputs)
+        side = {name: np.broadcast_to(value, len(x)) for name, value in self.side.items()}
+        return Rows([inputs], [], None, Labels(labels.inputs), len(inputs), side=side)
+
     def shown(self, x: Array) -> Array:
         return dates_after(self.origin, x) if self.origin else x
 
 
-def axis_of(reader: Any, ranges: Array) -> Axis:
-    if reader.formula is None:
-        _check_one(reader.labels.inputs, [])
-        return Axis(reader.labels.inputs[0], lambda x: x[:, None], (ranges[0, 0], ranges[1, 0]))
-    from basisfit.formula import arithmetic
+def grid_size(model: Model, extent: tuple[float, float]) -> int:
+    """Points enough to bracket every turn of the curve."""
+    frequencies = [feature.highest_frequency() for feature, _ in model.features]
+    waves = (extent[1] - extent[0]) * max(frequencies, default=0)
+    for_waves = int(min(_POINTS_PER_WAVE * waves, _MOST_WAVE_POINTS))
+    functions = sum(feature.size for feature, _ in model.features if not feature.is_categorical)
+    return max(_LEAST_POINTS, _POINTS_PER_FUNCTION * functions, for_waves)
 
-    nodes = reader.input_nodes
-    names = list(
-        dict.fromkeys(column.text for node in nodes for column in arithmetic.columns_in(node))
-    )
-    _check_one(names, reader.levels)
+
+def numeric_columns(reader: Any) -> list[str]:
+    """The user's columns that the inputs use as numbers or dates."""
+    if reader.formula is None:
+        return list(reader.labels.inputs)
+    from basisfit.formula.arithmetic import columns_in
+    from basisfit.formula.reader import category_of
+
+    nodes = (node for node in reader.input_nodes if not category_of(node))
+    return list(dict.fromkeys(column.text for node in nodes for column in columns_in(node)))
+
+
+def varied_column(
+    reader: Any, wrt: str | int | None, fixed: Collection[str] = (), advice: str = ""
+) -> str:
+    """`wrt` by its name; by default the only numeric column that is not `fixed`."""
+    names = numeric_columns(reader)
+    if wrt is None:
+        free = [name for name in names if name not in fixed]
+        if len(free) != 1:
+            raise BasisfitError(
+                f"This needs one numeric input to vary, and the fit has {listing(free) or 'none'}. "
+                + (advice or "Name it with wrt=.") * bool(free)
+            )
+        return free[0]
+    if reader.formula is None and isinstance(wrt, Integral) and 0 <= int(wrt) < len(reader.scope):
+        wrt = reader.scope[int(wrt)]
+    if wrt not in names:
+        raise BasisfitError(f"wrt is {wrt!r}; give one of the numeric inputs, {listing(names)}.")
+    if wrt in fixed:
+        raise BasisfitError(f"{wrt!r} is both varied and given. Leave it out of given.")
+    return str(wrt)
+
+
+def axis_of(
+    reader: Any, ranges: Array, wrt: str | int | None = None, given: Given | None = None
+) -> Axis:
+    """Along one column, with each of the others at its `given` value."""
+    given = _checked(reader, given)
+    advice = "Fix the others with given={name: value} (--given name=value)."
+    name = varied_column(reader, wrt, given, advice)
+    if reader.formula is not None:
+        return _of_formula(reader, ranges, name, given)
+    names = reader.labels.inputs
+    _check_complete(name, names, given, names)
+    fixed = numbers([given.get(each, 0.0) for each in names], "given").astype(np.float64)
+    _check_present(fixed)
+    index = names.index(name)
 
     def inputs(x: Array) -> Array:
-        return np.column_stack([arithmetic.evaluate(node, {names[0]: x}, None) for node in nodes])
+        points = np.tile(fixed, (len(x), 1))
+        points[:, index] = x
+        return points
 
-    plain = [i for i, node in enumerate(nodes) if node.kind == "name"]
-    extent = (
-        (ranges[0, plain[0]], ranges[1, plain[0]])
-        if plain
-        else _untransformed(inputs, ranges[:, 0])
-    )
-    return Axis(
-        names[0], inputs, extent, reader.origin if reader.kinds[names[0]].name == "date" else None
-    )
+    def motion(x: Array, order: int) -> Motion:
+        return {index: along_input(x[:, None], 0, order)[0]}
+
+    return Axis(name, inputs, motion, (ranges[0, index], ranges[1, index]), index, side={})
 
 
-def _check_one(names: Any, categories: Any) -> None:
-    if len(names) != 1 or categories:
+def _checked(reader: Any, given: Mapping[Any, Any] | None) -> dict[str, object]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or any(np.ndim(value) for value in given.values()):
         raise BasisfitError(
-            "A reading can be inverted for one numeric input, "
-            f"and this fit has {listing(names) or 'none'}. Fit that input alone."
+            f'given is {given!r}; give one value for each column, as in {{"run": 3}}.'
+        )
+    places = dict(enumerate(reader.scope)) if reader.formula is None else {}
+    return {places.get(key, key): value for key, value in given.items()}
+
+
+def _check_complete(
+    name: str, needed: Collection[str], given: Collection[str], allowed: Collection[str]
+) -> None:
+    for key in given:
+        if key not in allowed:
+            raise BasisfitError(
+                f"given has {key!r}, which the fit does not use. It has {listing(allowed)}."
+            )
+    if missing := [each for each in needed if each != name and each not in given]:
+        raise BasisfitError(
+            f"The curve along {name!r} depends on {listing(missing)} too. Fix a value with "
+            f"given={{{missing[0]!r}: …}} (--given {missing[0]}=…)."
         )
 
 
-def _untransformed(inputs: Callable[[Array], Array], ends: Array) -> tuple[float, float] | None:
-    """The x at which the first input has its least and greatest values, if there is just one of each."""
+def _check_present(values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise BasisfitError("given has a missing or infinite value. Give each column a finite one.")
+
+
+def _of_formula(reader: Any, ranges: Array, name: str, given: dict[str, object]) -> Axis:
+    from basisfit.formula.arithmetic import columns_in, evaluate
+    from basisfit.formula.calculus import jet_of, reads
+    from basisfit.formula.reader import category_of
+    from basisfit.formula.syntax import quoted
+
+    def used(nodes: Any) -> list[str]:
+        return list(dict.fromkeys(column.text for node in nodes for column in columns_in(node)))
+
+    nodes = reader.input_nodes
+    moving = {index: node for index, node in enumerate(nodes) if reads(node, name)}
+    if any(map(category_of, moving.values())):
+        raise BasisfitError(
+            f"{name!r} is a category too, so the curve has no values between its levels."
+        )
+    _check_complete(name, used(nodes), given, used([*nodes, *reader.side_nodes.values()]))
+    others = [each for each in used(moving.values()) if each != name]
+    sides = {
+        key: node for key, node in reader.side_nodes.items() if set(used([node])) <= set(given)
+    }
+    still = {index: node for index, node in enumerate(nodes) if index not in moving}
+    values = reader.evaluated(
+        [*map(str, still.values()), *map(quoted, others), *map(str, sides.values())], given
+    )
+    _check_present(values)
+    fixed, raw, side = np.split(values, [len(still), len(still) + len(others)])
+    columns = dict(zip(others, raw, strict=True))
+
+    def inputs(x: Array) -> Array:
+        points = np.empty((len(x), len(nodes)))
+        points[:, list(still)] = fixed
+        for index, node in moving.items():
+            points[:, index] = evaluate(node, columns | {name: x}, None)
+        return points
+
+    def motion(x: Array, order: int) -> Motion:
+        return {i: jet_of(node, columns | {name: x}, name, order) for i, node in moving.items()}
+
+    plain = next((index for index, node in moving.items() if node.kind == "name"), None)
+    if plain is None:
+        first = next(iter(moving))
+        extent = _untransformed(
+            lambda x: evaluate(moving[first], columns | {name: x}, None), ranges[:, first]
+        )
+    else:
+        extent = ranges[0, plain], ranges[1, plain]
+    origin = reader.origin if reader.kinds[name].name == "date" else None
+    return Axis(name, inputs, motion, extent, plain, dict(zip(sides, side, strict=True)), origin)
+
+
+def _untransformed(transform: Callable[[Array], Array], ends: Array) -> tuple[float, float] | None:
+    """The x at which an input has its least and greatest values, if there is just one of each."""
     from scipy.optimize import brentq
 
     x = np.concatenate([-_MAGNITUDES[::-1], [0.0], _MAGNITUDES])
     found = []
-    values = inputs(x)[:, 0]
+    values = transform(x)
     for end in ends:
+
+        def gap(at: float, end: float = end) -> float:
+            return float(np.clip(transform(np.array([at]))[0] - end, -_HUGE, _HUGE))
+
         signs = np.sign(values - end)
         cells = np.flatnonzero((signs[:-1] * signs[1:] < 0) & (x[:-1] * x[1:] > 0))
-        roots = [
-            brentq(
-                lambda at, end=end: inputs(np.array([at]))[0, 0] - end, x[i], x[i + 1], xtol=1e-300
-            )
-            for i in cells[:2]
-        ]
-        found += roots + x[signs == 0][:2].tolist()
+        for cell in cells[:_MOST_CROSSINGS]:
+            root = brentq(gap, x[cell], x[cell + 1], xtol=1e-300, disp=False)
+            if abs(gap(root)) < _SAME * np.ptp(ends):  # The sign changes at a pole too.
+                found.append(root)
+        found += x[signs == 0][:2].tolist()
     return (min(found), max(found)) if len(found) == 2 else None

@@ -4,15 +4,17 @@ The estimate solves mean(x) = y. The inversion interval (Fieller 1954, JRSS B 16
 stretch around it where |mean(x) - y| <= half_width(x). A grid brackets each root, which is then refined.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.errors import BasisfitError, ExtrapolationWarning, counted, warn
 from basisfit.numerics import Array
+from basisfit.tabulate import Tabular, by_target
 
 _OUTSIDE = np.geomspace(1e-4, 1e12, 700)  # The grid beyond each end, in ranges of the data.
 _FAR = 0.6  # From the middle of the data, in ranges: a tenth of the range outside.
@@ -33,7 +35,13 @@ class Band(NamedTuple):
         return Band(*(each[::-1] for each in self))
 
 
-class Inversion(NamedTuple):
+class _Inversion(NamedTuple):
+    x: Array
+    lower: Array
+    upper: Array
+
+
+class Inversion(Tabular, _Inversion):
     """The x behind each reading, as `Fit.invert` gives it. Each array has the readings' shape.
 
     Attributes
@@ -51,9 +59,8 @@ class Inversion(NamedTuple):
     array([3. , 2.4, 3.6])
     """
 
-    x: Array
-    lower: Array
-    upper: Array
+    def _columns(self) -> Mapping[str, ArrayLike]:
+        return by_target({}, self._asdict(), self._targets)
 
 
 class _Readings(NamedTuple):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -26,8 +26,10 @@ from basisfit.solve.passes import precisions, reweighted
 from basisfit.solve.solution import Solution
 from basisfit.solve.weights import MeanVariance, learn_weights
 from basisfit.summary.summary import Summary
+from basisfit.tabulate import Tabular, styled
 
 IntervalKind: TypeAlias = Literal["prediction", "mean"]
+_Table = TypeVar("_Table", bound=Tabular)
 
 _UNWEIGHTED = MeanVariance(1.0)
 
@@ -47,6 +49,7 @@ class FittedModel:
     reader: Reader
     selection: Selection | None = None
     noise: Noise = CLASSICAL
+    as_pandas: bool = False  # The data were pandas', so tables are too. It is not saved.
 
     @property
     def summary(self) -> Summary:
@@ -132,25 +135,42 @@ class FittedModel:
             errors[solution.without_errors()] = np.nan
         return errors
 
-    def linear(self, functions: Array) -> Moments:
+    def linear(self, functions: Array, columns: Array | None = None) -> Moments:
         """L @ w and its variance, for each row L of `functions`, given in the working columns.
 
-        A mean is such a function, and so is a slope, an area or a difference.
+        A mean is such a function, and so is a slope, an area or a difference. Where they involve
+        only some `columns`, `functions` holds those alone.
         """
         solution = self.solution
-        estimate = functions @ solution.working
-        if self.model.intercept:  # The offset belongs to the intercept's weight.
-            estimate += functions[:, :1] * self.summary.offset
-        variance = solution.covariance.variances(functions) * self.curve_variance
-        if solution.undetermined is not None:
-            variance[solution.undetermined.leaves_open(functions)] = np.nan
+        working = solution.working
+        covariance = solution.covariance
+        undetermined = solution.undetermined
+        if columns is not None:
+            working = working[columns]
+            covariance = covariance.mapped(lambda matrix: matrix[columns])
+            undetermined = undetermined and undetermined._replace(
+                probes=undetermined.probes[columns]
+            )
+        estimate = functions @ working
+        if self.model.intercept and (columns is None or 0 in columns):
+            estimate += (
+                functions[:, :1] * self.summary.offset
+            )  # It belongs to the intercept's weight.
+        variance = covariance.variances(functions) * self.curve_variance
+        if undetermined is not None:
+            variance[undetermined.leaves_open(functions)] = np.nan
         return Moments(estimate, variance)
+
+    def styled(self, result: _Table) -> _Table:
+        targets = () if self.reader.single_target else self.reader.labels.targets
+        return styled(result, self.as_pandas, targets)
 
     def anova(self) -> Anova:
         with np.errstate(all="ignore"):
-            return anova(
+            tests = anova(
                 self.solution, self.noise_variance, self.test_dof, self.reader.single_target
             )
+        return self.styled(tests)
 
     @cached_property
     def of_weights(self) -> VarianceFunction:
@@ -212,11 +232,17 @@ class FittedModel:
             source, partial(precisions, self.noise.variance, self.solution.without_rows())
         )
 
-    def means_job(self, source: Source) -> Job:
-        return Job(self.solution, rowwise.means, 1)
+    def means_job(self, source: Source, *, original: bool = False) -> Job:
+        return self._on_scale(Job(self.solution, rowwise.means, 1), original)
 
     def limits_job(
-        self, source: Source, level: float, kind: IntervalKind, *, with_mean: bool = False
+        self,
+        source: Source,
+        level: float,
+        kind: IntervalKind,
+        *,
+        with_mean: bool = False,
+        original: bool = False,
     ) -> Job:
         """Its outputs are the lower and the upper limits, then any mean."""
         critical = critical_value(level, self.test_dof)
@@ -224,7 +250,14 @@ class FittedModel:
         if self.quantile is not None and kind == "prediction":
             ends = self.quantile.scatter.quantiles(np.array([1 - level, 1 + level]) / 2)
             fill = partial(rowwise.skewed_limits, self.row_noise(), critical, ends)
-        return Job(self.solution, fill, 2 + with_mean, with_leverage=True)
+        return self._on_scale(Job(self.solution, fill, 2 + with_mean, with_leverage=True), original)
+
+    def _on_scale(self, job: Job, original: bool) -> Job:
+        if not original:
+            return job
+        from basisfit.inference.original_scale import on_original_scale  # It loads the parser.
+
+        return on_original_scale(self.reader, job)
 
     def by_target(self, values: Array) -> Any:
         """Without the last axis, where the user gave one target."""

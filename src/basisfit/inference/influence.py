@@ -1,10 +1,12 @@
 """How much each row weighs on the fit."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.rowwise import Job, run
@@ -16,11 +18,20 @@ from basisfit.solve.evaluate import Evaluated
 from basisfit.solve.noise import CLASSICAL, Noise
 from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
+from basisfit.tabulate import Tabular, by_target
 
 FITTED_EXACTLY = 1e-10  # Of one minus the leverage: the fit passes through such a row.
 
 
-class Diagnostics(NamedTuple):
+class _Diagnostics(NamedTuple):
+    leverage: Array
+    studentized: Array  # The residual over its standard error from the other rows.
+    cooks_distance: Array
+    loo_residual: Array  # From the fit to the other rows.
+    weight: Array  # That the loss gave the row: 1 under least squares, and near 0 for an outlier.
+
+
+class Diagnostics(Tabular, _Diagnostics):
     """How much each row weighs on the fit, as `Fit.diagnostics` gives it.
 
     Each array has a value for each row, NaN where the row was not fitted, and a last axis for
@@ -45,11 +56,8 @@ class Diagnostics(NamedTuple):
     4
     """
 
-    leverage: Array
-    studentized: Array  # The residual over its standard error from the other rows.
-    cooks_distance: Array
-    loo_residual: Array  # From the fit to the other rows.
-    weight: Array  # That the loss gave the row: 1 under least squares, and near 0 for an outlier.
+    def _columns(self) -> Mapping[str, ArrayLike]:
+        return by_target({}, self._asdict(), self._targets)
 
 
 def influence(
@@ -127,7 +135,7 @@ def diagnostics(fitted: FittedModel, source: Source) -> Diagnostics:
     else:  # No lazy part can tell that others are missing, so the check takes a pass of its own.
         found = source.fold(lambda rows: fingerprint_of(job.of_rows(rows)[0]), Fingerprint.plus)
     check_same_rows(fitted.solution, *found)
-    return Diagnostics(*outputs[:-2])
+    return fitted.styled(Diagnostics(*outputs[:-2]))
 
 
 def of_sample(solution: Solution, noise: Noise = CLASSICAL) -> tuple[Array, Array, Diagnostics]:

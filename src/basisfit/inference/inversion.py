@@ -8,23 +8,17 @@ import numpy as np
 from basisfit.checks import whole_number
 from basisfit.errors import BasisfitError, counted
 from basisfit.inference import rowwise
-from basisfit.inference.axis import axis_of
+from basisfit.inference.axis import Given, axis_of, grid_size
 from basisfit.inference.calibration import Band, Calibration, Inversion
 from basisfit.inference.fitted import FittedModel, position_of
 from basisfit.inference.predictive import critical_value
 from basisfit.inference.rowwise import Job, RowNoise
 from basisfit.io.alignment import aligned, row_index
 from basisfit.io.memory.arrays import numbers
-from basisfit.io.rows import Labels, Rows
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.evaluate import Evaluated
-
-# Grid points over the data: at least, for each column, for each wave, and at most for waves.
-_LEAST_POINTS = 4097
-_POINTS_PER_COLUMN = 32
-_POINTS_PER_WAVE = 16
-_MOST_WAVE_POINTS = 100_000
+from basisfit.tabulate import styled
 
 
 def invert(
@@ -37,27 +31,36 @@ def invert(
     target: str | int | None,
     weights: Any,
     y_std: Any,
+    given: Given | None = None,
+    original: bool = False,
 ) -> Inversion:
     fitted.refuse_quantile("Calibration by invert")
-    readings, replicates = _means_of_replicates(y, replicates)
-    targets = list(fitted.reader.labels.targets)
-    k = 0 if target is None and len(targets) == 1 else position_of("target", target, targets)
-    variances = _relative_variances(y, readings.size, weights, y_std) / replicates
-    parts = partial(_band_parts, _reading_noise(fitted, weights, y_std))
-    critical = np.broadcast_to(critical_value(level, fitted.test_dof), len(targets))[k]
-    with np.errstate(all="ignore"), serial_blas():
-        axis = axis_of(fitted.reader, fitted.summary.ranges())
-        within = axis.read(within)
-        extent = axis.extent or within
-        if extent is None or not extent[0] < extent[1]:
+    k = target_position(fitted, target)
+    readings = _readings(y)
+    if original:
+        from basisfit.inference.original_scale import on_fitted_scale
+
+        if y_std is not None:
             raise BasisfitError(
-                f"The range of {axis.name!r} cannot be told from this fit. Give within=(low, high)."
+                "y_std is on the fitted scale, so it cannot go with original. Leave one out."
             )
+        readings = on_fitted_scale(fitted.reader, k, readings)
+    replicates = whole_number("replicates", replicates, 1)
+    if readings.ndim == 2:
+        replicates *= readings.shape[1]
+        readings = readings.mean(axis=1)
+    variances = _relative_variances(y, readings.size, weights, y_std) / replicates
+    parts = partial(band_parts, _reading_noise(fitted, weights, y_std))
+    critical = np.broadcast_to(critical_value(level, fitted.test_dof), len(fitted.summary.offset))[
+        k
+    ]
+    with np.errstate(all="ignore"), serial_blas():
+        axis = axis_of(fitted.reader, fitted.summary.ranges(), given=given)
+        within = axis.read(within)
+        extent = axis.span(within)
 
         def along(job: Job, x: Array) -> list[Array]:
-            inputs = axis.inputs(x.ravel())
-            inputs = np.where(np.isinf(inputs), np.nan, inputs)
-            rows = Rows([inputs], [], None, Labels(fitted.model.inputs), len(inputs))
+            rows = axis.rows(x.ravel(), fitted.reader.labels)
             return [result[:, k].reshape(x.shape) for result in job.of_rows(rows)[0]]
 
         def band(x: Array) -> Band:
@@ -69,22 +72,20 @@ def invert(
 
         curved = bool(fitted.model.curved_inputs)
         calibration = Calibration(
-            mean, band, extent[0], extent[1], curved, within, _grid_size(fitted, extent)
+            mean, band, extent[0], extent[1], curved, within, grid_size(fitted.model, extent)
         )
         found = calibration.invert(readings.ravel(), variances)
-        return Inversion(*(axis.shown(each).reshape(readings.shape)[()] for each in found))
+        shown = Inversion(*(axis.shown(each).reshape(readings.shape)[()] for each in found))
+    return styled(shown, fitted.as_pandas, ())
 
 
-def _means_of_replicates(y: Any, replicates: int) -> tuple[Array, int]:
+def _readings(y: Any) -> Array:
     readings = np.ma.filled(numbers(y, "y").astype(np.float64), np.nan)
-    replicates = whole_number("replicates", replicates, 1)
     if np.isinf(readings).any() or readings.ndim > 2 or readings.shape[1:] == (0,):
         raise BasisfitError(
             "y must be finite readings: one, a list, or a row of replicates for each sample."
         )
-    if readings.ndim == 2:
-        return readings.mean(axis=1), replicates * readings.shape[1]
-    return readings, replicates
+    return readings
 
 
 def _relative_variances(y: Any, count: int, weights: Any, y_std: Any) -> Array:
@@ -120,15 +121,13 @@ def _reading_noise(fitted: FittedModel, weights: Any, y_std: Any) -> RowNoise:
     return RowNoise(variance, of_row)
 
 
-def _band_parts(noise: RowNoise, block: Evaluated, mean: Array, curve: Array, own: Array) -> None:
+def band_parts(noise: RowNoise, block: Evaluated, mean: Array, curve: Array, own: Array) -> None:
     """The mean, its standard error, and the standard deviation of a reading."""
     assert noise.of_row is not None
     rowwise.means_and_scales(RowNoise(noise.variance), block, mean, curve)
     own[:] = np.sqrt(noise.of_row(block))
 
 
-def _grid_size(fitted: FittedModel, extent: tuple[float, float]) -> int:
-    frequencies = [feature.highest_frequency() for feature, _ in fitted.model.features]
-    waves = (extent[1] - extent[0]) * max(frequencies, default=0)
-    for_waves = int(min(_POINTS_PER_WAVE * waves, _MOST_WAVE_POINTS))
-    return max(_LEAST_POINTS, _POINTS_PER_COLUMN * fitted.model.width, for_waves)
+def target_position(fitted: FittedModel, target: str | int | None) -> int:
+    targets = list(fitted.reader.labels.targets)
+    return 0 if target is None and len(targets) == 1 else position_of("target", target, targets)

@@ -50,7 +50,8 @@ class Statistics:
     @property
     def selection(self) -> Selection | None:
         """The candidates of an automatic choice, with their scores; None if none was made."""
-        return self.internals.selection
+        selection = self.internals.selection
+        return selection and self.internals.styled(selection)
 
     @property
     def noise(self) -> Noise:

@@ -17,6 +17,7 @@ from basisfit.io.forks import need_polars
 from basisfit.io.memory.frames import FrameTable
 from basisfit.io.memory.lazy import LazyTable
 from basisfit.io.options import File, ReadOptions
+from basisfit.io.records import as_columns
 from basisfit.io.table import Table
 
 _LAYOUT = ("sep", "encoding", "header", "skip", "sheet")
@@ -36,7 +37,7 @@ def open_table(
     if _is_path(data):
         data = [data]
     if not (isinstance(data, list | tuple) and data and all(map(_is_path, data))):
-        table = _open_frame(data, options)
+        table = _open_frame(as_columns(data), options)
         _refuse_unused(options, [table])
         return table
     need_polars("Reading a file")

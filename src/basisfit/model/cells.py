@@ -3,6 +3,7 @@
 A pass over the rows then costs the same for any smooth basis, however wide.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,9 +40,19 @@ class CellSeries(NamedTuple):
 
     @staticmethod
     def of(
-        design: Design, low: float, high: float, rows: int, fineness: int = 1
+        design: Design,
+        low: float,
+        high: float,
+        rows: int,
+        fineness: int = 1,
+        columns: Callable[[Array], Array] | None = None,
     ) -> "CellSeries | None":
-        """None where the basis is not known to be smooth, or where cells would not save work."""
+        """None where the basis is not known to be smooth, or where cells would not save work.
+
+        `columns` stand in for the design's own, as their derivatives do.
+        """
+        if not (design.model.features or columns):  # Compiled tiles are quicker for plain powers.
+            return None
         most = min(rows // _LEAST_ROWS_PER_CELL, _MAX_ENTRIES // (ORDER * design.model.width))
         edges = _edges(design, low, high, fineness, most)
         if edges is None:
@@ -50,7 +61,7 @@ class CellSeries(NamedTuple):
         middle = edges[:-1] + half
         x = np.minimum(middle + half * _POINTS[:, None], np.nextafter(edges[1:], -np.inf))
         t = (x - middle) * (1 / half)  # Where the points lie after rounding.
-        values = np.ascontiguousarray(design.columns(x.reshape(-1, 1)))
+        values = np.ascontiguousarray((columns or design.columns)(x.reshape(-1, 1)))
         series, errors = _interpolate(t[:, :, None], values.reshape(*x.shape, -1))
         steps = np.linspace(low, high, _LOOKUP_PER_CELL * len(half) + 1)
         lookup = np.searchsorted(edges[1:-1], np.append(steps, high), side="right")
@@ -61,11 +72,11 @@ class CellSeries(NamedTuple):
 
 def _edges(design: Design, low: float, high: float, fineness: int, most: int) -> Array | None:
     model = design.model
-    widths = [feature.cell_width() for feature, _ in model.features if len(model.inputs) == 1]
-    if not widths or None in widths or not low < high:
+    widths = [feature.cell_width() for feature, _ in model.features]
+    if len(model.inputs) != 1 or None in widths or not low < high:
         return None
     degree = max(model.layout.column_degrees)
-    width = min(w for w in widths if w is not None) / degree
+    width = min((w for w in widths if w is not None), default=high - low) / degree
     if degree > 1:
         width = min(width, (high - low) / (_CELLS_PER_SQUARED_DEGREE * degree**2))
     inside = {b for feature, _ in model.features for b in feature.breakpoints() if low < b < high}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit import tabulate
 from basisfit.errors import counted
 from basisfit.inference.notes import concerns
 from basisfit.inference.statistics import Statistics
@@ -182,14 +183,8 @@ def as_text(fit: Statistics) -> str:
 
 
 def as_html(fit: Statistics) -> str:
-    def line(cells: list[str], tag: str) -> str:
-        first = f'<th style="text-align:left">{escape(cells[0])}</th>'
-        rest = (f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in cells[1:])
-        return f"<tr>{first}{''.join(rest)}</tr>"
-
     parts = [
-        f"<p><code>{escape(title)}</code></p><table><thead>{line(rows[0], 'th')}</thead>"
-        f"<tbody>{''.join(line(row, 'td') for row in rows[1:])}</tbody></table>"
+        f"<p><code>{escape(title)}</code></p>{tabulate.as_html(rows)}"
         f"<p>{'<br>'.join(map(escape, facts))}</p>"
         + "".join(f"<p><b>Needs attention:</b> {escape(note)}</p>" for note in noticed)
         for title, rows, facts, noticed in sections(fit)

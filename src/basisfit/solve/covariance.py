@@ -7,6 +7,7 @@ shrinkage factors for its gains, which is the Bayesian posterior (Wahba 1983, JR
 last term is the null-space prior, which only very wide data need.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,11 @@ class CovarianceFactor(NamedTuple):
         roots = [factor.full_root() for factor in factors]
         owners = np.repeat(np.eye(len(roots)), [root.shape[1] for root in roots], axis=0)
         return CovarianceFactor(np.hstack(roots), owners)
+
+    def mapped(self, change: Callable[[Array], Array]) -> "CovarianceFactor":
+        """That of change(coefficients), for a linear `change` of each column of a matrix."""
+        unseen = self.unseen and self.unseen._replace(prior=change(dense(self.unseen.prior)))
+        return CovarianceFactor(change(self.root), self.gains, unseen)
 
     def full_root(self, target: int = 0) -> Array:
         """A matrix whose product with its transpose is the covariance."""

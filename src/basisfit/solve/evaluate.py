@@ -10,6 +10,7 @@ import numpy as np
 from basisfit.errors import ExtrapolationWarning, counted, listing, warn
 from basisfit.io.rows import Rows, all_positive, side_by_side, surely_finite
 from basisfit.model.cells import ORDER, CellSeries
+from basisfit.model.derivatives import column_derivatives
 from basisfit.model.model import Model
 from basisfit.model.sparse import SparseDesign
 from basisfit.model.tiles import Tiles, in_fours
@@ -126,14 +127,12 @@ def _engine(
     solution: Solution, coef: Array, rows: Rows, with_leverage: bool
 ) -> tuple[Callable[[list[Array]], _Moments], int]:
     """The fastest way for this model and this many rows, and the rows that it takes at a time."""
-    design, spread = solution.summary.design, solution.covariance
+    design = solution.summary.design
     model = design.model
     sparse = rows.count > _SPARSE_FROM_ROWS and suits_sparse(model)
     columns = SparseDesign(design).matrix if sparse else design.columns
     plain = partial(_by_blas, solution, columns, coef, with_leverage)
-    root = None
-    if with_leverage and not spread.unseen and (spread.gains is None or spread.gains.shape[1] == 1):
-        root = spread.root if spread.gains is None else spread.root * np.sqrt(spread.gains.T)
+    root = _shared_root(solution) if with_leverage else None
     if with_leverage == (root is not None) and worth_compiling(rows, model.width):
         if model.curved_inputs and coef.shape[1] <= _MOST_CELL_TARGETS:
             low, high = solution.summary.ranges()[:, 0]
@@ -151,6 +150,38 @@ def _engine(
         return plain, _SPARSE_TASK_ROWS
     least = min(_LEAST_TASK_ROWS, 2 * _TASK_ENTRIES // model.width)
     return plain, max(_BLAS_TASK_ENTRIES // (model.width + coef.shape[1]), least)
+
+
+def _shared_root(solution: Solution) -> Array | None:
+    """Of the covariance, where one small matrix serves every target."""
+    root, gains, unseen = solution.covariance
+    if unseen or (gains is not None and gains.shape[1] > 1):
+        return None
+    return root if gains is None else root * np.sqrt(gains.T)
+
+
+def slope_engine(
+    solution: Solution, rows: Rows, order: int
+) -> Callable[[list[Array]], _Moments] | None:
+    """A derivative and its leverage by cells, for many rows of one input."""
+    summary = solution.summary
+    design = summary.design
+    root = _shared_root(solution)
+    is_plain = root is not None and solution.undetermined is None
+    if not (
+        is_plain
+        and len(summary.offset) <= _MOST_CELL_TARGETS
+        and worth_compiling(rows, design.model.width)
+    ):
+        return None
+    low, high = summary.ranges()[:, 0]
+    columns = partial(column_derivatives, design, wrt=0, order=order)
+    cells = CellSeries.of(design, low, high, rows.count, columns=columns)
+    if cells is None:
+        return None
+    sizes = np.sqrt(summary.total_squares() / summary.tally.weight) / (high - low) ** order
+    plain = partial(_by_blas, solution, columns, solution.working, True)
+    return _CellEngine(cells, solution.working, root, sizes, plain)
 
 
 def _by_blas(

@@ -16,7 +16,7 @@ from basisfit.inference.rowwise import run
 from basisfit.io.reader import PathLike, TableData
 from basisfit.io.table import Table
 from basisfit.numerics import Array
-from basisfit.tabulate import aligned
+from basisfit.tabulate import aligned, data_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -143,13 +143,7 @@ class Fits(Mapping[Any, Fit]):
         >>> fits.table().columns
         ['g', 'term', 'coef', 'stderr', 'tvalue', 'pvalue', 'n', 'sigma', 'r2', 'flag']
         """
-        if not self._as_pandas:
-            import polars as pl
-
-            return pl.DataFrame(self._columns())
-        import pandas as pd
-
-        return pd.DataFrame(self._columns())
+        return data_frame(self._columns(), self._as_pandas)
 
     def predict(self, data: TableData) -> Array:
         """The mean at each row, from its own group's fit.

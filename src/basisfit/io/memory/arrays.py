@@ -9,6 +9,7 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, check_distinct
 from basisfit.io.alignment import RowIndex, aligned_column, row_index
+from basisfit.io.records import as_columns
 from basisfit.numerics import Array
 
 
@@ -47,6 +48,8 @@ def any_lazy(*values: object) -> bool:
 def columns_of(value: object, what: str) -> Columns:
     name = index = None
     plain = type(value) is np.ndarray and not value.dtype.names
+    if not plain:
+        value = as_columns(value)
     if not plain and not isinstance(value, list | tuple | float | int):
         index = row_index(value, what)
         if (named := _named_columns(value, what, index)) is not None:

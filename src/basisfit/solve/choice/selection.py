@@ -1,13 +1,14 @@
 """The record of an automatic choice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.numerics import Array
-from basisfit.tabulate import aligned
+from basisfit.tabulate import Tabular, aligned, as_html, by_target
 
 
 class Candidate(NamedTuple):
@@ -58,7 +59,7 @@ class Trials(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection(Sequence[Candidate]):
+class Selection(Tabular, Sequence[Candidate]):
     """The sequence of every `Candidate` that was scored, as `Fit.selection` gives it.
 
     Attributes
@@ -157,6 +158,20 @@ class Selection(Sequence[Candidate]):
         """
         score = "log evidence" if self.criterion == "evidence" else self.criterion
         return [_table(trials, score, most) for trials in self.trials]
+
+    def _columns(self) -> Mapping[str, ArrayLike]:
+        candidates = list(self)
+        fields = {name: [getattr(each, name) for each in candidates] for name in Candidate._fields}
+        labels: dict[str, ArrayLike] = {
+            "parameter": fields.pop("parameter"),
+            "value": np.array(fields.pop("value"), float),
+        }
+        if self.trials[0].held_out_rms is None:
+            del fields["held_out_rms"]
+        return by_target(labels, fields, self._targets)
+
+    def _repr_html_(self) -> str:
+        return "".join(map(as_html, self.tables()))
 
     def __repr__(self) -> str:
         return "\n\n".join("\n".join(aligned(table)) for table in self.tables())

@@ -1,0 +1,63 @@
+"""Linear functions at many rows, a block at a time."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from basisfit.inference.fitted import FittedModel, Moments
+from basisfit.io.rows import EVERY_ROW, Rows, Source, side_by_side, surely_finite
+from basisfit.numerics import Array
+from basisfit.numerics.threads import in_order, spans
+from basisfit.solve.evaluate import Cautions, far_rows
+
+_BLOCK_ENTRIES = 1 << 17
+_LEAST_BLOCK_ROWS = 256
+
+
+def in_blocks(
+    fitted: FittedModel, count: int, work: Callable[[slice], Moments], width: int
+) -> Moments:
+    """`work` holds about `width` numbers for each row at a time."""
+    found = Moments(*np.empty((2, count, len(fitted.summary.offset))))
+
+    def fill(span: slice) -> None:
+        with np.errstate(all="ignore"):
+            found.estimate[span], found.variance[span] = work(span)
+
+    length = max(_BLOCK_ENTRIES // width, _LEAST_BLOCK_ROWS)
+    for _ in in_order(fill, spans(count, length), 16 * _BLOCK_ENTRIES):
+        pass
+    return found
+
+
+def checked_inputs(rows: Rows) -> Array:
+    """NaN where one is missing. Infinite ones are refused."""
+    x = side_by_side(rows.unchecked(EVERY_ROW)[0])
+    if not surely_finite(x):
+        rows.usable(EVERY_ROW, x, x[:, :0], None)
+    return x
+
+
+def all_inputs(source: Source) -> Array:
+    return joined(source.fold(partial(_listed, checked_inputs), list.__add__))
+
+
+def _listed(work: Callable[[Rows], Array], rows: Rows) -> list[Array]:
+    return [work(rows)]
+
+
+def joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def cautions_at(fitted: FittedModel, x: Array) -> Cautions:
+    return far_rows(fitted.model, [x], *fitted.summary.ranges()) if len(x) else Cautions()
+
+
+def blank_missing(moments: Moments, x: Array) -> Moments:
+    """A function that does not involve an input still has no value at a row that lacks it."""
+    if not surely_finite(x):
+        missing = np.isnan(x).any(axis=1)
+        moments.estimate[missing] = moments.variance[missing] = np.nan
+    return moments

@@ -1,0 +1,116 @@
+"""The curve, a part of it, and the difference between its values at two rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from basisfit.checks import confidence_level
+from basisfit.errors import BasisfitError
+from basisfit.inference import rowwise
+from basisfit.inference.fitted import FittedModel, Moments, position_of
+from basisfit.inference.predictive import critical_value
+from basisfit.inference.questions.blocks import all_inputs, cautions_at, in_blocks
+from basisfit.inference.questions.estimate import Estimate, estimate_of, with_limits
+from basisfit.inference.questions.simultaneous import simultaneous_critical
+from basisfit.inference.rowwise import Job
+from basisfit.model.conversion import dense
+from basisfit.model.model import INTERCEPT
+from basisfit.numerics import Array
+
+Terms = str | int | Sequence[str | int]
+
+
+def mean(
+    fitted: FittedModel,
+    x: Any,
+    *,
+    terms: Terms | None,
+    centred: bool,
+    simultaneous: bool,
+    level: float,
+) -> Estimate:
+    critical = critical_value(level, fitted.test_dof)
+    if terms is not None or centred:
+        fitted = part_of(fitted, terms, centred=centred)
+    source = fitted.reader.read(x)
+    value, stderr = rowwise.run(mean_job(fitted), source, fitted.reader, lazy=False)
+    if simultaneous:
+        critical = simultaneous_critical(fitted, all_inputs(source), confidence_level(level))
+    targets = len(fitted.summary.offset)
+    return with_limits(fitted, value.reshape(-1, targets), stderr.reshape(-1, targets), critical)
+
+
+def mean_job(fitted: FittedModel) -> Job:
+    """Its outputs are the mean and its standard error."""
+    fill = partial(rowwise.means_and_scales, fitted.row_noise("mean"))
+    return Job(fitted.solution, fill, 2, with_leverage=True)
+
+
+def part_of(fitted: FittedModel, terms: Terms | None, *, centred: bool) -> FittedModel:
+    """The model whose mean has only these terms, with the others at their mean over the data."""
+    model = fitted.model
+    solution = fitted.solution
+    summary = fitted.summary
+    first = int(model.intercept)
+    if centred and not first:
+        raise BasisfitError("centred needs a model with an intercept. Leave it out.")
+    kept = _columns_of(fitted, terms)[first:, None]
+    conversion = dense(solution.to_user())[first:, first:]
+    is_coupled = (conversion * (kept != kept.T)).any()
+    factor = summary.reduced.factor
+    column_means = factor[0, 1:] / factor[0, 0] if first else None
+
+    def part(working: Array) -> Array:
+        own = kept * working[first:]
+        if is_coupled:  # A centred product holds some of its factors' own columns.
+            own = np.linalg.solve(conversion, kept * (conversion @ working[first:]))
+        if column_means is None:
+            return own
+        overall = 0.0 if centred else working[0] + column_means @ working[1:]
+        return np.vstack([overall - column_means @ own, own])
+
+    undetermined = solution.undetermined
+    changed = replace(
+        solution,
+        summary=replace(summary, offset=summary.offset * (not centred)),
+        working=part(solution.working),
+        covariance=solution.covariance.mapped(part),
+        undetermined=undetermined and undetermined._replace(probes=part(undetermined.probes)),
+    )
+    return replace(fitted, solution=changed)
+
+
+def _columns_of(fitted: FittedModel, terms: Terms | None) -> Array:
+    """A mask. An input's name stands for every term of that input alone."""
+    model = fitted.model
+    if terms is None:
+        return np.ones(model.width, bool)
+    names = [term.name for term in model.terms]
+    kept = np.zeros(model.width, bool)
+    for key in terms if isinstance(terms, Sequence) and not isinstance(terms, str) else [terms]:
+        places = [i for i, term in enumerate(model.terms) if set(term.inputs) == {key}]
+        if key != INTERCEPT and (key in names or not places):
+            places = [position_of("A term", key, names)]
+        for place in places:
+            kept[model.term_columns[place]] = True
+    return kept
+
+
+def difference(fitted: FittedModel, a: Any, b: Any, level: float) -> Estimate:
+    first, second = (all_inputs(fitted.reader.read(rows)) for rows in (a, b))
+    if len(first) != len(second) and 1 not in (len(first), len(second)):
+        raise BasisfitError(
+            f"a has {len(first):,} rows and b has {len(second):,}. Give as many of each, or one row."
+        )
+    design = fitted.summary.design
+    (cautions_at(fitted, first) + cautions_at(fitted, second)).report()
+
+    def work(span: slice) -> Moments:
+        one, other = (design.columns(x if len(x) == 1 else x[span]) for x in (first, second))
+        return fitted.linear(one - other)
+
+    count = len(first) if len(second) == 1 else len(second)
+    return estimate_of(fitted, in_blocks(fitted, count, work, design.model.width), level)

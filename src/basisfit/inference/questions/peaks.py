@@ -1,0 +1,133 @@
+"""Where the curve is highest or lowest.
+
+The place's interval inverts the test that the slope there is 0, which for a parabola is Fieller's
+(1954) exact one. Its standard error is the delta method's: the slope's, over the curvature.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from basisfit.checks import one_of
+from basisfit.errors import BasisfitError, warn
+from basisfit.inference.axis import Axis, Given, axis_of, grid_size
+from basisfit.inference.fitted import FittedModel, Moments
+from basisfit.inference.predictive import critical_value
+from basisfit.inference.questions.blocks import cautions_at, in_blocks
+from basisfit.inference.questions.estimate import Estimate, Peak, estimate_of
+from basisfit.model.derivatives import moving_columns
+from basisfit.numerics import Array
+
+PeakKind: TypeAlias = Literal["max", "min"]
+
+
+def peak(
+    fitted: FittedModel,
+    kind: PeakKind,
+    *,
+    within: Any,
+    wrt: str | int | None,
+    given: Given | None,
+    level: float,
+) -> Peak:
+    one_of("kind", kind, get_args(PeakKind))
+    axis = axis_of(fitted.reader, fitted.summary.ranges(), wrt, given)
+    ends = axis.read(within) or axis.span()
+    cautions_at(fitted, axis.inputs(np.array(ends))).report()
+    search = _Search(fitted, axis, 1.0 if kind == "max" else -1.0, ends)
+    targets = len(fitted.summary.offset)
+    criticals = np.broadcast_to(critical_value(level, fitted.test_dof), targets)
+    value, stderr, lower, upper = np.transpose(
+        [search.place(k, criticals[k]) for k in range(targets)]
+    )
+    if np.isin(value, ends).any():
+        warn(
+            f"The curve is {'highest' if kind == 'max' else 'lowest'} at an end of the range, so it has "
+            "no peak there. Give within=(low, high) around one."
+        )
+    heights = Moments(*(each.diagonal() for each in search.at(value, 0)))
+
+    def own(values: Array) -> Any:
+        return (
+            fitted.by_target(values)
+            if values.dtype.kind == "f"
+            else values[0 if fitted.reader.single_target else ...]
+        )
+
+    place = Estimate(
+        own(axis.shown(value)), own(stderr), own(axis.shown(lower)), own(axis.shown(upper))
+    )
+    return fitted.styled(Peak(fitted.styled(place), estimate_of(fitted, heights, level)))
+
+
+class _Search:
+    """`sign` makes the peak a maximum."""
+
+    def __init__(
+        self, fitted: FittedModel, axis: Axis, sign: float, ends: tuple[float, float]
+    ) -> None:
+        self._fitted = fitted
+        self._axis = axis
+        self._sign = sign
+        self._grid = np.linspace(*ends, grid_size(fitted.model, ends))
+        self._heights = sign * self.at(self._grid, 0).estimate
+        self._slopes = self.at(self._grid, 1)
+        if not np.isfinite(self._heights).all():
+            raise BasisfitError(
+                "The curve is not defined over all of that range. Give a narrower within."
+            )
+
+    def at(self, x: Array, order: int) -> Moments:
+        design = self._fitted.summary.design
+
+        def work(span: slice) -> Moments:
+            inputs = self._axis.inputs(x[span])
+            if not order:
+                return self._fitted.linear(design.columns(inputs))
+            columns, functions = moving_columns(design, inputs, self._axis.motion(x[span], order))
+            return self._fitted.linear(functions, columns)
+
+        return in_blocks(self._fitted, len(x), work, design.model.width)
+
+    def place(self, k: int, critical: float) -> tuple[float, float, float, float]:
+        """With its standard error and its limits. A limit that the data do not bound is infinite."""
+        grid = self._grid
+        rises = self._sign * self._slopes.estimate[:, k]
+        margins = critical * np.sqrt(self._slopes.variance[:, k])
+
+        def rise(x: float, shift: float = 0.0) -> float:
+            slope, variance = (each[0, k] for each in self.at(np.array([x]), 1))
+            return self._sign * slope + (shift * critical * np.sqrt(variance) if shift else 0.0)
+
+        best = int(self._heights[:, k].argmax())
+        cell = best if rises[best] > 0 else best - 1
+        is_inside = 0 <= cell < len(grid) - 1
+        x = _root(rise, grid[cell], grid[cell + 1]) if is_inside else grid[best]
+        if np.isnan(margins).all():
+            return x, np.nan, np.nan, np.nan
+        stderr = np.nan
+        if is_inside:
+            point = np.array([x])
+            curvature = abs(self.at(point, 2).estimate[0, k])
+            stderr = np.sqrt(self.at(point, 1).variance[0, k]) / curvature if curvature else np.nan
+        before = np.flatnonzero((grid < x) & (rises > margins))
+        after = np.flatnonzero((grid > x) & (rises < -margins))
+        lower = -np.inf
+        upper = np.inf
+        if len(before):
+            lower = _root(lambda at: rise(at, -1), grid[before[-1]], min(grid[before[-1] + 1], x))
+        if len(after):
+            upper = _root(lambda at: rise(at, 1), max(grid[after[0] - 1], x), grid[after[0]])
+        return x, stderr, lower, upper
+
+
+def _root(function: Callable[[float], float], low: float, high: float) -> float:
+    """Or the nearer end, where the function does not fall through 0 between them."""
+    from scipy.optimize import brentq
+
+    if not function(low) > 0:
+        return low
+    if not function(high) < 0:
+        return high
+    return float(brentq(function, low, high, xtol=1e-14 * (high - low), disp=False))

@@ -1,0 +1,156 @@
+"""Derivatives of the curve with respect to one of the user's columns."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from basisfit.checks import confidence_level, whole_number
+from basisfit.errors import BasisfitError
+from basisfit.inference.axis import varied_column
+from basisfit.inference.fitted import FittedModel, Moments
+from basisfit.inference.questions.blocks import (
+    blank_missing,
+    cautions_at,
+    checked_inputs,
+    in_blocks,
+    joined,
+)
+from basisfit.inference.questions.estimate import Estimate, estimate_of
+from basisfit.io.rows import Rows, Source
+from basisfit.model.derivatives import Motion, along_input, moving_columns
+from basisfit.numerics import Array
+from basisfit.numerics.threads import in_order, spans
+from basisfit.solve.evaluate import Cautions, slope_engine
+
+_MOST_ORDER = 8
+_BLOCK_ROWS = 4096
+_CELL_WIDTH = 4  # The numbers that a row takes in the pass by cells.
+
+
+class Slope(NamedTuple):
+    """How the inputs move at some rows. It is sent to workers."""
+
+    name: str
+    order: int
+    plain: int | None  # The input that is the column itself, where no other involves it.
+    nodes: dict[int, Any]  # Otherwise, the arithmetic of each input that does.
+
+    @staticmethod
+    def of(reader: Any, wrt: str | int | None, order: int) -> "Slope":
+        order = whole_number("order", order, 1, _MOST_ORDER)
+        name = varied_column(reader, wrt)
+        if reader.formula is None:
+            return Slope(name, order, reader.labels.inputs.index(name), {})
+        from basisfit.formula.calculus import reads
+        from basisfit.formula.reader import category_of
+
+        nodes = {
+            i: n for i, n in enumerate(reader.input_nodes) if reads(n, name) and not category_of(n)
+        }
+        (index, node), *others = nodes.items()
+        return (
+            Slope(name, order, index, {})
+            if node.kind == "name" and not others
+            else Slope(name, order, None, nodes)
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        """The user's own, which the rows must have as their side."""
+        return list(
+            {
+                leaf.text
+                for node in self.nodes.values()
+                for leaf in node.walk()
+                if leaf.kind == "name"
+            }
+        )
+
+    def motion(self, rows: Rows, x: Array, span: slice) -> Motion:
+        if self.plain is not None:
+            return along_input(x[span], self.plain, self.order)
+        from basisfit.formula.calculus import jet_of
+
+        columns = {name: values[span] for name, values in rows.side.items()}
+        return {i: jet_of(node, columns, self.name, self.order) for i, node in self.nodes.items()}
+
+
+def derivative(
+    fitted: FittedModel, x: Any, *, wrt: str | int | None, order: int, average: bool, level: float
+) -> Estimate:
+    confidence_level(level)
+    reader: Any = fitted.reader
+    slope = Slope.of(reader, wrt, order)
+    source: Source = reader.read_with(x, slope.columns) if slope.nodes else reader.read(x)
+    fitted = replace(fitted, solution=fitted.solution.without_rows())
+    if average:
+        total, count, cautions = source.fold(partial(_summed, fitted, slope), _added)
+        if not count:
+            raise BasisfitError("No row has all of the inputs, so there is no slope to average.")
+        cautions.report()
+        return estimate_of(fitted, fitted.linear(total[None] / count), level, ())
+    parts = source.fold(partial(_listed, partial(slopes_at, fitted, slope)), list.__add__)
+    sum((cautions for _, cautions in parts), Cautions()).report()
+    moments = Moments(*(joined([each[k] for each, _ in parts]) for k in range(2)))
+    return estimate_of(fitted, moments, level)
+
+
+def _listed(work: Callable[[Rows], Any], rows: Rows) -> list[Any]:
+    return [work(rows)]
+
+
+def slopes_at(fitted: FittedModel, slope: Slope, rows: Rows) -> tuple[Moments, Cautions]:
+    x = checked_inputs(rows)
+    design = fitted.summary.design
+    # By the chain rule, a first derivative needs only that with respect to the one input.
+    by_cells = x.shape[1] == 1 and (slope.plain is not None or slope.order == 1)
+    engine = slope_engine(fitted.solution, rows, slope.order) if by_cells else None
+
+    def work(span: slice) -> Moments:
+        motion = slope.motion(rows, x, span)
+        if engine is None:
+            columns, functions = moving_columns(design, x[span], motion)
+            return fitted.linear(functions, columns)
+        value, leverage = engine([x[span]])
+        if slope.plain is None:
+            rate = np.reshape(motion[0][1], (-1, 1))
+            return Moments(value * rate, leverage * fitted.curve_variance * np.square(rate))
+        return Moments(value, leverage * fitted.curve_variance)
+
+    moments = in_blocks(
+        fitted, len(x), work, _width(fitted, slope) if engine is None else _CELL_WIDTH
+    )
+    return blank_missing(moments, x), cautions_at(fitted, x)
+
+
+def _width(fitted: FittedModel, slope: Slope) -> int:
+    model = fitted.model
+    moving = {model.inputs[index] for index in slope.nodes or [slope.plain] if index is not None}
+    return 1 + sum(len(term.columns) for term in model.terms if moving & set(term.inputs))
+
+
+_Sum = tuple[Array, int, Cautions]
+
+
+def _summed(fitted: FittedModel, slope: Slope, rows: Rows) -> _Sum:
+    x = checked_inputs(rows)
+    known = np.isfinite(x.sum(axis=1))
+
+    def work(span: slice) -> tuple[Array, Array]:
+        with np.errstate(all="ignore"):
+            columns, functions = moving_columns(
+                fitted.summary.design, x[span], slope.motion(rows, x, span)
+            )
+        return columns, (functions if known[span].all() else functions[known[span]]).sum(axis=0)
+
+    total = np.zeros(fitted.model.width)
+    for columns, sums in in_order(work, spans(len(x), _BLOCK_ROWS), _BLOCK_ROWS * len(total)):
+        total[columns] += sums
+    return total, int(known.sum()), cautions_at(fitted, x)
+
+
+def _added(first: _Sum, second: _Sum) -> _Sum:
+    return first[0] + second[0], first[1] + second[1], first[2] + second[2]
