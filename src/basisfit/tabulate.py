@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 DataFrame: TypeAlias = "pd.DataFrame | pl.DataFrame"
+Parts: TypeAlias = tuple[Mapping[str, ArrayLike], Mapping[str, ArrayLike]]  # As for `by_target`.
 _Result = TypeVar("_Result", bound="Tabular")
 
 _MOST_ROWS_SHOWN = 20
@@ -73,8 +74,11 @@ class Tabular:
     _as_pandas = False
     _targets: tuple[str, ...] = ()  # Empty where the user gave one.
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
+    def _parts(self) -> Parts:
         raise NotImplementedError
+
+    def _columns(self) -> Mapping[str, ArrayLike]:
+        return by_target(*self._parts(), self._targets)
 
     def _remarks(self) -> list[str]:
         return []

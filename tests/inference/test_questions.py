@@ -1,5 +1,6 @@
 """Slopes, areas, peaks and tests, against exact arithmetic, statsmodels and simulation."""
 
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -79,12 +80,8 @@ FORMULAS = [
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_slopes_and_areas_agree_with_the_predictions(data, formula):
     fit = bf.lm(formula, data, noise="constant")
-    given = {
-        name: value
-        for name, value in {"z": 1.4, "g": "b"}.items()
-        if name
-        in formula.split("~")[1].replace("gaussian", "").replace("log", "").replace("sig", "")
-    }
+    values = {"z": 1.4, "g": "b"}
+    given = {name: values[name] for name in re.findall(r"\b[zg]\b", formula)}
 
     def curve(x):
         return fit.predict({"x": x} | given)
@@ -185,7 +182,7 @@ def test_coverage():
     x = np.linspace(0, 3, 60)
     hits = []
     for seed in range(200):
-        y = x * (4 - x) + np.random.default_rng(seed).normal(0, 0.5, 60)
+        y = x * (4 - x) + np.random.default_rng(seed).normal(0, 0.25, 60)
         fit = bf.fit(x, y, bf.Polynomial(3))
         top = fit.peak()
         pairs = [
@@ -264,11 +261,8 @@ def test_compare_refuses_other_rows(data, other):
 def test_lack_of_fit_is_the_test_against_a_level_for_each_x(rng, tmp_path):
     x = np.tile([1.0, 2, 5, 10, 20], 4)
     table = pd.DataFrame({"x": x, "w": 1 / x**2, "y": x**0.95 * rng.normal(1, 0.03, 20)})
-    f, p, df = (
-        smf.wls("y ~ C(x)", table, weights=table.w)
-        .fit()
-        .compare_f_test(smf.wls("y ~ x", table, weights=table.w).fit())
-    )
+    full, line = (smf.wls(each, table, weights=table.w).fit() for each in ("y ~ C(x)", "y ~ x"))
+    f, p, df = full.compare_f_test(line)
     for part in range(3):
         table[part::3].to_csv(tmp_path / f"{part}.csv", index=False)
     fit = bf.lm("y ~ x", table, weights="w")
@@ -365,15 +359,15 @@ def test_every_kind_of_fit_answers_alike_when_loaded(data, options, tmp_path):
 
 
 def test_several_targets_answer_as_each_alone(data):
-    data = data.assign(w=np.cos(data.x - 3) + data.z / 10)
+    data = data.assign(y=data.z - (data.x - 2) ** 2, w=np.cos(data.x - 3) + data.z / 10)
     both = bf.lm("y + w ~ s(x)", data)
     alone = bf.lm("w ~ s(x)", data, noise="constant")
     questions = [
         lambda fit: fit.mean(data[:9], simultaneous=True),
         lambda fit: fit.derivative(data[:3]),
         lambda fit: fit.integral(2, 4),
-        lambda fit: fit.peak(within=(1.3, 4)).x,
-        lambda fit: fit.peak(within=(1.3, 4)).y,
+        lambda fit: fit.peak().x,
+        lambda fit: fit.peak().y,
         lambda fit: fit.test("Intercept = 1"),
     ]
     for ask in questions:

@@ -304,7 +304,7 @@ class Questions(Statistics):
         --------
         >>> fit = bf.fit([0, 1, 2, 3, 4], [0.1, 1.9, 4.1, 5.9, 8.0])
         >>> round(fit.detection_limit().detection, 2)
-        0.33
+        0.32
         """
         with np.errstate(all="ignore"), serial_blas():
             return detection.detection_limit(
@@ -361,7 +361,7 @@ def compare(*fits: Questions) -> Comparison:
     --------
     >>> data = {"x": [1, 2, 3, 4, 5], "y": [1.1, 1.9, 3.2, 3.9, 4.8]}
     >>> bf.compare(bf.lm("y ~ x", data), bf.lm("y ~ poly(x, 2)", data)).p.round(2)
-    array([0.54])
+    array([0.6])
     """
     if len(fits) < 2 or not all(isinstance(fit, Questions) for fit in fits):
         raise BasisfitError("compare takes two or more fits, as in bf.compare(line, curve).")

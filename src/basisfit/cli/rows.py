@@ -20,7 +20,7 @@ from basisfit.cli.common import (
 from basisfit.errors import BasisfitError
 from basisfit.inference.fitted import IntervalKind, check_new_row_options
 from basisfit.inference.influence import Diagnostics, diagnostics_job, fingerprint_of
-from basisfit.inference.same_rows import Fingerprint, check_same_rows
+from basisfit.inference.same_rows import Fingerprint
 from basisfit.io.options import File
 from basisfit.io.rows import Rows
 from basisfit.numerics import Array
@@ -97,7 +97,7 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
 
     with _destination(output, model, source) as file:
         _write(file, source, Diagnostics._fields, results)
-        check_same_rows(fit.internals.solution, *found)
+        found.check(fit.internals.solution, fit.noise)
 
 
 def _number_or_text(text: str | None) -> float | str | None:

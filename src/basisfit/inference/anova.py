@@ -14,7 +14,6 @@ from html import escape
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from basisfit.errors import NoSuchKey, listing
 from basisfit.model.conversion import dense
@@ -23,7 +22,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.rank import Rank, find_rank
 from basisfit.solve.solution import DENSITY, Solution
-from basisfit.tabulate import Tabular, aligned, as_html, by_target
+from basisfit.tabulate import Parts, Tabular, aligned, as_html
 
 OVERALL = "(all terms)"
 
@@ -130,12 +129,12 @@ class Anova(Tabular, Mapping[str, FTest]):
             lines.append([name, *("-" if cell == "nan" else cell for cell in cells)])
         return lines
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
+    def _parts(self) -> Parts:
         tests = {OVERALL: self.overall, **self}
         shape = np.shape(self.overall.f)
         rows = [[np.broadcast_to(each, shape) for each in test] for test in tests.values()]
         values = dict(zip(FTest._fields, np.swapaxes(rows, 0, 1), strict=True))
-        return by_target({"term": list(tests)}, values, self._targets)
+        return {"term": list(tests)}, values
 
     def _repr_html_(self) -> str:
         targets = range(min(np.size(self.overall.f), _MOST_TARGETS_SHOWN))

@@ -4,17 +4,16 @@ The estimate solves mean(x) = y. The inversion interval (Fieller 1954, JRSS B 16
 stretch around it where |mean(x) - y| <= half_width(x). A grid brackets each root, which is then refined.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from basisfit.errors import BasisfitError, ExtrapolationWarning, counted, warn
 from basisfit.numerics import Array
-from basisfit.tabulate import Tabular, by_target
+from basisfit.tabulate import Parts, Tabular
 
 _OUTSIDE = np.geomspace(1e-4, 1e12, 700)  # The grid beyond each end, in ranges of the data.
 _FAR = 0.6  # From the middle of the data, in ranges: a tenth of the range outside.
@@ -59,8 +58,8 @@ class Inversion(Tabular, _Inversion):
     array([3. , 2.4, 3.6])
     """
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
-        return by_target({}, self._asdict(), self._targets)
+    def _parts(self) -> Parts:
+        return {}, self._asdict()
 
 
 class _Readings(NamedTuple):

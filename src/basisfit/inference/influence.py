@@ -1,16 +1,14 @@
 """How much each row weighs on the fit."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.rowwise import Job, run
-from basisfit.inference.same_rows import Fingerprint, check_same_rows
+from basisfit.inference.same_rows import Fingerprint
 from basisfit.io.rows import Source, Tally, side_by_side
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
@@ -18,7 +16,7 @@ from basisfit.solve.evaluate import Evaluated
 from basisfit.solve.noise import CLASSICAL, Noise
 from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
-from basisfit.tabulate import Tabular, by_target
+from basisfit.tabulate import Parts, Tabular
 
 FITTED_EXACTLY = 1e-10  # Of one minus the leverage: the fit passes through such a row.
 
@@ -56,8 +54,8 @@ class Diagnostics(Tabular, _Diagnostics):
     4
     """
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
-        return by_target({}, self._asdict(), self._targets)
+    def _parts(self) -> Parts:
+        return {}, self._asdict()
 
 
 def influence(
@@ -134,7 +132,7 @@ def diagnostics(fitted: FittedModel, source: Source) -> Diagnostics:
         found = fingerprint_of(outputs)
     else:  # No lazy part can tell that others are missing, so the check takes a pass of its own.
         found = source.fold(lambda rows: fingerprint_of(job.of_rows(rows)[0]), Fingerprint.plus)
-    check_same_rows(fitted.solution, *found)
+    found.check(fitted.solution, fitted.noise)
     return fitted.styled(Diagnostics(*outputs[:-2]))
 
 

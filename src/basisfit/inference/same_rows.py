@@ -8,6 +8,7 @@ from basisfit.errors import BasisfitError
 from basisfit.io.rows import Tally
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import norms
+from basisfit.solve.noise import Noise
 from basisfit.solve.rank import TOLERANCE
 from basisfit.solve.solution import Solution
 
@@ -21,8 +22,12 @@ class Fingerprint(NamedTuple):
     def plus(self, other: "Fingerprint") -> "Fingerprint":
         return Fingerprint(self.tally.plus(other.tally), self.rss + other.rss)
 
+    def check(self, solution: Solution, noise: Noise) -> None:
+        check_same_rows(solution, self.tally, None if noise.correlation else self.rss)
 
-def check_same_rows(solution: Solution, tally: Tally, rss: Array) -> None:
+
+def check_same_rows(solution: Solution, tally: Tally, rss: Array | None) -> None:
+    """`rss` is None where the fit's own is of whitened rows, which these are not."""
     fitted = solution.summary.tally
     # Nearly dependent columns have large coefficients that cancel, which blurs the residuals.
     blur = TOLERANCE * norms(solution.summary.reduced.factor, 0) @ np.abs(solution.working)
@@ -30,7 +35,7 @@ def check_same_rows(solution: Solution, tally: Tally, rss: Array) -> None:
         problem = f"there are {tally.n:,} usable rows, and the fit had {fitted.n:,}"
     elif not np.isclose(tally.weight, fitted.weight, rtol=1e-6, atol=0):
         problem = "their weights differ"
-    elif not np.allclose(
+    elif rss is not None and not np.allclose(
         rss, solution.rss, rtol=1e-3, atol=1e8 * solution.summary.rounding_squares() + 1e3 * blur**2
     ):
         problem = "their residuals differ"

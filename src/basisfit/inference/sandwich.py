@@ -6,6 +6,7 @@ fit keeps the prior's share of its covariance, which stands for the bias of shri
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,13 +17,18 @@ from basisfit.inference.components import components_of, with_roots
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.m_scores import of_m_estimate
 from basisfit.inference.meat import ClusterMeat, LagMeat, RowMeat
+from basisfit.inference.same_rows import check_same_rows
 from basisfit.inference.scores import Scores
 from basisfit.io.rows import Source
 from basisfit.io.spool import in_order_of, sorted_rows
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import norms
 from basisfit.numerics.threads import serial_blas
+from basisfit.solve.data import usable
+from basisfit.solve.least_squares import least_squares
 from basisfit.solve.solution import Sandwich, Solution
+from basisfit.summary.summarise import summarise
+from basisfit.summary.summary import merge
 
 Lags: TypeAlias = int | Literal["auto"]
 
@@ -53,7 +59,24 @@ def with_sandwich(
     """From the fit's own rows, whose first `ways` groupings are clusters."""
     fitted.refuse_quantile("robust or cluster", "its own errors, which allow for uneven noise")
     with np.errstate(all="ignore"), serial_blas():
+        if fitted.noise.correlation:
+            fitted = _as_independent(fitted, source)
         return replace(fitted, solution=_robust(fitted, source, kind, lags, ways))
+
+
+def _as_independent(fitted: FittedModel, source: Source) -> FittedModel:
+    """A sandwich takes the place of a model of the correlation, so the curve is least squares again."""
+    if fitted.solution.penalties:
+        raise BasisfitError(
+            "This fit's errors allow for AR(1) noise already, and robust errors cannot be combined "
+            'with that. Fit with noise="constant" to have them.'
+        )
+    summary = usable(source.fold(partial(summarise, model=fitted.model), merge))
+    check_same_rows(fitted.solution, summary.tally, None)
+    solution = replace(least_squares(summary), known_variance=fitted.solution.known_variance)
+    reason = "robust errors took the place of AR(1) noise, so the curve is that of least squares"
+    noise = replace(fitted.noise, correlation=None, dof=None, reasons=(reason,))
+    return replace(fitted, solution=solution, noise=noise)
 
 
 def _robust(

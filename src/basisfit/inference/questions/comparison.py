@@ -1,12 +1,11 @@
 """Several fits to the same rows, side by side."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.inference.anova import f_p_value
@@ -14,7 +13,7 @@ from basisfit.inference.fitted import FittedModel
 from basisfit.inference.statistics import Statistics
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
-from basisfit.tabulate import Tabular, by_target
+from basisfit.tabulate import Parts, Tabular
 
 _SAME = 1e-9
 _SAME_SQUARES = 1e-7
@@ -60,13 +59,13 @@ class Comparison(Tabular):
     p: Array
     notes: tuple[str, ...]
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
+    def _parts(self) -> Parts:
         values = {
             name: getattr(self, name) for name in ("edf", "rss", "aic", "bic", "log_evidence")
         }
         for name in ("df", "f", "p"):  # A pair's test stands beside the second of them.
             values[name] = np.concatenate([np.full_like(self.aic[:1], np.nan), getattr(self, name)])
-        return by_target({"model": self.models}, values, self._targets)
+        return {"model": self.models}, values
 
     def _remarks(self) -> list[str]:
         return list(self.notes)
@@ -77,6 +76,10 @@ def comparison(fits: Sequence[Statistics]) -> Comparison:
     for number, other in enumerate(models[1:], 2):
         if why := _how_rows_differ(models[0], other):
             raise BasisfitError(f"Fits 1 and {number} are not to the same rows: {why}.")
+    if len({str(model.quantile and model.quantile.q) for model in models}) > 1:
+        raise BasisfitError(
+            "These fits are not all of the mean, or of one quantile. Compare fits that are."
+        )
     obstacles = [_obstacle(*pair) for pair in pairwise(models)]
     # As in R, a chain of nested fits shares the noise of its largest.
     largest = min(models, key=lambda model: np.min(model.solution.dof))
@@ -88,16 +91,16 @@ def comparison(fits: Sequence[Statistics]) -> Comparison:
             tests[:, index] = _f_test(small, large, largest if is_chain else large)
     f, df, dof, p = map(models[0].by_target, tests)
 
-    def each(figure: Callable[[Statistics], ArrayLike]) -> Array:
-        return np.array(list(map(figure, fits)), np.float64)
+    def each(name: str) -> Array:
+        return np.array([_figure(fit, name) for fit in fits])
 
     result = Comparison(
         models=tuple(fit.formula or repr(fit.basis) for fit in fits),
-        edf=each(lambda fit: np.broadcast_to(fit.edf, np.shape(fit.rss))),
-        rss=each(lambda fit: fit.rss),
-        aic=each(lambda fit: fit.aic),
-        bic=each(lambda fit: fit.bic),
-        log_evidence=each(_evidence),
+        edf=each("edf"),
+        rss=each("rss"),
+        aic=each("aic"),
+        bic=each("bic"),
+        log_evidence=each("log_evidence"),
         f=f,
         df=df,
         dof=dof,
@@ -111,10 +114,11 @@ def comparison(fits: Sequence[Statistics]) -> Comparison:
     return models[0].styled(result)
 
 
-def _evidence(fit: Statistics) -> ArrayLike:
-    with suppress(BasisfitError):  # Other losses have none.
-        return fit.log_evidence
-    return np.full(np.shape(fit.rss), np.nan)
+def _figure(fit: Statistics, name: str) -> Array:
+    found = np.full(np.shape(fit.sigma), np.nan)
+    with suppress(BasisfitError):  # Not every loss has a likelihood.
+        found[...] = getattr(fit, name)
+    return found
 
 
 def _same_weights(first: FittedModel, second: FittedModel) -> bool:

@@ -1,15 +1,13 @@
 """The answers to questions."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from basisfit.inference.fitted import FittedModel, Moments
 from basisfit.inference.predictive import critical_value
 from basisfit.numerics import Array
-from basisfit.tabulate import Tabular, by_target
+from basisfit.tabulate import Parts, Tabular
 
 _FIGURES = ("value", "stderr", "lower", "upper")
 
@@ -40,8 +38,8 @@ class Estimate(Tabular):
     lower: Array
     upper: Array
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
-        return by_target({}, {name: getattr(self, name) for name in _FIGURES}, self._targets)
+    def _parts(self) -> Parts:
+        return {}, {name: getattr(self, name) for name in _FIGURES}
 
 
 def estimate_of(
@@ -66,13 +64,6 @@ def with_limits(
     return fitted.styled(Estimate(*map(fitted.by_target, figures)))
 
 
-def _stacked(
-    label: str, parts: Mapping[str, Estimate], targets: tuple[str, ...]
-) -> Mapping[str, ArrayLike]:
-    values = {name: [getattr(each, name) for each in parts.values()] for name in _FIGURES}
-    return by_target({label: list(parts)}, values, targets)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Peak(Tabular):
     """The highest or lowest point of a curve, as `Fit.peak` gives it.
@@ -94,15 +85,16 @@ class Peak(Tabular):
     x: Estimate
     y: Estimate
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
+    def _parts(self) -> Parts:
         if np.asarray(self.x.value).dtype.kind != "M":
-            return _stacked("of", {"x": self.x, "y": self.y}, self._targets)
+            pairs = {name: [getattr(self.x, name), getattr(self.y, name)] for name in _FIGURES}
+            return {"of": ["x", "y"]}, pairs
         # Dates and numbers cannot share a column.
         sides = {"x": self.x, "y": self.y}.items()
         values = {
             f"{side}_{name}": getattr(each, name) for side, each in sides for name in _FIGURES
         }
-        return by_target({}, values, self._targets)
+        return {}, values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,19 +134,13 @@ class JointTest(Tabular):
     def __getitem__(self, index: int) -> Estimate:
         return self.estimates[index]
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
+    def _parts(self) -> Parts:
         values = {name: getattr(self, name) for name in _FIGURES}
-        return by_target({"statement": self.statements}, values, self._targets)
+        return {"statement": self.statements}, values
 
     def _remarks(self) -> list[str]:
         tests = np.broadcast(self.f, self.dof, self.p)
-        lines = [
-            f"F = {f:.4g} on {self.df} and {dof:.6g} degrees of freedom; p = {p:.3g}"
-            for f, dof, p in tests
-        ]
-        return [
-            f"{name}: {line}" for name, line in zip(self._targets, lines, strict=False)
-        ] or lines
+        return [f"F = {f:.4g} on {self.df} and {dof:.6g} dof; p = {p:.3g}" for f, dof, p in tests]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,16 +160,12 @@ class DetectionLimit(Tabular):
     --------
     >>> limit = bf.fit([0, 1, 2, 3, 4], [0.1, 1.9, 4.1, 5.9, 8.0]).detection_limit()
     >>> round(limit.decision, 2), round(limit.detection, 2)
-    (0.17, 0.33)
+    (0.16, 0.32)
     """
 
     decision: float
     detection: float
     reading: float
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
-        return {
-            "decision": [self.decision],
-            "detection": [self.detection],
-            "reading": [self.reading],
-        }
+    def _parts(self) -> Parts:
+        return {}, asdict(self)

@@ -1,6 +1,6 @@
 """The record of an automatic choice."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, overload
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from basisfit.numerics import Array
-from basisfit.tabulate import Tabular, aligned, as_html, by_target
+from basisfit.tabulate import Parts, Tabular, aligned, as_html
 
 
 class Candidate(NamedTuple):
@@ -159,7 +159,7 @@ class Selection(Tabular, Sequence[Candidate]):
         score = "log evidence" if self.criterion == "evidence" else self.criterion
         return [_table(trials, score, most) for trials in self.trials]
 
-    def _columns(self) -> Mapping[str, ArrayLike]:
+    def _parts(self) -> Parts:
         candidates = list(self)
         fields = {name: [getattr(each, name) for each in candidates] for name in Candidate._fields}
         labels: dict[str, ArrayLike] = {
@@ -168,7 +168,7 @@ class Selection(Tabular, Sequence[Candidate]):
         }
         if self.trials[0].held_out_rms is None:
             del fields["held_out_rms"]
-        return by_target(labels, fields, self._targets)
+        return labels, fields
 
     def _repr_html_(self) -> str:
         return "".join(map(as_html, self.tables()))
