@@ -35,7 +35,7 @@ def check(expression: Node) -> None:
             raise node.error(
                 f"Quotes mark text. Write a column's name in backticks: `{node.text}`."
             )
-        if node.kind in ("colon", "dot", "keyword", "auto"):
+        if node.kind in ("colon", "dot", "keyword", "auto", "list"):
             raise node.error("Arithmetic takes columns, numbers, functions and + - * / ^ only.")
 
 

@@ -58,7 +58,7 @@ class _RightSide(NamedTuple):
 
     def check_periods(self, kinds: dict[str, Kind]) -> None:
         for node in self.factors:
-            timed = any(part.kind == "string" for part in node.walk())  # Only a period can be text.
+            timed = self.factors[node].basis is not None and _has_timed_period(node)
             columns = (c for each in self.factors[node].inputs for c in _columns(each))
             if timed and not any(kinds[column.text].name == "date" for column in columns):
                 raise node.error(
@@ -91,6 +91,13 @@ class _RightSide(NamedTuple):
 
         coded = codings(self.terms, lambda node: self.factors[node].basis is None)
         return Sum(tuple(map(term_basis, self.terms.terms, coded)))
+
+
+def _has_timed_period(node: Node) -> bool:
+    """Of a basis's arguments, only a period may be text without being named."""
+    if node.kind == "call" or (node.kind == "keyword" and node.text == "period"):
+        return any(part.kind == "string" or _has_timed_period(part) for part in node.children)
+    return False
 
 
 def parsed(formula: Any) -> Node:

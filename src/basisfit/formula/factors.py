@@ -130,7 +130,10 @@ def _basis_call(node: Node, kind: type[Basis], extra: tuple[str, ...] = ()) -> F
     return Factor(basis, tuple(dict.fromkeys(map(checked_input, inputs))))
 
 
-def _constant(node: Node) -> str | int | float:
+def _constant(node: Node) -> object:
+    """A number, text, or a tuple of these."""
+    if node.kind == "list":
+        return tuple(map(_constant, node.children))
     if node.kind in ("string", "auto"):
         return node.text
     arithmetic.check(node)

@@ -22,7 +22,8 @@ _GRAMMAR = r"""
     ?colon: signed (COLON signed)*
     ?signed: ADD signed | power
     ?power: atom (POWER signed)?
-    ?atom: NUMBER | NAME | QUOTED | STRING | DOT | call | "(" sum ")"
+    ?atom: NUMBER | NAME | QUOTED | STRING | DOT | call | list | "(" sum ")"
+    list: OPEN (sum ("," sum)*)? "]"
     call: NAME "(" (argument ("," argument)*)? ")"
     ?argument: sum | NAME "=" sum -> keyword
     ADD: "+" | "-"
@@ -30,6 +31,7 @@ _GRAMMAR = r"""
     POWER: "^" | "**"
     COLON: ":"
     DOT: "."
+    OPEN: "["
     NUMBER.2: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
     NAME: /[^\W\d][\w.]*/
     QUOTED: /`([^`]|``)+`/
@@ -67,6 +69,8 @@ class Node:
             return repr(self.text) if '"' in self.text else f'"{self.text}"'
         if self.kind == "call":
             return f"{self.text}({', '.join(map(str, self.children))})"
+        if self.kind == "list":
+            return f"[{', '.join(map(str, self.children))}]"
         if self.kind == "keyword":
             return f"{self.text}={self.children[0]}"
         if not self.children:
@@ -130,7 +134,7 @@ def _node(tree: Tree[Token] | Token, source: str, depth: int) -> Node:
         raise BasisfitError(f"The formula is nested more than {MAX_DEPTH} deep. Simplify it.")
     kind = str(tree.data)
     parts: list[Any] = tree.children
-    if kind in ("call", "keyword", "signed"):
+    if kind in ("call", "keyword", "signed", "list"):
         children = tuple(_node(part, source, depth + 1) for part in parts[1:])
         return Node(kind, str(parts[0]), children, source, parts[0].start_pos)
     operands = parts if kind == "formula" else parts[::2]
