@@ -36,4 +36,4 @@ def test_robust_errors_take_the_place_of_the_correlation(series):
     assert_allclose([robust.coef, robust.stderr], [plain.coef, plain.stderr])
     assert "took the place of AR(1)" in str(robust)
     with pytest.raises(bf.BasisfitError, match='noise="constant"'):
-        bf.lm("y ~ s(x)", series).robust(series)
+        bf.lm("y ~ s(x)", series, noise="ar1").robust(series)

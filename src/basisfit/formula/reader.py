@@ -84,7 +84,7 @@ class FormulaReader:
     def dates(self) -> list[int]:
         """For each column of dates, an input made of it alone: the column itself if it is one."""
         found: dict[str, int] = {}
-        for index, node in enumerate(self.input_nodes):
+        for index, node in enumerate(self.input_nodes if self.origin else ()):
             name, *others = {column.text for column in arithmetic.columns_in(node)}
             dated = not others and not category_of(node) and self.kinds[name].name == "date"
             if dated and (name not in found or node.kind == "name"):

@@ -1,9 +1,8 @@
 """The grammar. One tree serves both terms and arithmetic; its place decides the meaning."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
@@ -56,10 +55,13 @@ class Node:
     def error(self, message: str) -> BasisfitError:
         return _error_at(self.source, self.start, message)
 
-    def walk(self) -> Iterator["Node"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
+    def walk(self) -> tuple["Node", ...]:
+        """Itself and all within it, in the order of the text."""
+        return (self, *self._within) if self.children else (self,)
+
+    @cached_property
+    def _within(self) -> tuple["Node", ...]:
+        return tuple(node for child in self.children for node in child.walk())
 
     def __str__(self) -> str:
         """Text that parses back to this node."""
@@ -88,6 +90,7 @@ _BINDING = ("sum", "product", "colon", "signed", "power")
 _LEAVES = {"NUMBER": "number", "NAME": "name", "STRING": "string", "DOT": "dot"}
 
 
+@lru_cache(maxsize=4096)
 def quoted(name: str) -> str:
     """A column's name as a formula writes it."""
     plain = re.fullmatch(r"[^\W\d][\w.]*", name)

@@ -25,7 +25,8 @@ def solve(problem: Problem) -> Result:
     tried = problem.noise.on_evidence and not problem.noise.is_constant
     if tried and result.noise.is_classical and not result.noise.reasons:
         result = result.with_reason(_NO_EVIDENCE)
-    result = result._replace(solution=centred(result, problem))
+    if result.solution.summary.design.model.smooths:
+        result = result._replace(solution=centred(result, problem))
     if result.noise.variance is None:  # The fit's sample then has the weights as they were given.
         return result
     sample = sample_of(problem.source, SAMPLE_ROWS).clean()
