@@ -62,3 +62,9 @@ def test_a_category_beside_hundreds_of_columns_in_mixed_units(rng):
     x = rng.normal(size=(40, 300)) * np.append(1e9, np.ones(299))
     data = table(rng, 40) | {f"v{j}": column for j, column in enumerate(x.T)}
     assert_alike("y ~ .", data, 1e-6, penalty=50.0)
+
+
+def test_a_smooth_that_adapts_and_takes_more_knots(rng):
+    data = table(rng, 900)
+    data["y"] = (1 + (data["h"] == "v")) * 3 * (data["x"] > 3.2) + 0.1 * rng.normal(size=900)
+    assert_alike("y ~ s(x)*h", data, 1e-3, noise="constant")

@@ -204,6 +204,7 @@ def test_streams_estimators_and_the_sparse_pass(rng, basis, inputs):
         ("s(a, by=poly(b, 2))", "product of bases"),
         ('s(a, period="1y")', "column of dates"),
         ("s(a, period=0)", "period is 0"),
+        ("s(I(0*a + 7), period=1)", "same point of the period"),
         ("s(a, g)", "holds text"),
     ],
 )

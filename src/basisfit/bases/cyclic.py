@@ -11,6 +11,7 @@ from basisfit.bases.domain import checked_period
 from basisfit.bases.expression import Curve, Expression, Number, Piece, call
 from basisfit.bases.spline import MAX_SPLINES, Spline
 from basisfit.checks import whole_number
+from basisfit.errors import BasisfitError
 from basisfit.numerics import Array
 
 FIRST_SIZE = 47  # With the constant, 48: knots then fall on whole hours, months and quarters.
@@ -44,6 +45,11 @@ class Cyclic(SummedFeature):
     def suited_to(values: Array, period: float, most: int = FIRST_SIZE) -> "Cyclic":
         """With no more functions than the rows afford, and no knots closer than the phases are."""
         phases = np.unique(np.round(values / period % 1, _PHASE_DIGITS) % 1)
+        if len(phases) == 1:
+            raise BasisfitError(
+                f"Every row falls at the same point of the period {period:g}, so no cycle can be "
+                "seen. Give the period in the input's own units, which for dates are days."
+            )
         resolved = round(1 / np.diff(phases, append=phases[0] + 1).min()) - 1
         affordable = max(len(values) // _ROWS_PER_FUNCTION, _LEAST_SIZE)
         return Cyclic(max(min(most, affordable, resolved), 3), period, is_open=True)

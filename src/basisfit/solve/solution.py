@@ -109,7 +109,10 @@ class Solution:
         seen = factor.T @ (factor @ root)
         # The shares of a term and of its interactions would otherwise depend on the baseline.
         mixed = self.precisions is not None or not design.model.layout.is_flat
-        if self.penalties and mixed and (contrasts := working_contrasts(design)):
+        contrasts = working_contrasts(design) if self.penalties and mixed else None
+        if contrasts:
             root, seen = contrasts.inverse @ root, contrasts.matrix.T @ seen
-        shares = root * seen
-        return shares.sum(axis=1, keepdims=True) if gains is None else shares @ gains
+        shares = (root * seen) @ (np.ones((root.shape[1], 1)) if gains is None else gains)
+        for group in contrasts.groups if contrasts else ():
+            shares[group] = shares[group].mean(axis=0)
+        return shares

@@ -16,6 +16,7 @@ from basisfit.numerics.linalg import column_squares
 from basisfit.solve.solution import Solution
 
 _MOST_COLUMNS = 1000  # Of one surface, with its copies for levels.
+_EXACT = 1e-20  # Of the total sum of squares. What is left is rounding, where any mode stands out.
 _GROWTH = 1.5
 _LEAST_GROWTH = 1.2  # Of the columns. Less is not worth another pass.
 _ROUGHEST_ONE_IN = 3  # The share of a direction's modes that count as its roughest.
@@ -30,6 +31,8 @@ def with_finer_surfaces(asked: Basis, solution: Solution, survey: Survey) -> Bas
     """The fit's basis with more functions in each direction that limits a surface of open size."""
     model = solution.summary.design.model
     open_inputs = {name for leaf, on in asked.leaves(model.scope) if leaf.can_grow() for name in on}
+    if (solution.rss <= _EXACT * solution.summary.total_squares()).all():
+        return None
     finer: dict[tuple[Basis, Names], Basis] = {}
     for (surface, used), variables in zip(model.features, model.feature_variables, strict=True):
         names = tuple(model.inputs[i] for i in used)
