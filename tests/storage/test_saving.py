@@ -154,3 +154,11 @@ def test_only_basisfit_errors_come_from_a_forged_file(tmp_path_factory, name, ra
     with suppress(bf.BasisfitError):
         loaded = bf.load(path)
         assert len((loaded.solve() if name == "accumulator" else loaded).interval(DATA)[0]) == 40
+
+
+def test_format_1_keeps_its_uncentred_smooths_and_its_baselines():
+    fit = bf.load(FORMAT_1 / "smooth.json")
+    assert fit.design(DATA)[:, 1:].min() > -1e-12
+    assert_allclose(fit.design(DATA) @ fit.coef, fit.predict(DATA))
+    model = bf.load(FORMAT_1 / "category.json").internals.model
+    assert not any(feature.has_baseline for feature, _ in model.features)
