@@ -85,7 +85,9 @@ def test_three_inputs_and_inputs_with_few_values(rng):
 
 def test_each_level_has_its_own_smoothness(rng):
     data = table(rng, lambda d: np.where(d.g == "u", np.sin(20 * d.a), d.a), 600)
-    tests = bf.lm("y ~ s(a, by=g)", data).anova()
+    fit = bf.lm("y ~ s(a, by=g)", data)
+    assert_allclose(fit.mean(data, terms=["g", "s(a):g"]).value, fit.predict(data))
+    tests = fit.anova()
     assert list(tests) == ["g", "s(a):g[u]", "s(a):g[v]", "s(a):g[w]"]
     assert tests["s(a):g[u]"].df > 10 > 3 > tests["s(a):g[v]"].df
 

@@ -511,7 +511,7 @@ class Product(Composite):
         return self.left.leaves(inputs) + self.right.leaves(inputs)
 
     def mapped(self, inputs: Names, change: Change) -> Basis:
-        return Product(self.left.mapped(inputs, change), self.right.mapped(inputs, change))
+        return type(self)(self.left.mapped(inputs, change), self.right.mapped(inputs, change))
 
     def rough_width(self, inputs: Names) -> int:
         return self.left.rough_width(inputs) * self.right.rough_width(inputs)

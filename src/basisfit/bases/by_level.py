@@ -2,24 +2,18 @@
 
 from dataclasses import dataclass
 
-from basisfit.bases.basis import Basis, Change, Composite, Names, Term, Variables
+from basisfit.bases.basis import Names, Product, Term, Variables
 from basisfit.bases.interaction import Interaction
 
 
 @dataclass(frozen=True, repr=False)
-class ByLevel(Composite):
-    """The columns of `smooth` times each of `levels`. Each level's are a term, with its own penalty."""
-
-    smooth: Basis
-    levels: Basis
-
-    def children(self) -> tuple[Basis, Basis]:
-        return self.smooth, self.levels
+class ByLevel(Product):
+    """A smooth times a category. Each level's columns are a term, with a penalty of its own."""
 
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
-        (whole,) = Interaction("by", ((self.smooth, self.levels),)).terms(inputs, variables)
-        (smooth,) = self.smooth.terms(inputs, variables)
-        (levels,) = self.levels.terms(inputs, variables)
+        (whole,) = Interaction("by", ((self.left, self.right),)).terms(inputs, variables)
+        (smooth,) = self.left.terms(inputs, variables)
+        (levels,) = self.right.terms(inputs, variables)
         width = len(smooth.columns)
         return [
             whole._replace(
@@ -32,14 +26,5 @@ class ByLevel(Composite):
             )
         ]
 
-    def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
-        return self.smooth.leaves(inputs) + self.levels.leaves(inputs)
-
-    def mapped(self, inputs: Names, change: Change) -> Basis:
-        return ByLevel(self.smooth.mapped(inputs, change), self.levels.mapped(inputs, change))
-
-    def rough_width(self, inputs: Names) -> int:
-        return self.smooth.rough_width(inputs) * self.levels.rough_width(inputs)
-
     def __repr__(self) -> str:
-        return f"{self.smooth!r} by {self.levels!r}"
+        return f"{self.left!r} by {self.right!r}"

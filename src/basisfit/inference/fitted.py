@@ -286,3 +286,9 @@ def position_of(what: str, key: object, names: list[str]) -> int:
     if isinstance(key, Integral) and not isinstance(key, bool) and 0 <= int(key) < len(names):
         return int(key)
     raise BasisfitError(f"{what} is {key!r}; give one of {listing(names)}, or its position from 0.")
+
+
+def positions_of_term(key: object, names: list[str]) -> list[int]:
+    """One term's; or, for a name such as "s(x):g", those of the smooth's every level."""
+    levels = [i for i, name in enumerate(names) if name.startswith(f"{key}[") and "):" in name]
+    return levels if levels and key not in names else [position_of("A term", key, names)]

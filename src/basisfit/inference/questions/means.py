@@ -10,7 +10,7 @@ import numpy as np
 from basisfit.checks import confidence_level
 from basisfit.errors import BasisfitError
 from basisfit.inference import rowwise
-from basisfit.inference.fitted import FittedModel, Moments, position_of
+from basisfit.inference.fitted import FittedModel, Moments, positions_of_term
 from basisfit.inference.predictive import critical_value
 from basisfit.inference.questions.blocks import all_inputs, cautions_at, in_blocks
 from basisfit.inference.questions.estimate import Estimate, estimate_of, with_limits
@@ -93,7 +93,7 @@ def _columns_of(fitted: FittedModel, terms: Terms | None) -> Array:
     for key in terms if isinstance(terms, Sequence) and not isinstance(terms, str) else [terms]:
         places = [i for i, term in enumerate(model.terms) if set(term.inputs) == {key}]
         if key != INTERCEPT and (key in names or not places):
-            places = [position_of("A term", key, names)]
+            places = positions_of_term(key, names)
         for place in places:
             kept[model.term_columns[place]] = True
     return kept

@@ -87,8 +87,8 @@ def _check_date(origin: np.datetime64) -> None:
 def _too_long() -> BasisfitError:
     return BasisfitError(
         f"The formula would pass a spreadsheet's limit of {MAX_LENGTH:,} characters. Fit fewer "
-        "functions, as in s(x, 20), or fewer levels; export it as sql, python or c; or write the "
-        "values to a file with basisfit predict."
+        "functions, as in s(x, 20) or s(a, b, 12), or fewer levels; export it as sql, python or c; "
+        "or write the values to a file with basisfit predict."
     )
 
 

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 
 from basisfit.bases.base import Term
 from basisfit.errors import BasisfitError
-from basisfit.inference.fitted import position_of
+from basisfit.inference.fitted import positions_of_term
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero
 from basisfit.present.options import Key
@@ -74,7 +74,7 @@ def _panels(view: View, wanted: Key | Sequence[Key] | None) -> list[Panel]:
     if names and not keys:
         raise BasisfitError("terms is empty. Name at least one term, or leave it out.")
     panels: dict[object, Panel] = {}
-    for position in dict.fromkeys(position_of("A term", key, names) for key in keys):
+    for position in dict.fromkeys(at for key in keys for at in positions_of_term(key, names)):
         term = view.model.terms[position]
         cycle = cycle_of(view, term)
         for inputs, level in _pictures(view, term):
