@@ -4,9 +4,8 @@ A penalty is a Gaussian prior. The classical one makes f'' white noise, of one v
 x. Here the curve may instead have:
 
 - a log stiffness along x that follows the spacing of the knots, so that it is calm where rows are
-  few; and on top of that a Brownian motion, so that it bends at a peak or a step and nowhere else
-  (after Ruppert and Carroll 2000, and Krivobokova, Crainiceanu and Kauermann 2008);
-- a random walk added to it, as in Harvey's local linear trend. A walk has no slope to continue, so
+  few; and on top of that a Brownian motion, so that it bends at a peak or a step and nowhere else;
+- a random walk added to it, as in a local linear trend. A walk has no slope to continue, so
   beyond the data the curve goes on at the slope of its smooth part;
 - a nugget: an independent effect at each distinct x, which is noise and no part of the curve.
 
@@ -170,6 +169,8 @@ def _with_nugget(regression: Regression, basis: PenaltyBasis) -> Iterator[_Candi
     spare = regression.rows - seen
     if not _LEAST_NUGGET_VALUES <= seen < len(basis.directions) or spare < 1:
         return
+    basis = PenaltyBasis.of_curve(regression.design, np.zeros(len(basis.directions)))
+    seen = min(seen, basis.seen)  # Other terms may have taken some of the functions.
     functions = regression.design @ basis.directions[:, :seen]
     functions *= np.exp(-basis.log_eigenvalues[:seen] / 2)
     scores = functions.T @ regression.target
