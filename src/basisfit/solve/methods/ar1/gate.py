@@ -24,6 +24,9 @@ from basisfit.solve.solution import Solution
 _LEAST_ROWS = 30
 _SCREEN_ROWS = 2000
 _SCREEN_SCORE = 2.0  # Standard deviations.
+# A fit with this many parameters may have taken up the correlated noise, and left no sign of it.
+_GREEDY_SHARE = 0.2
+_LEAST_GREEDY = 40
 _CLEAR_DEVIANCE = 10.8  # Chi-squared passes it once in a thousand.
 _RICHEST_DEVIANCE = 1.0  # The richest mean leaves little of the noise to judge by.
 _LEAST_RHO = 0.1  # A weaker correlation changes errors by under a tenth.
@@ -55,6 +58,8 @@ def is_suspect(problem: Problem, classical: Solution) -> bool:
     count = summary.tally.n
     if count < _LEAST_ROWS or classical.rss[0] <= summary.rounding_squares()[0]:
         return False
+    if count - classical.dof > max(_GREEDY_SHARE * count, _LEAST_GREEDY):
+        return True
     block = _earliest(problem, count)
     for time, by in orders(problem, classical):
         if time is not None:
@@ -183,7 +188,7 @@ def objection(problem: Problem, found: RichFit, classical: Solution, whitened: S
     # Along time the classical curve follows the noise, so its scatter is no yardstick.
     phi, _ = correlations(found.estimate.rho, steps[linked])
     independent = (np.sum((1 - phi) / (1 + phi)) + series.count - len(phi)) * count / series.count
-    is_slow = independent < max(_LEAST_INDEPENDENT, count - whitened.dof)
+    is_slow = independent < max(_LEAST_INDEPENDENT, (count - whitened.dof) / 2)
     if is_slow or scatter(whitened) > _MOST_SCATTER * whitened.rss[0] / whitened.dof:
         return "they drift too slowly to tell from the curve"
     return ""
