@@ -9,7 +9,7 @@ demo: $(VENV)/.run
 	$(BIN)/basisfit fit examples/sensor.csv "signal_mV ~ poly(temp_C, 3)"
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -40,7 +40,9 @@ def test_the_likelihood_matches_a_dense_formula_and_its_differences(rng, sign, k
 
 
 @pytest.mark.parametrize(
-    "curve", [peak, lambda x: x + (x > 0.63), lambda x: np.exp(-30 * x)], ids=["peak", "jump", "decay"]
+    "curve",
+    [peak, lambda x: x + (x > 0.63), lambda x: np.exp(-30 * x)],
+    ids=["peak", "jump", "decay"],
 )
 def test_sharp_features_beat_one_stiffness_everywhere(rng, curve):
     ours, even, covered = [], [], []

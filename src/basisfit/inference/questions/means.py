@@ -84,7 +84,7 @@ def part_of(fitted: FittedModel, terms: Terms | None, *, centred: bool) -> Fitte
 
 
 def _columns_of(fitted: FittedModel, terms: Terms | None) -> Array:
-    """A mask. An input's name stands for every term of that input alone."""
+    """A mask. An input's name stands for every term of that input alone, and s(x):g for each level's."""
     model = fitted.model
     if terms is None:
         return np.ones(model.width, bool)
@@ -92,6 +92,7 @@ def _columns_of(fitted: FittedModel, terms: Terms | None) -> Array:
     kept = np.zeros(model.width, bool)
     for key in terms if isinstance(terms, Sequence) and not isinstance(terms, str) else [terms]:
         places = [i for i, term in enumerate(model.terms) if set(term.inputs) == {key}]
+        places = places or [i for i, name in enumerate(names) if name.startswith(f"{key}[")]
         if key != INTERCEPT and (key in names or not places):
             places = positions_of_term(key, names)
         for place in places:
