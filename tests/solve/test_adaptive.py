@@ -157,7 +157,7 @@ def test_a_random_walk_goes_on_at_its_drift(rng):
 def test_daily_co2_three_years_ahead(cut):
     data = pd.read_csv(shared("real/co2-ppm-daily.csv"), parse_dates=["date"])
     year = data.date.dt.year
-    formula = 'value ~ s(date) + fourier(date, 4, period="1y")'
+    formula = 'value ~ s(date, 240) + fourier(date, 4, period="1y")'
     fit = bf.lm(formula, data[year < cut], noise="constant")
     assert np.sqrt(np.mean(fit.residuals(data[year.between(cut, cut + 2)]) ** 2)) < 3
 

@@ -191,6 +191,7 @@ class Spline(PiecewiseFeature):
 class Smooth(Spline):
     """A spline whose roughness is penalised, by a strength that the evidence (REML) chooses.
 
+    It may bend sharply in places and stay stiff elsewhere, where the evidence for that is clear.
     Knots follow the data. On several inputs it is additive, with a strength for each.
 
     Parameters

@@ -31,7 +31,9 @@ _NUGGET_MARGIN = 6.0
 
 _SPACING_POWER = 3  # At this power of the spacing, every knot interval can move the curve alike.
 _WAVES = 20  # Of the Brownian motion's cosine series.
-_DRIFT = 15.0  # The prior deviation of the log stiffness from one end to the other.
+# The prior deviation of the log stiffness from one end to the other. At 15 the squared error on sharp
+# curves is 6% less, but the calm stretches come out too stiff for the band to cover them.
+_DRIFT = 8.0
 _SUPPLE = 6.0  # How far below the columns' mean log square a search may start its log strength.
 _MOST_DEVIATIONS = 8.0  # Of a wave's weight.
 

@@ -29,7 +29,6 @@ def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis |
         and (all_crowded or edf[columns].max(axis=1).mean() > _CROWDED)
         for name in open_inputs.intersection(term.inputs)
     }
-
     shares = _shares_of_features(model, edf)
 
     def grown(leaf: Basis, names: Names) -> Basis:
