@@ -23,7 +23,7 @@ from click.testing import CliRunner
 
 import basisfit as bf
 from basisfit.cli.export import export
-from basisfit.formula.reader import Levels
+from basisfit.formula.rules import Levels
 from basisfit.formula.syntax import quoted
 from basisfit.io.levels.labels import Matching
 from basisfit.present.export import STYLES, equation

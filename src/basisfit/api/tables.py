@@ -20,7 +20,7 @@ from basisfit.model.specification import (
 )
 
 if TYPE_CHECKING:
-    from basisfit.formula.reader import TableSource
+    from basisfit.formula.reader import FormulaSource
     from basisfit.io.table import Table
 
 
@@ -71,7 +71,7 @@ class Request(NamedTuple):
         refuse_unused_date_format(table, wanted)
         return table
 
-    def bind(self, formula: str, table: "Table") -> "tuple[Specification, TableSource]":
+    def bind(self, formula: str, table: "Table") -> "tuple[Specification, FormulaSource]":
         from basisfit.formula.binding import bind
 
         return bind(formula, table, self.spec, self.given, self.by)

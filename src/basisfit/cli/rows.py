@@ -27,7 +27,7 @@ from basisfit.numerics import Array
 from basisfit.solve.evaluate import Cautions
 
 if TYPE_CHECKING:
-    from basisfit.formula.reader import TableSource
+    from basisfit.formula.reader import FormulaSource
 
 
 @click.command()
@@ -84,7 +84,7 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
     fit = load_fit(model)
     reader = as_formula_reader(fit.internals.reader)
     own = reader.read_again(File(data, **given(options)), None, None, None)
-    source = cast("TableSource", own)  # Only cluster labels would make it another kind.
+    source = cast("FormulaSource", own)  # Only cluster labels would make it another kind.
     weigh = fit.internals.weighted_by_noise
     job = diagnostics_job(fit.internals.solution, fit.noise)
     found = Fingerprint()
@@ -108,7 +108,7 @@ def _number_or_text(text: str | None) -> float | str | None:
 
 
 def _destination(
-    output: str, model: str, source: "TableSource"
+    output: str, model: str, source: "FormulaSource"
 ) -> AbstractContextManager[IO[bytes]]:
     if output.lower().endswith((".xlsx", ".xls", ".parquet", ".gz")):
         raise BasisfitError(
@@ -119,7 +119,7 @@ def _destination(
 
 def _write(
     file: IO[bytes],
-    source: "TableSource",
+    source: "FormulaSource",
     names: tuple[str, ...],
     results: Callable[[Rows], tuple[list[Array], Cautions]],
 ) -> None:

@@ -12,14 +12,11 @@ from basisfit.errors import BasisfitError
 from basisfit.formula import arithmetic
 from basisfit.formula.factors import Factor, by_of, checked_input, interpret, is_by
 from basisfit.formula.levels import learn_levels
-from basisfit.formula.reader import (
-    FormulaReader,
-    Levels,
-    TableSource,
-    category_of,
-    numeric_expression,
-)
+from basisfit.formula.reader import FormulaReader, FormulaSource
+from basisfit.formula.readings import category_of
+from basisfit.formula.rules import Levels
 from basisfit.formula.smooths import with_by_factors, with_surfaces
+from basisfit.formula.source import numeric_expression
 from basisfit.formula.syntax import Node, parse
 from basisfit.formula.terms import Coding, Factors, Terms, codings, expand
 from basisfit.io.cells.kinds import NotNumbers, without_category
@@ -36,7 +33,7 @@ from basisfit.model.specification import RowOptions, Specification
 
 class Bound(NamedTuple):
     spec: Specification  # With its basis, and that of the noise's terms.
-    source: TableSource
+    source: FormulaSource
 
 
 class _RightSide(NamedTuple):
@@ -150,7 +147,7 @@ def bind(
         side={name: str(node) for name, node in side.items()},
         series=ar1.by if ar1 and isinstance(ar1.by, str) else None,
     )
-    source = TableSource(
+    source = FormulaSource(
         table,
         reader,
         given.weights,

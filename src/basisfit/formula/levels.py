@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.errors import BasisfitError, listing, no_usable_rows
-from basisfit.formula.reader import Levels, TableSource
+from basisfit.formula.reader import FormulaSource
+from basisfit.formula.rules import Levels
 from basisfit.io.columns import Coded, Times
 from basisfit.io.levels.labels import MAX_LEVELS, Settled, in_order, number_label, settle
 from basisfit.io.options import ReadOptions
@@ -38,7 +39,7 @@ class _Seen(NamedTuple):
         return _Seen(labels, sorted(self.earliest + other.earliest)[:1])
 
 
-def learn_levels(source: TableSource) -> None:
+def learn_levels(source: FormulaSource) -> None:
     """Only usable rows count, so that a dropped row adds no column and moves no origin."""
     if all(kind.name == "number" for _, kind in source.requests.values()):
         return
@@ -62,7 +63,7 @@ def learn_levels(source: TableSource) -> None:
         adopt(source.fold_batches(lambda batch: _look(source, batch), _Seen.plus))
 
 
-def _look(source: TableSource, batch: Batch) -> _Seen:
+def _look(source: FormulaSource, batch: Batch) -> _Seen:
     rows = source.rows(batch)
     x, y, weights = rows.unchecked(EVERY_ROW)
     kept: Selection = EVERY_ROW

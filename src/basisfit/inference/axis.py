@@ -98,7 +98,7 @@ def numeric_columns(reader: Any) -> list[str]:
     if reader.formula is None:
         return list(reader.labels.inputs)
     from basisfit.formula.arithmetic import columns_in
-    from basisfit.formula.reader import category_of
+    from basisfit.formula.readings import category_of
 
     nodes = (node for node in reader.input_nodes if not category_of(node))
     return list(dict.fromkeys(column.text for node in nodes for column in columns_in(node)))
@@ -186,7 +186,7 @@ def _check_present(values: Array) -> None:
 def _of_formula(reader: Any, ranges: Array, name: str, given: dict[str, object]) -> Axis:
     from basisfit.formula.arithmetic import columns_in, evaluate
     from basisfit.formula.calculus import jet_of, reads
-    from basisfit.formula.reader import category_of
+    from basisfit.formula.readings import category_of
     from basisfit.formula.syntax import quoted
 
     def used(nodes: Any) -> list[str]:

@@ -88,7 +88,8 @@ def reader_from(item: Json) -> Any:
         return ArrayReader(
             texts(item["scope"]), bool(item["named"]), labels, bool(item["single_target"])
         )
-    from basisfit.formula.reader import FormulaReader, Levels
+    from basisfit.formula.reader import FormulaReader
+    from basisfit.formula.rules import Levels
     from basisfit.io.columns import Kind
     from basisfit.io.levels.labels import Matching
 

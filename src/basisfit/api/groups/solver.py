@@ -13,7 +13,8 @@ from basisfit.api.pipeline import fit_data
 from basisfit.api.tables import Request
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, BasisfitWarning, no_usable_rows
-from basisfit.formula.reader import FormulaReader, TableSource
+from basisfit.formula.reader import FormulaReader, FormulaSource
+from basisfit.formula.source import TableSource
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.groups.fitted import FittedGroups
 from basisfit.inference.groups.index import GroupIndex
@@ -58,7 +59,7 @@ class GroupSolver:
         self.from_rows: dict[int, Outcome] = {}
         self.weights = GroupWeights.of_tallies(self.stack)
 
-    def refit_doubtful(self, source: TableSource) -> None:
+    def refit_doubtful(self, source: FormulaSource) -> None:
         """A second pass for the groups whose digits the stack cannot vouch for."""
         doubtful = self.stack.doubtful()
         if not len(doubtful):
@@ -73,7 +74,7 @@ class GroupSolver:
             for group, summary in summaries.items():
                 self.from_rows[group] = _outcome(self._fit_to, summary)
 
-    def fit_each(self, source: TableSource, given: RowOptions, ways: int) -> None:
+    def fit_each(self, source: FormulaSource, given: RowOptions, ways: int) -> None:
         """Every group from its own rows. The rows' last `ways` groupings are clusters."""
 
         def fit(group: int, rows: Source) -> FittedModel:
@@ -91,7 +92,7 @@ class GroupSolver:
         if not any(isinstance(outcome, FittedModel) for outcome in self.from_rows.values()):
             raise BasisfitError(self.from_rows[int(self.stack.tallies[:, 0].argmax())])
 
-    def _rows_by_group(self, source: TableSource, ways: int) -> Iterator[tuple[int, Source]]:
+    def _rows_by_group(self, source: FormulaSource, ways: int) -> Iterator[tuple[int, Source]]:
         groups = range(len(self.stack.keys))
 
         def located(rows: Rows) -> Rows:
@@ -203,7 +204,7 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
     return solver
 
 
-def _stack_of(source: TableSource, by: tuple[str, ...], model: Model) -> _Stacked:
+def _stack_of(source: FormulaSource, by: tuple[str, ...], model: Model) -> _Stacked:
     stack, sample = source.fold(partial(_stacked, model), _merged)
     # Whether a column holds numbers is known only once all its keys have been seen.
     keys, matchings = settled_keys(source.table, by, stack.keys, stack.tallies[:, 0])

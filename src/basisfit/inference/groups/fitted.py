@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from basisfit.checks import one_of
-from basisfit.formula.reader import FormulaReader, TableSource
+from basisfit.formula.reader import FormulaReader, FormulaSource
 from basisfit.inference import rowwise
 from basisfit.inference.fitted import FittedModel, IntervalKind
 from basisfit.inference.groups.index import GroupIndex
@@ -79,15 +79,15 @@ class FittedGroups:
         fits = (each for each in self.own.values() if isinstance(each, FittedModel))
         return sorted({name for fitted in fits for name in fitted.noise_columns})
 
-    def new_rows(self, x: object, weights: object, y_std: object) -> TableSource:
+    def new_rows(self, x: object, weights: object, y_std: object) -> FormulaSource:
         columns = self.noise_columns if y_std is None else []
         return self.reader.read_new(x, weights, y_std, columns, self.index.by)
 
-    def means_job(self, source: TableSource) -> "GroupJob":
+    def means_job(self, source: FormulaSource) -> "GroupJob":
         return GroupJob(self, source, 1)
 
     def limits_job(
-        self, source: TableSource, level: float, kind: IntervalKind, *, with_mean: bool = False
+        self, source: FormulaSource, level: float, kind: IntervalKind, *, with_mean: bool = False
     ) -> "GroupJob":
         one_of("kind", kind, get_args(IntervalKind))
         return GroupJob(self, source, 2 + with_mean, level, kind)
@@ -97,7 +97,7 @@ class GroupJob(NamedTuple):
     """Each row's results from its own group's fit. Without a `level`, only the mean."""
 
     groups: FittedGroups
-    source: TableSource
+    source: FormulaSource
     outputs: int
     level: float | None = None
     kind: IntervalKind = "mean"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.errors import BasisfitError, listing
-from basisfit.formula.reader import FormulaReader, TableSource
+from basisfit.formula.reader import FormulaReader, FormulaSource
 from basisfit.io.levels.keys import KeyIndex, evident_matchings, key_of, typed_columns
 from basisfit.io.rows import Grouping, Rows
 from basisfit.io.table import Spelling
@@ -45,7 +45,7 @@ class GroupIndex:
         found = (self._index.find(key, spellings) for key in keys)
         return np.array([-1 if group is None else group for group in found], np.intp)
 
-    def of_rows(self, rows: Rows, source: TableSource) -> Array:
+    def of_rows(self, rows: Rows, source: FormulaSource) -> Array:
         """Each row's group, or -1 where it is missing. The rows' first groupings are those of `by`."""
         codes, keys = Grouping.crossed(rows.groups[: len(self.by)])
         found = [self._index.find(key, source.key_spellings) for key in keys]

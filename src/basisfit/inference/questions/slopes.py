@@ -45,7 +45,7 @@ class Slope(NamedTuple):
         if reader.formula is None:
             return Slope(name, order, reader.labels.inputs.index(name), {})
         from basisfit.formula.calculus import reads
-        from basisfit.formula.reader import category_of
+        from basisfit.formula.readings import category_of
 
         nodes = {
             i: n for i, n in enumerate(reader.input_nodes) if reads(n, name) and not category_of(n)

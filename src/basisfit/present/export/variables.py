@@ -11,7 +11,8 @@ from basisfit.bases.expression import (
     call,
 )
 from basisfit.formula.arithmetic import columns_in
-from basisfit.formula.reader import FormulaReader, category_of
+from basisfit.formula.reader import FormulaReader
+from basisfit.formula.readings import category_of
 from basisfit.formula.syntax import Node
 from basisfit.io.cells.numbers import is_number
 

@@ -10,7 +10,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import ArrayLike
 
 from basisfit.bases.domain import checked_domain, finite_numbers
-from basisfit.formula.reader import FormulaReader, category_of
+from basisfit.formula.reader import FormulaReader
+from basisfit.formula.readings import category_of
 from basisfit.inference.axis import dates_after, days_since
 from basisfit.io.reader import Reader
 from basisfit.numerics import Array

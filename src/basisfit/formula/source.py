@@ -1,0 +1,242 @@
+"""A table's columns as the rows of a formula."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from basisfit.errors import BasisfitError, listing
+from basisfit.formula import arithmetic
+from basisfit.formula.readings import category_of
+from basisfit.formula.rules import Rules
+from basisfit.formula.syntax import Node
+from basisfit.io.alignment import aligned
+from basisfit.io.columns import CATEGORY, NUMBER, WEIGHT, Coded, Kind, Times
+from basisfit.io.dask.tables import DaskTable
+from basisfit.io.levels.keys import grouping, respelled
+from basisfit.io.levels.labels import MISSING, note_spellings, settle
+from basisfit.io.memory.arrays import row_weights
+from basisfit.io.rows import SERIES, Labels, Part, Rows
+from basisfit.io.table import Batch, Requests, Spelling, Table
+from basisfit.numerics import Array
+
+_HEAVIEST = np.float64(1e300)
+_Rules = TypeVar("_Rules", bound=Rules)
+
+
+def numeric_expression(text: str, table: Table) -> Node:
+    """A column by its name, or else arithmetic on columns."""
+    try:
+        table.find(text)
+    except BasisfitError:
+        if not (node := arithmetic.written_as(text)):
+            raise
+        for column in arithmetic.columns_in(node):
+            table.find(column.text)
+        return node
+    return Node("name", text)
+
+
+class TableSource(Generic[_Rules]):
+    """The `Source` for a table. When `fitting`, a level that no usable row has counts as missing."""
+
+    def __init__(
+        self,
+        table: Table,
+        reader: _Rules,
+        weights: Any,
+        y_std: Any,
+        *,
+        with_targets: bool,
+        fitting: bool = False,
+        side: Sequence[str] = (),
+        by: Sequence[str] = (),
+    ) -> None:
+        if weights is not None and y_std is not None:
+            row_weights(weights, y_std, 0)
+        self.table = table
+        self.reader = reader
+        self.fitting = fitting
+        self._first: Batch | None = None
+        self._first_rows: Rows | None = None
+        self._read_through = False
+        self._has_series = SERIES in side
+        keys = [*by, reader.series or ""] if self._has_series else by
+        self._by = tuple((table.find(name), CATEGORY) for name in keys)
+        self._side = {name: reader.side_nodes[name] for name in side if name != SERIES}
+        if weights is None:
+            self.weights = aligned(y_std, "y_std", table.row_index)
+        else:
+            self.weights = aligned(weights, "weights", table.row_index)
+        self.key_spellings = [table.spelling(name) for name, _ in self._by]
+        self._renamed: dict[int, dict[str, str | None]] = {}  # By place among the columns.
+        self._spellings: dict[str, Spelling] = {}
+        self.targets = reader.target_nodes if with_targets else []
+        targets = reader.labels.targets if with_targets else ()
+        refuse = fitting and reader.labels.refuse_missing
+        self.labels = Labels(reader.labels.inputs, targets, y_std is not None, refuse)
+        self.requests: dict[tuple[str, bool], tuple[str, Kind]] = {}
+        for node in [*reader.input_nodes, *self.targets, *self._side.values()]:
+            for name in (column.text for column in arithmetic.columns_in(node)):
+                found = table.find(name)
+                if category_of(node):
+                    self.requests[name, True] = found, CATEGORY
+                    self._spellings[name] = table.spelling(found)
+                else:
+                    self.requests[name, False] = found, table.kind_like(found, reader.kinds[name])
+        if isinstance(self.weights, str):
+            self.weights = numeric_expression(self.weights, table)
+            kind = WEIGHT if self.weights.kind == "name" and y_std is None else NUMBER
+            for name in (column.text for column in arithmetic.columns_in(self.weights)):
+                self.requests.setdefault((name, False), (table.find(name), kind))
+        elif np.ndim(self.weights) and not table.in_memory:
+            raise BasisfitError(
+                "With a file or a lazy frame, weights and y_std name a column. Add them to it."
+            )
+
+    @property
+    def all_requests(self) -> Requests:
+        """Those of the formula, then the columns that make groups."""
+        return (*self.requests.values(), *self._by)
+
+    def settle_keys(self, first: int = 0) -> None:
+        """Read the keys from the `first` on as C() reads levels, which takes a look at all of them."""
+        for place, request in enumerate(self._by[first:], first - len(self._by)):
+            seen: set[Any] = self.table.fold(
+                (request,), lambda batch: set(grouping(batch.columns[0]).keys), set.union
+            )
+            if renamed := settle(self.table, request[0], seen, dict).renamed:
+                self._renamed[place] = renamed
+
+    def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        def of_batch(batch: Batch) -> Part:
+            if self._first is not batch:
+                return work(self.rows(batch))
+            rows = self._first_rows = self._first_rows or self.rows(batch)
+            return work(rows)
+
+        return self.fold_batches(of_batch, merge)
+
+    def fold_batches(
+        self, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        """A table that proves to have a single batch is read only once."""
+        if self._first is not None and self._read_through:
+            return work(self._first)
+
+        def noting(batch: Batch) -> Part:
+            self._respell_keys(batch)
+            self._first = batch if not batch.index and batch.share == 1 else None
+            self._first_rows = None
+            return work(batch)
+
+        result = self.table.fold(self.all_requests, noting, merge)
+        self._read_through = True
+        return result
+
+    def batches(self) -> Iterator[Rows]:
+        with self.table.streamed(self.all_requests) as batches:
+            for batch in batches:
+                self._respell_keys(batch)
+                yield self.rows(batch)
+
+    def _respell_keys(self, batch: Batch) -> None:
+        for place, renamed in self._renamed.items():
+            column = batch.columns[place]
+            assert isinstance(column, Coded)
+            batch.columns[place] = respelled(column, renamed, self.reader.options)
+
+    def lazily(
+        self, work: Callable[[Rows], list[Any]], outputs: int, targets: int | None
+    ) -> list[Any] | None:
+        """Results that Dask computes when asked, if the table is a Dask data frame."""
+        return self.lazy_batches(lambda batch: work(self.rows(batch)), outputs)
+
+    def lazy_batches(self, work: Callable[[Batch], list[Any]], outputs: int) -> list[Any] | None:
+        if not isinstance(self.table, DaskTable):
+            return None
+        return self.table.lazily(self.all_requests, work, outputs, self.reader.labels.targets)
+
+    def note_spellings(self, name: str, renamed: dict[str, str]) -> None:
+        if self.table is not None:  # A worker has none.
+            note_spellings(self.table, name, renamed)
+
+    def with_reader(self, **changes: Any) -> None:
+        self.reader = replace(self.reader, **changes)
+        self._first_rows = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers are sent the rules, and never the table."""
+        return self.__dict__ | {"table": None, "_first": None, "_first_rows": None}
+
+    def rows(self, batch: Batch) -> Rows:
+        numbers = {}
+        categories = {}
+        for (name, _), column in zip(self.requests, batch.columns, strict=False):
+            if isinstance(column, Coded):
+                categories[name] = self._codes(name, column, batch)
+            else:
+                numbers[name] = self._days(name, column) if isinstance(column, Times) else column
+
+        def values(node: Node) -> Array:
+            name = category_of(node)
+            return categories[name] if name else arithmetic.evaluate(node, numbers, batch.place)
+
+        with np.errstate(all="ignore"):
+            x = [values(node)[:, None] for node in self.reader.input_nodes]
+            y = [values(node)[:, None] for node in self.targets]
+            side = {name: np.asarray(values(node), float) for name, node in self._side.items()}
+            given = self.weights
+            if isinstance(given, Node) and self.targets:
+                given = values(given)
+            elif isinstance(given, Node):  # 1/x^2 at a new x of 0 means no noise, and is no fault.
+                given = np.minimum(arithmetic.evaluate(given, numbers, None), _HEAVIEST)
+        weights = row_weights(given, None, batch.count)
+        x = x or [np.empty((batch.count, 0))]
+        rows = Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index, batch.share)
+        rows.file_rows = batch.file_rows
+        groups = list(map(grouping, batch.columns[len(self.requests) :]))
+        if self._has_series:
+            side[SERIES] = groups.pop().as_numbers()
+        rows.groups = tuple(groups)
+        return rows.with_side(side) if side else rows
+
+    def _days(self, name: str, times: Times) -> Array:
+        if times.zoned != self.reader.kinds[name].zoned and not np.isnat(times.values).all():
+            here = "have a" if times.zoned else "have no"
+            there = "had none" if times.zoned else "had one"
+            raise BasisfitError(
+                f"The times in {name!r} {here} time zone, but those in the fit {there}. "
+                "Give both a time zone, or neither."
+            )
+        return (times.values - self.reader.day_zero()) / np.timedelta64(1, "D")
+
+    def _codes(self, name: str, column: Coded, batch: Batch) -> Array:
+        levels = self.reader.levels.get(name)
+        if levels is None:  # The levels are still being looked for.
+            return np.where(column.codes < 0, np.nan, column.codes)
+        index = self.reader.indexes[name]
+        spelling = self._spellings[name]
+        found = [MISSING if each is None else index.find(each, spelling) for each in column.labels]
+        unseen = np.nan if self.fitting else -1.0
+        codes = np.array(
+            [unseen if at is None else np.nan if at == MISSING else at for at in [*found, MISSING]],
+            float,
+        )
+        if not self.fitting and not levels.matching.numeric:
+            others = {
+                label: levels.labels[at]
+                for label, at in zip(column.labels, found, strict=True)
+                if label and at is not None and at != MISSING and label != levels.labels[at]
+            }
+            self.note_spellings(name, others)
+        values = codes[column.codes]
+        if (codes < 0).any() and (values < 0).any():
+            row = int((values < 0).argmax())
+            raise BasisfitError(
+                f"The column {name!r} has the level {column.labels[column.codes[row]]!r} at "
+                f"{batch.place(row)}, "
+                f"which the fit never saw. Its levels are {listing(levels.labels, 20)}."
+            )
+        return values
