@@ -72,7 +72,7 @@ class CellSeries(NamedTuple):
 
 def _edges(design: Design, low: float, high: float, fineness: int, most: int) -> Array | None:
     model = design.model
-    widths = [feature.cell_width() for feature, _ in model.features]
+    widths = [feature.cell_width() for feature, _ in model.features if len(model.inputs) == 1]
     if len(model.inputs) != 1 or None in widths or not low < high:
         return None
     degree = max(model.layout.column_degrees)
