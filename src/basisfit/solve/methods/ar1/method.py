@@ -110,12 +110,15 @@ def _on_evidence(problem: Problem, inner: _Inner) -> Result:
             found = rich_fit(problem, classical.solution, series)
             if found is None or not gate.is_clear(problem, found):
                 break
-            rho, deviance, dof = found.estimate
-            result = _whitened(problem, inner, series, order, rho, dof, {})
-            if objection := gate.objection(problem, found, classical.solution, result.solution):
-                return classical.with_reason(f"neighbours' residuals are alike, but {objection}")
-            reason = f"serial correlation raises the log likelihood by {-deviance / 2:,.1f}"
-            return result.with_reason(reason)
+            # The plainest mean may have left some of the curve to the noise, so a richer one is next.
+            for each in filter(None, (found, found.richer)):
+                rho, deviance, dof = each.estimate
+                result = _whitened(problem, inner, series, order, rho, dof, {})
+                objection = gate.objection(problem, each, classical.solution, result.solution)
+                if not objection:
+                    reason = f"serial correlation raises the log likelihood by {-deviance / 2:,.1f}"
+                    return result.with_reason(reason)
+            return classical.with_reason(f"neighbours' residuals are alike, but {objection}")
     return classical
 
 

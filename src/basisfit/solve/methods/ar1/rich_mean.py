@@ -29,13 +29,14 @@ _LEAST_SIZE = 12
 _CUBIC_SIZE = 3
 _ROWS_PER_COLUMN = 3
 _MOST_COLUMNS = 600
-_PLAUSIBLE = 2.0  # A rise in the deviance.
+_PLAUSIBLE = 3.84  # A rise in the deviance: the edge of a 95% interval.
 
 
 class RichFit(NamedTuple):
     estimate: Estimate
     products: LaggedProducts  # Of the mean that gave it.
     richest: Estimate
+    richer: "RichFit | None"  # With twice the functions, if that was tried.
 
 
 def rich_fit(problem: Problem, classical: Solution, series: Series) -> RichFit | None:
@@ -43,6 +44,7 @@ def rich_fit(problem: Problem, classical: Solution, series: Series) -> RichFit |
     sample = series.runs(SAMPLE_ROWS)
     data = SourceData(sample.rows, problem.scope, problem.spec.intercept)
     tried: list[tuple[Likelihood, Estimate]] = []
+    found = None
     for model in _means(problem, classical, sample.count):
         (summary,) = data.summaries([model])
         products = LaggedProducts(sample, summary)
@@ -54,7 +56,8 @@ def rich_fit(problem: Problem, classical: Solution, series: Series) -> RichFit |
         if any(rise > _PLAUSIBLE for rise in rises):
             break
         tried.append((likelihood, estimate))
-    return RichFit(tried[-1][1], tried[-1][0].products, tried[0][1]) if tried else None
+        found = RichFit(estimate, products, tried[0][1], found)
+    return found
 
 
 def has_noise(products: LaggedProducts) -> bool:
