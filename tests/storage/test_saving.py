@@ -162,3 +162,12 @@ def test_format_1_keeps_its_uncentred_smooths_and_its_baselines():
     assert_allclose(fit.design(DATA) @ fit.coef, fit.predict(DATA))
     model = bf.load(FORMAT_1 / "category.json").internals.model
     assert not any(feature.has_baseline for feature, _ in model.features)
+
+
+def test_groups_of_format_1_are_solved_again_under_its_penalties():
+    """Saved by 0.1.0 from y ~ s(x, 5) + s(z, 3) + g with penalty="auto". The knots in x are uneven."""
+    fits = bf.load(Path(__file__).with_name("groups_of_format_1.json"))
+    row = np.arange(0, 60, 20)
+    new = {"x": np.exp(row / 10), "z": np.cos(row), "g": ["u", "w", "v"], "k": row % 2}
+    assert_allclose(fits.coef[:, 0], [1.039570613765684, 0.9716824453089025], rtol=1e-6)
+    assert_allclose(fits.predict(new), [1.0402578036937, 0.3629588908366, 1.6082861628271], 1e-6)

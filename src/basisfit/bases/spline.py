@@ -217,7 +217,9 @@ class Smooth(Spline):
 
     _: KW_ONLY
     period: float | str | None = None
-    centred: bool = field(default=True, repr=False)  # Those of format 1 are 0 at the least x.
+    centred: bool = field(
+        default=True, repr=False
+    )  # False in format 1, whose penalty it then keeps.
 
     formula_name = "s"
     formula_keywords = ("period",)

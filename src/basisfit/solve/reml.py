@@ -15,6 +15,7 @@ from basisfit.model.conversion import dense
 from basisfit.numerics import TINY, Array
 from basisfit.numerics.linalg import block_diagonal, cholesky
 from basisfit.solve.curve_prior import better_penalty, may_change
+from basisfit.solve.format_1 import tilted_by_spacing
 from basisfit.solve.penalties import PenaltyShape
 from basisfit.solve.restricted import Regression
 from basisfit.solve.roughness import Block
@@ -45,7 +46,9 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
     ends = np.cumsum([block.size for block in blocks]).tolist()
     spans = [slice(end - block.size, end) for block, end in zip(blocks, ends, strict=True)]
     bases = [
-        PenaltyBasis.of_curve(design[:, span], np.zeros(block.size))
+        tilted_by_spacing(
+            PenaltyBasis.of_curve(design[:, span], np.zeros(block.size)), block.old_spacing
+        )
         if block.loadings is None
         else PenaltyBasis.of_loadings(design[:, span], block.loadings)
         for block, span in zip(blocks, spans, strict=True)

@@ -9,6 +9,7 @@ from basisfit.bases.base import Feature, Monomial
 from basisfit.errors import BasisfitError
 from basisfit.model.model import Model
 from basisfit.numerics import Array
+from basisfit.solve import format_1
 
 _NULL_SINGULAR_VALUE = 1e-11  # Relative to the largest.
 _NULL_LOADING = 1e-13  # Of loadings that sum to 1.
@@ -26,6 +27,7 @@ class Block(NamedTuple):
     loadings: Array | None = None
     widths: Array | None = None  # The `Roughness.log_widths`, which repeat for each copy.
     walk: Array | None = None  # Likewise the `Roughness.walk`.
+    old_spacing: Array | None = None  # See `format_1.log_spacing`.
 
 
 class _Coordinates(NamedTuple):
@@ -41,7 +43,7 @@ class _Margin(NamedTuple):
 
     coordinates: _Coordinates
     variables: range
-    smooths: bool
+    feature: Feature
     log_widths: Array | None
     walk: Array | None
 
@@ -83,8 +85,10 @@ def rough_terms(model: Model, sizes: Array) -> list[RoughTerm]:
         measure, free, loadings = _jointly(roots) if shared else parts[0]
         is_curve = not shared and loadings is None and free > 0
         along = (margins[0].log_widths, margins[0].walk) if is_curve else ()
-        is_smooth = any(margin.smooths for margin in margins)
+        is_smooth = any(margin.feature.smooths for margin in margins)
         block = Block(len(measure) - free, loadings, *along)
+        if format_1.is_of_format_1(features := [margin.feature for margin in margins]):
+            block = Block(block.size, old_spacing=format_1.log_spacing(features, block.size))
         terms.append(RoughTerm(columns, measure, free, is_smooth, (block,)))
     return terms
 
@@ -110,7 +114,7 @@ def _margin(feature: Feature, start: int) -> _Margin | None:
         coordinates = _Coordinates(matrix, len(first.free), first.loadings)
     variables = range(start, start + feature.size)
     along = (None, None) if others or first.free is None else (first.log_widths, first.walk)
-    return _Margin(coordinates, variables, feature.smooths, *along)
+    return _Margin(coordinates, variables, feature, *along)
 
 
 def _along(margin: _Margin, columns: list[Monomial], sizes: Array, shared: bool) -> _Coordinates:
