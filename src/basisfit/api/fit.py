@@ -267,11 +267,19 @@ class Fit(Questions):
         n = whole_number("n", n, 0)
         targets = len(solution.rss)
         with np.errstate(all="ignore"):
-            deviations = [solution.coef_covariance.draws(n, k, random).T for k in range(targets)]
+            held = fitted.held_limits
+            spread = solution.covariance if held else solution.coef_covariance
+            deviations = [spread.draws(n, k, random).T for k in range(targets)]
             stretch = t_stretch(np.asarray(fitted.test_dof), (n, 1, targets), random)
             draws = np.stack(deviations, axis=-1) * (np.sqrt(fitted.noise_variance) * stretch)
+            for k in range(targets) if held else ():
+                assert held is not None
+                draws[..., k] = (solution.to_user() @ held.projected(draws[..., k].T, k)).T
         draws[:, solution.without_errors()] = np.nan
-        return fitted.by_target(solution.coef + draws)
+        coef = solution.coef + draws
+        if solution.constraints is not None:
+            coef = np.clip(coef, *solution.constraints.bounds[:, :, None])  # For rounding alone.
+        return fitted.by_target(coef)
 
     def cost(self, coef: ArrayLike) -> float | Array:
         """Half the sum of the rss and the penalty, at any coefficients.

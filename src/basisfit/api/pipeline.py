@@ -5,16 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.errors import BasisfitError, counted, listing, warn
+from basisfit.inference.axis import axis_of, days_since
 from basisfit.inference.fitted import FittedModel
 from basisfit.io.memory.arrays import numbers
 from basisfit.io.reader import Reader
 from basisfit.io.rows import Source, surely_finite
 from basisfit.model.choices import Holdout
+from basisfit.model.constraints import Point
 from basisfit.model.specification import RowOptions, Specification
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.data import Data, SourceData
 from basisfit.solve.driver import solve
-from basisfit.solve.problem import Problem
+from basisfit.solve.problem import FixedPoints, Problem
 from basisfit.solve.solution import Solution
 
 _NOTHING = RowOptions()
@@ -34,6 +36,8 @@ def fit_data(
 ) -> FittedModel:
     problem = Problem(spec, reader.scope, data, dates=reader.dates, side=reader.side_names)
     problem.time_is_date = reader.time_is_date
+    if spec.through:
+        problem.through = _fixed_points(spec.through, reader)
     if given.x_std is not None:
         _check_x_std(reader)
         problem.has_x_std = True
@@ -53,6 +57,30 @@ def fit_data(
         selection = replace(selection, single_target=reader.single_target)
     _report(solution)
     return FittedModel(solution, reader, selection, noise)
+
+
+def _fixed_points(through: tuple[Point, ...], reader: Reader) -> FixedPoints:
+    """x is in the column's own units, and y on the scale that is fitted."""
+    try:
+        axis = axis_of(reader, np.zeros((2, len(reader.labels.inputs))))
+    except BasisfitError:
+        raise BasisfitError(
+            "through= is for the curve of one numeric input, and this fit has "
+            f"{listing(reader.labels.inputs) or 'none'}. Use bounds=, or fit groups by bf.lm_by."
+        ) from None
+    places, heights = zip(*through, strict=True)
+    if any(isinstance(x, str) != bool(axis.origin) for x in places):
+        wanted = 'a date such as "2024-03-01"' if axis.origin else "a number"
+        raise BasisfitError(f"Each x in through must be {wanted}, as {axis.name} is.")
+    x = days_since(axis.origin, places, "through") if axis.origin else np.array(places)
+    points = axis.inputs(x)
+    texts = tuple(f"({x if axis.origin else format(x, '.12g')}, {y:.12g})" for x, y in through)
+    for text, point in zip(texts, points, strict=True):
+        if not np.isfinite(point).all():
+            raise BasisfitError(
+                f"The model's terms are not defined at {text}. Take it out of through."
+            )
+    return FixedPoints(points, np.array(heights), texts)
 
 
 def _check_x_std(reader: Reader) -> None:

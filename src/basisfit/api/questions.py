@@ -1,6 +1,8 @@
 """The questions that a fit answers, and `compare`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,9 +10,17 @@ from numpy.typing import ArrayLike
 from basisfit.errors import BasisfitError
 from basisfit.inference.anova import FTest
 from basisfit.inference.axis import Given
+from basisfit.inference.fitted import FittedModel
+from basisfit.inference.predictive import critical_value
 from basisfit.inference.questions import areas, detection, means, peaks, replicates, slopes
 from basisfit.inference.questions.comparison import Comparison, comparison
-from basisfit.inference.questions.estimate import DetectionLimit, Estimate, JointTest, Peak
+from basisfit.inference.questions.estimate import (
+    DetectionLimit,
+    Estimate,
+    JointTest,
+    Peak,
+    within_constraints,
+)
 from basisfit.inference.questions.peaks import PeakKind
 from basisfit.inference.statistics import Statistics
 from basisfit.io.reader import AnyData, ArrayData
@@ -103,10 +113,8 @@ class Questions(Statistics):
         >>> fit.derivative([1, 2]).value
         array([2., 4.])
         """
-        with np.errstate(all="ignore"), serial_blas():
-            return slopes.derivative(
-                self.internals, x, wrt=wrt, order=order, average=average, level=level
-            )
+        ask = partial(slopes.derivative, x=x, wrt=wrt, order=order, average=average, level=level)
+        return _answer(self.internals, ask, level, of_change=True)
 
     def integral(
         self,
@@ -141,8 +149,8 @@ class Questions(Statistics):
         >>> round(fit.integral(0, 3).value, 9)
         9.0
         """
-        with np.errstate(all="ignore"), serial_blas():
-            return areas.integral(self.internals, low, high, wrt=wrt, given=given, level=level)
+        ask = partial(areas.integral, low=low, high=high, wrt=wrt, given=given, level=level)
+        return _answer(self.internals, ask, level)
 
     def difference(self, a: AnyData, b: AnyData, *, level: float = 0.95) -> Estimate:
         """The mean at the rows a, less that at the rows b.
@@ -165,8 +173,8 @@ class Questions(Statistics):
         >>> fit.difference([2, 3], [1]).value
         array([0.94, 1.88])
         """
-        with np.errstate(all="ignore"), serial_blas():
-            return means.difference(self.internals, a, b, level)
+        ask = partial(means.difference, a=a, b=b, level=level)
+        return _answer(self.internals, ask, level, of_change=True)
 
     def peak(
         self,
@@ -343,6 +351,18 @@ class Questions(Statistics):
         return data_frame(
             by_target({"term": self.names}, values, targets), self.internals.as_pandas
         )
+
+
+def _answer(
+    fitted: FittedModel,
+    ask: Callable[[FittedModel], Estimate],
+    level: float,
+    *,
+    of_change: bool = False,
+) -> Estimate:
+    with np.errstate(all="ignore"), serial_blas():
+        critical = critical_value(level, fitted.test_dof)
+        return within_constraints(fitted, critical, ask, of_change=of_change)
 
 
 def compare(*fits: Questions) -> Comparison:

@@ -103,6 +103,7 @@ class Basis(ABC):
     formula_keywords: ClassVar[tuple[str, ...]] = ()
     is_nested: ClassVar[bool] = False  # Each size has all the columns of the smaller ones.
     is_categorical: ClassVar[bool] = False  # Its columns are indicators of a category's levels.
+    takes_shape: ClassVar[bool] = False  # It is piecewise polynomial, and has a field `shape`.
     omits_constant: ClassVar[bool] = False  # It leaves out one function, for the intercept.
 
     @property
@@ -377,7 +378,7 @@ class Basis(ABC):
         Examples
         --------
         >>> bf.Polynomial(3).saved_arguments()
-        {'degree': 3}
+        {'degree': 3, 'shape': None}
         """
         if not is_dataclass(self):
             raise unsaveable(self)

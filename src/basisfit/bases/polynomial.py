@@ -1,11 +1,12 @@
 """Bases whose columns are products of the inputs themselves."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import combinations_with_replacement
 from math import comb, inf
 
 from basisfit.bases.basis import Basis, Names, Size, Term, Variables, check_width
+from basisfit.bases.shapes import Shapes, checked_shape
 from basisfit.checks import AUTO, size_or_auto
 
 MAX_DEGREE = 100
@@ -36,6 +37,8 @@ class Polynomial(Basis):
     ----------
     degree : int or "auto"
         From 0 to 100. With "auto", the fit chooses it.
+    shape : {"increasing", "decreasing", "convex", "concave"} or a list of two, optional
+        What the curve is held to, everywhere in the data's range.
 
     Examples
     --------
@@ -45,14 +48,19 @@ class Polynomial(Basis):
     """
 
     degree: Size
+    _: KW_ONLY
+    shape: Shapes = None
 
     formula_name = "poly"
     formula_arguments = ("degree",)
+    formula_keywords = ("shape",)
+    takes_shape = True
     size_name = "degree"
     is_nested = True
 
     def __post_init__(self) -> None:
         self._settle(degree=size_or_auto("degree", self.degree, 0, MAX_DEGREE))
+        self._settle(shape=checked_shape(self.shape))
 
     def rough_width(self, inputs: Names) -> int:
         return comb(len(inputs) + int(self.degree), len(inputs)) - 1

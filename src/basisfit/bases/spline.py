@@ -13,6 +13,7 @@ from basisfit.bases.base import AUTO_COUNTS, Basis, Names, PiecewiseFeature, Rou
 from basisfit.bases.basis import Size
 from basisfit.bases.domain import Domain, checked_domain, checked_period, domain_of, finite_numbers
 from basisfit.bases.expression import PRECISE, Piece
+from basisfit.bases.shapes import Shapes, checked_shape
 from basisfit.checks import AUTO, size_or_auto, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.numerics import Array, bsplines
@@ -46,6 +47,8 @@ class Spline(PiecewiseFeature):
         The range for evenly spaced knots, in place of the data's. A stream needs it.
     knots : array_like, optional
         The breakpoints, both ends included, in place of n.
+    shape : {"increasing", "decreasing", "convex", "concave"} or a list of two, optional
+        What the curve is held to, everywhere in the data's range.
 
     Examples
     --------
@@ -59,16 +62,18 @@ class Spline(PiecewiseFeature):
     _: KW_ONLY
     domain: Domain | None = None
     knots: Sequence[float] | Array | None = None
+    shape: Shapes = None
     with_constant: bool = field(default=False, repr=False)  # Set by the model, not by the user.
 
     formula_name = "spline"
     formula_arguments = ("n",)
-    formula_keywords: ClassVar[tuple[str, ...]] = ("degree",)
+    formula_keywords: ClassVar[tuple[str, ...]] = ("degree", "shape")
+    takes_shape = True
     omits_constant = True
 
     def __post_init__(self) -> None:
         self._settle(degree=whole_number("degree", self.degree, 1, _MAX_DEGREE))
-        self._settle(domain=checked_domain(self.domain))
+        self._settle(domain=checked_domain(self.domain), shape=checked_shape(self.shape))
         if self.knots is not None:
             knots = finite_numbers("knots", self.knots)
             count = knots.size + self.degree - 2
@@ -204,6 +209,8 @@ class Smooth(Spline):
         The range for evenly spaced knots, in place of the data's. A stream needs it.
     knots : array_like, optional
         The breakpoints, both ends included, in place of n.
+    shape : {"increasing", "decreasing", "convex", "concave"} or a list of two, optional
+        What the curve is held to, everywhere in the data's range.
     period : float or str, optional
         Makes it cyclic. For dates it may be text such as "1y", as for `Fourier`.
 
@@ -222,7 +229,7 @@ class Smooth(Spline):
     )  # False in format 1, whose penalty it then keeps.
 
     formula_name = "s"
-    formula_keywords = ("period",)
+    formula_keywords = ("period", "shape")
     smooths = True
 
     def __post_init__(self) -> None:
@@ -231,6 +238,8 @@ class Smooth(Spline):
         if self.period is not None:
             if self.knots is not None:
                 raise BasisfitError("With a period the knots are even. Give n in place of knots.")
+            if self.shape:
+                raise BasisfitError("Only a flat cycle has a shape. Leave out shape or period.")
             self._settle(period=checked_period(self.period))
         super().__post_init__()
 
@@ -257,7 +266,7 @@ class Smooth(Spline):
         return self._with_knots(np.interp(np.linspace(0, edges[-1], intervals + 1), edges, values))
 
     def can_grow(self) -> bool:
-        return self == Smooth(period=self.period)
+        return self == Smooth(period=self.period, shape=self.shape)
 
     def grown(self, inputs: Names, survey: Survey) -> Basis:
         if self.domain:
@@ -267,7 +276,7 @@ class Smooth(Spline):
         values = np.unique(np.append(survey.sample(inputs), domain_of(inputs[0], None, survey)))
         if len(values) <= larger + 1:
             return self if count > len(values) else self._with_knots(_graded(values))
-        return Smooth(larger).learn(inputs, survey) if larger > count else self
+        return Smooth(larger, shape=self.shape).learn(inputs, survey) if larger > count else self
 
     def refined(self, inputs: Names, survey: Survey, crowded: Array) -> Basis:
         """Halve the intervals under the crowded B-splines, where they hold enough distinct values."""

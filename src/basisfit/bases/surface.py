@@ -164,6 +164,8 @@ def surface_for_product(smooths: Sequence[Smooth]) -> Surface | None:
     """What a product of smooths stands for, if the size of one is open."""
     if not 1 < len(smooths) <= MOST_INPUTS or not any(each.can_grow() for each in smooths):
         return None
+    if any(each.shape for each in smooths):
+        raise BasisfitError("shape= is for a curve, and a product of smooths is a surface.")
     sizes = [max(int(each.n) + 1, LEAST_SIZE) if each.n else None for each in smooths]
     periods = [each.period for each in smooths]
     return Surface(sizes if any(sizes) else None, period=periods if any(periods) else None)

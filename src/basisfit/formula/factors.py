@@ -44,6 +44,8 @@ def _smooth(node: Node) -> Factor:
             raise by.error(f"by= takes a column. For a product of bases, write s(x):{by}.")
     if len(inputs) == 1:
         return Factor(smooth, inputs)
+    if smooth.shape:
+        raise node.error("shape= is for a curve. For a curve in each column, write s(a) + s(b).")
     if smooth.period:
         raise node.error("Say which input has the period, as in s(hour, period=24)*s(x).")
     if len(inputs) > MOST_INPUTS:

@@ -18,17 +18,29 @@ from basisfit.tabulate import Parts, Tabular
 _OUTSIDE = np.geomspace(1e-4, 1e12, 700)  # The grid beyond each end, in ranges of the data.
 _FAR = 0.6  # From the middle of the data, in ranges: a tenth of the range outside.
 _MOST_STEPS = 80
+_FLAT = 1e-10  # Of a monotone curve's rise: a smaller change is the solver's rounding.
+_ROUNDING = 1e-15
+_STALLED = 1e-6  # Of its mean slope.
 
 
 class Band(NamedTuple):
     """The prediction band at each x, for a reading whose relative variance is yet to be given."""
 
     mean: Array
-    curve_margin: Array
+    below: Array  # The margins of the curve, which differ where it is constrained.
+    above: Array
     noise_margin: Array  # At a relative variance of 1.
 
-    def half_width(self, variances: Array | float) -> Array:
-        return np.sqrt(self.curve_margin**2 + self.noise_margin**2 * variances)
+    def limits(self, variances: Array | float) -> tuple[Array, Array]:
+        noise = self.noise_margin**2 * variances
+        return self.mean - np.sqrt(self.below**2 + noise), self.mean + np.sqrt(
+            self.above**2 + noise
+        )
+
+    def excess(self, readings: Array, variances: Array) -> Array:
+        """How far each reading is outside; negative within."""
+        lower, upper = self.limits(variances)
+        return np.maximum(lower - readings, readings - upper)
 
     def reversed(self) -> "Band":
         return Band(*(each[::-1] for each in self))
@@ -78,6 +90,7 @@ class Calibration:
     curved: bool
     within: tuple[float, float] | None
     detail: int  # Grid points over the data.
+    direction: int = 0  # 1 or -1 for a curve that is held to rise or to fall over the data.
 
     @cached_property
     def _grid(self) -> Array:
@@ -94,6 +107,8 @@ class Calibration:
         grid = grid[defined]
         slopes = np.sign(np.diff(values[defined]))
         turns = np.flatnonzero(slopes[:-1] * slopes[1:] < 0)
+        if self.direction:  # Further out, the rounding in a flat end's slope would tell.
+            return grid[np.abs(grid - self.low) < width / _STALLED]
         if not len(turns):
             return grid
         brackets = grid[turns], grid[turns + 1], grid[turns + 2]
@@ -110,15 +125,19 @@ class Calibration:
         low, high = self.within or (self.low, self.high)
         first = int(np.searchsorted(grid, low))
         last = int(np.searchsorted(grid, high, "right")) - 1
-        cells = self._cells(grid, values, readings, first, last)
-        if self.within is None:
-            cells = np.where(cells < 0, _continued(values, readings, first, last), cells)
+        if self.direction and self.low <= low and high <= self.high:
+            x = self._on_monotone(values, _Readings(readings, variances), first, last)
+            cells = np.where(np.isnan(x), -1, np.searchsorted(grid, x).clip(1) - 1)
+        else:
+            cells = self._cells(grid, values, readings, first, last)
+            if self.within is None:
+                cells = np.where(cells < 0, _continued(values, readings, first, last), cells)
+            x = self._crossings(cells, readings)
         found = np.flatnonzero(cells >= 0)
-        targets, cells = readings[found], cells[found]
-        x = _roots(lambda x, y: self.mean(x) - y, grid[cells], grid[cells + 1], targets)
+        targets, cells, x = readings[found], cells[found], x[found]
         result = Inversion(*np.full((3, len(readings)), np.nan))
         result.x[found] = x
-        if len(found) and np.isfinite(band.half_width(1.0)).any():
+        if len(found) and np.isfinite(band.limits(1.0)).any():
             band = Band(values, *(np.where(np.isnan(each), np.inf, each) for each in band[1:]))
             met = _Readings(targets, variances[found])
             result.upper[found] = self._limit(grid, band, met, x, cells + 1)
@@ -128,14 +147,52 @@ class Calibration:
         self._caution(readings, result.x)
         return result
 
+    def _crossings(self, cells: Array, readings: Array) -> Array:
+        """Where the curve meets each reading in its grid cell; NaN for the cell -1."""
+        x = np.full(len(cells), np.nan)
+        met = cells >= 0
+        ends = self._grid[cells[met]], self._grid[cells[met] + 1]
+        x[met] = _roots(lambda x, y: self.mean(x) - y, *ends, readings[met])
+        return x
+
+    def _on_monotone(self, values: Array, readings: _Readings, first: int, last: int) -> Array:
+        """A reading at the level of a flat stretch gives its middle.
+
+        One past the curve's reach gives the nearest end, or the middle of a flat stretch there, if
+        the band holds it: half the blanks of a calibration that starts flat are such readings.
+        """
+        grid = self._grid
+        rising = self.direction * values
+        wanted = self.direction * readings.values
+        rise = rising[last] - rising[first]
+        slack = _FLAT * rise + _ROUNDING * np.abs(values[[first, last]]).max()
+        if not rise > slack:
+            raise _flat_curve()
+        if self.within is None:  # Beyond the data, for as long as the curve goes on rising.
+            slopes = np.diff(rising) / np.diff(grid)
+            stalls = np.flatnonzero(slopes <= _STALLED * rise / (self.high - self.low))
+            first = int(stalls[stalls < first].max(initial=-1)) + 1
+            last = int(stalls[stalls >= last].min(initial=len(grid) - 1))
+        levels = np.maximum.accumulate(rising[first : last + 1])
+        reached = np.clip(wanted, levels[0], levels[-1])
+        start = first + np.searchsorted(levels, reached - slack)
+        stop = first + np.searchsorted(levels, reached + slack, "right") - 1
+        is_flat = stop > start
+        cells = _in_monotone(levels, wanted, 0, len(levels) - 1)
+        x = self._crossings(np.where((cells < 0) | is_flat, -1, first + cells), readings.values)
+        rest = np.flatnonzero(np.isnan(x) & ~np.isnan(wanted))
+        if len(rest):
+            middles = (grid[start[rest]] + grid[stop[rest]]) / 2
+            outside = self.band(middles).excess(*(each[rest] for each in readings)) > slack
+            x[rest] = np.where(outside, np.nan, middles)
+        return x
+
     def _cells(self, grid: Array, values: Array, readings: Array, first: int, last: int) -> Array:
         """The one grid cell in this stretch where the curve meets each reading, or -1."""
         slopes = np.sign(np.diff(values[first : last + 1]))
         moving = np.flatnonzero(slopes)
         if not len(moving):
-            raise BasisfitError(
-                "The curve is flat over this range, so a reading says nothing about x."
-            )
+            raise _flat_curve()
         turns = moving[1:][np.diff(slopes[moving]) != 0] + first
         cells = np.full(len(readings), -1)
         for start, stop in zip([first, *turns], [*turns, last], strict=True):
@@ -158,15 +215,13 @@ class Calibration:
         if np.ptp(readings.variances):
             exits = _first_outside_own(band, readings, starts)
         else:
-            half = band.half_width(readings.variances[0])
-            exits = _first_outside(band.mean - half, band.mean + half, readings.values, starts)
+            exits = _first_outside(*band.limits(readings.variances[0]), readings.values, starts)
         limits = np.full(len(x), np.inf * np.sign(grid[-1] - grid[0]))
         bounded = exits < len(grid)
         exits = exits[bounded]
 
         def beyond(x: Array, y: Array, variances: Array) -> Array:
-            here = self.band(x)
-            return np.abs(here.mean - y) - here.half_width(variances)
+            return self.band(x).excess(y, variances)
 
         inner = np.where(exits == starts[bounded], x[bounded], grid[exits - 1])
         limits[bounded] = _roots(beyond, inner, grid[exits], *(each[bounded] for each in readings))
@@ -184,6 +239,10 @@ class Calibration:
                 "more than a tenth of its range outside the data.",
                 ExtrapolationWarning,
             )
+
+
+def _flat_curve() -> BasisfitError:
+    return BasisfitError("The curve is flat over this range, so a reading says nothing about x.")
 
 
 def _in_monotone(values: Array, readings: Array, start: int, stop: int) -> Array:
@@ -227,10 +286,12 @@ def _first_outside_own(band: Band, readings: _Readings, starts: Array) -> Array:
     moving = np.flatnonzero(starts < size)
     levels = np.zeros(len(moving), np.intp)
     while len(moving):
-        low, curve, noise, minus_high = least[levels * (size + 1) + exits[moving]].T
+        low, *margins, minus_high = least[levels * (size + 1) + exits[moving]].T
         y = readings.values[moving]
-        half = Band(low, curve, noise).half_width(readings.variances[moving])
-        held = np.maximum(y - low, -minus_high - y) <= half
+        variances = readings.variances[moving]
+        lower = Band(-minus_high, *margins).limits(variances)[0]
+        upper = Band(low, *margins).limits(variances)[1]
+        held = (lower <= y) & (y <= upper)
         exits[moving] = np.minimum(exits[moving] + (held << levels), size)
         levels = np.minimum(levels + np.where(held, 1, -1), len(tables) - 1)
         going = (levels >= 0) & (exits[moving] < size)

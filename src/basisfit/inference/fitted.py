@@ -11,6 +11,7 @@ from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.inference import rowwise
 from basisfit.inference.anova import Anova, anova
+from basisfit.inference.held_limits import HeldLimits
 from basisfit.inference.new_rows import NewRowVariance, scattered_variance
 from basisfit.inference.predictive import critical_value, usable_dof
 from basisfit.inference.rowwise import Job, RowNoise
@@ -161,6 +162,32 @@ class FittedModel:
             variance[undetermined.leaves_open(functions)] = np.nan
         return Moments(estimate, variance)
 
+    @cached_property
+    def held_limits(self) -> HeldLimits | None:
+        """None for a fit without constraints."""
+        return self.solution.constraints and HeldLimits(self.solution, self.noise_variance)
+
+    def sides(self, critical: Array) -> "tuple[FittedModel, FittedModel] | None":
+        """Models whose usual lower and upper limits, at this critical value, respect the constraints.
+
+        None where this one's own do.
+        """
+        held = self.held_limits
+        if not (sides := held and held.sides(critical * np.sqrt(self.curve_variance))):
+            return None
+        return replace(self, solution=sides[0]), replace(self, solution=sides[1])
+
+    def coefficient_limits(self, level: float) -> Array:
+        """(coefficients, 2, targets)"""
+        coef = self.solution.coef
+        critical = critical_value(level, self.test_dof)
+        half = critical * self.standard_errors()
+        usual = np.stack([coef - half, coef + half], axis=1)
+        held = self.held_limits
+        return (
+            held.of_coefficients(usual, critical * np.sqrt(self.noise_variance)) if held else usual
+        )
+
     def styled(self, result: _Table) -> _Table:
         targets = () if self.reader.single_target else self.reader.labels.targets
         return styled(result, self.as_pandas, targets)
@@ -250,7 +277,11 @@ class FittedModel:
         if self.quantile is not None and kind == "prediction":
             ends = self.quantile.scatter.quantiles(np.array([1 - level, 1 + level]) / 2)
             fill = partial(rowwise.skewed_limits, self.row_noise(), critical, ends)
-        return self._on_scale(Job(self.solution, fill, 2 + with_mean, with_leverage=True), original)
+        solution = self.solution
+        if sides := self.sides(critical):
+            solution = sides[0].solution
+            fill = partial(rowwise.sided_limits, fill, sides[1].solution.without_rows())
+        return self._on_scale(Job(solution, fill, 2 + with_mean, with_leverage=True), original)
 
     def _on_scale(self, job: Job, original: bool) -> Job:
         if not original:

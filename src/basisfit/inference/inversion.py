@@ -1,5 +1,6 @@
 """A fit's curve and band along its one input, handed to the calibration that inverts them."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,9 @@ from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.evaluate import Evaluated
 from basisfit.tabulate import styled
+
+_MONOTONE = 1e-9  # Of the curve's range.
+_ROUNDING = 1e-13
 
 
 def invert(
@@ -51,9 +55,9 @@ def invert(
         readings = readings.mean(axis=1)
     variances = _relative_variances(y, readings.size, weights, y_std) / replicates
     parts = partial(band_parts, _reading_noise(fitted, weights, y_std))
-    critical = np.broadcast_to(critical_value(level, fitted.test_dof), len(fitted.summary.offset))[
-        k
-    ]
+    criticals = critical_value(level, fitted.test_dof)
+    critical = np.broadcast_to(criticals, len(fitted.summary.offset))[k]
+    sides = fitted.sides(criticals) or [fitted]
     with np.errstate(all="ignore"), serial_blas():
         axis = axis_of(fitted.reader, fitted.summary.ranges(), given=given)
         within = axis.read(within)
@@ -64,8 +68,9 @@ def invert(
             return [result[:, k].reshape(x.shape) for result in job.of_rows(rows)[0]]
 
         def band(x: Array) -> Band:
-            mean, curve, noise = along(Job(fitted.solution, parts, 3, with_leverage=True), x)
-            return Band(mean, critical * curve, critical * noise)
+            found = [along(Job(each.solution, parts, 3, with_leverage=True), x) for each in sides]
+            mean, below, noise = found[0]
+            return Band(mean, critical * below, critical * found[-1][1], critical * noise)
 
         def mean(x: Array) -> Array:
             return along(Job(fitted.solution, rowwise.means, 1), x)[0]
@@ -74,9 +79,23 @@ def invert(
         calibration = Calibration(
             mean, band, extent[0], extent[1], curved, within, grid_size(fitted.model, extent)
         )
+        calibration.direction = _direction(fitted, mean, extent)
         found = calibration.invert(readings.ravel(), variances)
         shown = Inversion(*(axis.shown(each).reshape(readings.shape)[()] for each in found))
     return styled(shown, fitted.as_pandas, ())
+
+
+def _direction(
+    fitted: FittedModel, mean: Callable[[Array], Array], extent: tuple[float, float]
+) -> int:
+    """1 or -1 for a constrained curve that is monotone along the axis, but for rounding; else 0."""
+    if fitted.solution.constraints is None:
+        return 0
+    values = mean(np.linspace(*extent, grid_size(fitted.model, extent)))
+    direction = 1 if values[-1] >= values[0] else -1
+    slack = _MONOTONE * np.ptp(values) + _ROUNDING * np.abs(values).max()
+    falls = np.maximum.accumulate(direction * values) - direction * values
+    return direction if falls.max() <= slack else 0
 
 
 def _readings(y: Any) -> Array:

@@ -122,6 +122,18 @@ def limits(
         out[:] = block.mean
 
 
+def sided_limits(
+    fill: Callable[..., None], above: Solution, block: Evaluated, *outputs: Array
+) -> None:
+    """The lower limit from the block's leverage, and the upper one from that of `above`."""
+    assert block.rows is not None
+    assert block.leverage is not None
+    fill(block, *outputs)
+    x = side_by_side(block.rows.unchecked(block.span)[0])
+    leverage = above.covariance.variances(above.summary.design.columns(x)) + 0 * block.leverage
+    fill(block._replace(leverage=leverage), np.empty(block.mean.shape), outputs[1])
+
+
 def skewed_limits(
     noise: RowNoise, critical: Array, ends: Array, block: Evaluated, *outputs: Array
 ) -> None:

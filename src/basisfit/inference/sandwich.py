@@ -128,7 +128,7 @@ def _robust(
             estimate.name,
             estimate.dof,
             unassessed if unassessed.any() else None,
-            solution.covariance if solution.penalties else None,
+            solution.covariance if solution.penalties or solution.constraints else None,
         ),
     )
     if note := unassessed_note(solution):

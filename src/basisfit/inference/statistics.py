@@ -10,7 +10,7 @@ import numpy as np
 
 from basisfit.bases.base import Basis
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.predictive import critical_value, two_sided_p
+from basisfit.inference.predictive import two_sided_p
 from basisfit.model.choices import Prior
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
@@ -189,9 +189,7 @@ class Statistics:
         array([[-0.36,  0.68],
                [ 0.78,  1.1 ]])
         """
-        coef = self.internals.solution.coef
-        half = critical_value(level, self.internals.test_dof) * self.internals.standard_errors()
-        return self.internals.by_target(np.stack([coef - half, coef + half], axis=1))
+        return self.internals.by_target(self.internals.coefficient_limits(level))
 
     @_statistic
     def rss(self) -> Array:

@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike
 
 from basisfit.bases.base import Basis, Names
 from basisfit.bases.polynomial import Linear
+from basisfit.bases.shapes import shapes_of
 from basisfit.checks import AUTO, flag, one_of, positive_number
 from basisfit.errors import BasisfitError, listing
-from basisfit.model import noise
+from basisfit.model import constraints, noise
 from basisfit.model.choices import Holdout, KFold, Prior
+from basisfit.model.constraints import Bounds, Point
 from basisfit.model.noise import AUTO_NOISE, CONSTANT_NOISE, LossOption, NoiseOption, NoiseRequest
 
 CriterionName: TypeAlias = Literal["evidence", "gcv", "loo", "aic", "bic"]
@@ -34,6 +36,8 @@ class SolveOptions(TypedDict, total=False):
     criterion: CriterionName | KFold | Holdout
     noise: NoiseOption | None
     loss: LossOption
+    through: Sequence[Point] | ArrayLike | None
+    bounds: Bounds | None
 
 
 class ModelOptions(SolveOptions, total=False):
@@ -75,6 +79,8 @@ class Specification(NamedTuple):
     criterion: CriterionName | KFold | Holdout = "evidence"
     noise: NoiseRequest | None = None  # None leaves it to `noise_for`.
     loss: LossOption = "squared"
+    through: tuple[Point, ...] | None = None
+    bounds: Bounds | None = None
 
     @property
     def criterion_name(self) -> str:
@@ -87,6 +93,12 @@ class Specification(NamedTuple):
 
     def is_penalised(self, scope: Names) -> bool:
         return bool(self.penalty or self.prior) or self.has_smooths(scope)
+
+    def constraint(self, scope: Names) -> str | None:
+        """The first option that constrains the fit, if any does."""
+        if self.through or self.bounds:
+            return "through" if self.through else "bounds"
+        return "shape" if any(shapes_of(leaf) for leaf, _ in self.basis.leaves(scope)) else None
 
     def chooses_curve(self, scope: Names) -> bool:
         """Whether it has a smooth or an automatic size."""
@@ -217,6 +229,25 @@ OPTIONS = {
         'What is minimised. "huber" resists outliers in y, and "mm" those in x as well.',
         noise.checked_loss,
         Flag("NAME", "squared, huber, mm, or a quantile such as 0.9.", noise.parsed_loss),
+    ),
+    "through": Option(
+        None,
+        "list of (x, y)",
+        "Points that the curve of one input passes through, such as ``[(0, 0)]``.",
+        constraints.checked_through,
+        Flag("X,Y", "A point that the curve passes through.", constraints.parsed_point, True),
+    ),
+    "bounds": Option(
+        None,
+        "(low, high), or a dict of them by name",
+        "Limits on all coefficients but the intercept, or on those named. None is an open end.",
+        constraints.checked_bounds,
+        Flag(
+            "[NAME=]LOW,HIGH",
+            "Limits on a coefficient, or on all but the intercept. An end may be empty: 0,",
+            constraints.parsed_bounds,
+            repeats=True,
+        ),
     ),
     "penalty": Option(
         None,

@@ -13,6 +13,7 @@ from basisfit.errors import counted
 from basisfit.inference.notes import concerns
 from basisfit.inference.statistics import Statistics
 from basisfit.numerics import Array
+from basisfit.present.constraints import constraint_facts
 from basisfit.present.noise import noise_facts
 from basisfit.tabulate import aligned
 
@@ -137,6 +138,7 @@ def _facts(fit: Statistics, k: int) -> list[str]:
         )
     if fit.internals.solution.sandwich is not None:
         facts.append(f"Robust standard errors: {fit.internals.solution.sandwich.name}")
+    facts += constraint_facts(fit.internals.solution, k)
     facts += noise_facts(fit.internals)
     return facts + [note.text for note in fit.internals.reader.remarks(k)]
 

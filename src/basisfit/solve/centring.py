@@ -26,7 +26,7 @@ def centred(result: Result, problem: Problem) -> Solution:
     solution = result.solution
     summary = solution.summary
     model = summary.design.model
-    if not centred_features(model):
+    if solution.means is not None or not centred_features(model):
         return solution
     is_plain = result.noise.is_classical and problem.y_cov is None and not problem.has_x_std
     means = _from_summary(summary) if is_plain else None

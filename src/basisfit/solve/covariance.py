@@ -52,6 +52,12 @@ class CovarianceFactor(NamedTuple):
         unseen = self.unseen and self.unseen._replace(prior=change(dense(self.unseen.prior)))
         return CovarianceFactor(change(self.root), self.gains, unseen)
 
+    def shared_root(self) -> Array | None:
+        """The root, where one small matrix serves every target."""
+        if self.unseen or (self.gains is not None and self.gains.shape[1] > 1):
+            return None
+        return self.root if self.gains is None else self.root * np.sqrt(self.gains.T)
+
     def full_root(self, target: int = 0) -> Array:
         """A matrix whose product with its transpose is the covariance."""
         if self.gains is None:

@@ -7,6 +7,7 @@ from functools import partial
 from basisfit.errors import BasisfitError
 from basisfit.io.sampling import sample_of
 from basisfit.solve.centring import centred
+from basisfit.solve.constraints.hold import constrained
 from basisfit.solve.mean import fit_mean
 from basisfit.solve.methods import METHODS
 from basisfit.solve.problem import Method, Problem, Result
@@ -21,7 +22,8 @@ def solve(problem: Problem) -> Result:
         if method.applies(problem):
             _check_possible(method, problem)
             fit = partial(_run, method, fit)
-    result = fit(problem)
+    # The noise is learned without the inequalities, or a wrong shape would pass for noise.
+    result = constrained(fit(problem), problem)
     tried = problem.noise.on_evidence and not problem.noise.is_constant
     if tried and result.noise.is_classical and not result.noise.reasons:
         result = result.with_reason(_NO_EVIDENCE)

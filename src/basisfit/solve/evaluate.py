@@ -132,7 +132,7 @@ def _engine(
     sparse = rows.count > _SPARSE_FROM_ROWS and suits_sparse(model)
     columns = SparseDesign(design).matrix if sparse else design.columns
     plain = partial(_by_blas, solution, columns, coef, with_leverage)
-    root = _shared_root(solution) if with_leverage else None
+    root = solution.covariance.shared_root() if with_leverage else None
     if with_leverage == (root is not None) and worth_compiling(rows, model.width):
         if model.curved_inputs and coef.shape[1] <= _MOST_CELL_TARGETS:
             low, high = solution.summary.ranges()[:, 0]
@@ -152,21 +152,13 @@ def _engine(
     return plain, max(_BLAS_TASK_ENTRIES // (model.width + coef.shape[1]), least)
 
 
-def _shared_root(solution: Solution) -> Array | None:
-    """Of the covariance, where one small matrix serves every target."""
-    root, gains, unseen = solution.covariance
-    if unseen or (gains is not None and gains.shape[1] > 1):
-        return None
-    return root if gains is None else root * np.sqrt(gains.T)
-
-
 def slope_engine(
     solution: Solution, rows: Rows, order: int
 ) -> Callable[[list[Array]], _Moments] | None:
     """A derivative and its leverage by cells, for many rows of one input."""
     summary = solution.summary
     design = summary.design
-    root = _shared_root(solution)
+    root = solution.covariance.shared_root()
     is_plain = root is not None and solution.undetermined is None
     if not (
         is_plain

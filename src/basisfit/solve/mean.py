@@ -5,11 +5,16 @@ from dataclasses import replace
 from basisfit.solve.choice.knots import with_more_knots
 from basisfit.solve.choice.sizes import open_slots, search_sizes
 from basisfit.solve.choice.surfaces import with_finer_surfaces
+from basisfit.solve.constraints.anchors import anchored
 from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solvers import SOLVERS
 
 
 def fit_mean(problem: Problem) -> Result:
+    return _chosen(problem) if problem.through is None else anchored(_chosen, problem)
+
+
+def _chosen(problem: Problem) -> Result:
     spec = problem.spec
     data = problem.data
     solver = next(each for each in SOLVERS if each.applies(spec, problem.scope))

@@ -18,6 +18,14 @@ from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Summary
 
 
+class FixedPoints(NamedTuple):
+    """Those of `through`."""
+
+    points: Array  # The model's inputs at each.
+    heights: Array
+    texts: tuple[str, ...]
+
+
 @dataclass
 class Problem:
     """A model's description, joined to its rows."""
@@ -34,6 +42,8 @@ class Problem:
     has_x_std: bool = False  # Then the rows have the side column X_STD.
     y_cov: Array | None = None
     correlation: Correlation | None = None  # That an earlier fit found, and this one holds.
+    through: FixedPoints | None = None
+    extent: Array | None = None  # Of the inputs as they were read, where a method moves the rows.
 
     @property
     def source(self) -> Source:

@@ -49,6 +49,26 @@ class Sandwich(NamedTuple):
         return self.name.startswith(("CR1", "HAC"))
 
 
+class Constraints(NamedTuple):
+    """What a solution is held to, beside the shapes that its basis names, and how hard.
+
+    The solution's covariance allows for the equalities, but not for the inequalities.
+    """
+
+    extent: Array  # Of each input, over which the shapes hold.
+    points: Array  # The inputs at each fixed point.
+    heights: Array
+    point_texts: tuple[str, ...]
+    bounds: Array  # The least and the greatest of each of the user's coefficients.
+    pull: Array  # The working coefficients without the inequalities, less those with them.
+    reach: Array  # Each target's pull on an average binding inequality, in the noise's units.
+    binding: tuple[tuple[str, ...], ...]  # For each target.
+
+    @property
+    def has_equalities(self) -> bool:
+        return bool(len(self.points) or (self.bounds[0] == self.bounds[1]).any())
+
+
 @dataclass(eq=False, slots=True)
 class Solution:
     """Per-target arrays have a last axis of length k, even where k is 1.
@@ -73,6 +93,13 @@ class Solution:
     precisions: Array | None = None  # Under a `Prior`: alpha and beta, (2, k).
     sandwich: Sandwich | None = None
     means: Array | None = None  # Of each variable, where the user's smooths are centred on them.
+    constraints: Constraints | None = None
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a constraint has moved it."""
+        held = self.constraints
+        return held is not None and (held.has_equalities or any(held.binding))
 
     def to_user(self) -> Matrix:
         """From working coefficients to the user's."""

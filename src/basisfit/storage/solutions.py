@@ -4,9 +4,9 @@ from basisfit.io.rows import Labels
 from basisfit.model.model import Model
 from basisfit.solve.choice.selection import Selection, Trials
 from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
-from basisfit.solve.solution import Penalty, Sandwich, Solution, Undetermined
+from basisfit.solve.solution import Constraints, Penalty, Sandwich, Solution, Undetermined
 from basisfit.storage import parts
-from basisfit.storage.document import Json, optional, packed, unpacked
+from basisfit.storage.document import Json, optional, packed, texts, unpacked
 from basisfit.summary.summary import Summary
 
 _PLAIN = (
@@ -46,6 +46,29 @@ def _spread_json(spread: CovarianceFactor) -> Json:
     }
 
 
+def _constraints_json(held: Constraints) -> Json:
+    fields = held._asdict().items()
+    return {name: value if isinstance(value, tuple) else packed(value) for name, value in fields}
+
+
+def _constraints_from(item: Json, summary: Summary) -> Constraints:
+    model = summary.design.model
+    count = len(summary.offset)
+    point_texts = texts(item["point_texts"])
+    if len(item["binding"]) != count:
+        raise ValueError("its parts disagree")
+    return Constraints(
+        extent=unpacked(item["extent"], (2, len(model.inputs))),
+        points=unpacked(item["points"], (len(point_texts), len(model.inputs))),
+        heights=unpacked(item["heights"], (len(point_texts),)),
+        point_texts=point_texts,
+        bounds=unpacked(item["bounds"], (2, model.width)),
+        pull=unpacked(item["pull"], (model.width, count)),
+        reach=unpacked(item["reach"], (count,)),
+        binding=tuple(map(texts, item["binding"])),
+    )
+
+
 def solution_json(solution: Solution) -> Json:
     return {name: packed(getattr(solution, name)) for name in _PLAIN} | {
         "spread": _spread_json(solution.covariance),
@@ -53,6 +76,7 @@ def solution_json(solution: Solution) -> Json:
         "undetermined": _each(solution.undetermined),
         "covariance": solution.sandwich and _sandwich_json(solution.sandwich),
         "penalties": list(map(_each, solution.penalties)),
+        "constraints": solution.constraints and _constraints_json(solution.constraints),
     }
 
 
@@ -100,6 +124,7 @@ def solution_from(item: Json, summary: Summary) -> Solution:
         optional(item["precisions"], (2, count)),
         item["covariance"] and _sandwich_from(item["covariance"], width, count),
         optional(item["means"], (sum(summary.design.model.piece_widths),)),
+        constraints=item.get("constraints") and _constraints_from(item["constraints"], summary),
     )
 
 

@@ -41,7 +41,7 @@ from basisfit.summary.stack import ARRAYS, Stack, own_summaries, stack_of
 from basisfit.summary.summary import Partial, merge
 from basisfit.summary.survey import SourceSurvey
 
-_SAVED_OPTIONS = ("intercept", "penalty", "penalize_intercept", "criterion")
+_SAVED_OPTIONS = ("intercept", "penalty", "penalize_intercept", "criterion", "through", "bounds")
 
 _Stacked = tuple[Stack, GroupSample | None]  # The sample is for learning the weights.
 
@@ -124,6 +124,7 @@ class GroupSolver:
         stack = self.stack
         scope = self.reader.scope
         plain = not (self.spec.is_penalised(scope) or open_slots(self.spec.basis, scope))
+        plain = plain and not self.spec.constraint(scope)
         own = dict(self.from_rows)
         with _quietly():
             for group in np.flatnonzero(~((stack.inflation < 0.5 / TOLERANCE) & plain)).tolist():

@@ -1,5 +1,7 @@
 """The answers to questions."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -48,6 +50,32 @@ def estimate_of(
     """`shape` is that of the question, where it is not a list of rows."""
     critical = critical_value(level, fitted.test_dof)
     return with_limits(fitted, moments.estimate, np.sqrt(moments.variance), critical, shape)
+
+
+def within_constraints(
+    fitted: FittedModel,
+    critical: Array,
+    ask: Callable[[FittedModel], Estimate],
+    *,
+    of_change: bool = False,
+) -> Estimate:
+    """With limits that respect any shapes and bounds. `ask` sets its own at this critical value.
+
+    A flat stretch makes a change exactly 0, which drawn curves come near but seldom reach. So
+    where the usual limits hold 0, those `of_change` do too.
+    """
+    usual = ask(fitted)
+    if not (sides := fitted.sides(critical)):
+        return usual
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They were given once.
+        lower = ask(sides[0]).lower
+        upper = ask(sides[1]).upper
+    if of_change:
+        holds_zero = (usual.lower <= 0) & (usual.upper >= 0)
+        lower = np.where(holds_zero, np.minimum(lower, 0.0), lower)[()]
+        upper = np.where(holds_zero, np.maximum(upper, 0.0), upper)[()]
+    return fitted.styled(Estimate(usual.value, usual.stderr, lower, upper))
 
 
 def with_limits(

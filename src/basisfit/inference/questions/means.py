@@ -13,7 +13,12 @@ from basisfit.inference import rowwise
 from basisfit.inference.fitted import FittedModel, Moments, positions_of_term
 from basisfit.inference.predictive import critical_value
 from basisfit.inference.questions.blocks import all_inputs, cautions_at, in_blocks
-from basisfit.inference.questions.estimate import Estimate, estimate_of, with_limits
+from basisfit.inference.questions.estimate import (
+    Estimate,
+    estimate_of,
+    with_limits,
+    within_constraints,
+)
 from basisfit.inference.questions.simultaneous import simultaneous_critical
 from basisfit.inference.rowwise import Job
 from basisfit.model.conversion import dense
@@ -32,15 +37,23 @@ def mean(
     simultaneous: bool,
     level: float,
 ) -> Estimate:
+    def wanted(whole: FittedModel) -> FittedModel:
+        return part_of(whole, terms, centred=centred) if terms is not None or centred else whole
+
     critical = critical_value(level, fitted.test_dof)
-    if terms is not None or centred:
-        fitted = part_of(fitted, terms, centred=centred)
     source = fitted.reader.read(x)
-    value, stderr = rowwise.run(mean_job(fitted), source, fitted.reader, lazy=False)
     if simultaneous:
-        critical = simultaneous_critical(fitted, all_inputs(source), confidence_level(level))
-    targets = len(fitted.summary.offset)
-    return with_limits(fitted, value.reshape(-1, targets), stderr.reshape(-1, targets), critical)
+        critical = simultaneous_critical(
+            wanted(fitted), all_inputs(source), confidence_level(level)
+        )
+
+    def ask(whole: FittedModel) -> Estimate:
+        part = wanted(whole)
+        outputs = rowwise.run(mean_job(part), source, part.reader, lazy=False)
+        value, stderr = (each.reshape(-1, len(part.summary.offset)) for each in outputs)
+        return with_limits(part, value, stderr, critical)
+
+    return within_constraints(fitted, critical, ask)
 
 
 def mean_job(fitted: FittedModel) -> Job:

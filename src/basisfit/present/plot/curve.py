@@ -1,5 +1,7 @@
 """The default picture: on one input, the data with the curve and its bands."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
@@ -53,20 +55,25 @@ def draw_fit(
     if is_plain and any(cycle.repeats > _MOST_PERIODS for cycle in cycles):
         draw_terms(view, canvas, level=level if bands else None)
         return
-    scale = view.scale(0).over(domain)
+    scale = view.scale(0)
+    if view.solution.constraints is not None:  # Fixed points may lie beyond the rows.
+        low, high = view.solution.constraints.extent[:, 0]
+        scale = replace(scale, low=min(scale.low, low), high=max(scale.high, high))
+    scale = scale.over(domain)
     ax = canvas.single()
     grid = view.grid(scale)
-    mean, mean_margin, prediction_margin, middle = view.estimate(grid[:, None], level)
+    mean, of_mean, of_new_rows = view.estimate(grid[:, None], level)
     draw_data(ax, view, scale)
     draw_mean(ax, scale, grid, mean, label="fit")
     if bands:
         share = f"{100 * level:g}%"
         loss = view.fit.internals.quantile
         curve = "mean" if loss is None else f"{loss.q} quantile"
-        draw_band(ax, scale, grid, mean, mean_margin, label=f"{share} for the {curve}")
-        draw_band(
-            ax, scale, grid, middle, prediction_margin, wide=True, label=f"{share} for new data"
-        )
+        draw_band(ax, scale, grid, of_mean, label=f"{share} for the {curve}")
+        draw_band(ax, scale, grid, of_new_rows, wide=True, label=f"{share} for new data")
+    if (held := view.solution.constraints) and len(held.points):
+        style = {"marker": "D", "markersize": 6, "linestyle": "none", "color": RED, "zorder": 4}
+        draw_mean(ax, scale, held.points[:, 0], held.heights, label="fixed", **style)
     if truth is not None:
         draw_truth(ax, view, scale, grid, truth)
     if samples:

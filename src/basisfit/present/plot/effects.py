@@ -223,8 +223,8 @@ def _draw_curves(
         effect = view.mean(x, centre)
         draw_mean(ax, along, grid + shift, effect, label=legend_label(name), **tint)
         if level is not None:
-            margin = view.estimate(x, level, centre).mean_margin
-            draw_band(ax, along, grid + shift, effect, margin, **tint)
+            limits = view.estimate(x, level, centre).of_mean
+            draw_band(ax, along, grid + shift, limits, **tint)
     if by:
         rest = f" ({len(names)} of {len(by.levels):,})" if len(names) < len(by.levels) else ""
         add_legend(ax, title=plain(by.name + rest))

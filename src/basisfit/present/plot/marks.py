@@ -55,16 +55,15 @@ def draw_band(
     ax: Axes,
     scale: Scale,
     grid: Array,
-    mean: Array,
-    margin: Array,
+    ends: tuple[Array, Array],
     *,
     wide: bool = False,
     **style: Any,
 ) -> None:
     """Bars for a category. A `wide` one, for new observations, is fainter."""
-    if not np.isfinite(margin).any():
+    if not np.isfinite(ends).any():
         return
-    limits = (scale.shown(grid), mean - margin, mean + margin)
+    limits = (scale.shown(grid), *ends)
     style = {"color": BLUE} | style
     if scale.levels:
         ax.vlines(*limits, linewidth=8 if wide else 2.2, alpha=0.2 if wide else 1.0, **style)

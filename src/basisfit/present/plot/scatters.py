@@ -38,8 +38,8 @@ def draw_constant(view: View, canvas: Canvas, level: float | None) -> None:
     scatter(ax, np.arange(len(view.y)), view.y, label=rows_label(view))
     draw_mean(ax, scale, ends, view.mean(x), label="fit")
     if level is not None:
-        mean, mean_margin, prediction_margin, middle = view.estimate(x, level)
-        draw_band(ax, scale, ends, mean, mean_margin)
-        draw_band(ax, scale, ends, middle, prediction_margin, wide=True)
+        band = view.estimate(x, level)
+        draw_band(ax, scale, ends, band.of_mean)
+        draw_band(ax, scale, ends, band.of_new_rows, wide=True)
     letter(ax, x=scale.name, y=view.name, title=f"{view.name} = {view.coef[0]:.6g}")
     add_legend(ax)

@@ -61,5 +61,5 @@ def draw_coefficient(ax: Axes, view: View, along: Scale, by: Scale, level: float
     ax.axhline(0, color=GREY, linewidth=0.8)
     draw_mean(ax, along, grid, change / width)
     if level is not None:
-        draw_band(ax, along, grid, change / width, margin / width)
+        draw_band(ax, along, grid, ((change - margin) / width, (change + margin) / width))
     letter(ax, y=f"coefficient of {by.name}")

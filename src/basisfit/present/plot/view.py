@@ -9,7 +9,7 @@ import numpy as np
 
 from basisfit.checks import whole_number
 from basisfit.errors import BasisfitError, counted
-from basisfit.inference.fitted import position_of
+from basisfit.inference.fitted import FittedModel, position_of
 from basisfit.inference.predictive import critical_value, generator, t_stretch
 from basisfit.inference.rowwise import Job, scales
 from basisfit.inference.statistics import Statistics
@@ -25,12 +25,11 @@ _GRID_SIZES = (301, 2003, 10_007)
 
 
 class Band(NamedTuple):
-    """A mean, and the half-widths of the intervals for it and for a new observation."""
+    """A mean, and the limits for it and for a new observation."""
 
     mean: Array
-    mean_margin: Array
-    prediction_margin: Array
-    middle: Array  # Of the latter. It is not on the curve where that is a quantile.
+    of_mean: tuple[Array, Array]
+    of_new_rows: tuple[Array, Array]
 
 
 class View:
@@ -178,16 +177,24 @@ class View:
         """Margins are NaN where the data leave the mean open."""
         fitted = self.fit.internals
         origin = 0.0 if centre is None else centre
-        parts = [fitted.linear(columns - origin).variance for columns in self._columns(x)]
-        variance = self.own(np.concatenate(parts))
-        critical = self.own(critical_value(level, fitted.test_dof))
+        criticals = critical_value(level, fitted.test_dof)
+        critical = self.own(criticals)
+
+        def margin(side: FittedModel) -> Array:
+            parts = [side.linear(columns - origin).variance for columns in self._columns(x)]
+            return critical * np.sqrt(self.own(np.concatenate(parts)))
+
+        margins = list(map(margin, fitted.sides(criticals) or [fitted]))
+        below, above = margins[0], margins[-1]
         mean = self.mean(x, centre)
-        margin = critical * np.sqrt(variance)
         if fitted.quantile is None:
-            return Band(mean, margin, np.hypot(margin, critical * self.noise_deviation(x)), mean)
-        rows = self._rows(x)
-        lower, upper = map(self.own, fitted.limits_job(rows, level, "prediction").of_rows(rows)[0])
-        return Band(mean, margin, (upper - lower) / 2, (upper + lower) / 2)
+            noise = critical * self.noise_deviation(x)
+            lower, upper = mean - np.hypot(below, noise), mean + np.hypot(above, noise)
+        else:
+            rows = self._rows(x)
+            job = fitted.limits_job(rows, level, "prediction")
+            lower, upper = map(self.own, job.of_rows(rows)[0])
+        return Band(mean, (mean - below, mean + above), (lower, upper))
 
     def difference(self, x: Array, other: Array, level: float) -> tuple[Array, Array]:
         """The mean at each row less that at the other's, and the half-width of its interval."""
@@ -212,6 +219,8 @@ class View:
         draws = self.solution.covariance.draws(count, self.target, random)
         draws *= np.sqrt(self.own(self.fit.internals.curve_variance))
         draws *= t_stretch(self.own(self.fit.internals.test_dof), (count,), random)
+        if held := self.fit.internals.held_limits:
+            draws = held.projected(draws, self.target)
         return self.mean(x)[:, None] + np.vstack([part @ draws for part in self._columns(x)])
 
     def raw_columns(self, x: Array) -> Array:

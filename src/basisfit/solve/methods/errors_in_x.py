@@ -20,6 +20,7 @@ from basisfit.model.design import Design
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.numerics.threads import spans
+from basisfit.solve.constraints.hold import constrained
 from basisfit.solve.noise import Loss, Noise
 from basisfit.solve.passes import fixed_point
 from basisfit.solve.problem import Method, Problem, Result
@@ -232,7 +233,12 @@ def _run(problem: Problem, inner: _Inner) -> Result:
     if chooses:
         for shifted in _CHOICES:
             chosen = _step(problem, inner, _Curve.of(chosen.solution), shifted=shifted)
-    result = _converged(problem, inner, chosen.solution)
+    problem = replace(problem, extent=extent)
+    result = constrained(_converged(problem, inner, chosen.solution), problem)
+    if result.solution.is_held:
+        result = _converged(
+            problem, lambda rows: constrained(inner(rows), problem), result.solution
+        )
     solution = result.solution
     sample = sample_of(problem.source, SAMPLE_ROWS)
     as_read = sample.clean()

@@ -11,6 +11,7 @@ from basisfit.model.conversion import to_user
 from basisfit.model.model import Model
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import norms
+from basisfit.solve.constraints.region import Region
 from basisfit.solve.methods.m_estimate.losses import Psi
 from basisfit.solve.methods.m_estimate.residuals import (
     Residuals,
@@ -114,6 +115,7 @@ class Iteration(NamedTuple):
     psi: Psi
     least_scale: float
     scale: float | None = None
+    region: Region | None = None  # Of the frame's working columns.
 
     def settled(self, frame: Frame, tolerance: float, guess: float | None = None) -> Estimate:
         """Until a step moves the fitted values by less than `tolerance` scales."""
@@ -125,7 +127,7 @@ class Iteration(NamedTuple):
             residuals = Residuals.of(self.source, frame.at(point))
             scale = self.scale or residuals.median_scale(self.n, frame.edf, scales[-1])
             scales.append(max(scale, least))
-            point = point + _step(frame, point, residuals, self.psi, scales[-1])
+            point = point + _step(self, frame, point, residuals, scales[-1])
             return point, point
 
         # The tolerance is in scales, which may shrink on the way.
@@ -145,10 +147,12 @@ class _Pass(NamedTuple):
         return _Pass(merge(self.summary, other.summary), self.sums + other.sums)
 
 
-def _step(frame: Frame, point: Array, residuals: Residuals, psi: Psi, scale: float) -> Array:
+def _step(
+    iteration: Iteration, frame: Frame, point: Array, residuals: Residuals, scale: float
+) -> Array:
     """Reweighted least squares, lengthened to what Newton's step is on average."""
     design = frame.solution.summary.design
-    work = partial(_reweighted_summary, design.model, psi, scale)
+    work = partial(_reweighted_summary, design.model, iteration.psi, scale)
     summary, (slopes, weights) = residuals.source.fold(work, _Pass.plus)
     if isinstance(summary, Tally):
         return 0 * point
@@ -157,7 +161,12 @@ def _step(frame: Frame, point: Array, residuals: Residuals, psi: Psi, scale: flo
     rows, wanted = frame.penalty
     hessian = max(slopes / weights, _LEAST_CURVATURE) * (seen.T @ seen) + rows.T @ rows
     hessian.flat[:: len(hessian) + 1] += _DAMPING
-    return np.linalg.solve(hessian, seen.T @ targets[:, 0] + rows.T @ (wanted - rows @ point))
+    step = np.linalg.solve(hessian, seen.T @ targets[:, 0] + rows.T @ (wanted - rows @ point))
+    if iteration.region is None:
+        return step
+    root = np.linalg.inv(np.linalg.cholesky(hessian)).T
+    move = iteration.region.nearest(frame.at(point + step).working[:, 0], frame.root @ root)
+    return step + root @ (move.to_fixed + move.onward)
 
 
 def _reweighted_summary(model: Model, psi: Psi, scale: float, rows: Rows) -> _Pass:

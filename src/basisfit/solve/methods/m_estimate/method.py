@@ -14,6 +14,9 @@ import numpy as np
 from basisfit.io.rows import Block, Rows, Source, spread_out
 from basisfit.io.sampling import sample_of
 from basisfit.numerics import Array
+from basisfit.solve.centring import centred
+from basisfit.solve.constraints.hold import constrained, constraints_on
+from basisfit.solve.constraints.region import Region
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.methods.m_estimate import start
 from basisfit.solve.methods.m_estimate.iteration import (
@@ -33,6 +36,7 @@ from basisfit.solve.methods.s_estimate import MEDIAN_DEVIATION
 from basisfit.solve.noise import Noise
 from basisfit.solve.passes import NotConverged
 from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Reduced, Summary, sample_size
 
 _TOLERANCE = 1e-7  # In scales, of the last step. What is then left is far less.
@@ -59,6 +63,12 @@ class _Described(NamedTuple):
 
     def frame(self) -> Frame:
         return Frame.of(self.result.solution)
+
+    def at(self, solution: Solution, iteration: Iteration) -> "_Described":
+        """With a solution near its own, and the sums there."""
+        sums = Residuals.of(iteration.source, solution).sums(iteration.psi, self.scale)
+        sums = sums._replace(slopes=self.sums.mean_slope * sums.presence)  # As in its summary.
+        return _Described(self.result._replace(solution=solution), sums, self.scale)
 
 
 @dataclass
@@ -103,9 +113,23 @@ class _Fitter:
             return self.described(iteration, iteration.settled(frame, _TOLERANCE, scale))
         described = self.chosen(iteration, frame)
         frame, scale = iteration.settled(described.frame(), _TOLERANCE, described.scale)
-        sums = Residuals.of(iteration.source, frame.solution).sums(iteration.psi, scale)
-        sums = sums._replace(slopes=described.sums.mean_slope * sums.presence)  # As in its summary.
-        return _Described(described.result._replace(solution=frame.solution), sums, scale)
+        return described._replace(scale=scale).at(frame.solution, iteration)
+
+    def held(self, iteration: Iteration, free: _Described, problem: Problem) -> _Described:
+        """From the estimate without constraints to that with them. An MM-estimate keeps its scale."""
+        result = constrained(free.result, problem)
+        if not result.solution.is_held:
+            return free._replace(result=result)
+        if problem.spec.loss == "mm":
+            iteration = iteration._replace(psi=BISQUARE, scale=free.scale)
+        described = self.described(iteration, Estimate(free.frame(), free.scale))
+        for _ in range(1 + self.chooses):  # The rows' pulls change, and a choice with them.
+            solution = centred(described.result, problem)
+            region = Region(solution, constraints_on(solution, problem))
+            within = iteration._replace(region=region)
+            estimate = within.settled(described.frame(), _TOLERANCE, described.scale)
+            described = self.described(iteration, estimate)
+        return described.at(constrained(described.result, problem).solution, iteration)
 
     def huber(self, iteration: Iteration, frame: Frame, sample: Block) -> _Described:
         count = len(sample.x)
@@ -167,7 +191,10 @@ def _run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
     frame = Frame.of(first)
     iteration = Iteration(source, first.summary.tally.n, HUBER, rounding_of(first))
     fit = fitter.mm if problem.spec.loss == "mm" else fitter.huber
-    return _result(problem, fit(iteration, frame, sample), first.summary, sample)
+    described = fit(iteration, frame, sample)
+    if problem.spec.constraint(problem.scope):
+        described = fitter.held(iteration, described, replace(problem, extent=first.summary.extent))
+    return _result(problem, described, first.summary, sample)
 
 
 def _result(problem: Problem, described: _Described, plain: Summary, sample: Block) -> Result:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from basisfit.errors import BasisfitError
 from basisfit.io.rows import EVERY_ROW, Rows, Source
 from basisfit.model.noise import Quantile
 from basisfit.numerics import Array
@@ -22,6 +23,8 @@ from basisfit.summary.summary import Summary
 def _run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
     spec = problem.spec
     assert isinstance(spec.loss, Quantile)
+    if option := spec.constraint(problem.scope):
+        raise BasisfitError(f"{option}= cannot be combined with a quantile loss. Leave one out.")
     q = spec.loss.q
     # A weight multiplies its row's loss, and y_std divides it. Least squares sees the squares.
     source = _squared_weights(problem.source)
