@@ -38,7 +38,7 @@ SPARSE_FROM_WIDTH = 40  # Narrower models are quicker in dense tiles.
 SPARSE_COLUMNS_PER_ENTRY = 5  # Skipping zeros must outweigh the loss of vector arithmetic.
 SPARSE_INFLATION = 3000.0  # The factor, which no second pass mends, keeps about nine digits.
 SPARSE_ONE_PASS_ERROR = 1e-12  # Of the coefficients. Above this, the second pass is made.
-SPARSE_ONE_PASS_SMOOTH_ERROR = 1e-10  # A smooth's penalty damps the directions that err most.
+SPARSE_ONE_PASS_SMOOTH_ERROR = 1e-11  # A smooth's penalty damps the directions that err most.
 
 # Preconditioned Cholesky QR
 CHOLESKY_PASSES = 3  # Each gains about eight digits of conditioning, so more cannot help.

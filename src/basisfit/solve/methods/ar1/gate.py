@@ -121,7 +121,9 @@ def _fitting_bias(count: int, dof: float) -> float:
 
 def is_clear(problem: Problem, found: RichFit) -> bool:
     rho, deviance, _ = found.estimate
-    if -deviance < _CLEAR_DEVIANCE or -found.richest.deviance < _RICHEST_DEVIANCE:
+    # The less a richer mean agrees, the likelier that this rho is the plain mean's own miss.
+    needed = _CLEAR_DEVIANCE * max(found.strain, 1.0)
+    if -deviance < needed or -found.richest.deviance < _RICHEST_DEVIANCE:
         return False
     series = found.products.series
     stretch = series.stretch(0, series.count)

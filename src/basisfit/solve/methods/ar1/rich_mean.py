@@ -36,6 +36,7 @@ class RichFit(NamedTuple):
     estimate: Estimate
     products: LaggedProducts  # Of the mean that gave it.
     richest: Estimate
+    strain: float  # The most by which this rho raises the deviance of a richer mean.
     richer: "RichFit | None"  # With twice the functions, if that was tried.
 
 
@@ -53,10 +54,11 @@ def rich_fit(problem: Problem, classical: Solution, series: Series) -> RichFit |
         likelihood = Likelihood(products, problem.known_variance, rich=True)
         estimate = likelihood.maximum()
         rises = (each.deviances([estimate.rho])[0] - own.deviance for each, own in tried)
-        if any(rise > _PLAUSIBLE for rise in rises):
+        strain = max(rises, default=0.0)
+        if strain > _PLAUSIBLE:
             break
         tried.append((likelihood, estimate))
-        found = RichFit(estimate, products, tried[0][1], found)
+        found = RichFit(estimate, products, tried[0][1], strain, found)
     return found
 
 
