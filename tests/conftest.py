@@ -9,3 +9,8 @@ settings.load_profile("seeded")
 @pytest.fixture
 def rng():
     return np.random.default_rng(20270102)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Packed bytes hold the time of day, and parallel workers must agree on each test's name."""
+    return argname if isinstance(val, bytes) else None
