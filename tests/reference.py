@@ -114,3 +114,8 @@ def digits(values, certified):
         )
         worst = max(abs(value - truth) / (abs(truth) or 1) for value, truth in pairs)
         return float(min(15, max(0, -mpmath.log10(worst)))) if np.isfinite(values).all() else 0.0
+
+
+def require(what, found):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")

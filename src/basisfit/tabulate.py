@@ -1,6 +1,6 @@
 """Tables as text, as HTML and as data frames."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -30,7 +30,7 @@ def aligned(rows: list[list[str]]) -> list[str]:
     return [header, rule, *body]
 
 
-def as_html(rows: list[list[str]]) -> str:
+def as_html(rows: list[list[str]], remarks: Iterable[str] = ()) -> str:
     """The first row is the header."""
 
     def line(cells: list[str], tag: str) -> str:
@@ -39,7 +39,8 @@ def as_html(rows: list[list[str]]) -> str:
         return f"<tr>{first}{''.join(rest)}</tr>"
 
     body = "".join(line(row, "td") for row in rows[1:])
-    return f"<table><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
+    below = "".join(f"<p>{escape(text)}</p>" for text in remarks)
+    return f"<table><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>{below}"
 
 
 def data_frame(columns: Mapping[str, ArrayLike], as_pandas: bool) -> DataFrame:
@@ -118,9 +119,7 @@ class Tabular:
         return "\n".join([*aligned(self._cells()), *self._remarks()])
 
     def _repr_html_(self) -> str:
-        return as_html(self._cells()) + "".join(
-            f"<p>{escape(text)}</p>" for text in self._remarks()
-        )
+        return as_html(self._cells(), self._remarks())
 
 
 def styled(result: _Result, as_pandas: bool, targets: tuple[str, ...]) -> _Result:

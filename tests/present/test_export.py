@@ -20,6 +20,7 @@ import pandas as pd
 import pytest
 import xlsxwriter
 from click.testing import CliRunner
+from reference import require
 
 import basisfit as bf
 from basisfit.cli.export import export
@@ -198,11 +199,6 @@ def case(name):
     ]
     blanks = np.full((len(missing + unseen), expected.shape[1]), np.nan)
     return Case(fit, arguments, rows + missing + unseen, np.vstack([expected, blanks]), len(unseen))
-
-
-def require(what, found):
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
 
 
 def as_function(fit, **options):

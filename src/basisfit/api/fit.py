@@ -480,7 +480,7 @@ class Fit(Questions):
         level: float = 0.95,
         *,
         within: ArrayLike | None = None,
-        replicates: int = 1,
+        replicates: ArrayLike = 1,
         target: str | int | None = None,
         weights: ArrayLike | None = None,
         y_std: ArrayLike | None = None,
@@ -497,15 +497,15 @@ class Fit(Questions):
             The confidence level, between 0 and 1.
         within : (low, high), optional
             Where to look, if the curve takes a reading's value more than once.
-        replicates : int, default 1
-            The observations behind each reading.
+        replicates : int or array_like, default 1
+            The observations behind each reading: one number, or one for each.
         target : str or int, optional
             Which of several targets, by name or by position from 0.
         weights, y_std : array_like, optional
             The weights, or the noise's standard deviations: one number, or one for each reading.
             By default they follow the fit's own along x.
         given : dict, optional
-            A value for each of the other columns, such as ``{"run": 3}``.
+            A value for each of the other columns, such as ``{"run": 3}``, or one for each reading.
         original : bool, default False
             For a target such as log(y): the readings are of y itself.
 
@@ -520,7 +520,7 @@ class Fit(Questions):
         >>> fit.invert([2.0, 3.0]).x.round(2)
         array([1.96, 3.02])
         """
-        return invert(
+        found, misses = invert(
             self.internals,
             y,
             level=level,
@@ -532,6 +532,8 @@ class Fit(Questions):
             given=given,
             original=original,
         )
+        misses.report()
+        return found
 
     def plot(self, kind: PlotKind = "fit", **options: Unpack[PlotOptions]) -> "Figure":
         """Draw the fit with Matplotlib.
@@ -573,11 +575,19 @@ class Fit(Questions):
             For "excel": the cell of each column, in place of A2, B2, ….
         dialect : {"sqlite", "duckdb"}, optional
             For "sql": how dates are read; "sqlite" by default.
+        exact : bool, default False
+            For "text" and "latex": centred and with every digit, as the other styles always are.
+        inverse : bool, default False
+            For "c" and "python": add `invert(reading)`, which gives NaN outside the range of the
+            data. The curve must be monotone.
+        within, given, original : optional
+            For the inverse, as in `invert`: its range, the other inputs, and a reading's scale.
 
         Returns
         -------
         str
-            In the data's own columns, and in a centred form that reproduces `predict`.
+            In the data's own columns. Code is centred, and reproduces `predict`. A polynomial for
+            reading is in plain powers where that is safe, rounded well within its standard error.
 
         Examples
         --------

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from basisfit import __version__
+from basisfit.cli.compare import compare
 from basisfit.cli.export import export
 from basisfit.cli.fit import fit
 from basisfit.cli.invert import invert
@@ -57,7 +58,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[fit, predict, invert, export, diagnose],
+    commands=[fit, predict, invert, compare, export, diagnose],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="basisfit")

@@ -45,6 +45,11 @@ output_option = click.option(
 )
 
 
+level_option = click.option(
+    "--level", type=float, default=0.95, show_default=True, help="Of the interval."
+)
+
+
 def destination(output: str, inputs: list[str]) -> AbstractContextManager[IO[bytes]]:
     if output == "-" and sys.stdout is None:
         raise BasisfitError("Standard output is closed. Give a file with -o.")
@@ -70,6 +75,38 @@ def fit_options(command: Callable[..., None]) -> Callable[..., None]:
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Without the options that were left out."""
     return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def number_or_text(text: str | None) -> float | str | None:
+    try:
+        return text and float(text)
+    except ValueError:
+        return text
+
+
+def given_values(reader: Reader, settings: Sequence[str]) -> dict[str, object]:
+    """Those of --given NAME=VALUE. A name without a value has None."""
+    from basisfit.formula.reader import as_formula_reader
+
+    kinds = as_formula_reader(reader).kinds
+    values: dict[str, object] = {}
+    for setting in settings:
+        name, equals, text = (part.strip() for part in setting.partition("="))
+        if name in values:
+            raise BasisfitError(f"--given has {name!r} twice. Give it one value.")
+        values[name] = text if equals else None
+        if equals and name in kinds and kinds[name].name == "number":
+            values[name] = number_or_text(text)
+            if not isinstance(values[name], float):
+                raise BasisfitError(f"--given has {setting}, but {name!r} is a number. Give one.")
+    return values
+
+
+def within_values(within: tuple[str, str] | None, *, dated: bool = False) -> Any:
+    try:
+        return within if dated or within is None else tuple(map(float, within))
+    except ValueError:
+        raise BasisfitError(f"--within is {' '.join(within or ())}; give two numbers.") from None
 
 
 def say_inferred(notes: Sequence[str]) -> None:
@@ -108,3 +145,9 @@ def say_scale(reader: Reader) -> None:
     for note in dict.fromkeys(notes):
         if note.topic == "scale":
             click.echo(f"{note.text}.", err=True)
+
+
+def say_reading_scale(reader: Reader, target: int) -> None:
+    if any(note.topic == "scale" for note in reader.remarks(target)):
+        name = reader.labels.targets[target]
+        click.echo(f"Readings are on the scale of {name}. For others, add --original.", err=True)

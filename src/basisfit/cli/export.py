@@ -1,10 +1,12 @@
 """`basisfit export`."""
 
+from typing import Any
+
 import click
 
-from basisfit.cli.common import destination, load_fit, output_option, say_scale
+from basisfit.cli.common import destination, given_values, load_fit, output_option, say_scale
 from basisfit.present.export import DIALECTS, STYLES, cell_notes, equation
-from basisfit.present.options import Dialect, Style
+from basisfit.present.options import Style
 
 
 @click.command()
@@ -15,23 +17,34 @@ from basisfit.present.options import Dialect, Style
 @click.option(
     "--dialect", type=click.Choice(DIALECTS), help="For sql with dates; sqlite by default."
 )
+@click.option("--exact", is_flag=True, help="For text and latex: centred, with every digit.")
+@click.option("--inverse", is_flag=True, help="For c and python: add invert(reading).")
+@click.option(
+    "--within",
+    nargs=2,
+    type=float,
+    metavar="LOW HIGH",
+    help="The inverse's range; by default the data's.",
+)
+@click.option(
+    "--given", multiple=True, metavar="NAME=VALUE", help="For the inverse: another input."
+)
+@click.option("--original", is_flag=True, help="For the inverse of log(y): readings are of y.")
 @output_option
-def export(
-    model: str,
-    style: Style,
-    target: str | None,
-    cells: str | None,
-    dialect: Dialect | None,
-    output: str,
-) -> None:
+def export(model: str, style: Style, given: tuple[str, ...], output: str, **options: Any) -> None:
     """Write the saved MODEL as an equation, a spreadsheet formula or code."""
     fit = load_fit(model)
-    text = equation(fit, style, target=target, cells=cells, dialect=dialect)
+    text = equation(fit, style, given=given_values(fit.internals.reader, given), **options)
     with destination(output, [model]) as file:
         file.write(f"{text}\n".encode())
-    notes = cell_notes(fit, cells) if style == "excel" else []
-    if style == "excel" and target is None and len(fit.targets) > 1:
+    notes = cell_notes(fit, options["cells"]) if style == "excel" else []
+    if style == "excel" and options["target"] is None and len(fit.targets) > 1:
         notes += [f"Line {line} predicts {name!r}" for line, name in enumerate(fit.targets, 1)]
-    say_scale(fit.internals.reader)
+    if options["inverse"]:
+        notes.append(
+            "invert gives NaN outside its range, which its comment states and --within sets"
+        )
+    if not options["original"]:
+        say_scale(fit.internals.reader)
     for note in notes:
         click.echo(f"{note}.", err=True)

@@ -158,6 +158,8 @@ def _print_fit(result: Fit, as_json: bool, anova: bool) -> None:
     lacking += ["log_likelihood", "aic", "bic"] if result.internals.m_loss else []
     fields = {name: None if name in lacking else plain(getattr(result, name)) for name in _REPORTED}
     fields["noise"] = str(result.noise)
+    if result.chi2 is not None:
+        fields |= {"chi2": plain(result.chi2), "reduced_chi": fields["sigma"]}
     if held := result.internals.solution.constraints:
         fields["binding"] = held.binding[0] if len(result.targets) == 1 else held.binding
     if anova:

@@ -1,25 +1,33 @@
 """`basisfit predict` and `basisfit diagnose`: a table written back with more columns."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any, cast
 
 import click
 import numpy as np
 
+from basisfit.api.fit import Fit
 from basisfit.cli.common import (
-    destination,
     given,
+    level_option,
     load_fit,
     load_model,
+    number_or_text,
     output_option,
     reading_options,
     say_inferred,
     say_scale,
 )
+from basisfit.cli.table_output import Columns, Writer, each_batch, extended, table_destination
 from basisfit.errors import BasisfitError
-from basisfit.inference.fitted import IntervalKind, check_new_row_options
+from basisfit.inference.fitted import FittedModel, IntervalKind, Moments, check_new_row_options
 from basisfit.inference.influence import Diagnostics, diagnostics_job, fingerprint_of
+from basisfit.inference.predictive import critical_value
+from basisfit.inference.questions.estimate import Estimate, estimate_of, within_constraints
+from basisfit.inference.questions.means import mean_job, part_of
+from basisfit.inference.questions.slopes import Slope, slopes_at
 from basisfit.inference.same_rows import Fingerprint
 from basisfit.io.options import File
 from basisfit.io.rows import Rows
@@ -29,11 +37,13 @@ from basisfit.solve.evaluate import Cautions
 if TYPE_CHECKING:
     from basisfit.formula.reader import FormulaSource
 
+_Named = list[tuple[str, Array]]  # Each array has a column for each target.
+
 
 @click.command()
 @click.argument("model")
 @click.argument("data")
-@click.option("--level", type=float, default=0.95, show_default=True, help="Of the interval.")
+@level_option
 @click.option(
     "--kind",
     type=click.Choice(["prediction", "mean"]),
@@ -42,34 +52,112 @@ if TYPE_CHECKING:
 )
 @click.option("--weights", metavar="COL", help="The new rows' weights, in place of the fit's own.")
 @click.option("--y-std", metavar="COL", help="Their standard deviations: a column, or one number.")
+@click.option(
+    "--slope", metavar="COL", multiple=True, help="Add the slope along this column, with limits."
+)
+@click.option("--terms", is_flag=True, help="Add each term's part of the prediction, with limits.")
+@click.option("--original", is_flag=True, help="For a target such as log(y): on the scale of y.")
 @output_option
 @reading_options
 def predict(
-    model: str, data: str, level: float, kind: IntervalKind, output: str, **options: Any
+    model: str,
+    data: str,
+    level: float,
+    kind: IntervalKind,
+    slope: tuple[str, ...],
+    terms: bool,
+    original: bool,
+    output: str,
+    **options: Any,
 ) -> None:
     """Write DATA as CSV, with the prediction of the saved MODEL and its interval on each row."""
     from basisfit.formula.reader import as_formula_reader
+    from basisfit.formula.syntax import quoted
+    from basisfit.inference.original_scale import check_undoable, undo_in_place
 
-    fit = load_model(model)
+    if original and (slope or terms):
+        raise BasisfitError(
+            "--slope and --terms are on the fitted scale, so they cannot go with --original. "
+            "Run the command once for each."
+        )
+    fit = load_fit(model) if slope or terms else load_model(model)
     by = getattr(fit, "by", ())
-    weights, y_std = (_number_or_text(options.pop(name)) for name in ("weights", "y_std"))
+    weights, y_std = (number_or_text(options.pop(name)) for name in ("weights", "y_std"))
     check_new_row_options(kind, weights, y_std)
+    slopes = [Slope.of(fit.internals.reader, name, 1) for name in dict.fromkeys(slope)]
+    side = {name: quoted(name) for each in slopes for name in each.columns}
     reader = as_formula_reader(fit.internals.reader)
+    reader = replace(reader, side=reader.side | side)
+    transforms = reader.target_nodes if original else []
+    check_undoable(transforms)
     rows = File(data, **given(options))
     if kind == "mean":
-        source = reader.read(rows, by=by)
+        source = reader.read(rows, side=[*side], by=by)
     else:
         columns = fit.internals.noise_columns if y_std is None else ()
-        source = reader.read_new(rows, weights, y_std, columns, by)
+        source = reader.read_new(rows, weights, y_std, [*columns, *side], by)
     job = fit.internals.limits_job(source, level, kind, with_mean=True)
+    questions = []
+    if isinstance(fit, Fit):
+        questions += [_slope_columns(fit.internals, each, level) for each in slopes]
+        questions += _term_columns(fit.internals, level) if terms else []
 
-    def results(rows: Rows) -> tuple[list[Array], Cautions]:
+    def results(rows: Rows) -> tuple[_Named, Cautions]:
         (lower, upper, mean), cautions = job.of_rows(rows)
-        return [mean, lower, upper], cautions
+        undo_in_place(transforms, mean, lower, upper, mean)
+        answers = [column for question in questions for column in question(rows)]
+        return [("prediction", mean), ("lower", lower), ("upper", upper), *answers], cautions
 
-    with _destination(output, model, source) as file:
-        _write(file, source, ("prediction", "lower", "upper"), results)
-    say_scale(fit.internals.reader)
+    with table_destination(output, [model, *source.table.paths]) as file:
+        _write(file, source, results)
+    if not original:
+        say_scale(fit.internals.reader)
+
+
+def _answering(
+    fitted: FittedModel,
+    name: str,
+    moments: Callable[[FittedModel, Rows], Moments],
+    level: float,
+    *,
+    of_change: bool = False,
+) -> Callable[[Rows], _Named]:
+    """A question's value and limits, as `Fit` gives them, for a batch at a time."""
+    critical = critical_value(level, fitted.test_dof)
+
+    def columns(rows: Rows) -> _Named:
+        def ask(side: FittedModel) -> Estimate:
+            return estimate_of(side, moments(side, rows), level)
+
+        with np.errstate(all="ignore"):
+            found = within_constraints(fitted, critical, ask, of_change=of_change)
+        figures = {name: found.value, f"{name}_lower": found.lower, f"{name}_upper": found.upper}
+        shape = (rows.count, len(fitted.summary.offset))
+        return [(heading, each.reshape(shape)) for heading, each in figures.items()]
+
+    return columns
+
+
+def _slope_columns(fitted: FittedModel, slope: Slope, level: float) -> Callable[[Rows], _Named]:
+    def moments(side: FittedModel, rows: Rows) -> Moments:
+        return slopes_at(side, slope, rows)[0]
+
+    return _answering(fitted, f"slope_{slope.name}", moments, level, of_change=True)
+
+
+def _term_columns(fitted: FittedModel, level: float) -> Iterator[Callable[[Rows], _Named]]:
+    """The overall mean and each term about it, which add up to the prediction."""
+    centred = fitted.model.intercept
+
+    def moments(place: int, side: FittedModel, rows: Rows) -> Moments:
+        value, stderr = mean_job(part_of(side, place, centred=centred)).of_rows(rows)[0]
+        return Moments(value, np.square(stderr))
+
+    if centred:
+        baseline = mean_job(part_of(fitted, [], centred=False))
+        yield lambda rows: [("baseline", baseline.of_rows(rows)[0][0])]
+    for place, term in enumerate(fitted.model.terms):
+        yield _answering(fitted, f"term_{term.name}", partial(moments, place), level)
 
 
 @click.command()
@@ -89,75 +177,35 @@ def diagnose(model: str, data: str, output: str, **options: Any) -> None:
     job = diagnostics_job(fit.internals.solution, fit.noise)
     found = Fingerprint()
 
-    def results(rows: Rows) -> tuple[list[Array], Cautions]:
+    def results(rows: Rows) -> tuple[_Named, Cautions]:
         nonlocal found
         outputs, cautions = job.of_rows(cast(Rows, weigh(rows)))
         found = found.plus(fingerprint_of(outputs))
-        return outputs[: len(Diagnostics._fields)], cautions
+        return list(zip(Diagnostics._fields, outputs, strict=False)), cautions
 
-    with _destination(output, model, source) as file:
-        _write(file, source, Diagnostics._fields, results)
+    with table_destination(output, [model, *source.table.paths]) as file:
+        _write(file, source, results)
         found.check(fit.internals.solution, fit.noise)
 
 
-def _number_or_text(text: str | None) -> float | str | None:
-    try:
-        return text and float(text)
-    except ValueError:
-        return text
-
-
-def _destination(
-    output: str, model: str, source: "FormulaSource"
-) -> AbstractContextManager[IO[bytes]]:
-    if output.lower().endswith((".xlsx", ".xls", ".parquet", ".gz")):
-        raise BasisfitError(
-            f"The output is CSV, which {output} would misname. End the name with .csv."
-        )
-    return destination(output, [model, *source.table.paths])
-
-
 def _write(
-    file: IO[bytes],
-    source: "FormulaSource",
-    names: tuple[str, ...],
-    results: Callable[[Rows], tuple[list[Array], Cautions]],
+    file: IO[bytes], source: "FormulaSource", results: Callable[[Rows], tuple[_Named, Cautions]]
 ) -> None:
-    import polars as pl
-
-    from basisfit.cli.csv_output import write_csv
-
     targets = source.reader.labels.targets
+    writer = Writer(file)
     total = Cautions()
-    order: list[str] = []  # The first batch's columns.
-    with source.table.streamed(source.all_requests, whole=True) as batches:
-        for batch in batches:
-            values, cautions = results(source.rows(batch))
-            columns = batch.original()
-            total += cautions
-            order = order or [name for name, _ in columns]
-            columns = _in_order(columns, order)
-            for k, target in enumerate(targets):
-                for name, each in zip(names, values, strict=True):
-                    heading = _unused(f"{name}_{target}" if len(targets) > 1 else name, order)
-                    columns.append((heading, pl.Series(np.ascontiguousarray(each[:, k]))))
-            write_csv(file, columns, header=not batch.index)
+
+    def write(columns: Columns, rows: Rows) -> None:
+        nonlocal total
+        named, cautions = results(rows)
+        total += cautions
+        added = (
+            (f"{name}_{target}" if len(targets) > 1 else name, np.ascontiguousarray(each[:, k]))
+            for k, target in enumerate(targets)
+            for name, each in named
+        )
+        writer.write(extended(columns, added))
+
+    each_batch(source, write)
     say_inferred(source.table.notes)
     total.report()
-
-
-def _in_order(columns: list[tuple[str, Any]], order: list[str]) -> list[tuple[str, Any]]:
-    """A later file may have its columns in another order than the first."""
-    from basisfit.io.table import loosely
-
-    if [name for name, _ in columns] == order:
-        return columns
-    found = {loosely(name): series for name, series in columns}
-    blank = columns[0][1].clear(len(columns[0][1]))
-    return [(name, found.get(loosely(name), blank)) for name in order]
-
-
-def _unused(name: str, taken: list[str]) -> str:
-    while name in taken:
-        name += "_new"
-    return name

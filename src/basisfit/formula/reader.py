@@ -28,7 +28,7 @@ class FormulaReader(Rules):
         self, x: Any, y: Any, weights: Any, y_std: Any, cluster: Any = None, by: Sequence[str] = ()
     ) -> Source:
         if weights is None and y_std is None:
-            weights, y_std = self._own_weights()
+            weights, y_std = self.own_weights()
         names = cluster_names(cluster)
         source = self.read(
             x, y, weights, y_std, targets=True, side=self.side_names, by=(*by, *names)
@@ -67,7 +67,7 @@ class FormulaReader(Rules):
         if weights is None and y_std is None and self.weights and self.weighs_new_rows:
             with suppress(BasisfitError):  # The table need not have them.
                 numeric_expression(self.weights, table)
-                weights, y_std = self._own_weights()
+                weights, y_std = self.own_weights()
         side = [name for name in columns if name in self.side]
         return self.read(table, None, weights, y_std, side=side, by=by)
 
@@ -93,7 +93,7 @@ class FormulaReader(Rules):
             return values**-2.0 if self.labels.weights_are_std else values
         return None
 
-    def _own_weights(self) -> tuple[str | None, str | None]:
+    def own_weights(self) -> tuple[str | None, str | None]:
         """As the arguments weights and y_std."""
         return (None, self.weights) if self.labels.weights_are_std else (self.weights, None)
 

@@ -33,7 +33,14 @@ _PENALISED_RANK_TOLERANCE = 1e-6
 _HYPOTHESIS_TOLERANCE = 1e-11
 
 
-class FTest(NamedTuple):
+class _FTest(NamedTuple):
+    df: float | Array
+    dof: float | Array
+    f: float | Array
+    p: float | Array
+
+
+class FTest(Tabular, _FTest):
     """The test that some coefficients are all zero.
 
     With several targets, `df`, `f` and `p` are arrays with a value for each, and `dof` may be.
@@ -57,10 +64,8 @@ class FTest(NamedTuple):
     (1, 3, 368)
     """
 
-    df: float | Array
-    dof: float | Array
-    f: float | Array
-    p: float | Array
+    def _parts(self) -> Parts:
+        return {}, dict(zip(self._fields, np.broadcast_arrays(*self), strict=True))
 
 
 class Anova(Tabular, Mapping[str, FTest]):

@@ -104,6 +104,17 @@ def numeric_columns(reader: Any) -> list[str]:
     return list(dict.fromkeys(column.text for node in nodes for column in columns_in(node)))
 
 
+def used_columns(reader: Any) -> list[str]:
+    """The user's columns that the inputs use in any way."""
+    if reader.formula is None:
+        return list(reader.labels.inputs)
+    from basisfit.formula.arithmetic import columns_in
+
+    return list(
+        dict.fromkeys(each.text for node in reader.input_nodes for each in columns_in(node))
+    )
+
+
 def varied_column(
     reader: Any, wrt: str | int | None, fixed: Collection[str] = (), advice: str = ""
 ) -> str:
@@ -130,7 +141,7 @@ def axis_of(
     reader: Any, ranges: Array, wrt: str | int | None = None, given: Given | None = None
 ) -> Axis:
     """Along one column, with each of the others at its `given` value."""
-    given = _checked(reader, given)
+    given = checked_given(reader, given)
     advice = "Fix the others with given={name: value} (--given name=value)."
     name = varied_column(reader, wrt, given, advice)
     if reader.formula is not None:
@@ -152,7 +163,7 @@ def axis_of(
     return Axis(name, inputs, motion, (ranges[0, index], ranges[1, index]), index, side={})
 
 
-def _checked(reader: Any, given: Mapping[Any, Any] | None) -> dict[str, object]:
+def checked_given(reader: Any, given: Mapping[Any, Any] | None) -> dict[str, object]:
     if given is None:
         return {}
     if not isinstance(given, Mapping) or any(np.ndim(value) for value in given.values()):

@@ -74,6 +74,30 @@ class Inversion(Tabular, _Inversion):
         return {}, self._asdict()
 
 
+@dataclass(frozen=True)
+class Misses:
+    """Readings that deserve a warning, counted over any number of curves and batches."""
+
+    unmet: int = 0
+    far: int = 0
+
+    def __add__(self, other: "Misses") -> "Misses":
+        return Misses(self.unmet + other.unmet, self.far + other.far)
+
+    def report(self) -> None:
+        if self.unmet:
+            warn(
+                f"The curve does not reach {counted(self.unmet, 'reading')} in this range, "
+                "so x is NaN there."
+            )
+        if self.far:
+            warn(
+                f"Extrapolating a curve for {counted(self.far, 'reading')}, "
+                "more than a tenth of its range outside the data.",
+                ExtrapolationWarning,
+            )
+
+
 class _Readings(NamedTuple):
     values: Array
     variances: Array
@@ -144,7 +168,6 @@ class Calibration:
             result.lower[found] = self._limit(
                 grid[::-1], band.reversed(), met, x, len(grid) - 1 - cells
             )
-        self._caution(readings, result.x)
         return result
 
     def _crossings(self, cells: Array, readings: Array) -> Array:
@@ -227,18 +250,9 @@ class Calibration:
         limits[bounded] = _roots(beyond, inner, grid[exits], *(each[bounded] for each in readings))
         return limits
 
-    def _caution(self, readings: Array, x: Array) -> None:
-        if unmet := int((np.isnan(x) & ~np.isnan(readings)).sum()):
-            warn(
-                f"The curve does not reach {counted(unmet, 'reading')} in this range, so x is NaN there."
-            )
+    def misses(self, readings: Array, x: Array) -> Misses:
         far = np.abs(x - (self.low + self.high) / 2) > _FAR * (self.high - self.low)
-        if self.curved and far.any():
-            warn(
-                f"Extrapolating a curve for {counted(int(far.sum()), 'reading')}, "
-                "more than a tenth of its range outside the data.",
-                ExtrapolationWarning,
-            )
+        return Misses(int((np.isnan(x) & ~np.isnan(readings)).sum()), self.curved * int(far.sum()))
 
 
 def _flat_curve() -> BasisfitError:

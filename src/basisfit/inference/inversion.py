@@ -1,7 +1,9 @@
 """A fit's curve and band along its one input, handed to the calibration that inverts them."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,14 @@ import numpy as np
 from basisfit.checks import whole_number
 from basisfit.errors import BasisfitError, counted
 from basisfit.inference import rowwise
-from basisfit.inference.axis import Given, axis_of, grid_size
-from basisfit.inference.calibration import Band, Calibration, Inversion
+from basisfit.inference.axis import Axis, Given, axis_of, grid_size
+from basisfit.inference.calibration import Band, Calibration, Inversion, Misses
 from basisfit.inference.fitted import FittedModel, position_of
 from basisfit.inference.predictive import critical_value
 from basisfit.inference.rowwise import Job, RowNoise
 from basisfit.io.alignment import aligned, row_index
 from basisfit.io.memory.arrays import numbers
+from basisfit.io.rows import EVERY_ROW, Selection
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.evaluate import Evaluated
@@ -23,79 +26,153 @@ from basisfit.tabulate import styled
 
 _MONOTONE = 1e-9  # Of the curve's range.
 _ROUNDING = 1e-13
+_MISSING = ("nan", "NaT", "<NA>")
 
 
 def invert(
     fitted: FittedModel,
     y: Any,
     *,
-    level: float,
-    within: Any,
-    replicates: int,
-    target: str | int | None,
-    weights: Any,
-    y_std: Any,
-    given: Given | None = None,
+    level: float = 0.95,
+    within: Any = None,
+    replicates: Any = 1,
+    target: str | int | None = None,
+    weights: Any = None,
+    y_std: Any = None,
+    given: Mapping[Any, Any] | None = None,
     original: bool = False,
-) -> Inversion:
+) -> tuple[Inversion, Misses]:
     fitted.refuse_quantile("Calibration by invert")
     k = target_position(fitted, target)
     readings = _readings(y)
     if original:
         from basisfit.inference.original_scale import on_fitted_scale
 
-        if y_std is not None:
-            raise BasisfitError(
-                "y_std is on the fitted scale, so it cannot go with original. Leave one out."
-            )
+        check_original(y_std)
         readings = on_fitted_scale(fitted.reader, k, readings)
-    replicates = whole_number("replicates", replicates, 1)
+    counts = _replicates(replicates, y, readings.shape[:1])
     if readings.ndim == 2:
-        replicates *= readings.shape[1]
+        counts = counts * readings.shape[1]
         readings = readings.mean(axis=1)
-    variances = _relative_variances(y, readings.size, weights, y_std) / replicates
-    parts = partial(band_parts, _reading_noise(fitted, weights, y_std))
+    values = readings.ravel()
+    variances = _relative_variances(y, readings.size, weights, y_std) / counts
+    noise = _reading_noise(fitted, weights, y_std)
+    found = np.full((3, len(values)), np.nan)
+    misses = Misses()
+    axis = None
+    with np.errstate(all="ignore"), serial_blas():
+        for setting, members in _settings(given, y, len(values)):
+            axis = axis_of(fitted.reader, fitted.summary.ranges(), given=setting)
+            curve = _calibration(fitted, k, axis, noise, level=level, within=axis.read(within))
+            found[:, members] = curve.invert(values[members], variances[members])
+            misses += curve.misses(values[members], found[0, members])
+        shown = found if axis is None else axis.shown(found)
+    result = Inversion(*(each.reshape(readings.shape)[()] for each in shown))
+    return styled(result, fitted.as_pandas, ()), misses
+
+
+def check_original(y_std: object) -> None:
+    if y_std is not None:
+        raise BasisfitError(
+            "y_std is on the fitted scale, so it cannot go with original. Leave one out."
+        )
+
+
+def mean_along(fitted: FittedModel, k: int, axis: Axis, x: Array) -> Array:
+    return _along(fitted, k, axis, Job(fitted.solution, rowwise.means, 1), x)[0]
+
+
+def _along(fitted: FittedModel, k: int, axis: Axis, job: Job, x: Array) -> list[Array]:
+    rows = axis.rows(x.ravel(), fitted.reader.labels)
+    return [result[:, k].reshape(x.shape) for result in job.of_rows(rows)[0]]
+
+
+def _calibration(
+    fitted: FittedModel,
+    k: int,
+    axis: Axis,
+    noise: RowNoise,
+    *,
+    level: float,
+    within: tuple[float, float] | None,
+) -> Calibration:
     criticals = critical_value(level, fitted.test_dof)
     critical = np.broadcast_to(criticals, len(fitted.summary.offset))[k]
-    sides = fitted.sides(criticals) or [fitted]
-    with np.errstate(all="ignore"), serial_blas():
-        axis = axis_of(fitted.reader, fitted.summary.ranges(), given=given)
-        within = axis.read(within)
-        extent = axis.span(within)
+    jobs = [
+        Job(side.solution, partial(band_parts, noise), 3, with_leverage=True)
+        for side in fitted.sides(criticals) or [fitted]
+    ]
 
-        def along(job: Job, x: Array) -> list[Array]:
-            rows = axis.rows(x.ravel(), fitted.reader.labels)
-            return [result[:, k].reshape(x.shape) for result in job.of_rows(rows)[0]]
+    def band(x: Array) -> Band:
+        found = [_along(fitted, k, axis, job, x) for job in jobs]
+        mean, below, own = found[0]
+        return Band(mean, critical * below, critical * found[-1][1], critical * own)
 
-        def band(x: Array) -> Band:
-            found = [along(Job(each.solution, parts, 3, with_leverage=True), x) for each in sides]
-            mean, below, noise = found[0]
-            return Band(mean, critical * below, critical * found[-1][1], critical * noise)
+    mean = partial(mean_along, fitted, k, axis)
+    low, high = extent = axis.span(within)
+    detail = grid_size(fitted.model, extent)
+    direction = 0
+    if fitted.solution.constraints is not None:
+        values = mean(np.linspace(low, high, detail))
+        if first_turn(values) is None:
+            direction = 1 if values[-1] >= values[0] else -1
+    return Calibration(
+        mean=mean,
+        band=band,
+        low=low,
+        high=high,
+        curved=bool(fitted.model.curved_inputs),
+        within=within,
+        detail=detail,
+        direction=direction,
+    )
 
-        def mean(x: Array) -> Array:
-            return along(Job(fitted.solution, rowwise.means, 1), x)[0]
 
-        curved = bool(fitted.model.curved_inputs)
-        calibration = Calibration(
-            mean, band, extent[0], extent[1], curved, within, grid_size(fitted.model, extent)
-        )
-        calibration.direction = _direction(fitted, mean, extent)
-        found = calibration.invert(readings.ravel(), variances)
-        shown = Inversion(*(axis.shown(each).reshape(readings.shape)[()] for each in found))
-    return styled(shown, fitted.as_pandas, ())
-
-
-def _direction(
-    fitted: FittedModel, mean: Callable[[Array], Array], extent: tuple[float, float]
-) -> int:
-    """1 or -1 for a constrained curve that is monotone along the axis, but for rounding; else 0."""
-    if fitted.solution.constraints is None:
-        return 0
-    values = mean(np.linspace(*extent, grid_size(fitted.model, extent)))
-    direction = 1 if values[-1] >= values[0] else -1
+def first_turn(values: Array) -> int | None:
+    """Where these values of a curve first turn back, by more than rounding."""
     slack = _MONOTONE * np.ptp(values) + _ROUNDING * np.abs(values).max()
-    falls = np.maximum.accumulate(direction * values) - direction * values
-    return direction if falls.max() <= slack else 0
+    starts_up = values[(np.abs(values - values[0]) > slack).argmax()] > values[0]
+    rising = values if starts_up else -values
+    back = np.maximum.accumulate(rising) - rising > slack
+    return int(rising[: back.argmax()].argmax()) if back.any() else None
+
+
+def _settings(given: Any, y: Any, count: int) -> list[tuple[Given | None, Selection]]:
+    """Each distinct set of given values, with its readings. One that lacks a value has no curve."""
+    if not isinstance(given, Mapping) or not any(map(np.ndim, given.values())):
+        return [(given, EVERY_ROW)]
+    columns = {
+        name: _for_each_reading(f"given[{name!r}]", values, y, count)
+        for name, values in given.items()
+        if np.ndim(values)
+    }
+    members = defaultdict(list)
+    for row, setting in enumerate(zip(*columns.values(), strict=True)):
+        members[setting].append(row)
+    return [
+        ({**given, **dict(zip(columns, setting, strict=True))}, np.array(rows))
+        for setting, rows in members.items()
+        if not any(value is None or str(value) in _MISSING for value in setting)
+    ]
+
+
+def _for_each_reading(name: str, given: Any, y: Any, count: int) -> Array:
+    values = np.asanyarray(aligned(given, name, row_index(y, "y")))
+    if values.size != 1 and values.shape != (count,):
+        raise BasisfitError(
+            f"{name} has the shape {values.shape}, for {counted(count, 'reading')}. "
+            "Give one value, or one for each reading."
+        )
+    return np.broadcast_to(values.ravel(), count)
+
+
+def _replicates(replicates: Any, y: Any, shape: tuple[int, ...]) -> Array | int:
+    if not np.ndim(replicates):
+        return whole_number("replicates", replicates, 1)
+    counts = numbers(_for_each_reading("replicates", replicates, y, prod(shape)), "replicates")
+    if len(faults := counts[~((counts >= 1) & (counts % 1 == 0))]):
+        raise BasisfitError(f"replicates has {faults[0]}; give whole numbers from 1.")
+    return counts
 
 
 def _readings(y: Any) -> Array:
@@ -115,13 +192,7 @@ def _relative_variances(y: Any, count: int, weights: Any, y_std: Any) -> Array:
         raise BasisfitError("Both weights and y_std were given. Give one: weights = 1 / y_std**2.")
     name, given = ("weights", weights) if y_std is None else ("y_std", y_std)
     given = numbers(aligned(given, name, row_index(y, "y")), name)
-    values = np.ma.filled(given.astype(np.float64), np.nan)
-    if values.size != 1 and values.shape != (count,):
-        raise BasisfitError(
-            f"{name} has the shape {values.shape}, for {counted(count, 'reading')}. "
-            "Give one number, or one for each reading."
-        )
-    values = np.broadcast_to(values.ravel(), count)
+    values = _for_each_reading(name, np.ma.filled(given.astype(np.float64), np.nan), y, count)
     if len(faults := values[~((values > 0) & (values < np.inf))]):
         raise BasisfitError(f"{name} is {faults[0]}; give a finite number above 0.")
     return 1 / values if y_std is None else values**2

@@ -49,7 +49,7 @@ def _refusal(node: Node) -> BasisfitError:
     )
 
 
-def _column_of(node: Node) -> str:
+def column_of(node: Node) -> str:
     name, *others = {column.text for column in arithmetic.columns_in(node)}
     if others:
         raise _refusal(node)
@@ -127,30 +127,46 @@ def on_original_scale(reader: Any, job: Job) -> Job:
     """For a job whose outputs are the mean; or the lower and the upper limits, then any mean."""
     if reader.formula is None:
         return job
-    with np.errstate(all="ignore"):
-        for node in reader.target_nodes:  # Refuses now, and not in the middle of the rows.
-            _column_of(node)
-            _undone(node, _Limits(*np.ones((3, 1))))
+    check_undoable(reader.target_nodes)
     return job._replace(fill=partial(_fill, job.fill, reader.target_nodes))
+
+
+def check_undoable(nodes: list[Node]) -> None:
+    """Refuses now, and not in the middle of the rows."""
+    for node in nodes:
+        undone(node, np.ones(1))
+
+
+def undone(node: Node, values: Array) -> Array:
+    """The column's own values, from those of this transform of it."""
+    column_of(node)
+    with np.errstate(all="ignore"):
+        return _undone(node, _Limits(values, values, values)).middle
 
 
 def _fill(inner: Callable[..., None], nodes: list[Node], block: Evaluated, *outputs: Array) -> None:
     inner(block, *outputs)
+    undo_in_place(nodes, block.mean, *outputs)
+
+
+def undo_in_place(nodes: list[Node], mean: Array, *outputs: Array) -> None:
+    """The outputs are as for `on_original_scale`."""
     lower, upper = outputs[:2] if len(outputs) > 1 else outputs * 2
     for k, node in enumerate(nodes):
         with np.errstate(all="ignore"):
-            found = _undone(node, _Limits(lower[:, k], block.mean[:, k], upper[:, k]))
+            found = _undone(node, _Limits(lower[:, k], mean[:, k], upper[:, k]))
         results = [found.middle] if len(outputs) == 1 else [found.lower, found.upper, found.middle]
         for out, values in zip(outputs, [each.copy() for each in results], strict=False):
             out[:, k] = values
 
 
-def on_fitted_scale(reader: Any, target: int, readings: Array) -> Array:
+def on_fitted_scale(
+    reader: Any, target: int, readings: Array, place: Callable[[int], str] | None = None
+) -> Array:
     if reader.formula is None:
         return readings
     node = reader.target_nodes[target]
+    place = place or (lambda row: f"reading {row + 1}")
     with np.errstate(all="ignore"):
-        found = arithmetic.evaluate(
-            node, {_column_of(node): readings.ravel()}, lambda row: f"reading {row + 1}"
-        )
+        found = arithmetic.evaluate(node, {column_of(node): readings.ravel()}, place)
     return np.reshape(found, readings.shape)

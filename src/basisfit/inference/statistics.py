@@ -11,6 +11,7 @@ import numpy as np
 from basisfit.bases.base import Basis
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.predictive import two_sided_p
+from basisfit.io.rows import Labels
 from basisfit.model.choices import Prior
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
@@ -21,6 +22,11 @@ from basisfit.solve.noise import Noise
 
 _Owner = TypeVar("_Owner", bound="Statistics")
 PerTarget: TypeAlias = float | Array  # A number, or an array of one for each of several targets.
+
+
+def is_stated(labels: Labels, noise: Noise) -> bool:
+    """Whether `y_std` or `y_cov` gave the size of the noise."""
+    return labels.weights_are_std or isinstance(noise.correlation, KnownCovariance)
 
 
 def _statistic(compute: Callable[[_Owner], Array]) -> "cached_property[PerTarget]":
@@ -199,12 +205,11 @@ class Statistics:
     @property
     def chi2(self) -> PerTarget | None:
         """The sum of squares of residual / `y_std`; None without `y_std` or `y_cov`."""
-        stated = self.internals.reader.labels.weights_are_std
-        return self.rss if stated or isinstance(self.noise.correlation, KnownCovariance) else None
+        return self.rss if is_stated(self.internals.reader.labels, self.noise) else None
 
     @_statistic
     def sigma(self) -> Array:
-        """The residual standard deviation at weight 1, `sqrt(rss / dof)`."""
+        """The residual standard deviation at weight 1, `sqrt(rss / dof)`; under `y_std`, reduced chi."""
         return np.sqrt(self.internals.estimated_variance)
 
     @_statistic

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike
 
+from basisfit.inference.axis import Given
 from basisfit.inference.predictive import Seed
 from basisfit.io.reader import AnyData, ArrayData
 from basisfit.numerics import Array
@@ -69,3 +70,8 @@ class EquationOptions(TypedDict, total=False):
     target: Key | None
     cells: CellAddresses
     dialect: Dialect | None
+    exact: bool
+    inverse: bool
+    within: ArrayLike | None
+    given: Given | None
+    original: bool

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
@@ -17,9 +17,11 @@ from basisfit.inference.statistics import Statistics
 from basisfit.io.outputs import check_output, whole_file
 from basisfit.io.reader import PathLike
 from basisfit.present.export import equation
+from basisfit.present.laboratory import Laboratory, laboratory, recovery
 from basisfit.present.noise import noise_facts
 from basisfit.present.options import PlotKind
 from basisfit.present.plot.kinds import draw
+from basisfit.present.plot.recovery import draw_recovery
 from basisfit.present.table import Section, sections
 
 _MOST_TARGETS = 4
@@ -29,6 +31,8 @@ _MOST_CANDIDATES = 25
 _MOST_FILES = 3
 _LONGEST_TEXT = 400
 _LONGEST_EQUATION = 30_000
+_MOST_EQUATION_LINES = 12  # A longer one is folded away.
+_INCHES = 8.5
 _PICTURE_BYTES = 1_100_000  # In all. With the text, a page then stays under 2 MB.
 _METHODS = {"x_std": "Orthogonal distance regression", "y_cov": "Generalised least squares"}
 
@@ -46,24 +50,23 @@ def write_report(fit: Statistics, path: PathLike, remarks: Sequence[str] = ()) -
     shown = list(sections(fit))[:_MOST_TARGETS]
     several = len(fit.targets) > 1
     hidden = len(fit.targets) - len(shown)
+    targets = [_target(fit, k, section, len(shown)) for k, section in enumerate(shown)]
+    concerns = [
+        f"{target['name']}: {note}" if several else note
+        for target in targets
+        for note in target["concerns"]
+    ]
     environment = Environment(
         loader=PackageLoader("basisfit.present", "."), autoescape=True, finalize=_cut_short
     )
     page = environment.get_template("report.html").render(
         title=fit.formula or shown[0].title,
-        concerns=[
-            f"{name}: {note}" if several else note
-            for name, section in zip(fit.targets, shown, strict=False)
-            for note in section.concerns
-        ],
-        checked=_checked(fit, any(section.concerns for section in shown)),
+        concerns=concerns,
+        checked=_checked(fit, bool(concerns)),
         data=_data(fit),
         reasons=[*remarks, *_reasons(fit, given=not remarks)],
         candidates=[] if fit.selection is None else fit.selection.tables(most=_MOST_CANDIDATES),
-        targets=[
-            _target(fit, k, section, _PICTURE_BYTES // (2 * len(shown)))
-            for k, section in enumerate(shown)
-        ],
+        targets=targets,
         more=f"{counted(hidden, 'more target')} not shown." if hidden else "",
         version=version("basisfit"),
     )
@@ -129,19 +132,25 @@ def _reasons(fit: Statistics, *, given: bool) -> list[str]:
     if fit.selection is not None:
         criterion = fit.selection.criterion
         best = "highest log evidence" if criterion == "evidence" else f"lowest {criterion} score"
-        lines.append(f"Of these candidates, the one with the {best} was chosen")
+        lines.append(f"Of the candidates, the one with the {best} was chosen")
     return lines
 
 
-def _target(fit: Statistics, k: int, section: Section, room: int) -> dict[str, object]:
+def _target(fit: Statistics, k: int, section: Section, count: int) -> dict[str, Any]:
+    """One of `count` targets, which share the room for pictures."""
     model = fit.internals.model
     said = noise_facts(fit.internals)  # With the model.
     section = section._replace(facts=[fact for fact in section.facts if fact not in said])
-    parts: dict[str, object] = {"name": fit.targets[k], "section": section}
+    lab = laboratory(fit, k)
+    parts: dict[str, Any] = {"name": fit.targets[k], "section": section, "lab": lab}
+    parts["concerns"] = section.concerns + (lab.concerns if lab else [])
+    room = _PICTURE_BYTES // ((3 if lab else 2) * count)
     parts["fit"] = _picture(fit, "fit", k, room, "The data and the fit")
     parts["diagnostics"] = _picture(
         fit, "diagnostics", k, room, "Residuals, normal quantiles, scale and leverage"
     )
+    if lab and lab.levels:
+        parts["recovery"] = _recovery_picture(lab, room)
     if 0 < len(model.terms) <= _MOST_TERMS and model.width <= _MOST_COLUMNS:
         parts["tests"] = fit.internals.anova().rows(k)
     try:
@@ -152,22 +161,33 @@ def _target(fit: Statistics, k: int, section: Section, room: int) -> dict[str, o
         return parts | {
             "no_equation": "It is too long to show. Save the model, and use basisfit export."
         }
-    return parts | {"equation": _Whole(text)}
+    return parts | {"equation": _Whole(text), "is_short": text.count("\n") < _MOST_EQUATION_LINES}
 
 
 def _picture(fit: Statistics, kind: PlotKind, target: int, room: int, text: str) -> _Picture | None:
     """None where it needs rows that a loaded model lacks."""
     figure = Figure(layout="constrained")
+    try:
+        draw(fit, kind, target=target, fig=figure)
+    except BasisfitError:
+        return None
+    grid = figure.axes[0].get_subplotspec().get_topmost_subplotspec().get_gridspec()  # type: ignore[union-attr]
+    figure.set_size_inches(_INCHES, 4.8 if grid.ncols == 1 else 3.1 * grid.nrows)
+    return _packed(figure, room, text)
+
+
+def _recovery_picture(lab: Laboratory, room: int) -> _Picture:
+    assert lab.found is not None
+    figure = Figure((_INCHES, 2.6), layout="constrained")
+    shares = recovery(lab.standards, lab.found)
+    draw_recovery(figure.add_subplot(), lab.standards.name, lab.standards.x, shares)
+    return _packed(figure, room, "The recovery of each standard")
+
+
+def _packed(figure: Figure, room: int, text: str) -> _Picture:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        try:
-            draw(fit, kind, target=target, fig=figure)
-        except BasisfitError:
-            return None
-        grid = figure.axes[0].get_subplotspec().get_topmost_subplotspec().get_gridspec()  # type: ignore[union-attr]
-        figure.set_size_inches(8.5, 4.8 if grid.ncols == 1 else 3.1 * grid.nrows)
-        drawn = io.BytesIO()
-        figure.savefig(drawn, format="png", dpi=170)
+        figure.savefig(drawn := io.BytesIO(), format="png", dpi=170)
     image = Image.open(drawn).convert("RGB")
     width, height = (round(size * 100) for size in figure.get_size_inches())
     while True:

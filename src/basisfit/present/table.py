@@ -1,7 +1,8 @@
 """The coefficient table, as text and as HTML."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
+from itertools import groupby
 from math import floor, isfinite, log10
 from textwrap import fill
 from typing import NamedTuple
@@ -11,15 +12,20 @@ import numpy as np
 from basisfit import tabulate
 from basisfit.errors import counted
 from basisfit.inference.notes import concerns
-from basisfit.inference.statistics import Statistics
+from basisfit.inference.statistics import Statistics, is_stated
+from basisfit.io.rows import Labels
+from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.present.constraints import constraint_facts
 from basisfit.present.noise import noise_facts
+from basisfit.solve.noise import CLASSICAL, Noise
 from basisfit.tabulate import aligned
 
 _MOST_ROWS = 60
-_FIRST_ROWS = 50  # Of a longer table, these and the last few are shown.
+_KEPT_ROWS = 55  # Of a longer table.
 _LAST_ROWS = 5
+_FIRST_OF_A_CURVE = 25
+_FIRST_OF_A_CATEGORY = 3
 _MOST_TARGETS = 6
 _MOST_TITLE_TERMS = 8
 _MOST_DIGITS = 15
@@ -52,35 +58,68 @@ def sections(fit: Statistics) -> Iterator[Section]:
     numbers = np.atleast_3d([fit.coef, fit.stderr, fit.tvalues, fit.pvalues, *limits])
     for k, target in enumerate(targets):
         curves = [
-            f"{name}: a smooth with {_own(edf[columns].sum(axis=0), k):.2f} effective parameters "
+            f"{name}: a smooth with {of_target(edf[columns].sum(axis=0), k):.2f} effective parameters "
             f"of {columns.stop - columns.start}"
             for name, columns in smooths.items()
         ]
-        rows = _rows(fit.names, numbers[..., k].T, shown)
+        rows = _rows(model, numbers[..., k].T, shown)
         yield Section(title_of(fit, target), [header, *rows], curves + _facts(fit, k), noticed[k])
 
 
-def _rows(names: list[str], numbers: Array, shown: list[int]) -> list[list[str]]:
+def most_telling(model: Model, columns: Sequence[int], count: int) -> list[int]:
+    """So many of these columns, in their order. No long term, least of all a category, hides another."""
+    levels = {
+        variable
+        for (feature, _), variables in zip(model.features, model.feature_variables, strict=True)
+        if feature.is_categorical
+        for variable in variables
+    }
+    places = {
+        j: j - span.start for span in model.term_columns for j in range(span.start, span.stop)
+    }
+    last = columns[-_LAST_ROWS:]
+
+    def urgency(j: int) -> tuple[bool, bool, int, bool]:
+        of_level = not levels.isdisjoint(model.monomials[j])
+        place = places.get(j, -1)
+        is_late = place >= (_FIRST_OF_A_CATEGORY if of_level else _FIRST_OF_A_CURVE)
+        return is_late, of_level, place, j not in last
+
+    return sorted(sorted(columns, key=urgency)[:count])
+
+
+def scatter_name(labels: Labels, noise: Noise = CLASSICAL) -> str:
+    """Where the noise was stated, `sigma` is the scatter as a multiple of it."""
+    return "reduced chi" if is_stated(labels, noise) else "sigma"
+
+
+def _rows(model: Model, numbers: Array, shown: list[int]) -> list[list[str]]:
     """`numbers` has a row for each coefficient, in the order of the header."""
 
     def row(j: int) -> list[str]:
         coef, error, t, p, *limits = numbers[j]
         return [
-            names[j],
+            model.names[j],
             _estimate(coef, error),
-            _number(error, 3),
-            _number(t, 3) if abs(t) >= 1e4 else _fixed(t, 2),
-            "<0.001" if p < 0.001 else _fixed(p, 3),
+            significant(error, 3),
+            significant(t, 3) if abs(t) >= 1e4 else fixed(t, 2),
+            "<0.001" if p < 0.001 else fixed(p, 3),
             *(_estimate(limit, error, spare=1) for limit in limits),
         ]
 
     if len(shown) <= _MOST_ROWS:
         return list(map(row, shown))
-    gap = [f"... {len(shown) - _FIRST_ROWS - _LAST_ROWS:,} more", *[""] * numbers.shape[1]]
-    return [*map(row, shown[:_FIRST_ROWS]), gap, *map(row, shown[-_LAST_ROWS:])]
+    rows: list[list[str]] = []
+    for is_kept, run in groupby(shown, set(most_telling(model, shown, _KEPT_ROWS)).__contains__):
+        columns = list(run)
+        if is_kept or len(columns) == 1:
+            rows += map(row, columns)
+        else:
+            rows.append([f"... {len(columns):,} more", *[""] * numbers.shape[1]])
+    return rows
 
 
-def _own(values: float | Array, k: int) -> float:
+def of_target(values: float | Array, k: int) -> float:
     """Target k's value, where the targets may share one."""
     each = np.ravel(values)
     return each[min(k, len(each) - 1)]
@@ -96,32 +135,34 @@ def title_of(fit: Statistics, target: str) -> str:
 
 def _facts(fit: Statistics, k: int) -> list[str]:
     dropped = f" ({fit.n_dropped:,} more dropped for missing values)" if fit.n_dropped else ""
-    dof = f"{_own(fit.dof, k):,.1f}".removesuffix(".0")
+    dof = f"{of_target(fit.dof, k):,.1f}".removesuffix(".0")
     kind = "R-squared" if fit.has_intercept else "Uncentred R-squared"
-    sigma = _number(_own(fit.sigma, k), 4)
+    scatter = scatter_name(fit.internals.reader.labels, fit.noise)
+    sigma = significant(of_target(fit.sigma, k), 4)
     if (loss := fit.internals.quantile) is None:
-        closeness = (
-            f"{kind} {_share(_own(fit.r2, k))} (adjusted {_share(_own(fit.r2_adjusted, k))})"
-        )
+        plain, adjusted = (_share(of_target(each, k)) for each in (fit.r2, fit.r2_adjusted))
+        closeness = f"{kind} {plain} (adjusted {adjusted})"
     else:
-        closeness = f"Quantile {loss.q}, with check loss {_number(loss.total, 6)}"
+        closeness = f"Quantile {loss.q}, with check loss {significant(loss.total, 6)}"
     if (m_loss := fit.internals.m_loss) is None:
-        closeness += f"; AIC {_fixed(_own(fit.aic, k), 1)}; BIC {_fixed(_own(fit.bic, k), 1)}"
+        closeness += (
+            f"; AIC {fixed(of_target(fit.aic, k), 1)}; BIC {fixed(of_target(fit.bic, k), 1)}"
+        )
     else:
         closeness = f"{m_loss.title}, with robust {closeness.replace('Unc', 'unc')}"
     facts = [
-        f"{counted(fit.n, 'row')}{dropped}; sigma {sigma} on {dof} degrees of freedom",
+        f"{counted(fit.n, 'row')}{dropped}; {scatter} {sigma} on {dof} degrees of freedom",
         closeness,
     ]
     if fit.chi2 is not None and loss is None:
         stated = "y_std" if fit.noise.is_classical else "the stated noise"
         basis = f"; errors follow from {stated} alone" * (fit.internals.solution.sandwich is None)
-        facts.append(f"Chi-squared {_number(_own(fit.chi2, k), 4)}{basis}")
+        facts.append(f"Chi-squared {significant(of_target(fit.chi2, k), 4)}{basis}")
     if (precisions := fit.internals.solution.precisions) is not None:
         alpha, beta = precisions[:, k]
         facts.append(
             f"Prior precision {alpha:.4g}; noise precision {beta:.4g}; log evidence "
-            f"{_own(fit.log_evidence, k):.2f}"
+            f"{of_target(fit.log_evidence, k):.2f}"
         )
     if fit.selection is not None:
         chosen = (
@@ -132,9 +173,10 @@ def _facts(fit: Statistics, k: int) -> list[str]:
         )
         facts.append(f"Chosen by {fit.selection.criterion}: {'; '.join(chosen)}")
         facts += fit.selection.remarks
-    if not fit.internals.model.smooths and _own(fit.penalty, k):
+    if not fit.internals.model.smooths and of_target(fit.penalty, k):
         facts.append(
-            f"Penalty {_own(fit.penalty, k):.4g}, leaving {_own(fit.edf, k):.2f} effective parameters"
+            f"Penalty {of_target(fit.penalty, k):.4g}, "
+            f"leaving {of_target(fit.edf, k):.2f} effective parameters"
         )
     if fit.internals.solution.sandwich is not None:
         facts.append(f"Robust standard errors: {fit.internals.solution.sandwich.name}")
@@ -148,11 +190,11 @@ def _estimate(value: float, error: float, spare: int = 2) -> str:
     digits = 7
     if value and error > 0 and isfinite(value) and isfinite(error):
         digits = floor(log10(abs(value))) - floor(log10(error)) + 1 + spare
-        return _number(value, min(max(digits, 2 + spare), _MOST_DIGITS))
+        return significant(value, min(max(digits, 2 + spare), _MOST_DIGITS))
     return f"{value:.{_MOST_DIGITS if error == 0 else digits}g}" if isfinite(value) else "-"
 
 
-def _number(value: float, digits: int) -> str:
+def significant(value: float, digits: int) -> str:
     if not isfinite(value) or not value:
         return "-" if value else "0"
     if 10 ** (digits - 1) <= abs(value) < 1e6:
@@ -160,13 +202,13 @@ def _number(value: float, digits: int) -> str:
     return f"{value:#.{digits}g}".removesuffix(".")
 
 
-def _fixed(value: float, decimals: int) -> str:
-    return f"{value:.{decimals}f}" if isfinite(value) else "-"
+def fixed(value: float, decimals: int) -> str:
+    return f"{value:z.{decimals}f}" if isfinite(value) else "-"
 
 
 def _share(value: float) -> str:
     """With enough digits to tell it from 1."""
-    return _fixed(value, min(max(4, 1 - floor(log10(1 - value))), _MOST_DIGITS) if value < 1 else 4)
+    return fixed(value, min(max(4, 1 - floor(log10(1 - value))), _MOST_DIGITS) if value < 1 else 4)
 
 
 def _omitted(fit: Statistics) -> list[str]:

@@ -7,6 +7,7 @@ is all that saving it needs.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from html import escape
 from typing import ClassVar
 
 import numpy as np
@@ -125,6 +126,9 @@ class Noise:
         text = "; ".join(parts) or "constant and independent"
         reasons = f" ({'; '.join(self.reasons)})" if self.reasons else ""
         return text[0].upper() + text[1:] + reasons
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(repr(self))}</p>"
 
 
 CLASSICAL = Noise()

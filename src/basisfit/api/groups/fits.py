@@ -1,6 +1,7 @@
 """What `lm_by` returns."""
 
 from collections.abc import Iterator, Mapping
+from html import escape
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -16,7 +17,8 @@ from basisfit.inference.rowwise import run
 from basisfit.io.reader import PathLike, TableData
 from basisfit.io.table import Table
 from basisfit.numerics import Array
-from basisfit.tabulate import aligned, data_frame
+from basisfit.present.table import most_telling, scatter_name
+from basisfit.tabulate import aligned, as_html, data_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -237,10 +239,11 @@ class Fits(Mapping[Any, Fit]):
         self.internals.learn_weights()
         return vars(self)
 
-    def __repr__(self) -> str:
+    def _cells(self) -> list[list[str]]:
         """The first target's coefficients, a line for each group."""
         shown = min(len(self), _SHOWN_GROUPS)
-        coef = self._results.coef[:shown, :_SHOWN_COEFFICIENTS, 0]
+        columns = most_telling(self._stack.model, range(len(self.names)), _SHOWN_COEFFICIENTS)
+        coef = self._results.coef[:shown, columns, 0]
         numbers = np.column_stack([coef, self.sigma.reshape(len(self), -1)[:shown, 0]])
         rows = [
             [
@@ -251,11 +254,27 @@ class Fits(Mapping[Any, Fit]):
             ]
             for i in range(shown)
         ]
-        by = ", ".join(self.by)
-        lines = aligned([[by, "n", *self.names[:_SHOWN_COEFFICIENTS], "sigma", "flag"], *rows])
-        if len(self) > shown:
-            lines.append(f"... and {len(self) - shown:,} more groups")
-        return "\n".join([f"{self.formula}, for each {by}", "", *lines])
+        names = (self.names[j] for j in columns)
+        scatter = scatter_name(self.internals.reader.labels)
+        return [[", ".join(self.by), "n", *names, scatter, "flag"], *rows]
+
+    def _title(self) -> str:
+        of_target = f"{self.targets[0]} in " * (len(self.targets) > 1)
+        return f"{of_target}{self.formula}, for each {', '.join(self.by)}"
+
+    def _omitted(self) -> list[str]:
+        rest = {
+            "more group": len(self) - _SHOWN_GROUPS,
+            "more coefficient": len(self.names) - _SHOWN_COEFFICIENTS,
+        }
+        return [f"... and {counted(count, noun)}" for noun, count in rest.items() if count > 0]
+
+    def __repr__(self) -> str:
+        return "\n".join([self._title(), "", *aligned(self._cells()), *self._omitted()])
+
+    def _repr_html_(self) -> str:
+        title = f"<p><code>{escape(self._title())}</code></p>"
+        return title + as_html(self._cells(), self._omitted())
 
 
 class _NotFitted(BasisfitError, AttributeError):

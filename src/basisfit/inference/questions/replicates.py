@@ -52,7 +52,7 @@ def lack_of_fit(fitted: FittedModel, source: Source) -> FTest:
         )
     f = misses / df / (sets.pure / dof)
     f, p, df = map(fitted.by_target, (f, f_p_value(f, df, dof), df.astype(np.float64)))
-    return FTest(df=df, dof=dof, f=f, p=p)
+    return fitted.styled(FTest(df=df, dof=dof, f=f, p=p))
 
 
 def _sets_of(solution: Solution, rows: Rows) -> _Sets:

@@ -2,22 +2,27 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
+
+from numpy.typing import ArrayLike
 
 from basisfit.bases.expression import Argument, Equations
-from basisfit.checks import one_of
+from basisfit.checks import flag, one_of
 from basisfit.errors import BasisfitError, listing
+from basisfit.inference.axis import Given
 from basisfit.inference.fitted import position_of
+from basisfit.inference.inversion import target_position
 from basisfit.inference.statistics import Statistics
 from basisfit.io.cells.numbers import is_number
 from basisfit.present.export.build import build, fit_arguments
 from basisfit.present.export.c import C
 from basisfit.present.export.excel import Excel, cells_for
+from basisfit.present.export.inverse import in_c, in_python, inverse_of
 from basisfit.present.export.printer import Printer
 from basisfit.present.export.python import Python
 from basisfit.present.export.readable import Latex, Text
 from basisfit.present.export.sql import DIALECTS, Sql
-from basisfit.present.options import CellAddresses, Dialect, Key, Style
+from basisfit.present.options import CellAddresses, Dialect, EquationOptions, Key, Style
 
 __all__ = ["DIALECTS", "STYLES", "cell_notes", "equation"]
 
@@ -31,25 +36,35 @@ def equation(
     target: Key | None = None,
     cells: CellAddresses = None,
     dialect: Dialect | None = None,
+    exact: bool = False,
+    inverse: bool = False,
+    within: ArrayLike | None = None,
+    given: Given | None = None,
+    original: bool = False,
     **unknown: object,
 ) -> str:
-    """The fitted mean in the user's own columns, in a centred form that reproduces `predict`.
-
-    `target` picks one of several, by name or by position from 0. `cells` places the columns for
-    "excel", in place of A2, B2, …. `dialect` says how "sql" reads dates: "sqlite" or "duckdb".
-    """
+    """The fitted mean in the user's own columns. `Fit.equation` describes the options."""
     one_of("style", style, STYLES)
     if unknown:
         raise BasisfitError(
-            f"equation has no option {listing(unknown)}. Its options are target, cells and dialect."
+            f"equation has no option {listing(unknown)}. "
+            f"Its options are {listing(EquationOptions.__annotations__)}."
         )
     for name, value, owner in (("cells", cells, "excel"), ("dialect", dialect, "sql")):
         if value is not None and style != owner:
             raise BasisfitError(f"{name} is for the style {owner!r}, not {style!r}. Leave it out.")
+    if flag("inverse", inverse):
+        return _with_inverse(fit, style, target, within=within, given=given, original=original)
+    if within is not None or given or original:
+        raise BasisfitError(
+            "within, given and original are for the inverse. Add inverse=True (--inverse)."
+        )
     if dialect is not None:
         one_of("dialect", dialect, DIALECTS)
     chosen = range(len(fit.targets)) if target is None else [target]
-    equations = build(fit, [position_of("target", key, fit.targets) for key in chosen])
+    positions = [position_of("target", key, fit.targets) for key in chosen]
+    for_reading = not flag("exact", exact) and style in ("text", "latex")
+    equations = build(fit, positions, for_reading=for_reading)
     for argument in equations.arguments:
         _check(argument, style)
     printers: dict[str, Callable[[Equations], Printer]] = {
@@ -61,6 +76,19 @@ def equation(
         "c": C,
     }
     return printers[style](equations).document()
+
+
+def _with_inverse(fit: Statistics, style: Style, target: Key | None, **options: Any) -> str:
+    writers = {"c": in_c, "python": in_python}
+    if style not in writers:
+        raise BasisfitError(
+            f"The inverse is written as code, not as {style!r}. Give the style 'c' or 'python'."
+        )
+    k = target_position(fit.internals, target)
+    equations = build(fit, [k])
+    for argument in equations.arguments:
+        _check(argument, style)
+    return writers[style](equations, inverse_of(fit.internals, k, equations.arguments, **options))
 
 
 def cell_notes(fit: Statistics, cells: CellAddresses = None) -> list[str]:

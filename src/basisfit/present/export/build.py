@@ -1,6 +1,6 @@
 """A fit as one tree for each target, in the centred form that `predict` itself uses."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from math import prod
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from basisfit.bases.expression import (
     Expression,
     Lookup,
     Number,
+    call,
     product,
     shifted,
     total,
@@ -21,6 +22,7 @@ from basisfit.formula.reader import as_formula_reader
 from basisfit.formula.syntax import Node
 from basisfit.inference.statistics import Statistics
 from basisfit.numerics.linalg import norms
+from basisfit.present.export.powers import plain_coefficients
 from basisfit.present.export.variables import arguments_of, input_expression
 from basisfit.solve.solution import Solution
 
@@ -52,13 +54,20 @@ def fit_arguments(fit: Statistics) -> list[Argument]:
     return list(arguments_of(as_formula_reader(fit.internals.reader), _input_nodes(fit)).values())
 
 
-def build(fit: Statistics, targets: list[int]) -> Equations:
+def build(fit: Statistics, targets: list[int], *, for_reading: bool = False) -> Equations:
+    """An equation `for_reading` is in plain powers and rounded, where that is safe."""
     reader, nodes = as_formula_reader(fit.internals.reader), _input_nodes(fit)
     arguments = arguments_of(reader, nodes)
     inputs = [input_expression(node, arguments) for node in nodes]
+
+    def expression(k: int) -> Expression:
+        builder = _Builder(fit.internals.solution, k, inputs)
+        coef = plain_coefficients(fit.internals, k) if for_reading else None
+        return builder.expression() if coef is None else builder.in_powers(coef)
+
     return Equations(
         tuple(arguments.values()),
-        {fit.targets[k]: _Builder(fit.internals.solution, k, inputs).expression() for k in targets},
+        {fit.targets[k]: expression(k) for k in targets},
         reader.day_zero(),
     )
 
@@ -107,6 +116,31 @@ class _Builder:
         varying = self._parts([term for term in terms if term[0]], 1.0)
         return total([Number(constant, _ROUNDING * self.fitted_rms), *varying])
 
+    def in_powers(self, coef: list[float]) -> Expression:
+        return self._powers(list(zip(self.design.model.monomials, coef, strict=True)))
+
+    def _powers(self, terms: list[tuple[tuple[int, ...], float]]) -> Expression:
+        """Each term is its variables and its coefficient. Every feature is a category."""
+        parts = []
+        levels: dict[_Home, dict[int, list[tuple[tuple[int, ...], float]]]] = {}
+        for variables, coefficient in terms:
+            level = next((each for each in variables if self.homes[each][0].feature), None)
+            if level is None:
+                factors = (
+                    call("power", self.inputs[i], Number(float(n))) if n > 1 else self.inputs[i]
+                    for i, n in Counter(variables).items()
+                )
+                parts.append(product(Number(coefficient), *factors))
+                continue
+            home, index = self.homes[level]
+            rest = tuple(each for each in variables if each != level)
+            levels.setdefault(home, {}).setdefault(index, []).append((rest, coefficient))
+        lookups = (
+            self._lookup(home, {index: self._powers(rest) for index, rest in branches.items()})
+            for home, branches in levels.items()
+        )
+        return total([*parts, *lookups])
+
     def _depth(self, factor: _Factor) -> int:
         """Categories go outermost, to be looked up once; splines innermost, to add up to a curve."""
         feature = self.homes[factor.variable][0].feature
@@ -133,7 +167,12 @@ class _Builder:
         return [
             *(self._product(shared, rest, scale) for shared, rest in groups.items()),
             *(self._curve(home, weights) for home, weights in curves.items()),
-            *(self._lookup(home, branches, scale) for home, branches in levels.items()),
+            *(
+                self._lookup(
+                    home, {i: total(self._parts(rest, scale)) for i, rest in branches.items()}
+                )
+                for home, branches in levels.items()
+            ),
             Number(constant, self.tolerance * abs(constant)),
         ]
 
@@ -164,12 +203,9 @@ class _Builder:
             _CURVE_HEIGHT * self.fitted_rms,
         )
 
-    def _lookup(self, home: _Home, branches: dict[int, list[_Term]], scale: float) -> Lookup:
+    def _lookup(self, home: _Home, branches: dict[int, Expression]) -> Lookup:
         category = home.feature
         argument = self.inputs[home.inputs[0]]
         assert category is not None and isinstance(argument, Argument)
         labels = argument.levels[-category.size :]  # A baseline level has no column.
-        return Lookup(
-            argument,
-            tuple((labels[i], total(self._parts(rest, scale))) for i, rest in branches.items()),
-        )
+        return Lookup(argument, tuple((labels[i], branch) for i, branch in branches.items()))

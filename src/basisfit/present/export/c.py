@@ -39,7 +39,7 @@ static int same_word(const char *text, const char *word)
 }"""
 
 
-def _string(text: str) -> str:
+def c_string(text: str) -> str:
     """UTF-8, with nothing that could end a string or a comment, or start a trigraph."""
     spelled = (
         chr(byte) if 32 <= byte < 127 and byte not in b'"\\?*' else f"\\{byte:03o}"
@@ -97,23 +97,23 @@ class C(Printer):
         name = self.names[argument]
         if level in argument.words:
             word = level.rstrip(".").encode().lower().decode()
-            return f"same_word({name}, {_string(word)})"
+            return f"same_word({name}, {c_string(word)})"
         return (
-            f"!strcmp({name}, {_string(level)})"
+            f"!strcmp({name}, {c_string(level)})"
             if argument.is_text
             else f"{name} == {float(level)}"
         )
 
     def _function(self, function: str, target: str) -> str:
-        notes = [f"/* Predicts {_string(target)}; NAN for a missing value or an unseen level."]
+        notes = [f"/* Predicts {c_string(target)}; NAN for a missing value or an unseen level."]
         parameters = []
         guards = []
         for argument, name in self.names.items():
             unit = ", in seconds since 1970-01-01" + " UTC" * argument.zoned
             form = unit * (argument.kind == "date")
             if argument.moments:
-                form = f", as text such as {_string(argument.levels[-1])}"
-            notes.append(f" * {name}: the column {_string(argument.name)}{form}")
+                form = f", as text such as {c_string(argument.levels[-1])}"
+            notes.append(f" * {name}: the column {c_string(argument.name)}{form}")
             parameters.append(f"const char *{name}" if argument.is_text else f"double {name}")
             fault = f"!{name}" if argument.is_text else f"isnan({name})"
             if argument.levels:

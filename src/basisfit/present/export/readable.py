@@ -6,6 +6,7 @@ from basisfit.bases.expression import Argument, Curve, Lookup, Number
 from basisfit.formula.syntax import quoted
 from basisfit.present.export.printer import PRODUCT, Printer, polynomials
 
+_LONGEST_LINE = 76
 _U = Argument("u", "number")
 _TEX_ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -21,6 +22,10 @@ def _one_line(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def _joined(terms: list[str], new_line: str) -> str:
+    return (" " if sum(map(len, terms)) <= _LONGEST_LINE else new_line).join(terms)
+
+
 class Text(Printer):
     power = "{}^{}"
     functions: ClassVar[dict[str, str]] = {
@@ -32,7 +37,7 @@ class Text(Printer):
 
     def document(self) -> str:
         lines = [
-            f"{self.words(target)} = " + "\n    ".join(self.summands(expression))
+            f"{self.words(target)} = " + _joined(self.summands(expression), "\n    ")
             for target, expression in self.equations.targets.items()
         ]
         for number, curve in enumerate(self.curves, 1):
@@ -109,7 +114,7 @@ class Latex(Text):
 
     def document(self) -> str:
         lines = [
-            f"{self.words(target)} &= " + " \\\\\n&\\quad ".join(self.summands(expression))
+            f"{self.words(target)} &= " + _joined(self.summands(expression), " \\\\\n&\\quad ")
             for target, expression in self.equations.targets.items()
         ]
         for number, curve in enumerate(self.curves, 1):

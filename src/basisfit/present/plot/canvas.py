@@ -16,6 +16,18 @@ from basisfit.errors import BasisfitError, counted
 Panels: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_]  # The last is from plt.subplots.
 
 
+class _ShownOnce(Figure):
+    """A notebook shows a cell's value, and then every figure that pyplot still holds."""
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
+        if "inline" in _pyplot().get_backend():
+            _pyplot().close(self)
+        return {}
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace(type(self).__name__, "Figure")
+
+
 @dataclass
 class Canvas:
     ax: Panels | None = None  # One Axes, or one for each panel.
@@ -63,7 +75,7 @@ class Canvas:
         if self.fig is None:
             width, height = (4.2, 3.3) if columns < 3 else (3.3, 2.8)
             size = (6.4, 4.2) if count == 1 else (width * columns, height * rows)
-            self.fig = _pyplot().figure(figsize=size, layout="constrained")
+            self.fig = _pyplot().figure(figsize=size, layout="constrained", FigureClass=_ShownOnce)
         grid = self.fig.add_gridspec(rows, columns)
         return [self.fig.add_subplot(grid[panel]) for panel in range(count)]
 
