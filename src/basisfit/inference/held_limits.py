@@ -6,7 +6,7 @@ import numpy as np
 
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
-from basisfit.solve.constraints.draws import OneSided, Projection, margins_of
+from basisfit.solve.constraints.draws import OneSided, Projection
 from basisfit.solve.solution import Solution
 
 _ROUNDING = 1e-7  # Of the usual interval. A limit this near a bound, or 0, is on it.
@@ -50,12 +50,12 @@ class HeldLimits:
         solution = self._solution
         assert solution.constraints is not None
         limits = usual.copy()
-        for k, draws in enumerate(self._draws(scales)):
-            if draws is not None:
-                values = solution.to_user() @ draws * scales[k]
-                margins = np.column_stack([-margins_of(-values), margins_of(values)])
-                uncertain = usual[:, :1, k] < usual[:, 1:, k]
-                limits[..., k] = np.where(uncertain, solution.coef[:, [k]] + margins, usual[..., k])
+        for k, target in enumerate(self._targets):
+            with np.errstate(all="ignore"), serial_blas():
+                margins = target.coefficient_margins(float(scales[k]))
+            if margins is not None:
+                found = solution.coef[:, [k]] + np.clip(margins, [-np.inf, 0], [0, np.inf])
+                limits[..., k] = np.where(usual[:, :1, k] < usual[:, 1:, k], found, usual[..., k])
         bounds = solution.constraints.bounds.T[:, :, None]
         rounding = _ROUNDING * np.ptp(usual, axis=1, keepdims=True)
         for exact in (0.0, bounds):

@@ -19,6 +19,7 @@ from basisfit.model.model import Model
 from basisfit.numerics import EPSILON, Array
 
 _MOST_CURVES = 1000
+_MOST_ALONG = 41
 _LEAST_PARTS = 24  # Of the range, on each of which `sufficient` takes Bernstein's coefficients.
 _MOST_BERNSTEIN_DEGREE = 20  # Beyond it they have too few digits.
 
@@ -86,6 +87,22 @@ class ShapedCurve(NamedTuple):
     degree: int
     levels: dict[int, range]  # Of each category that multiplies it.
 
+    def edges(self, extent: Array) -> Array:
+        """Of its polynomial pieces."""
+        low, high = extent[:, self.input]
+        knots = np.array(self.basis.breakpoints() if isinstance(self.basis, Spline) else ())
+        inner = knots[(low < knots) & (knots < high)]
+        return np.array([low, *inner, high if high > low else low + max(abs(low), 1.0)])
+
+    def rows(self, model: Model, extent: Array) -> Iterator[Array]:
+        """One for each of its levels, with other numbers in the middle of their range."""
+        categories = [used[0] for feature, used in model.features if feature.is_categorical]
+        for codes in product(*self.levels.values()):
+            row = extent.mean(axis=0)
+            row[categories] = 0.0
+            row[list(self.levels)] = codes
+            yield row
+
 
 def shaped_curves(model: Model) -> Iterator[ShapedCurve]:
     leaves = dict.fromkeys(model.basis.leaves(model.scope))
@@ -123,20 +140,28 @@ def conditions_of(design: Design, extent: Array) -> list[Condition]:
     for curve in shaped_curves(design.model):
         if np.prod([len(each) for each in curve.levels.values()]) > _MOST_CURVES:
             raise BasisfitError("There are too many shaped curves to fit together. Use bf.lm_by.")
-        low, high = extent[:, curve.input]
-        knots = np.array(curve.basis.breakpoints() if isinstance(curve.basis, Spline) else ())
-        inner = knots[(low < knots) & (knots < high)]
-        edges = np.array([low, *inner, high if high > low else low + max(abs(low), 1.0)])
-        for name, codes in product(shapes_of(curve.basis), product(*curve.levels.values())):
-            row = extent[0].copy()
-            row[list(curve.levels)] = codes
+        edges = curve.edges(extent)
+        for name, row in product(shapes_of(curve.basis), curve.rows(design.model, extent)):
             order, sign = SHAPES[name]
             found = [_series(design, curve, row, edges, order)] if order <= curve.degree else []
-            if order == 2 and len(inner) and getattr(curve.basis, "degree", None) == 1:
+            if order == 2 and len(edges) > 2 and getattr(curve.basis, "degree", None) == 1:
                 found.append(_kinks(_series(design, curve, row, edges, 1)))
             text = shape_text(name, design.model.inputs[curve.input])
             conditions += [Condition(text, sign * series) for series in found]
     return conditions
+
+
+def points_along(model: Model, extent: Array, most: int) -> Array:
+    """Inputs that are spread along each shaped curve as its knots are: about `most` in all."""
+    lines = [(curve, row) for curve in shaped_curves(model) for row in curve.rows(model, extent)]
+    points = [extent[:0]]
+    for curve, row in lines:
+        edges = curve.edges(extent)
+        count = int(np.clip(most // len(lines), 2, _MOST_ALONG))
+        places = np.linspace(0, len(edges) - 1, count)
+        points.append(np.tile(row, (count, 1)))
+        points[-1][:, curve.input] = np.interp(places, np.arange(len(edges)), edges)
+    return np.vstack(points)
 
 
 def shape_text(shape: str, name: str) -> str:

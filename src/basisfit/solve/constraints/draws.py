@@ -1,7 +1,10 @@
-"""Uncertainty that respects inequalities: Gaussian draws, each moved to the nearest allowed curve.
+"""Uncertainty that respects inequalities, as a set of curves that all meet them.
 
-This is the projection posterior (Lin and Dunson 2014, Biometrika 101, 303-317). A quantile of curves
-that all rise rises too, and one of coefficients within bounds is within them.
+Some are Gaussian draws, each moved to the nearest allowed curve: the projection posterior (Lin and
+Dunson 2014, Biometrika 101, 303-317). Their quantiles serve any linear function, but cover too little
+where the truth is flat. The others go as far as the likelihood ratio allows, at points along each
+shaped curve. A limit is the wider of the two kinds. If all the curves rise, so do their quantiles
+and their envelope. A coefficient's limits are those of the likelihood ratio alone.
 """
 
 from collections.abc import Callable
@@ -9,18 +12,25 @@ from functools import cached_property
 
 import numpy as np
 
+from basisfit.model.conversion import dense
 from basisfit.numerics import Array
 from basisfit.numerics.least_distance import shortest
-from basisfit.numerics.linalg import norms
+from basisfit.numerics.linalg import column_squares, nonzero, norms
+from basisfit.solve.constraints.curves import points_along
 from basisfit.solve.constraints.hold import open_directions
 from basisfit.solve.constraints.region import Region
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.solution import Solution
 
-_DRAWS = 1000
-_TAIL = 25  # The limit is this draw from the end.
-_TAIL_POINT = 1.9685  # Of the Gaussian, at (_TAIL - 1/2) / _DRAWS.
+_DRAWS = 400
+_TAIL = 10  # The limit is this draw from the end.
+_TAIL_POINT = 1.982  # Of the Gaussian, at (_TAIL - 1/2) / _DRAWS.
 _BLOCK_ROWS = 256
+_MOST_DIRECTIONS = 160
+_MOST_PUSHES = 6
+_HARDEST_PUSH = 30.0  # In radii. A curve that this does not move far enough is against a limit.
+_NEAR_ENOUGH = 0.003
+_MOST_COEFFICIENTS = 120  # With more, the work grows too fast, and the usual limits are clipped.
 
 
 class Projection:
@@ -29,14 +39,18 @@ class Projection:
     def __init__(self, solution: Solution, k: int, sigma: float) -> None:
         held = solution.constraints
         assert held is not None
+        self._solution = solution
         self._root = solution.covariance.full_root(k)
         # Robust errors change how the draws scatter, but not how the fit is held.
         metric = (solution.sandwich and solution.sandwich.posterior) or solution.covariance
         self._metric = np.hstack([metric.full_root(k), open_directions(solution)])
+        self._extent = held.extent
         self._binds = bool(held.binding[k])
         # Data far beyond a limit would put every draw on it, and claim no uncertainty at all.
         self._centre = held.pull[:, k] * (1.0 if held.reach[k] <= sigma else sigma / held.reach[k])
-        conditions = Region(solution, held, k).sufficient()
+        region = Region(solution, held, k)
+        self._is_too_wide = not region.conditions and len(self._root) > _MOST_COEFFICIENTS
+        conditions = region.sufficient()
         normals, lengths = conditions.seen_by(self._metric)
         movable = lengths > 0
         self._normals = normals[movable]
@@ -45,7 +59,7 @@ class Projection:
 
     def matters(self, scale: float) -> bool:
         """Whether any curve within `scale` unit deviations of the fit breaks a constraint."""
-        if not 0 < scale < np.inf:
+        if self._is_too_wide or not 0 < scale < np.inf:
             return False
         margins = scale * norms(self._rows @ self._root, 1)
         return self._binds or bool((self._needs + margins > 0).any())
@@ -53,18 +67,66 @@ class Projection:
     def projected(self, deviations: Array) -> Array:
         """(working columns, draws) deviations from the fit, made to meet the constraints."""
         deviations = deviations + self._centre[:, None]
+        steps = self._steps(deviations)
+        # Where the constraints leave next to no room, the fit itself is still in it.
+        return np.nan_to_num(deviations + self._metric @ steps)
+
+    def _steps(self, deviations: Array) -> Array:
+        """The shortest in the metric that bring each within the constraints; NaN where none does."""
         needs = self._needs - (self._rows @ deviations).T
         steps = np.zeros((len(needs), self._metric.shape[1]))
         for draw in np.flatnonzero((needs > 0).any(axis=1)):
-            if found := shortest(self._normals, needs[draw], polish=False):
-                steps[draw] = found.vector
-            else:  # The constraints leave next to no room, and the fit itself is in it.
-                deviations[:, draw] = 0.0
-        return deviations + self._metric @ steps.T
+            found = shortest(self._normals, needs[draw], polish=False)
+            steps[draw] = found.vector if found else np.nan
+        return steps.T
 
     def deviations(self, scale: float) -> Array:
-        """Draws whose `_TAIL`-th from each end would be `scale` unit deviations out, if none moved."""
-        return self.projected(self._unit_draws * (scale / _TAIL_POINT))
+        """The draws and then the extreme curves, for limits that are usually `scale` deviations out."""
+        drawn = self.projected(self._unit_draws * (scale / _TAIL_POINT))
+        design = self._solution.summary.design
+        points = points_along(design.model, self._extent, _MOST_DIRECTIONS)
+        if not len(points):
+            return np.hstack([drawn, self._extremes(dense(self._solution.to_user()), scale)])
+        return np.hstack([drawn, self._extremes(design.columns(points), scale)])
+
+    def coefficient_margins(self, scale: float) -> Array | None:
+        """(coefficients, 2) from the estimates to their limits; None where the usual ones serve."""
+        if len(self._root) > _MOST_COEFFICIENTS or not self.matters(scale):
+            return None
+        functions = dense(self._solution.to_user())
+        curves = self._extremes(functions, scale).reshape(len(functions), 2, -1)
+        return np.einsum("jw,wsj->js", functions, curves)
+
+    def _extremes(self, functions: Array, scale: float) -> Array:
+        """The allowed curves that make each function least, then greatest, for scale² more in the squares.
+
+        Each is the projection of a push that way, whose length is found by rescaling.
+        """
+        directions = (functions @ self._metric).T
+        lengths = norms(directions, 0)
+        own = norms(functions @ self._root, 1)
+        used = (own > 0) & (lengths < _HARDEST_PUSH * own)  # Not fixed, nor left open by the data.
+        directions = np.hstack([-directions, directions]) / np.tile(nonzero(lengths), 2)
+        radii = np.tile(scale * own / nonzero(lengths), 2)
+        centre = self._centre[:, None]
+        least = column_squares(self._steps(centre))
+        pushes = radii.copy()
+        moves = np.zeros(directions.shape)
+        reached = np.zeros(len(radii))
+        used = np.tile(used, 2)
+        going = np.flatnonzero(used)
+        for _ in range(_MOST_PUSHES):
+            free = directions[:, going] * pushes[going]
+            steps = self._steps(centre + self._metric @ free)
+            moves[:, going] = free + steps
+            reached[going] = np.sqrt(np.maximum(column_squares(free + steps) - least, 0.0))
+            ratios = radii / np.maximum(reached, radii / _HARDEST_PUSH)
+            harder = np.minimum(pushes * ratios, _HARDEST_PUSH * radii)
+            going = np.flatnonzero(used & (np.abs(harder / pushes - 1) > _NEAR_ENOUGH))
+            pushes[going] = harder[going]
+        # Any share of the way from the fit to an allowed curve is allowed too.
+        shares = np.where(used, np.minimum(radii / reached, 1.0), 0.0)
+        return np.nan_to_num((centre + self._metric @ moves) * shares)
 
     @cached_property
     def _unit_draws(self) -> Array:
@@ -107,11 +169,12 @@ class OneSided(CovarianceFactor):
         for k, draws in enumerate(self.drawn):
             for start in range(0, len(variances), _BLOCK_ROWS) if draws is not None else ():
                 block = slice(start, start + _BLOCK_ROWS)
-                variances[block, k] = np.square(margins_of(rows[block] @ draws))
+                variances[block, k] = np.square(_margins(rows[block] @ draws))
         return variances
 
 
-def margins_of(values: Array) -> Array:
-    """From (functions, draws) values, which are reordered. The limit never excludes the fit."""
-    values.partition(-_TAIL, axis=1)
-    return np.maximum(values[:, -_TAIL], 0.0)
+def _margins(values: Array) -> Array:
+    """From their values on `Projection.deviations`, which are reordered. None excludes the fit."""
+    drawn = values[:, :_DRAWS]
+    drawn.partition(-_TAIL, axis=1)
+    return np.maximum(drawn[:, -_TAIL], values[:, _DRAWS:].max(axis=1, initial=0.0))

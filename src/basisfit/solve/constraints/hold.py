@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.model.constraints import closed
+from basisfit.model.conversion import dense
 from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, nonzero, norms
@@ -18,6 +19,7 @@ from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solution import Constraints, Solution
 
 _OPEN_LENGTH = 1e5  # Of a direction that the data leave open, beside a column's own error.
+_MEASURED = 1e-9  # A singular value of a penalty's unit rows.
 
 
 class _Held(NamedTuple):
@@ -122,9 +124,16 @@ def open_directions(solution: Solution) -> Array:
     """Those that dependent columns leave open, so long that a move along one costs next to nothing."""
     if solution.undetermined is None:
         return solution.working[:, :0]
-    probes = solution.undetermined.probes
-    lengths = nonzero(norms(solution.summary.reduced.factor, 0))[:, None]
-    return _OPEN_LENGTH * np.linalg.qr(probes * lengths).Q / lengths
+    factor = solution.summary.reduced.factor
+    lengths = nonzero(norms(factor, 0))[:, None]
+    unseen = np.linalg.svd(factor / lengths.T).Vh[solution.rank :].T / lengths
+    for penalty in solution.penalties:  # It settles those that it measures.
+        if penalty.measure is not None:
+            rows = dense(penalty.measure)
+            unit = rows / nonzero(norms(rows / lengths.T, 1))[:, None]
+            _, singular, directions = np.linalg.svd(unit @ unseen)
+            unseen = unseen @ directions[np.count_nonzero(singular > _MEASURED) :].T
+    return _OPEN_LENGTH * unseen
 
 
 def _along_fixed(

@@ -97,7 +97,8 @@ class Region:
         if np.linalg.norm(onward) <= self._negligible:
             return Move(to_fixed, pinned, 0 * onward, pinned[:, :0], [])
         _, singular, directions = np.linalg.svd(normals, full_matrices=False)
-        return Move(to_fixed, pinned, onward, directions[singular > _SAME_CONTACT].T, binding)
+        distinct = singular > (_SAME_CONTACT if self.conditions else _DEPENDENT)
+        return Move(to_fixed, pinned, onward, directions[distinct].T, binding)
 
     def _onto_fixed(self, working: Array, root: Array) -> tuple[Array, Array]:
         fixed = self._fixed
