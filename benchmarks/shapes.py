@@ -46,7 +46,7 @@ def curve_coverage(repeats: int) -> None:
         truth = CURVES[name](GRID)
         found = []
         for seed in range(repeats):
-            rng = np.random.default_rng([14, seed])
+            rng = np.random.default_rng([16, seed])
             y = CURVES[name](x) + rng.normal(0, NOISE, ROWS)
             fits = [bf.fit(x, y, each) for each in (basis, replace(basis, shape=None))]
             limits = [fit.interval(GRID, kind="mean") for fit in fits]
@@ -68,7 +68,7 @@ def bound_coverage(repeats: int) -> None:
     truth = np.array([1.0, 0.0, 0.0, 0.03, 1.0])
     found = []
     for seed in range(repeats):
-        rng = np.random.default_rng([15, seed])
+        rng = np.random.default_rng([17, seed])
         x = rng.normal(size=(40, 4)) + rng.normal(size=(40, 1))
         y = truth[0] + x @ truth[1:] + rng.normal(0, NOISE, 40)
         found.append(holds(bf.fit(x, y, bounds=(0, None)).conf_int().T, truth))

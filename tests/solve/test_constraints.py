@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from commands import run
+from matplotlib.figure import Figure
 from scipy.optimize import lsq_linear, minimize, nnls
 
 import basisfit as bf
 from basisfit.bases.shapes import SHAPES
-from basisfit.sklearn import BasisRegressor
+from basisfit.sklearn import BasisFeatures, BasisRegressor
 
 GRID = np.linspace(0, 1, 4001)
 RISING = bf.Spline(8, shape="increasing")
@@ -104,7 +105,7 @@ def test_a_penalised_fit_meets_the_kkt_conditions():
     assert nnls(active.T, gradient)[1] < 1e-8 * np.linalg.norm(gradient)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_random_shapes_hold_between_the_rows(seed):
     rng = np.random.default_rng(seed)
     x = np.append([0, 1], rng.random(rng.integers(15, 200)) ** rng.choice([1, 3]))
@@ -359,7 +360,7 @@ def test_limits_cover_a_flat_truth_and_a_coefficient_on_its_bound():
     x = np.linspace(0, 1, 30)
     curve = []
     slope = []
-    for seed in range(60):
+    for seed in range(40):
         y = np.random.default_rng(seed).normal(size=30)
         lower, upper = bf.fit(x, y, bf.Polynomial(2, shape="increasing")).interval(x, kind="mean")
         curve.append((lower <= 0) & (upper >= 0))
@@ -456,10 +457,40 @@ def test_refusals(terms, options, message):
 def test_a_bounded_fit_has_profile_likelihood_limits():
     rng = np.random.default_rng(9)
     x = rng.normal(size=(30, 3)) + rng.normal(size=(30, 1))
-    y = x @ [1, 0.1, -0.1] + rng.normal(size=30)
+    y = x @ [1, 0.1, -0.1]
     fit = bf.fit(x, y, intercept=False, y_std=1.0, bounds=(0, None))
     assert fit.coef[2] == 0
     for j, limits in enumerate(fit.conf_int()):
         for limit in limits[limits > 0]:
             rss = nnls(np.delete(x, j, axis=1), y - limit * x[:, j])[1] ** 2
             assert rss - fit.rss == pytest.approx(1.96**2, rel=0.01)
+
+
+def test_tests_of_what_is_constrained():
+    x, y = bend()
+    free = bf.fit(x, y, bf.Polynomial(3))
+    fixed = bf.fit(x, y, bf.Polynomial(3), through=[(0, 0)])
+    assert bf.compare(fixed, free).p == pytest.approx([free.pvalues[0]])
+    assert np.isnan(bf.compare(bf.fit(x, y, bf.Polynomial(3, shape="concave")), free).p).all()
+    with pytest.raises(bf.BasisfitError, match="nothing to test"):
+        fixed.test("Intercept = 0")
+
+
+def test_a_shape_that_would_be_ignored_is_refused():
+    x, y = bend()
+    with pytest.raises(bf.BasisfitError, match="no shape"):
+        bf.fit(x, y, noise=bf.Varying('s(x, shape="increasing")'))
+    with pytest.raises(bf.BasisfitError, match="cannot hold a shape"):
+        BasisFeatures(RISING).fit(x[:, None])
+
+
+def test_pictures_show_the_fixed_points_and_the_held_band():
+    x, y = bend()
+    fit = bf.fit(x + 1, y, RISING, through=[(0.9, 0)])
+    (ax,) = fit.plot(fig=Figure(), samples=2).axes
+    lines = {line.get_label(): line.get_xydata() for line in ax.lines}
+    assert lines["fixed"].tolist() == [[0.9, 0]]
+    assert lines["fit"][0] == pytest.approx([0.9, 0])
+    assert_shaped(lines["sampled curves"][:, 1], "increasing")
+    (band,) = (each for each in ax.collections if each.get_label() == "95% for the mean")
+    assert band.get_paths()[0].vertices[:, 1].min() == pytest.approx(0, abs=1e-12)

@@ -275,6 +275,7 @@ class Statistics:
             return solution.log_evidence.view()
         explained = np.maximum(self.internals.summary.total_squares() - solution.rss, 0.0)
         tally = solution.summary.tally
+        free = np.asarray(self.edf) if solution.is_held else self.rank
         return g_prior_evidence(
-            solution.rss, explained, self.rank, tally, self.has_intercept, solution.known_variance
+            solution.rss, explained, free, tally, self.has_intercept, solution.known_variance
         )

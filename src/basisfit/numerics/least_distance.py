@@ -13,6 +13,8 @@ from basisfit.numerics import Array
 _LEAST_GAP = 1e-24  # The dual's residual sum of squares is 0 where no vector meets them all.
 _STEPS_PER_ROW = 30
 _SLACK = 1e-7  # Of the vector's length. A larger miss is no rounding error.
+_MET = 1e-12  # Of the greatest need.
+_FEW_ROWS = 100  # Up to this many, one solve with them all is quicker.
 
 
 class Shortest(NamedTuple):
@@ -42,3 +44,28 @@ def shortest(normals: Array, needs: Array, *, polish: bool = True) -> Shortest |
             vector = exact
             miss = less
     return Shortest(vector, active) if miss <= _SLACK * np.linalg.norm(vector) else None
+
+
+def shortest_of_many(normals: Array, needs: Array) -> Array:
+    """A row for each row of `needs`, NaN where there is none.
+
+    Few inequalities matter to each, so it starts from the worst broken and adds what it then breaks.
+    """
+    vectors = np.zeros((len(needs), normals.shape[1]))
+    taken = np.zeros(needs.shape, bool)
+    going = np.arange(len(needs))
+    tolerances = _MET * needs.max(axis=1, initial=0.0, keepdims=True)
+    while len(going):
+        misses = needs[going] - vectors[going] @ normals.T
+        broken = (misses > tolerances[going]) & ~taken[going]
+        if len(normals) > _FEW_ROWS:  # Neighbours are much alike, so the worst stands for each run.
+            around = np.pad(np.where(broken, misses, 0.0), ((0, 0), (1, 1)))
+            broken &= (misses >= around[:, :-2]) & (misses >= around[:, 2:])
+        else:
+            broken |= broken.any(axis=1, keepdims=True)
+        taken[going] |= broken
+        going = going[broken.any(axis=1)]
+        for row in going:
+            found = shortest(normals[taken[row]], needs[row, taken[row]], polish=False)
+            vectors[row] = found.vector if found else np.nan
+    return vectors

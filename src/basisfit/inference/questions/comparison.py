@@ -166,6 +166,9 @@ def _obstacle(first: FittedModel, second: FittedModel) -> str | None:
     small, large = _by_size(first, second)
     if np.min(small.solution.dof) - np.min(large.solution.dof) < _LEAST_DF:
         return "they are of one size"
+    held = small.solution.constraints
+    if large.solution.is_held or (held and any(held.binding)):
+        return "constraints bind, other than fixed points or coefficients in the smaller model"
     return None if _is_nested(small, large) else "neither is nested in the other"
 
 

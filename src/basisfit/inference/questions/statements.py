@@ -36,6 +36,13 @@ def joint_test(fitted: FittedModel, statements: Sequence[str], level: float) -> 
     functions = np.asarray(table[:, :-1] @ solution.to_user())
     value, variance = fitted.linear(functions)
     value += table[:, -1:]
+    if solution.constraints is not None and solution.constraints.has_equalities:
+        left_free = table[:, :-1] @ solution.coef_covariance.full_root()
+        if not left_free.any(axis=1).all():
+            raise BasisfitError(
+                f"through= or bounds= has fixed one of {listing(texts)}, so there is nothing to "
+                "test. Fit without it, or compare the two fits."
+            )
     if solution.sandwich is not None and solution.sandwich.unassessed is not None:
         variance[table[:, :-1][:, solution.sandwich.unassessed].any(axis=1)] = np.nan
     roots = (functions @ solution.covariance.full_root(k) for k in range(value.shape[1]))

@@ -14,7 +14,7 @@ import numpy as np
 
 from basisfit.model.conversion import dense
 from basisfit.numerics import Array
-from basisfit.numerics.least_distance import shortest
+from basisfit.numerics.least_distance import shortest_of_many
 from basisfit.numerics.linalg import column_squares, nonzero, norms
 from basisfit.solve.constraints.curves import points_along
 from basisfit.solve.constraints.hold import open_directions
@@ -26,6 +26,7 @@ _DRAWS = 400
 _TAIL = 10  # The limit is this draw from the end.
 _TAIL_POINT = 1.982  # Of the Gaussian, at (_TAIL - 1/2) / _DRAWS.
 _BLOCK_ROWS = 256
+_SPARSE_SHARE = 0.15
 _MOST_DIRECTIONS = 160
 _MOST_PUSHES = 6
 _HARDEST_PUSH = 30.0  # In radii. A curve that this does not move far enough is against a limit.
@@ -73,12 +74,7 @@ class Projection:
 
     def _steps(self, deviations: Array) -> Array:
         """The shortest in the metric that bring each within the constraints; NaN where none does."""
-        needs = self._needs - (self._rows @ deviations).T
-        steps = np.zeros((len(needs), self._metric.shape[1]))
-        for draw in np.flatnonzero((needs > 0).any(axis=1)):
-            found = shortest(self._normals, needs[draw], polish=False)
-            steps[draw] = found.vector if found else np.nan
-        return steps.T
+        return shortest_of_many(self._normals, self._needs - (self._rows @ deviations).T).T
 
     def deviations(self, scale: float) -> Array:
         """The draws and then the extreme curves, for limits that are usually `scale` deviations out."""
@@ -163,6 +159,10 @@ class OneSided(CovarianceFactor):
         return None
 
     def variances(self, rows: Array) -> Array:
+        if isinstance(rows, np.ndarray) and np.count_nonzero(rows) < _SPARSE_SHARE * rows.size:
+            from scipy.sparse import csr_array
+
+            rows = csr_array(rows)
         variances = np.empty((rows.shape[0], len(self.drawn)))
         if any(each is None for each in self.drawn):
             variances[:] = super().variances(rows)

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from basisfit.bases.base import Basis, Names
+from basisfit.bases.shapes import shapes_of
 from basisfit.errors import BasisfitError
 from basisfit.io.rows import Block, Labels, Rows, spread_out
 from basisfit.model.design import Design
@@ -170,6 +171,8 @@ class Terms(Form):
     def placed_on(basis: Basis, scope: Names, columns: Mapping[str, Array]) -> "Terms":
         if any(leaf.auto_sizes(names) for leaf, names in basis.leaves(scope)):
             raise BasisfitError("The noise's terms take no automatic size. Give a size, or s(x).")
+        if any(shapes_of(leaf) for leaf, _ in basis.leaves(scope)):
+            raise BasisfitError("The noise's terms take no shape=. Leave it out.")
         inputs = inputs_used(basis, scope)
         if not inputs:
             raise BasisfitError('The noise\'s terms name no column. Give one, or noise="constant".')
