@@ -16,6 +16,7 @@ Parts: TypeAlias = tuple[Mapping[str, ArrayLike], Mapping[str, ArrayLike]]  # As
 _Result = TypeVar("_Result", bound="Tabular")
 
 _MOST_ROWS_SHOWN = 20
+_DIGITS = {"p": 3, "f": 4, "df": 4, "edf": 4}  # Of the columns that need fewer than the rest.
 
 
 def aligned(rows: list[list[str]]) -> list[str]:
@@ -30,13 +31,15 @@ def aligned(rows: list[list[str]]) -> list[str]:
     return [header, rule, *body]
 
 
-def as_html(rows: list[list[str]], remarks: Iterable[str] = ()) -> str:
-    """The first row is the header."""
+def as_html(rows: list[list[str]], remarks: Iterable[str] = (), *, labelled: bool = True) -> str:
+    """The first row is the header. If the rows are `labelled`, the first column does it."""
 
     def line(cells: list[str], tag: str) -> str:
-        first = f'<th style="text-align:left">{escape(cells[0])}</th>'
-        rest = (f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in cells[1:])
-        return f"<tr>{first}{''.join(rest)}</tr>"
+        style = "text-align:right;white-space:nowrap"
+        shown = [f'<{tag} style="{style}">{escape(cell)}</{tag}>' for cell in cells]
+        if labelled:
+            shown[0] = f'<th style="text-align:left">{escape(cells[0])}</th>'
+        return f"<tr>{''.join(shown)}</tr>"
 
     body = "".join(line(row, "td") for row in rows[1:])
     below = "".join(f"<p>{escape(text)}</p>" for text in remarks)
@@ -111,7 +114,8 @@ class Tabular:
         if first.dtype.kind != "U" and count > 1:
             columns = {"row": np.arange(count)} | columns
         body = [
-            ["…" if row is None else _cell(each[row]) for each in columns.values()] for row in shown
+            ["…" if row is None else _cell(name, each[row]) for name, each in columns.items()]
+            for row in shown
         ]
         return [list(columns), *body]
 
@@ -119,7 +123,9 @@ class Tabular:
         return "\n".join([*aligned(self._cells()), *self._remarks()])
 
     def _repr_html_(self) -> str:
-        return as_html(self._cells(), self._remarks())
+        cells = self._cells()
+        labelled = len(cells) > 2 or bool(self._parts()[0])
+        return as_html(cells, self._remarks(), labelled=labelled)
 
 
 def styled(result: _Result, as_pandas: bool, targets: tuple[str, ...]) -> _Result:
@@ -128,9 +134,9 @@ def styled(result: _Result, as_pandas: bool, targets: tuple[str, ...]) -> _Resul
     return result
 
 
-def _cell(value: np.generic) -> str:
+def _cell(name: str, value: np.generic) -> str:
     if isinstance(value, np.floating):
-        return "-" if np.isnan(value) else f"{value:.7g}"
+        return "-" if np.isnan(value) else f"{value:.{_DIGITS.get(name, 7)}g}"
     if isinstance(value, np.datetime64):
         return str(value.astype("M8[s]")).removesuffix("T00:00:00").replace("NaT", "-")
     return str(value)

@@ -150,4 +150,4 @@ def say_scale(reader: Reader) -> None:
 def say_reading_scale(reader: Reader, target: int) -> None:
     if any(note.topic == "scale" for note in reader.remarks(target)):
         name = reader.labels.targets[target]
-        click.echo(f"Readings are on the scale of {name}. For others, add --original.", err=True)
+        click.echo(f"Readings are taken as {name}. For raw ones, add --original.", err=True)

@@ -185,8 +185,9 @@ class ReadingsFile:
         )
 
     def _read(self, rows: Rows) -> _Readings:
-        rows.kept(EVERY_ROW)  # Refuses values that are not allowed, while their place is known.
-        pieces, _, weights = rows.unchecked(EVERY_ROW)
+        with np.errstate(all="ignore"):
+            rows.kept(EVERY_ROW)  # Refuses values that are not allowed, while their place is known.
+            pieces, _, weights = rows.unchecked(EVERY_ROW)
         edges = np.cumsum([len(self._others), len(self._columns)])
         others, values, counts = np.hsplit(np.hstack(pieces), edges)
         if self._original:

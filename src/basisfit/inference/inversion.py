@@ -171,7 +171,7 @@ def _replicates(replicates: Any, y: Any, shape: tuple[int, ...]) -> Array | int:
         return whole_number("replicates", replicates, 1)
     counts = numbers(_for_each_reading("replicates", replicates, y, prod(shape)), "replicates")
     if len(faults := counts[~((counts >= 1) & (counts % 1 == 0))]):
-        raise BasisfitError(f"replicates has {faults[0]}; give whole numbers from 1.")
+        raise BasisfitError(f"replicates has {faults[0]:g}; give whole numbers from 1.")
     return counts
 
 

@@ -157,7 +157,11 @@ class Statistics:
 
     @_array_statistic
     def cov(self) -> Array:
-        """(p, p) covariance of `coef`: the posterior's where the fit is penalised."""
+        """(p, p) covariance of `coef`: the posterior's where the fit is penalised.
+
+        Sums of its entries can cancel. For the error of a mean, a slope, an area or a contrast, use
+        `mean`, `derivative`, `integral`, `difference` or `test`.
+        """
         cov = self.internals.solution.coef_covariance.matrix() * self.internals.noise_variance
         unknown = self.internals.solution.without_errors()
         cov[unknown] = cov[:, unknown] = np.nan

@@ -60,6 +60,8 @@ def laboratory(fit: Statistics, k: int) -> Laboratory | None:
 def _lack_of_fit(fit: Statistics, k: int, standards: Standards) -> tuple[str, bool]:
     if not _has_replicates(standards):
         return "No test for lack of fit: no standard has replicates", False
+    if fit.noise.correlation or fit.noise.loss:
+        return "No test for lack of fit: it needs least squares on independent rows", False
     try:
         with np.errstate(all="ignore"):
             test = lack_of_fit(fit.internals, standards.rows)

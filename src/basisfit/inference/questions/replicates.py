@@ -32,7 +32,7 @@ def lack_of_fit(fitted: FittedModel, source: Source) -> FTest:
     if noise.correlation or noise.loss:
         raise BasisfitError(
             "The test for lack of fit needs least squares on independent rows, and this fit's noise is "
-            f'{str(noise).lower()}. Fit again with noise="constant" and no loss.'
+            f"{noise.correlation or noise.loss}. Add a term, and use its anova."
         )
     solution = fitted.solution
     sets = source.fold(partial(_sets_of, solution.without_rows()), _merged)
