@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from basisfit.bases.base import Basis, Names, Sum
 from basisfit.bases.by_level import ByLevel
 from basisfit.bases.category import Category
 from basisfit.bases.interaction import Interaction
-from basisfit.errors import BasisfitError
+from basisfit.bases.knotted import Knotted
+from basisfit.errors import BasisfitError, listing
+from basisfit.formula.dialects import refuse_foreign
+from basisfit.formula.literals import EPOCH, days_of, spelled_out, with_pi
 from basisfit.formula import arithmetic
-from basisfit.formula.factors import Factor, by_of, checked_input, interpret, is_by
+from basisfit.formula.factors import Factor, by_of, checked_input, interpret, is_by, keyword_of
 from basisfit.formula.levels import learn_levels
 from basisfit.formula.reader import FormulaReader, FormulaSource
-from basisfit.formula.readings import category_of
+from basisfit.formula.readings import calendar_columns, category_of, columns_read, is_level_test
 from basisfit.formula.rules import Levels
 from basisfit.formula.smooths import with_by_factors, with_surfaces
 from basisfit.formula.source import numeric_expression
@@ -23,6 +27,7 @@ from basisfit.io.cells.kinds import NotNumbers, without_category
 from basisfit.io.cells.numbers import is_number
 from basisfit.io.clusters import cluster_names
 from basisfit.io.columns import CATEGORY, Coded, Kind
+from basisfit.io.levels.labels import MISSING
 from basisfit.io.memory.frames import FrameTable
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import TIME, X_STD, Labels
@@ -34,6 +39,39 @@ from basisfit.model.specification import RowOptions, Specification
 class Bound(NamedTuple):
     spec: Specification  # With its basis, and that of the noise's terms.
     source: FormulaSource
+
+
+class _Expressions(NamedTuple):
+    """All that is computed from a table's columns."""
+
+    inputs: list[Node]
+    targets: list[Node]
+    side: dict[str, Node]
+    offset: Node | None
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [*self.inputs, *self.targets, *self.side.values(), *filter(None, [self.offset])]
+
+    def spelled_out(
+        self, table: Table, origin: str | None = None, labels: dict[Node, str] | None = None
+    ) -> "_Expressions":
+        spell = partial(spelled_out, table=table, origin=origin, labels=labels)
+        return _Expressions(
+            list(map(spell, self.inputs)),
+            list(map(spell, self.targets)),
+            {name: spell(node) for name, node in self.side.items()},
+            self.offset and spell(self.offset),
+        )
+
+    def as_text(self) -> dict[str, Any]:
+        """The reader's fields."""
+        return {
+            "inputs": tuple(map(str, self.inputs)),
+            "targets": tuple(map(str, self.targets)),
+            "side": {name: str(node) for name, node in self.side.items()},
+            "offset": self.offset and str(self.offset),
+        }
 
 
 class _RightSide(NamedTuple):
@@ -62,12 +100,22 @@ class _RightSide(NamedTuple):
                     "A period with a unit needs a column of dates. Give it as a number, in x's units."
                 )
 
-    def basis(self, levels: dict[str, Levels], label_of: dict[Node, str]) -> Basis:
+    def check_knots(self, kinds: dict[str, Kind]) -> None:
+        for node in filter(_has_dated_knots, self.factors):
+            inputs = self.factors[node].inputs
+            if any(each.kind != "name" or kinds[each.text].name != "date" for each in inputs):
+                raise node.error("Knots in quotes need a column of dates. Write numbers without.")
+
+    def basis(
+        self, levels: dict[str, Levels], label_of: dict[Node, str], origin: str | None = None
+    ) -> Basis:
         def applied(node: Node, coding: Coding) -> Basis:
             basis, operands = self.factors[node]
             if basis is None:
-                name = operands[0].children[0].text
+                name = str(category_of(operands[0]))
                 basis = Category(name, levels[name].labels, coding[node])
+            elif isinstance(basis, Knotted) and _has_dated_knots(node):
+                basis = basis.measured_from(days_of(Node("string", origin or EPOCH)))
             return basis.on([label_of[operand] for operand in operands])
 
         def term_label(node: Node) -> str:
@@ -97,6 +145,11 @@ def _has_timed_period(node: Node) -> bool:
     return False
 
 
+def _has_dated_knots(node: Node) -> bool:
+    knots = keyword_of(node, "knots")
+    return knots is not None and any(part.kind == "string" for part in knots.walk())
+
+
 def parsed(formula: Any) -> Node:
     if not isinstance(formula, str):
         raise BasisfitError(
@@ -109,12 +162,13 @@ def bind(
     formula: str, table: Table, spec: Specification, given: RowOptions, by: Sequence[str] = ()
 ) -> Bound:
     """Columns that the options name are, like the targets, no part of `.`."""
-    left, right = parsed(formula).children
+    refuse_foreign(parsed(formula), table)
+    left, right = with_pi(parsed(formula), table).children
     targets = _targets(left)
     # A column may be named like arithmetic, as "1/x" is.
     texts = [text for text in (given.weights, given.y_std) if isinstance(text, str)]
     reserved = [*by, *named_columns(spec, given), *(text for text in texts if text in table.names)]
-    terms = _terms(table, left, right, reserved)
+    terms, offset = _without_offsets(_terms(table, left, right, reserved), right)
     mean = _RightSide.of(terms._replace(intercept=terms.intercept and spec.intercept), table)
     inputs = mean.inputs
     for node in set(targets) & set(inputs):
@@ -127,16 +181,17 @@ def bind(
     for name, text in ((X_STD, given.x_std), (TIME, ar1 and ar1.time)):
         if isinstance(text, str):
             side[name] = numeric_expression(text, table)
-    kinds = _numeric_kinds([*inputs, *targets, *side.values()], table)
+    written = _Expressions(inputs, targets, side, offset)
+    kept = written.spelled_out(table)
+    kinds = _numeric_kinds(kept.nodes, table)
     for each in filter(None, (mean, noise)):
         each.check_periods(kinds)
+        each.check_knots(kinds)
     reader = FormulaReader(
         formula=formula.strip(),
         labels=Labels(
             _labels(inputs), _labels(targets), given.y_std is not None, given.missing == "raise"
         ),
-        inputs=tuple(map(str, inputs)),
-        targets=tuple(map(str, targets)),
         kinds=kinds,
         levels={},
         origin=None,
@@ -144,8 +199,8 @@ def bind(
             (text for text in (given.weights, given.y_std) if isinstance(text, str)), None
         ),
         options=table.options.lasting(),
-        side={name: str(node) for name, node in side.items()},
         series=ar1.by if ar1 and isinstance(ar1.by, str) else None,
+        **kept.as_text(),
     )
     source = FormulaSource(
         table,
@@ -159,12 +214,15 @@ def bind(
     )
     source.settle_keys(first=len(by))
     learn_levels(source)
-    source.with_reader(notes=table.notes, paths=table.paths)
-    levels = source.reader.levels
-    spec = spec._replace(basis=mean.basis(levels, label_of), intercept=mean.terms.intercept)
+    learned = source.reader
+    origin = learned.origin
+    levels = _with_baselines([*mean.factors, *(noise.factors if noise else ())], learned)
+    kept = written.spelled_out(table, origin, _tested_levels(kept.nodes, learned))
+    source.with_reader(notes=table.notes, paths=table.paths, levels=levels, **kept.as_text())
+    spec = spec._replace(basis=mean.basis(levels, label_of, origin), intercept=mean.terms.intercept)
     if noise and spec.noise:
         spec = spec._replace(
-            noise=spec.noise._replace(varying=Varying(noise.basis(levels, label_of)))
+            noise=spec.noise._replace(varying=Varying(noise.basis(levels, label_of, origin)))
         )
     return Bound(spec, source)
 
@@ -192,6 +250,8 @@ def _noise_terms(varying: Varying | None, table: Table) -> _RightSide | None:
     if varying is None or not isinstance(varying.terms, str):
         return None
     right = parse(varying.terms, "sum")
+    refuse_foreign(right, table)
+    right = with_pi(right, table)
     for node in right.walk():
         if node.kind == "dot":
             raise node.error("Name each column that the noise varies with.")
@@ -200,9 +260,62 @@ def _noise_terms(varying: Varying | None, table: Table) -> _RightSide | None:
     return _RightSide.of(expand(right, [])._replace(intercept=True), table)
 
 
+def _without_offsets(terms: Terms, right: Node) -> tuple[Terms, Node | None]:
+    """The other terms, and the sum of the offsets."""
+    if not (written := [node for node in right.walk() if node.is_call("offset")]):
+        return terms, None
+    calls = [term[0] for term in terms.terms if len(term) == 1 and term[0] in written]
+    for node in written:
+        if node not in calls or len(node.children) != 1:
+            raise node.error(
+                "offset() takes one value, and is added as a term of its own, as in "
+                "y ~ x + offset(z). To subtract it, write + offset(-z)."
+            )
+    parts = tuple(checked_input(call.children[0]) for call in calls)
+    total = Node("sum", "+" * len(parts), parts, right.source, parts[0].start)
+    others = [term for term in terms.terms if term[0] not in calls or len(term) > 1]
+    return terms._replace(terms=others), total if len(parts) > 1 else parts[0]
+
+
+def _level_of(name: str, value: Node, reader: FormulaReader) -> str:
+    """The fit's own spelling of a level that the formula names."""
+    labels = reader.levels[name].labels
+    text = value.text if value.kind == "string" else str(value)
+    place = reader.indexes[name].find(text, "exact")
+    if place is None or place == MISSING:
+        raise value.error(
+            f"No fitted row of {name!r} has this level. Its levels are {listing(labels, 20)}."
+        )
+    return labels[place]
+
+
+def _tested_levels(nodes: list[Node], reader: FormulaReader) -> dict[Node, str]:
+    tests = (part for node in nodes for part in node.walk() if is_level_test(part))
+    return {t: _level_of(str(category_of(t.children[0])), t.children[1], reader) for t in tests}
+
+
+def _with_baselines(factors: list[Node], reader: FormulaReader) -> dict[str, Levels]:
+    """The level that C(g, ref=) names goes first, in every term, as after R's relevel()."""
+    levels = dict(reader.levels)
+    baselines: dict[str, str] = {}
+    for node in factors:
+        if (name := category_of(node)) and (reference := keyword_of(node, "ref")):
+            label = _level_of(name, reference, reader)
+            if baselines.setdefault(name, label) != label:
+                raise reference.error(f"{name!r} has the baseline {baselines[name]!r} already.")
+            labels = tuple(dict.fromkeys([label, *levels[name].labels]))
+            levels[name] = levels[name]._replace(labels=labels)
+    return levels
+
+
 def _numeric_kinds(nodes: list[Node], table: Table) -> dict[str, Kind]:
-    numeric = (node for node in nodes if not category_of(node))
-    columns = {column.text: column for node in numeric for column in arithmetic.columns_in(node)}
+    columns = columns_read(nodes, as_levels=False)
+    for column in calendar_columns(nodes):
+        if table.kind(table.find(column.text)).name != "date":
+            raise column.error(
+                f"The column {column.text!r} does not hold dates. Use it as it is, or say how its "
+                "dates are written with date_format= (--date-format)."
+            )
     return {name: _numeric_kind(column, table) for name, column in columns.items()}
 
 
@@ -263,10 +376,8 @@ def _found(node: Node, table: Table) -> str:
 
 def _factor(node: Node, table: Table) -> Factor:
     factor = interpret(node)
-    if factor.basis is None:
-        return Factor(None, (node,))
     if node.kind == "name" and table.kind(table.find(node.text)).name == "text":
-        return Factor(None, (Node("call", "C", (node,)),))
+        return Factor(None, (node.inside("C"),))
     return factor
 
 
@@ -279,7 +390,8 @@ def _numeric_kind(node: Node, table: Table) -> Kind:
     if kind.name == "text":
         raise node.error(
             f"The column {node.text!r} holds text, such as {_a_word(table, name)!r}, "
-            "and numbers are needed here. Text can only stand as a category among the terms."
+            "and numbers are needed here. Text can stand as a category among the terms, or be "
+            'compared with a level in quotes, as in I(g == "b").'
         )
     return kind
 

@@ -7,12 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.bases.base import Basis
+from basisfit.bases.knotted import Knotted
 from basisfit.bases.polynomial import MAX_DEGREE, Linear, Power
 from basisfit.bases.registry import formula_bases
-from basisfit.bases.spline import Smooth
+from basisfit.bases.spline import Smooth, Spline
 from basisfit.bases.surface import MOST_INPUTS, Surface
+from basisfit.checks import AUTO
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
+from basisfit.formula.literals import days_of
+from basisfit.formula.readings import is_calendar
 from basisfit.formula.syntax import Node
 
 
@@ -40,7 +44,7 @@ def _smooth(node: Node) -> Factor:
     if by := by_of(node):
         if by.kind not in ("name", "call") or not arithmetic.columns_in(by) or by in inputs:
             raise by.error("by= takes one other column, as in by=g, by=C(g) or by=I(a*b).")
-        if by.kind == "call" and by.text not in ("C", *arithmetic.FUNCTIONS):
+        if by.kind == "call" and by.text not in ("C", *arithmetic.NAMES):
             raise by.error(f"by= takes a column. For a product of bases, write s(x):{by}.")
     if len(inputs) == 1:
         return Factor(smooth, inputs)
@@ -58,26 +62,63 @@ def _smooth(node: Node) -> Factor:
         raise node.error(str(error)) from None
 
 
+def keyword_of(call: Node, name: str) -> Node | None:
+    named = (c for c in call.children if c.kind == "keyword" and c.text == name)
+    return next((keyword.children[0] for keyword in named), None)
+
+
+def _category(node: Node) -> Factor:
+    """Its input is C(g), whatever the baseline."""
+    reference = keyword_of(node, "ref")
+    count = 2 if reference else 1
+    if len(node.children) != count or not (
+        node.children[0].kind == "name" or is_calendar(node.children[0])
+    ):
+        raise node.error(
+            "C() takes one column or a part of a date, and perhaps its baseline, as in C(group), "
+            'C(month(date)) or C(group, ref="b").'
+        )
+    if reference and reference.kind != "string" and arithmetic.columns_in(reference):
+        raise reference.error(f'ref is a level. Put it in quotes: ref="{reference}".')
+    return Factor(None, (checked_input(node.children[0]).inside("C"),))
+
+
+def _spline(node: Node) -> Factor:
+    """Knots that are dates count from 1970, until the fit's origin is known."""
+    factor = _basis_call(node, Spline, extra=("knots",))
+    if not (knots := keyword_of(node, "knots")):
+        return factor
+    assert isinstance(factor.basis, Spline)
+    if factor.basis.n != AUTO:
+        raise node.error("The knots decide a spline's size. Give n or knots, and not both.")
+    items = knots.children if knots.kind == "list" else (knots,)
+    if len({item.kind == "string" for item in items}) > 1:
+        raise knots.error("The knots must be all numbers or all dates.")
+    breaks = tuple(days_of(item) if item.kind == "string" else _constant(item) for item in items)
+    try:
+        return factor._replace(basis=Knotted(**vars(factor.basis), breaks=breaks))  # type: ignore[arg-type]
+    except BasisfitError as error:
+        raise knots.error(str(error)) from None
+
+
 def interpret(node: Node) -> Factor:
     if node.kind == "call" and node.text == Smooth.formula_name:
         return _smooth(node)
-    if node.kind == "call" and node.text == "C":
-        if len(node.children) != 1 or node.children[0].kind != "name":
-            raise node.error("C() takes one column, as in C(group).")
-        return Factor(None, node.children)
-    if node.kind == "call" and node.text not in arithmetic.FUNCTIONS:
+    if node.is_call("C"):
+        return _category(node)
+    if node.is_call("offset"):
+        raise node.error("offset() is a term of its own in the model, as in y ~ x + offset(z).")
+    if node.is_call(Spline.formula_name):
+        return _spline(node)
+    if node.kind == "call" and node.text not in arithmetic.NAMES:
         bases = formula_bases()
         if node.text in bases:
             return _basis_call(node, bases[node.text])
-        known = [*sorted(bases), "C", *arithmetic.FUNCTIONS]
+        known = [*sorted(bases), "C", "offset", *arithmetic.NAMES]
         close = get_close_matches(node.text.lower(), known, n=1)
         hint = f" Did you mean {close[0]}()?" if close else ""
         raise node.error(
-            f"There is no function {node.text}().{hint} There are {listing(known, 20)}."
-        )
-    if node.kind == "power" and node.children[0].kind in ("sum", "dot"):
-        raise node.error(
-            f"^ is a power, not R's crossing. Write I({node}), or a*b for an interaction."
+            f"There is no function {node.text}().{hint} There are {listing(known, len(known))}."
         )
     return _whole_power(node) or Factor(Linear(), (checked_input(node),))
 
@@ -93,7 +134,7 @@ def _whole_power(node: Node) -> Factor | None:
         return None
     base = node.children[0]
     if base.kind not in ("name", "call"):
-        base = Node("call", "I", (base,), base.source, base.start)
+        base = base.inside("I")
     return Factor(Power(int(exponent)), (checked_input(base),))
 
 

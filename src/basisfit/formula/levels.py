@@ -9,10 +9,12 @@ from basisfit.errors import BasisfitError, listing, no_usable_rows
 from basisfit.formula.reader import FormulaSource
 from basisfit.formula.rules import Levels
 from basisfit.io.columns import Coded, Times
-from basisfit.io.levels.labels import MAX_LEVELS, Settled, in_order, number_label, settle
+from basisfit.io.levels.labels import MAX_LEVELS, Matching, Settled, in_order, number_label, settle
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import EVERY_ROW, Selection, all_positive, side_by_side, surely_finite
 from basisfit.io.table import Batch
+
+_PART_OF_DATE = Settled(Matching(numeric=True), {})
 
 
 class _Labels(NamedTuple):
@@ -48,6 +50,8 @@ def learn_levels(source: FormulaSource) -> None:
     seen = source.fold_batches(lambda batch: _look(source, batch), _Seen.plus)
     settled = {
         name: settle(table, table.find(name), labels.counts, labels.counts.copy)
+        if (name, True) in source.requests
+        else _PART_OF_DATE
         for name, labels in seen.labels.items()
     }
 
@@ -70,15 +74,13 @@ def _look(source: FormulaSource, batch: Batch) -> _Seen:
     if not (all(map(surely_finite, x + y)) and all_positive(weights)):
         kept = rows.usable(EVERY_ROW, side_by_side(x), side_by_side(y), weights)[0]
     labels = {}
-    earliest = []
-    for (name, _), column in zip(source.requests, batch.columns, strict=False):
-        if isinstance(column, Coded):
-            counts = _limited(name, _counted(column, kept))
-            present = counts if kept is EVERY_ROW else _counted(column, column.codes >= 0)
-            dropped = sorted(present.keys() - counts.keys())[:MAX_LEVELS]
-            labels[name] = _Labels(counts, dropped, column.labels if column.declared else None)
-        elif isinstance(column, Times) and len(times := column.values[kept]):
-            earliest.append(times.min())
+    for name, column in source.categories(batch).items():
+        counts = _limited(name, _counted(column, kept))
+        present = counts if kept is EVERY_ROW else _counted(column, column.codes >= 0)
+        dropped = sorted(present.keys() - counts.keys())[:MAX_LEVELS]
+        labels[name] = _Labels(counts, dropped, column.labels if column.declared else None)
+    dates = (column.values[kept] for column in batch.columns if isinstance(column, Times))
+    earliest = [times.min() for times in dates if len(times)]
     return _Seen(labels, sorted(earliest)[:1])
 
 

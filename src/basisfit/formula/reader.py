@@ -52,7 +52,7 @@ class FormulaReader(Rules):
     ) -> "FormulaSource":
         if y is not None:
             raise BasisfitError("A formula fit takes one table that holds both inputs and targets.")
-        nodes = self.input_nodes + (self.target_nodes if targets else [])
+        nodes = self.mean_nodes + (self.target_nodes if targets else [])
         source = TableSource(
             self._opened(x, nodes, by), self, weights, y_std, with_targets=targets, side=side, by=by
         )
@@ -63,7 +63,7 @@ class FormulaReader(Rules):
     def read_new(
         self, x: Any, weights: Any, y_std: Any, columns: Sequence[str] = (), by: Sequence[str] = ()
     ) -> "FormulaSource":
-        table = self._opened(x, self.input_nodes, by)
+        table = self._opened(x, self.mean_nodes, by)
         if weights is None and y_std is None and self.weights and self.weighs_new_rows:
             with suppress(BasisfitError):  # The table need not have them.
                 numeric_expression(self.weights, table)
@@ -76,12 +76,13 @@ class FormulaReader(Rules):
         if not expressions:
             return np.empty(0)
         texts = tuple(expressions)
-        source = replace(self, inputs=texts, labels=Labels(texts)).read(row)
+        source = replace(self, inputs=texts, labels=Labels(texts), offset=None).read(row)
         return np.hstack(next(source.batches()).unchecked(EVERY_ROW)[0])[0]
 
-    def read_with(self, x: Any, columns: Sequence[str]) -> "FormulaSource":
-        """New rows, with these of the user's own columns as their side."""
-        return replace(self, side={name: quoted(name) for name in columns}).read(x, side=columns)
+    def read_with(self, x: Any, readings: Mapping[str, Node]) -> "FormulaSource":
+        """New rows, with these readings as their side."""
+        side = {key: str(node.inside("I")) for key, node in readings.items()}
+        return replace(self, side=side).read(x, side=list(side))
 
     def weights_at(self, inputs: Mapping[str, Array]) -> Array | None:
         if not (self.weights and self.weighs_new_rows):

@@ -8,16 +8,17 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
-from basisfit.formula.readings import category_of
+from basisfit.formula.readings import CALENDAR_VALUES, calendar_part, category_of, column_of, is_calendar, is_level_test, key_of, readings_in
+from basisfit.formula.literals import spelled_out, with_pi
 from basisfit.formula.rules import Rules
 from basisfit.formula.syntax import Node
 from basisfit.io.alignment import aligned
-from basisfit.io.columns import CATEGORY, NUMBER, WEIGHT, Coded, Kind, Times
+from basisfit.io.columns import CATEGORY, NUMBER, WEIGHT, Coded, Column, Kind, Times
 from basisfit.io.dask.tables import DaskTable
 from basisfit.io.levels.keys import grouping, respelled
 from basisfit.io.levels.labels import MISSING, note_spellings, settle
 from basisfit.io.memory.arrays import row_weights
-from basisfit.io.rows import SERIES, Labels, Part, Rows
+from basisfit.io.rows import OFFSET, SERIES, Labels, Part, Rows
 from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
 
@@ -32,10 +33,16 @@ def numeric_expression(text: str, table: Table) -> Node:
     except BasisfitError:
         if not (node := arithmetic.written_as(text)):
             raise
+        node = spelled_out(with_pi(node, table), table)
         for column in arithmetic.columns_in(node):
             table.find(column.text)
         return node
     return Node("name", text)
+
+
+def _part_of_date(call: Node, times: Column) -> Array:
+    assert isinstance(times, Times)
+    return calendar_part(call.text, times.clock())
 
 
 class TableSource(Generic[_Rules]):
@@ -64,7 +71,7 @@ class TableSource(Generic[_Rules]):
         self._has_series = SERIES in side
         keys = [*by, reader.series or ""] if self._has_series else by
         self._by = tuple((table.find(name), CATEGORY) for name in keys)
-        self._side = {name: reader.side_nodes[name] for name in side if name != SERIES}
+        self._side = [name for name in side if name != SERIES]
         if weights is None:
             self.weights = aligned(y_std, "y_std", table.row_index)
         else:
@@ -72,19 +79,21 @@ class TableSource(Generic[_Rules]):
         self.key_spellings = [table.spelling(name) for name, _ in self._by]
         self._renamed: dict[int, dict[str, str | None]] = {}  # By place among the columns.
         self._spellings: dict[str, Spelling] = {}
-        self.targets = reader.target_nodes if with_targets else []
+        self._with_targets = with_targets
+        self._readings = self._all_readings()
         targets = reader.labels.targets if with_targets else ()
         refuse = fitting and reader.labels.refuse_missing
         self.labels = Labels(reader.labels.inputs, targets, y_std is not None, refuse)
         self.requests: dict[tuple[str, bool], tuple[str, Kind]] = {}
-        for node in [*reader.input_nodes, *self.targets, *self._side.values()]:
-            for name in (column.text for column in arithmetic.columns_in(node)):
-                found = table.find(name)
-                if category_of(node):
-                    self.requests[name, True] = found, CATEGORY
-                    self._spellings[name] = table.spelling(found)
-                else:
-                    self.requests[name, False] = found, table.kind_like(found, reader.kinds[name])
+        for reading in self._readings.values():
+            column, as_levels = column_of(reading)
+            name = column.text
+            found = table.find(name)
+            if as_levels:
+                self.requests[name, True] = found, CATEGORY
+                self._spellings[name] = table.spelling(found)
+            elif (name, False) not in self.requests:
+                self.requests[name, False] = found, table.kind_like(found, reader.kinds[name])
         if isinstance(self.weights, str):
             self.weights = numeric_expression(self.weights, table)
             kind = WEIGHT if self.weights.kind == "name" and y_std is None else NUMBER
@@ -94,6 +103,14 @@ class TableSource(Generic[_Rules]):
             raise BasisfitError(
                 "With a file or a lazy frame, weights and y_std name a column. Add them to it."
             )
+
+    @property
+    def targets(self) -> list[Node]:
+        return self.reader.target_nodes if self._with_targets else []
+
+    def _all_readings(self) -> dict[str, Node]:
+        side = (self.reader.side_nodes[name] for name in self._side)
+        return readings_in(*self.reader.mean_nodes, *self.targets, *side)
 
     @property
     def all_requests(self) -> Requests:
@@ -164,29 +181,68 @@ class TableSource(Generic[_Rules]):
 
     def with_reader(self, **changes: Any) -> None:
         self.reader = replace(self.reader, **changes)
+        self._readings = self._all_readings()
         self._first_rows = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers are sent the rules, and never the table."""
         return self.__dict__ | {"table": None, "_first": None, "_first_rows": None}
 
+    def categories(self, batch: Batch) -> dict[str, Coded]:
+        """The columns that are read as levels, and the parts of dates that are."""
+        columns = dict(zip(self.requests, batch.columns, strict=False))
+        found = {}
+        for reading in self._readings.values():
+            column, as_levels = column_of(reading)
+            if isinstance(coded := columns[column.text, as_levels], Coded):
+                found[column.text] = coded
+            elif name := category_of(reading):
+                values = _part_of_date(reading.children[0], coded)
+                codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+                found[name] = Coded(codes, [*map(str, range(CALENDAR_VALUES))])
+        return found
+
+    def _values_read(self, batch: Batch) -> dict[str, Array]:
+        """Of each reading, by its key."""
+        columns = dict(zip(self.requests, batch.columns, strict=False))
+        found = {
+            name: self._days(name, column) if isinstance(column, Times) else column
+            for (name, _), column in columns.items()
+            if not isinstance(column, Coded)
+        }
+        codes = {name: self._codes(name, c, batch) for name, c in self.categories(batch).items()}
+        for key, reading in self._readings.items():
+            if is_calendar(reading):
+                found[key] = _part_of_date(reading, columns[reading.children[0].text, False])
+            elif is_level_test(reading):
+                found[key] = self._has_level(reading, codes)
+            elif name := category_of(reading):
+                found[key] = codes[name]
+        return found
+
+    def _has_level(self, test: Node, categories: dict[str, Array]) -> Array:
+        category, level = test.children
+        name = key_of(category.children[0])
+        codes = categories[name]
+        labels = self.reader.levels[name].labels if name in self.reader.levels else ()
+        # While the levels are being looked for, only the missing rows matter.
+        code = labels.index(level.text) if level.text in labels else -1
+        return np.where(np.isnan(codes), np.nan, arithmetic.COMPARISONS[test.text](codes, code))
+
     def rows(self, batch: Batch) -> Rows:
-        numbers = {}
-        categories = {}
-        for (name, _), column in zip(self.requests, batch.columns, strict=False):
-            if isinstance(column, Coded):
-                categories[name] = self._codes(name, column, batch)
-            else:
-                numbers[name] = self._days(name, column) if isinstance(column, Times) else column
+        numbers = self._values_read(batch)
 
         def values(node: Node) -> Array:
-            name = category_of(node)
-            return categories[name] if name else arithmetic.evaluate(node, numbers, batch.place)
+            return arithmetic.evaluate(node, numbers, batch.place)
 
         with np.errstate(all="ignore"):
             x = [values(node)[:, None] for node in self.reader.input_nodes]
             y = [values(node)[:, None] for node in self.targets]
-            side = {name: np.asarray(values(node), float) for name, node in self._side.items()}
+            nodes = self.reader.side_nodes
+            side = {name: np.asarray(values(nodes[name]), float) for name in self._side}
+            for node in self.reader.offset_nodes:
+                side[OFFSET] = values(node.inside("I"))  # That refuses an infinite one.
+                y = [target - side[OFFSET][:, None] for target in y]
             given = self.weights
             if isinstance(given, Node) and self.targets:
                 given = values(given)
@@ -217,7 +273,7 @@ class TableSource(Generic[_Rules]):
         if levels is None:  # The levels are still being looked for.
             return np.where(column.codes < 0, np.nan, column.codes)
         index = self.reader.indexes[name]
-        spelling = self._spellings[name]
+        spelling = self._spellings.get(name, "exact")
         found = [MISSING if each is None else index.find(each, spelling) for each in column.labels]
         unseen = np.nan if self.fitting else -1.0
         codes = np.array(

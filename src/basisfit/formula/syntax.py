@@ -1,7 +1,8 @@
 """The grammar. One tree serves both terms and arithmetic; its place decides the meaning."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -21,10 +22,12 @@ _GRAMMAR = r"""
     ?colon: signed (COLON signed)*
     ?signed: ADD signed | power
     ?power: atom (POWER signed)?
-    ?atom: NUMBER | NAME | QUOTED | STRING | DOT | call | list | "(" sum ")"
+    ?atom: NUMBER | NAME | QUOTED | STRING | DOT | call | list | "(" comparison ")"
     list: OPEN (sum ("," sum)*)? "]"
     call: NAME "(" (argument ("," argument)*)? ")"
-    ?argument: sum | NAME "=" sum -> keyword
+    ?argument: comparison | NAME "=" sum -> keyword
+    ?comparison: sum (COMPARE sum)?
+    COMPARE: /[<>=!]=|[<>]/
     ADD: "+" | "-"
     MULTIPLY: /\*(?!\*)/ | "/"
     POWER: "^" | "**"
@@ -41,7 +44,7 @@ _GRAMMAR = r"""
 
 @dataclass(frozen=True)
 class Node:
-    """`kind` is a rule of the grammar, or number, name, string or dot.
+    """`kind` is a rule of the grammar, or number, name, string, dot, auto or pi.
 
     `text` is a leaf's value, a call's or keyword's name, or an operator for each child in turn.
     """
@@ -63,6 +66,17 @@ class Node:
     def _within(self) -> tuple["Node", ...]:
         return tuple(node for child in self.children for node in child.walk())
 
+    def rewritten(self, change: Callable[["Node"], "Node"]) -> "Node":
+        """With `change` applied to each node, from the leaves up."""
+        children = tuple(child.rewritten(change) for child in self.children)
+        return change(replace(self, children=children) if children else self)
+
+    def is_call(self, *names: str) -> bool:
+        return self.kind == "call" and self.text in names
+
+    def inside(self, function: str) -> "Node":
+        return Node("call", function, (self,), self.source, self.start)
+
     def __str__(self) -> str:
         """Text that parses back to this node."""
         if self.kind == "name":
@@ -77,6 +91,9 @@ class Node:
             return f"{self.text}={self.children[0]}"
         if not self.children:
             return self.text
+        if self.kind == "comparison":
+            sides = (f"({c})" if c.kind == self.kind else str(c) for c in self.children)
+            return f" {self.text} ".join(sides)
         rank = _BINDING.index(self.kind)
         parts = [f"({c})" if c.kind in _BINDING[: rank + 1] else str(c) for c in self.children]
         if self.kind == "signed":
@@ -86,7 +103,7 @@ class Node:
         return parts[0] + "".join(f"{gap}{operator}{gap}{part}" for operator, part in rest)
 
 
-_BINDING = ("sum", "product", "colon", "signed", "power")
+_BINDING = ("comparison", "sum", "product", "colon", "signed", "power")
 _LEAVES = {"NUMBER": "number", "NAME": "name", "STRING": "string", "DOT": "dot"}
 
 
@@ -117,6 +134,11 @@ def parse(text: str, start: str = "formula") -> Node:
             message = "A formula needs a ~ between the target and the terms, as in y ~ x."
         elif ended:
             message = "The formula ends too soon. Add the missing term or closing bracket."
+        elif text[error.pos_in_stream or 0 :].startswith(tuple("<>&|") + ("==", "!=")):
+            message = (
+                "This was not expected here. A comparison goes inside I(), as in I(x > 1). For both "
+                "of two, write I((x > 1) * (x < 5)), and for either, max(x < 1, x > 5)."
+            )
         else:
             message = (
                 "This was not expected here. Join terms with +, and put a name that has spaces "
@@ -142,6 +164,8 @@ def _node(tree: Tree[Token] | Token, source: str, depth: int) -> Node:
         return Node(kind, str(parts[0]), children, source, parts[0].start_pos)
     operands = parts if kind == "formula" else parts[::2]
     children = tuple(_node(part, source, depth + 1) for part in operands)
+    if kind == "comparison":
+        return Node(kind, str(parts[1]), children, source, children[0].start)
     operators = "" if kind == "formula" else "".join("^" if o == "**" else o for o in parts[1::2])
     return Node(
         kind, ("+" if kind == "sum" else "*") + operators, children, source, children[0].start

@@ -1,10 +1,11 @@
-"""The algebra of terms: `+`, `-`, `:`, `*` and `.`, and how categories are coded in each.
+"""The algebra of terms: `+`, `-`, `:`, `*`, `^` and `.`, and how categories are coded in each.
 
 The notation is that of Wilkinson and Rogers (1973), Applied Statistics 22, 392-399.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from itertools import chain, combinations, product
+from math import comb
 from typing import NamedTuple
 
 from basisfit.formula.syntax import Node
@@ -55,27 +56,72 @@ def _terms(node: Node, others: Sequence[Node]) -> _Terms:
                 "Only 1 and 0 stand alone, for the intercept. Put arithmetic inside I(...)."
             )
         return {frozenset(): ()}
+    if node.kind == "power" and node.children[0].kind in ("sum", "dot"):
+        return _crossed(node, others)
     if node.kind not in ("product", "colon"):
         return {frozenset([node]): (node,)}
-    if "/" in node.text or any(child.kind == "number" for child in node.children):
+    if "/" in node.text or any(child.kind in ("number", "pi") for child in node.children):
         raise node.error(
             f"Between terms, * and : make interactions. For arithmetic, write I({node})."
         )
     terms = _terms(node.children[0], others)
     for child in node.children[1:]:
         more = _terms(child, others)
-        _check_count(len(terms) * len(more), child)
-        products = [tuple(dict.fromkeys(a + b)) for a in terms.values() for b in more.values()]
+        products = _products(terms, more, child)
         # The last union restores the left side's order of factors in a term that both sides have.
         terms = terms | more | terms if node.kind == "product" else {}
-        for factors in products:
-            if len(factors) > MAX_FACTORS:
-                raise child.error(f"An interaction may have at most {MAX_FACTORS} factors.")
-            terms.setdefault(frozenset(factors), factors)
-    if node.kind == "colon":
-        return terms
-    # As in R, a*b*c lists main effects before pairs, and pairs before the triple.
+        terms |= {key: factors for key, factors in products.items() if key not in terms}
+    return terms if node.kind == "colon" else _by_order(terms)
+
+
+def _products(left: _Terms, right: _Terms, node: Node) -> _Terms:
+    _check_count(len(left) * len(right), node)
+    terms: _Terms = {}
+    for first, second in product(left.values(), right.values()):
+        factors = tuple(dict.fromkeys(first + second))
+        _check_factors(len(factors), node)
+        terms.setdefault(frozenset(factors), factors)
+    return terms
+
+
+def _by_order(terms: _Terms) -> _Terms:
+    """As in R, a*b*c lists main effects before pairs, and pairs before the triple."""
     return dict(sorted(terms.items(), key=lambda item: len(item[0])))
+
+
+def _crossed(node: Node, others: Sequence[Node]) -> _Terms:
+    """(a + b + c)^2: the terms, and the products of up to so many of them."""
+    base, exponent = node.children
+    is_whole = exponent.kind == "number" and exponent.text.isdecimal() and int(exponent.text) > 0
+    parts = base.children if base.kind == "sum" else ()
+    # In R, (x - 1)^2 and (a - b)^2 are x and a, which no one who writes them means.
+    subtracts = "-" in base.text and not any(part.kind == "dot" for part in parts)
+    if not is_whole or subtracts or not all(map(_names_terms, parts)):
+        raise node.error(
+            f"Between terms, ^ crosses a sum of them, as in (a + b + c)^2. For the power, write "
+            f"I({node})."
+        )
+    simple = list(_terms(base, others).values())
+    sizes = range(1, min(int(exponent.text), len(simple)) + 1)
+    _check_factors(len(sizes), node)
+    _check_count(sum(comb(len(simple), size) for size in sizes), node)
+    terms: _Terms = {}
+    for chosen in chain.from_iterable(combinations(simple, size) for size in sizes):
+        factors = tuple(dict.fromkeys(chain(*chosen)))
+        _check_factors(len(factors), node)
+        terms.setdefault(frozenset(factors), factors)
+    return _by_order(terms)
+
+
+def _names_terms(node: Node) -> bool:
+    if node.kind in ("sum", "product", "colon"):
+        return "/" not in node.text and all(map(_names_terms, node.children))
+    return node.kind not in ("number", "pi", "signed")
+
+
+def _check_factors(count: int, node: Node) -> None:
+    if count > MAX_FACTORS:
+        raise node.error(f"An interaction may have at most {MAX_FACTORS} factors.")
 
 
 def _check_count(count: int, node: Node) -> None:

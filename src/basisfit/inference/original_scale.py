@@ -146,7 +146,7 @@ def undone(node: Node, values: Array) -> Array:
 
 def _fill(inner: Callable[..., None], nodes: list[Node], block: Evaluated, *outputs: Array) -> None:
     inner(block, *outputs)
-    undo_in_place(nodes, block.mean, *outputs)
+    undo_in_place(nodes, block.prediction, *outputs)
 
 
 def undo_in_place(nodes: list[Node], mean: Array, *outputs: Array) -> None:

@@ -104,7 +104,7 @@ def design_matrix(design: Design, source: Source) -> Array:
 
 
 def means(block: Evaluated, out: Array) -> None:
-    out[:] = block.mean
+    out[:] = block.prediction
 
 
 def residuals(block: Evaluated, out: Array) -> None:
@@ -116,10 +116,11 @@ def limits(
 ) -> None:
     half = noise.scale(block)
     half *= critical
-    np.subtract(block.mean, half, out=lower)
-    np.add(block.mean, half, out=upper)
+    middle = block.prediction
+    np.subtract(middle, half, out=lower)
+    np.add(middle, half, out=upper)
     for out in mean:
-        out[:] = block.mean
+        out[:] = middle
 
 
 def sided_limits(
@@ -141,17 +142,18 @@ def skewed_limits(
     assert noise.of_row is not None
     deviation = np.sqrt(noise.of_row(block))
     half = np.hypot(deviation * np.ptp(ends) / 2, critical * RowNoise(noise.variance).scale(block))
-    middle = block.mean + deviation * ends.mean()
-    for out, values in zip(outputs, (middle - half, middle + half, block.mean), strict=False):
+    curve = block.prediction
+    middle = curve + deviation * ends.mean()
+    for out, values in zip(outputs, (middle - half, middle + half, curve), strict=False):
         out[:] = values
 
 
 def scales(noise: RowNoise, block: Evaluated, out: Array) -> None:
-    out[:] = np.where(np.isnan(block.mean), np.nan, noise.scale(block))
+    out[:] = np.where(np.isnan(block.prediction), np.nan, noise.scale(block))
 
 
 def means_and_scales(noise: RowNoise, block: Evaluated, mean: Array, scale: Array) -> None:
-    mean[:] = block.mean
+    mean[:] = block.prediction
     scales(noise, block, scale)
 
 

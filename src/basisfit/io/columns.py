@@ -33,6 +33,11 @@ class Coded(NamedTuple):
 class Times(NamedTuple):
     values: Array  # datetime64, in UTC where `zoned`.
     zoned: bool
+    local: Callable[[], Array] | None = None  # Gives them in their own zone, which takes time.
+
+    def clock(self) -> Array:
+        """The times that the local clock showed."""
+        return self.local() if self.zoned and self.local else self.values
 
 
 Column = Array | Coded | Times

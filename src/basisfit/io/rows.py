@@ -21,6 +21,7 @@ EVERY_ROW = slice(None)
 X_STD = "x_std="
 TIME = "time="
 SERIES = "by="  # A number that stands for each row's series.
+OFFSET = "offset()"  # A formula's. The rows' targets have had it taken off.
 
 
 class Tally(NamedTuple):
@@ -176,6 +177,10 @@ class Rows:
         )
         found = inputs | self.side
         return {name: _floats(found[name][selection]) for name in names if name in found}
+
+    def with_offset(self, mean: Array, span: slice) -> Array:
+        """A prediction, from the (rows, targets) `mean` of the terms alone."""
+        return mean + self.side[OFFSET][span, None] if OFFSET in self.side else mean
 
     def is_float64(self) -> bool:
         return all(type(p) is np.ndarray and p.dtype == np.float64 for p in self.x + self.y)

@@ -45,6 +45,11 @@ class Evaluated(NamedTuple):
     weights: Array | None
     rows: Rows | None = None  # That the span is of.
 
+    @property
+    def prediction(self) -> Array:
+        """The mean with any offset of the rows, which `mean` and `y` both leave out."""
+        return self.mean if self.rows is None else self.rows.with_offset(self.mean, self.span)
+
 
 @dataclass(frozen=True)
 class Cautions:

@@ -77,6 +77,7 @@ def reader_json(reader: Any) -> Json:
         "date_format": reader.options.date_format,
         "keep": reader.options.keep,
         "weighs_new_rows": reader.weighs_new_rows,
+        "offset": reader.offset,
     }
 
 
@@ -113,6 +114,7 @@ def reader_from(item: Json) -> Any:
         side=dict(zip(item["side"], texts([*item["side"].values()]), strict=True)),
         series=item["series"],
         weighs_new_rows=bool(item["weighs_new_rows"]),
+        offset=texts([item["offset"]])[0] if item.get("offset") else None,
     )
     reader.check()
     return reader

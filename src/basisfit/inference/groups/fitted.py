@@ -144,7 +144,7 @@ class GroupJob(NamedTuple):
             predicted = np.where(np.isnan(mean[:, :1]), np.nan, x)
             cautions += far_rows(stack.model, [predicted], *stack.ranges[own].transpose(1, 2, 0))
             if critical is None:
-                outputs[0][span] = mean
+                outputs[0][span] = rows.with_offset(mean, span)
                 continue
             leverage = column_squares(np.einsum("ip,ipr->ri", columns, stack.roots[own]))
             variance = results.variance[own]
@@ -155,6 +155,6 @@ class GroupJob(NamedTuple):
                     variance * relative[:, None], rows, rows.unchecked(span)[2]
                 )
                 noise = RowNoise(variance, lambda _: of_row)  # noqa: B023
-            block = Evaluated(span, mean, leverage[:, None], [], None)
+            block = Evaluated(span, mean, leverage[:, None], [], None, rows)
             rowwise.limits(noise, critical[own], block, *(output[span] for output in outputs))
         return cautions

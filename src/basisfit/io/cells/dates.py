@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -51,6 +52,7 @@ DATE_PATTERN = f"^(?:{'|'.join(_SHAPES)}){_TAIL}"
 
 _CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 _ZONES = ["", "%#z", " %#z", " UTC", " GMT"]
+_OFFSET = r"([+-])(\d\d):?(\d\d)?(?: \d{4})?\s*$"  # A year may follow it.
 _ENDINGS = ["", *("".join(parts) for parts in product([" ", "T", ", "], _CLOCKS, _ZONES))]
 
 
@@ -144,7 +146,15 @@ def to_times(cells: pl.Series, name: str, date_format: str, place: Place) -> Tim
             f"{values[known].min().astype('datetime64[Y]')} to "
             f"{values[known].max().astype('datetime64[Y]')}, so their century is in doubt. Write four digits."
         )
-    return Times(values, bool(zoned.any()))
+    return Times(values, bool(zoned.any()), partial(_as_written, cells, values))
+
+
+def _as_written(cells: pl.Series, utc: Array) -> Array:
+    """With each cell's own offset put back. Z, UTC and GMT have none."""
+    sign, hours, minutes = cells.str.extract_groups(_OFFSET).struct.unnest()
+    size = 60 * hours.cast(pl.Int64).fill_null(0) + minutes.cast(pl.Int64).fill_null(0)
+    signed = np.where((sign == "-").fill_null(False).to_numpy(), -1, 1) * size.to_numpy()
+    return utc + signed.astype("timedelta64[m]")
 
 
 def names_a_zone(cells: pl.Series, date_format: str) -> bool:

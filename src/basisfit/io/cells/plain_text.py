@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -38,7 +39,9 @@ def to_times(name: str, cells: list[str | None]) -> Times:
     if len(zoned) > 1:
         raise stuck_error(f"Reading times with and without a zone in {name!r}")
     naive = [t.astimezone(UTC).replace(tzinfo=None) if t and t.tzinfo else t for t in times]
-    return Times(np.array(naive, "datetime64[us]"), True in zoned)
+    clock = [time and time.replace(tzinfo=None) for time in times]
+    local = partial(np.array, clock, "datetime64[us]")
+    return Times(np.array(naive, "datetime64[us]"), True in zoned, local)
 
 
 def _time(name: str, cell: str) -> datetime:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -87,7 +88,7 @@ def typed(values: Any, what: str) -> Typed:
     if array.dtype == object and all(isinstance(each, timedelta) for each in array.flat):
         array = array.astype("timedelta64[us]")
     if array.dtype.kind in "Mm":
-        return _from_numpy_times(array.reshape(-1), zoned=False)
+        return _from_numpy_times(array.reshape(-1))
     if array.dtype.kind == "U":
         return Text(pl.Series(array.reshape(-1)))
     return Text(_as_text(array.reshape(-1)))
@@ -102,9 +103,10 @@ def _from_pandas(series: "pd.Series", what: str) -> Typed:
     if series.dtype.kind in "Mm":
         if getattr(series.dtype, "tz", None) is not None:
             unit = "ns" if series.dtype.unit == "ns" else "us"
-            return Times(series.to_numpy(f"datetime64[{unit}]"), zoned=True)
+            values = series.to_numpy(f"datetime64[{unit}]")
+            return Times(values, zoned=True, local=partial(_pandas_clock, series))
         if isinstance(series.dtype, np.dtype):
-            return _from_numpy_times(series.to_numpy(), zoned=False)
+            return _from_numpy_times(series.to_numpy())
         return _from_polars(pl.Series(series), what)
     if series.dtype == "category":
         return _categories(array.categories.tolist(), np.asarray(array.codes))
@@ -141,16 +143,27 @@ def _from_polars(series: pl.Series, what: str) -> Typed:
     if (numbers := native_numbers(series)) is not None:
         return numbers
     if series.dtype in (pl.Date, pl.Datetime, pl.Duration):
-        zoned = getattr(series.dtype, "time_zone", None) is not None
-        return _from_numpy_times(series.to_numpy(), zoned=zoned)
+        if getattr(series.dtype, "time_zone", None) is not None:
+            return Times(series.to_numpy(), zoned=True, local=partial(_polars_clock, series))
+        return _from_numpy_times(series.to_numpy())
     if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
         raise BasisfitError(f"{what} holds {series.dtype} values. Give numbers, text or dates.")
     return Text(series, categorical=series.dtype != pl.String)
 
 
-def _from_numpy_times(values: Array, *, zoned: bool) -> Array | Times:
+def _pandas_clock(series: "pd.Series") -> Array:
+    times = getattr(series, "dt", series)  # An index has no accessor.
+    return times.tz_localize(None).to_numpy("datetime64[us]")
+
+
+def _polars_clock(series: pl.Series) -> Array:
+    need_polars("The local time of a column")
+    return series.dt.replace_time_zone(None).to_numpy()
+
+
+def _from_numpy_times(values: Array) -> Array | Times:
     """A duration is a number of days."""
-    return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else Times(values, zoned)
+    return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else Times(values, False)
 
 
 def _as_text(values: Iterable[object]) -> pl.Series:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.bases.base import Basis, Names
-from basisfit.io.rows import SERIES, TIME, Rows
+from basisfit.io.rows import OFFSET, SERIES, TIME, Rows
 from basisfit.io.sampling import sample_of
 from basisfit.model.model import Model
 from basisfit.numerics import Array
@@ -97,7 +97,7 @@ def _usable_sample(problem: Problem, size: int) -> Rows:
 
 
 def _variables(model: Model, rows: Rows, mean: Array) -> list[Variable]:
-    """The mean, then the inputs."""
+    """The mean, then the inputs and any offset."""
     levels = {
         model.inputs[used[0]]: feature.size + 1
         for feature, used in model.features
@@ -105,7 +105,7 @@ def _variables(model: Model, rows: Rows, mean: Array) -> list[Variable]:
     }
     inputs = [
         Variable(name, values, levels.get(name, 0))
-        for name, values in rows.columns(rows.labels.inputs).items()
+        for name, values in rows.columns([*rows.labels.inputs, OFFSET]).items()
     ]
     return [Variable(None, mean), *(each for each in inputs if each.levels <= _MOST_LEVELS)]
 
@@ -262,7 +262,7 @@ class _Learner:
         return [form for form in forms if form] or [Levels(None, 1)]
 
     def _scope(self) -> Names:
-        side = (name for name in self.rows.side if name not in (TIME, SERIES))
+        side = (name for name in self.rows.side if name not in (TIME, SERIES, OFFSET))
         return tuple(dict.fromkeys([*self.problem.scope, *side]))
 
 
