@@ -174,7 +174,7 @@ def test_a_marker_among_numbers_is_missing():
         ("y + a", "needs a ~"),
         ("y ~ (a", "ends too soon"),
         ("y ~ a/b", r"write I\(a / b\)"),
-        ("y ~ (a + b)^2", "not R's crossing"),
+        ("y ~ (a + 1)^2", "For the power"),
         ("y ~ poly(g, 2)", "'g' holds text"),
         ("g ~ a", "'g' holds text"),
         ("y ~ poly(a, 2.5)", "degree is 2.5"),

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xlsxwriter
 from click.testing import CliRunner
@@ -134,6 +135,13 @@ FORMULAS = [
     "y ~ I(-x^2 + i / (j + 1) - (z - x)) + I((-z)^2 * 2^-x) + I(i / i^2) + I(- -x / -i)",
     "log(positive) ~ log(x) + log10(i) + sqrt(x) + abs(z) + exp(z) + sin(x):cos(z)",
     "y + wiggly ~ poly(x, 3) + g",
+    "y ~ log2(x) + log1p(x - 1) + I(1e60 * log1p(tiny)):z + tanh(z) + sin(pi * x / 5)",
+    "y ~ min(x, 5) + max(z, 0, x - 8) + I(x < 3) + I(i <= j) + I(z > 0):x + I(2 * (i >= 7) - x^2)",
+    'y ~ I(i == 3) + I(j != 1) + I(g == "west") + I(x * (odd != "é温")) + I(day >= "2021-02-03")',
+    "y ~ hour(time) + weekday(time) + month(day) + s(hour(time), period=24):z",
+    "y ~ C(month(time), ref=6) * x + C(weekday(day)) + C(hour(time)) + time",
+    'y + high ~ (x + z + C(g, ref="west"))^2 + offset(i) + offset(-log(x) / 2)',
+    'y ~ spline(x, knots=[0, 6, 9], degree=1) + spline(day, knots=["2021-01-01"]) + offset(z)',
     "y ~ " + " + ".join(map(quoted, NAMES)),
 ]
 
@@ -155,6 +163,7 @@ OTHERS = {
     "prior": lambda: bf.fit(TABLE[["x"]], TABLE["y"], bf.Polynomial(3), prior=bf.Prior(1, 2)),
     "arrays": lambda: bf.fit(TABLE[["x", "z"]], TABLE["y"], (bf.Spline(4) * bf.Linear()).on("z")),
 }
+ZONED = "y ~ zoned + C(hour(zoned)) + weekday(zoned) + month(zoned)"
 CASES = [*FORMULAS, *OTHERS]
 each_case = pytest.mark.parametrize("name", CASES)
 
@@ -289,6 +298,50 @@ def test_options_without_a_use_are_refused(options):
         bf.lm("y ~ x", TABLE).equation("excel", **options)
 
 
+def test_a_zones_own_clock_is_exported(tmp_path):
+    """Python and SQL read it from the value. C takes the zone's offset as one more argument."""
+    fit = bf.lm(ZONED, TABLE)
+    times = TABLE["zoned"][:50]
+    expected = pytest.approx(fit.predict(TABLE[:50]), abs=1e-12)
+    texts = [time.isoformat() for time in times]
+    for given in (times, texts, pl.Series(times)):
+        assert as_function(fit)(given) == expected
+    with pytest.raises(ValueError, match="time zone"):
+        as_function(fit)(times.to_numpy("datetime64[us]"))
+    rows = f"(SELECT column1 AS zoned FROM (VALUES {', '.join(f'({t!r})' for t in texts)}))"
+    with closing(sqlite3.connect(":memory:")) as connection:
+        found = connection.execute(f"SELECT {equation(fit, 'sql')} FROM {rows}").fetchall()
+    assert np.ravel(found) == expected
+    connection = pytest.importorskip("duckdb").connect()
+    connection.execute("SET TimeZone = 'Asia/Kolkata'")
+    for column in (times, texts):
+        connection.register("t", pd.DataFrame({"zoned": column}))
+        query = f"SELECT {equation(fit, 'sql', dialect='duckdb')} FROM t"
+        assert np.ravel(connection.execute(query).fetchall()) == expected
+    calls = "".join(f'printf("%.17g ", predict({t.timestamp()}, 5.5));' for t in times)
+    assert run_c(fit, calls, tmp_path) == expected
+
+
+def test_c_knows_the_month_of_every_day_in_four_centuries(tmp_path):
+    days = pd.date_range("1800-01-01", "2200-03-01")
+    fit = bf.lm("y ~ month(day)", {"day": days[:400], "y": days.month[:400]})
+    start = days[0].timestamp()
+    calls = f'for (int i = 0; i < {len(days)}; i++) printf("%.0f ", predict({start} + 864e2 * i));'
+    np.testing.assert_array_equal(run_c(fit, calls, tmp_path), days.month)
+
+
+def run_c(fit, calls, folder):
+    require("gcc", shutil.which("gcc"))
+    source = f"{equation(fit, 'c')}\n#include <stdio.h>\nint main(void) {{\n{calls}}}\n"
+    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    program = folder / "program"
+    subprocess.run(
+        ["gcc", *flags, "-xc", "-", "-o", program, "-lm"], input=source.encode(), check=True
+    )
+    printed = subprocess.run([program], capture_output=True, text=True, check=True).stdout
+    return np.array(printed.split(), float)
+
+
 def c_value(argument, value):
     if value is None:
         return "0" if argument.is_text else "NAN"
@@ -303,7 +356,6 @@ def c_value(argument, value):
 
 @each_case
 def test_c(name, tmp_path):
-    require("gcc", shutil.which("gcc"))
     this = case(name)
     targets = this.fit.targets
     functions = [f"predict_{target}" for target in targets] if len(targets) > 1 else ["predict"]
@@ -312,14 +364,7 @@ def test_c(name, tmp_path):
         for row in this.rows
         for function in functions
     )
-    source = f"{equation(this.fit, 'c')}\n#include <stdio.h>\nint main(void) {{\n{calls}}}\n"
-    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    program = tmp_path / "program"
-    subprocess.run(
-        ["gcc", *flags, "-xc", "-", "-o", program, "-lm"], input=source.encode(), check=True
-    )
-    printed = subprocess.run([program], capture_output=True, text=True, check=True).stdout
-    this.check(np.array(printed.split(), float).reshape(len(this.rows), -1))
+    this.check(run_c(this.fit, calls, tmp_path).reshape(len(this.rows), -1))
 
 
 @pytest.fixture(scope="module")
@@ -349,6 +394,10 @@ def calculated(tmp_path_factory):
                     moved = re.sub(r"(?<=[A-Z])987654", str(line + 1), formula)
                     sheet.write_formula(line, k, moved, digits, "")
                 line += 1
+        formula = equation(bf.lm(ZONED, TABLE), "excel", cells=["C987654", "D987654"])
+        for place, time in enumerate(TABLE["zoned"][:20], line):
+            sheet.write_row(place, 2, [time.timestamp() / 86400 + 25569, 5.5])
+            sheet.write_formula(place, 0, formula.replace("987654", str(place + 1)), digits, "")
     profile = f"-env:UserInstallation={(folder / 'profile').as_uri()}"
     command = ["soffice", profile, "--headless", "--convert-to", "csv", "all.xlsx"]
     subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=120)
@@ -357,7 +406,11 @@ def calculated(tmp_path_factory):
         return {
             name: [next(lines)[: len(case(name).fit.targets)] for _ in case(name).rows]
             for name in CASES
-        }
+        } | {ZONED: [float(cells[0]) for cells in lines]}
+
+
+def test_a_spreadsheet_takes_a_zones_offset_in_a_cell_of_its_own(calculated):
+    assert calculated[ZONED] == pytest.approx(bf.lm(ZONED, TABLE).predict(TABLE[:20]), abs=1e-12)
 
 
 @each_case

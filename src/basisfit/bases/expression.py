@@ -25,6 +25,8 @@ class Argument:
     numeric_levels: bool = False
     moments: tuple[int, ...] = ()  # Where the levels are dates: each, in microseconds since 1970.
     words: frozenset[str] = frozenset()  # Levels that match whatever their case or final dot.
+    clock: bool = False  # Whether a part of it, such as the hour, is read from its local clock.
+    utc_offset: "Argument | None" = None  # In hours, for styles whose times have no zone.
 
     @property
     def is_text(self) -> bool:
@@ -59,7 +61,10 @@ class Chain:
 
 @dataclass(frozen=True)
 class Call:
-    """A formula's function, or negative, power, sigmoid, remainder or modulo (never negative)."""
+    """A formula's function or comparison, or negative, power, sigmoid, remainder or modulo.
+
+    The last is never negative. min and max take two operands, and a comparison gives 1 or 0.
+    """
 
     function: str
     operands: tuple["Expression", ...]
@@ -71,6 +76,22 @@ class Lookup:
 
     argument: Argument
     branches: tuple[tuple[str, "Expression"], ...]
+
+
+@dataclass(frozen=True)
+class DatePart:
+    """The hour, weekday or month that a date's local clock showed."""
+
+    function: str
+    argument: Argument
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The branch for the operand's value; missing for a value that has none."""
+
+    operand: "Expression"
+    branches: tuple[tuple[int, "Expression"], ...]
 
 
 class Piece(NamedTuple):
@@ -124,7 +145,9 @@ class Sheet:
     height: float
 
 
-Expression: TypeAlias = Argument | Number | Chain | Call | Lookup | Curve | Sheet
+Expression: TypeAlias = (
+    Argument | Number | Chain | Call | Lookup | DatePart | Choice | Curve | Sheet
+)
 
 
 class Equations(NamedTuple):
@@ -151,6 +174,13 @@ def total(terms: Iterable[Expression]) -> Expression:
         return kept[0] if kept else Number(0.0)
     signs, rest = zip(*map(_signed, kept[1:]), strict=True)
     return Chain("".join(signs), (kept[0], *rest))
+
+
+def plus(expression: Expression, term: Expression) -> Expression:
+    """As one more of its terms, if it is a sum."""
+    if isinstance(expression, Chain) and expression.is_sum:
+        return Chain(expression.operators + "+", (*expression.operands, term))
+    return total([expression, term])
 
 
 def product(*factors: Expression) -> Expression:

@@ -33,4 +33,5 @@ class Knotted(Spline):
         low, high = domain_of(inputs[0], None, survey)
         knots = np.union1d(self.breaks, [min(low, self.breaks[0]), max(high, self.breaks[-1])])
         settings = {each.name: getattr(self, each.name) for each in fields(Spline)}
-        return Spline(**settings | {"n": None, "knots": knots})
+        settings.update(n=None, knots=knots)
+        return Spline(**settings)

@@ -30,7 +30,7 @@ from basisfit.inference.questions.means import mean_job, part_of
 from basisfit.inference.questions.slopes import Slope, slopes_at
 from basisfit.inference.same_rows import Fingerprint
 from basisfit.io.options import File
-from basisfit.io.rows import Rows
+from basisfit.io.rows import EVERY_ROW, Rows
 from basisfit.numerics import Array
 from basisfit.solve.evaluate import Cautions
 
@@ -72,7 +72,6 @@ def predict(
 ) -> None:
     """Write DATA as CSV, with the prediction of the saved MODEL and its interval on each row."""
     from basisfit.formula.reader import as_formula_reader
-    from basisfit.formula.syntax import quoted
     from basisfit.inference.original_scale import check_undoable, undo_in_place
 
     if original and (slope or terms):
@@ -85,7 +84,7 @@ def predict(
     weights, y_std = (number_or_text(options.pop(name)) for name in ("weights", "y_std"))
     check_new_row_options(kind, weights, y_std)
     slopes = [Slope.of(fit.internals.reader, name, 1) for name in dict.fromkeys(slope)]
-    side = {name: quoted(name) for each in slopes for name in each.columns}
+    side = {name: text for each in slopes for name, text in each.columns.items()}
     reader = as_formula_reader(fit.internals.reader)
     reader = replace(reader, side=reader.side | side)
     transforms = reader.target_nodes if original else []
@@ -148,6 +147,7 @@ def _slope_columns(fitted: FittedModel, slope: Slope, level: float) -> Callable[
 def _term_columns(fitted: FittedModel, level: float) -> Iterator[Callable[[Rows], _Named]]:
     """The overall mean and each term about it, which add up to the prediction."""
     centred = fitted.model.intercept
+    targets = len(fitted.reader.labels.targets)
 
     def moments(place: int, side: FittedModel, rows: Rows) -> Moments:
         value, stderr = mean_job(part_of(side, place, centred=centred)).of_rows(rows)[0]
@@ -156,6 +156,8 @@ def _term_columns(fitted: FittedModel, level: float) -> Iterator[Callable[[Rows]
     if centred:
         baseline = mean_job(part_of(fitted, [], centred=False))
         yield lambda rows: [("baseline", baseline.of_rows(rows)[0][0])]
+    if fitted.reader.offset:
+        yield lambda rows: [("offset", rows.with_offset(np.zeros((1, targets)), EVERY_ROW))]
     for place, term in enumerate(fitted.model.terms):
         yield _answering(fitted, f"term_{term.name}", partial(moments, place), level)
 

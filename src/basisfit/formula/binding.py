@@ -11,11 +11,11 @@ from basisfit.bases.category import Category
 from basisfit.bases.interaction import Interaction
 from basisfit.bases.knotted import Knotted
 from basisfit.errors import BasisfitError, listing
-from basisfit.formula.dialects import refuse_foreign
-from basisfit.formula.literals import EPOCH, days_of, spelled_out, with_pi
 from basisfit.formula import arithmetic
+from basisfit.formula.dialects import refuse_foreign
 from basisfit.formula.factors import Factor, by_of, checked_input, interpret, is_by, keyword_of
 from basisfit.formula.levels import learn_levels
+from basisfit.formula.literals import EPOCH, days_of, spelled_out, with_pi
 from basisfit.formula.reader import FormulaReader, FormulaSource
 from basisfit.formula.readings import calendar_columns, category_of, columns_read, is_level_test
 from basisfit.formula.rules import Levels

@@ -68,8 +68,12 @@ def spelled_out(
             days = replace(text, kind="number", text=repr(days_of(text, origin or EPOCH)))
             return replace(node, children=(column, days))
         if node.text not in ("==", "!="):
-            raise node.error("A level is compared by == or != alone. Write a number without quotes.")
-        test = replace(node, children=(column.inside("C") if column.kind == "name" else column, text))
+            raise node.error(
+                "A level is compared by == or != alone. Write a number without quotes."
+            )
+        test = replace(
+            node, children=(column.inside("C") if column.kind == "name" else column, text)
+        )
         label = (labels or {}).get(test, text.text)
         return replace(test, children=(test.children[0], replace(text, text=label)))
 

@@ -79,9 +79,8 @@ class FormulaReader(Rules):
         source = replace(self, inputs=texts, labels=Labels(texts), offset=None).read(row)
         return np.hstack(next(source.batches()).unchecked(EVERY_ROW)[0])[0]
 
-    def read_with(self, x: Any, readings: Mapping[str, Node]) -> "FormulaSource":
-        """New rows, with these readings as their side."""
-        side = {key: str(node.inside("I")) for key, node in readings.items()}
+    def read_with(self, x: Any, side: dict[str, str]) -> "FormulaSource":
+        """New rows, with these expressions as their side."""
         return replace(self, side=side).read(x, side=list(side))
 
     def weights_at(self, inputs: Mapping[str, Array]) -> Array | None:

@@ -74,3 +74,8 @@ def columns_read(nodes: Iterable[Node], *, as_levels: bool) -> dict[str, Node]:
 
 def calendar_columns(nodes: Iterable[Node]) -> list[Node]:
     return [part.children[0] for node in nodes for part in node.walk() if is_calendar(part)]
+
+
+def as_text(reading: Node) -> str:
+    """An expression that gives its values."""
+    return str(reading.inside("I") if is_level_test(reading) else reading)

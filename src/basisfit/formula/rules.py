@@ -9,7 +9,15 @@ import numpy as np
 
 from basisfit.errors import Note
 from basisfit.formula import arithmetic
-from basisfit.formula.readings import CALENDAR, calendar_columns, category_of, column_of, columns_read, is_level_test, readings_in
+from basisfit.formula.readings import (
+    CALENDAR,
+    calendar_columns,
+    category_of,
+    column_of,
+    columns_read,
+    is_level_test,
+    readings_in,
+)
 from basisfit.formula.syntax import Node, parse
 from basisfit.io.columns import Kind
 from basisfit.io.levels.labels import LabelIndex, Matching

@@ -8,8 +8,17 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
-from basisfit.formula.readings import CALENDAR_VALUES, calendar_part, category_of, column_of, is_calendar, is_level_test, key_of, readings_in
 from basisfit.formula.literals import spelled_out, with_pi
+from basisfit.formula.readings import (
+    CALENDAR_VALUES,
+    calendar_part,
+    category_of,
+    column_of,
+    is_calendar,
+    is_level_test,
+    key_of,
+    readings_in,
+)
 from basisfit.formula.rules import Rules
 from basisfit.formula.syntax import Node
 from basisfit.io.alignment import aligned

@@ -134,7 +134,7 @@ def parse(text: str, start: str = "formula") -> Node:
             message = "A formula needs a ~ between the target and the terms, as in y ~ x."
         elif ended:
             message = "The formula ends too soon. Add the missing term or closing bracket."
-        elif text[error.pos_in_stream or 0 :].startswith(tuple("<>&|") + ("==", "!=")):
+        elif text[error.pos_in_stream or 0 :].startswith(("<", ">", "==", "!=", "&", "|")):
             message = (
                 "This was not expected here. A comparison goes inside I(), as in I(x > 1). For both "
                 "of two, write I((x > 1) * (x < 5)), and for either, max(x < 1, x > 5)."

@@ -1,8 +1,9 @@
 """The one column that a question runs along, which a formula may transform or read as dates."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,10 +11,13 @@ from numpy.typing import ArrayLike
 from basisfit.bases.domain import checked_domain
 from basisfit.errors import BasisfitError, listing
 from basisfit.io.memory.arrays import numbers
-from basisfit.io.rows import Labels, Rows
+from basisfit.io.rows import OFFSET, Labels, Rows
 from basisfit.model.derivatives import Motion, along_input
 from basisfit.model.model import Model
 from basisfit.numerics import Array
+
+if TYPE_CHECKING:
+    from basisfit.formula.path import Path
 
 Given: TypeAlias = Mapping[str, object] | Mapping[int, float]
 
@@ -54,6 +58,12 @@ class Axis(NamedTuple):
     plain: int | None  # The input that is the column itself, if one is.
     side: dict[str, Array]  # Given values that only the noise reads.
     origin: str | None = None
+    path: "Path | None" = None  # A formula's arithmetic along it.
+
+    def offset(self, x: Array, order: int = 0) -> Array:
+        """The formula's at each x, or its derivative; 0 where there is none."""
+        found = self.path.offset(x, order) if self.path else None
+        return np.broadcast_to(0.0 if found is None else found, len(x))
 
     def numbers(self, values: ArrayLike, what: str) -> Array:
         """The user's values as the model reads them."""
@@ -78,6 +88,8 @@ class Axis(NamedTuple):
         inputs = self.inputs(x)
         inputs = np.where(np.isinf(inputs), np.nan, inputs)
         side = {name: np.broadcast_to(value, len(x)) for name, value in self.side.items()}
+        if (offset := self.offset(x)).any():
+            side[OFFSET] = np.where(np.isinf(offset), np.nan, offset)
         return Rows([inputs], [], None, Labels(labels.inputs), len(inputs), side=side)
 
     def shown(self, x: Array) -> Array:
@@ -93,25 +105,28 @@ def grid_size(model: Model, extent: tuple[float, float]) -> int:
     return max(_LEAST_POINTS, _POINTS_PER_FUNCTION * functions, for_waves)
 
 
-def numeric_columns(reader: Any) -> list[str]:
-    """The user's columns that the inputs use as numbers or dates."""
+def numeric_columns(reader: Any, *, every: bool = False) -> list[str]:
+    """The user's columns that the inputs use as numbers or dates, and parts such as hour(t).
+
+    `every` adds those that only the offset uses, and the dates behind such parts.
+    """
     if reader.formula is None:
         return list(reader.labels.inputs)
-    from basisfit.formula.arithmetic import columns_in
-    from basisfit.formula.readings import category_of
+    from basisfit.formula.readings import category_of, columns_read, is_calendar, readings_in
 
-    nodes = (node for node in reader.input_nodes if not category_of(node))
-    return list(dict.fromkeys(column.text for node in nodes for column in columns_in(node)))
+    nodes = [n for n in (reader.mean_nodes if every else reader.input_nodes) if not category_of(n)]
+    found = [key for key, n in readings_in(*nodes).items() if n.kind == "name" or is_calendar(n)]
+    return list(dict.fromkeys([*found, *columns_read(nodes if every else [], as_levels=False)]))
 
 
 def used_columns(reader: Any) -> list[str]:
-    """The user's columns that the inputs use in any way."""
+    """The user's columns that a prediction uses in any way."""
     if reader.formula is None:
         return list(reader.labels.inputs)
     from basisfit.formula.arithmetic import columns_in
 
     return list(
-        dict.fromkeys(each.text for node in reader.input_nodes for each in columns_in(node))
+        dict.fromkeys(each.text for node in reader.mean_nodes for each in columns_in(node))
     )
 
 
@@ -119,9 +134,9 @@ def varied_column(
     reader: Any, wrt: str | int | None, fixed: Collection[str] = (), advice: str = ""
 ) -> str:
     """`wrt` by its name; by default the only numeric column that is not `fixed`."""
-    names = numeric_columns(reader)
+    names = numeric_columns(reader, every=True)
     if wrt is None:
-        free = [name for name in names if name not in fixed]
+        free = _free(reader, numeric_columns(reader), fixed) or _free(reader, names, fixed)
         if len(free) != 1:
             raise BasisfitError(
                 f"This needs one numeric input to vary, and the fit has {listing(free) or 'none'}. "
@@ -135,6 +150,18 @@ def varied_column(
     if wrt in fixed:
         raise BasisfitError(f"{wrt!r} is both varied and given. Leave it out of given.")
     return str(wrt)
+
+
+def _free(reader: Any, names: list[str], fixed: Collection[str]) -> list[str]:
+    """A part of a date is not, if the date is fixed or is itself among them."""
+    parts = {}
+    if reader.formula is not None:
+        from basisfit.formula.readings import is_calendar, readings_in
+
+        readings = readings_in(*reader.mean_nodes)
+        parts = {key: n.children[0].text for key, n in readings.items() if is_calendar(n)}
+    taken = {*fixed, *names}
+    return [name for name in names if name not in fixed and parts.get(name) not in taken]
 
 
 def axis_of(
@@ -195,53 +222,47 @@ def _check_present(values: Array) -> None:
 
 
 def _of_formula(reader: Any, ranges: Array, name: str, given: dict[str, object]) -> Axis:
-    from basisfit.formula.arithmetic import columns_in, evaluate
-    from basisfit.formula.calculus import jet_of, reads
-    from basisfit.formula.readings import category_of
-    from basisfit.formula.syntax import quoted
+    from basisfit.formula.arithmetic import columns_in
+    from basisfit.formula.calculus import reads
+    from basisfit.formula.path import Path
+    from basisfit.formula.readings import is_reading, key_of
 
     def used(nodes: Any) -> list[str]:
         return list(dict.fromkeys(column.text for node in nodes for column in columns_in(node)))
 
     nodes = reader.input_nodes
     moving = {index: node for index, node in enumerate(nodes) if reads(node, name)}
-    if any(map(category_of, moving.values())):
-        raise BasisfitError(
-            f"{name!r} is a category too, so the curve has no values between its levels."
-        )
-    _check_complete(name, used(nodes), given, used([*nodes, *reader.side_nodes.values()]))
-    others = [each for each in used(moving.values()) if each != name]
+    path = Path(reader, name)
+    allowed = used([*reader.mean_nodes, *reader.side_nodes.values()])
+    _check_complete(name, path.needed, given, allowed)
     sides = {
         key: node for key, node in reader.side_nodes.items() if set(used([node])) <= set(given)
     }
     still = {index: node for index, node in enumerate(nodes) if index not in moving}
-    values = reader.evaluated(
-        [*map(str, still.values()), *map(quoted, others), *map(str, sides.values())], given
-    )
-    _check_present(values)
-    fixed, raw, side = np.split(values, [len(still), len(still) + len(others)])
-    columns = dict(zip(others, raw, strict=True))
+    values = reader.evaluated([*map(str, still.values()), *map(str, sides.values())], given)
+    _check_present(np.append(values, path.hold(given)))
+    fixed, side = np.split(values, [len(still)])
 
     def inputs(x: Array) -> Array:
         points = np.empty((len(x), len(nodes)))
         points[:, list(still)] = fixed
         for index, node in moving.items():
-            points[:, index] = evaluate(node, columns | {name: x}, None)
+            points[:, index] = path.values(node, x)
         return points
 
     def motion(x: Array, order: int) -> Motion:
-        return {i: jet_of(node, columns | {name: x}, name, order) for i, node in moving.items()}
+        return {index: path.jet(node, x, order) for index, node in moving.items()}
 
-    plain = next((index for index, node in moving.items() if node.kind == "name"), None)
+    plain = next((i for i, n in moving.items() if is_reading(n) and key_of(n) == name), None)
     if plain is None:
-        first = next(iter(moving))
-        extent = _untransformed(
-            lambda x: evaluate(moving[first], columns | {name: x}, None), ranges[:, first]
-        )
+        extents = (_untransformed(partial(path.values, n), ranges[:, i]) for i, n in moving.items())
+        extent = next(filter(None, extents), None)
     else:
         extent = ranges[0, plain], ranges[1, plain]
-    origin = reader.origin if reader.kinds[name].name == "date" else None
-    return Axis(name, inputs, motion, extent, plain, dict(zip(sides, side, strict=True)), origin)
+    is_date = name in reader.kinds and reader.kinds[name].name == "date"
+    given_side = dict(zip(sides, side, strict=True))
+    origin = reader.origin if is_date else None
+    return Axis(name, inputs, motion, extent, plain, given_side, origin, path)
 
 
 def _untransformed(transform: Callable[[Array], Array], ends: Array) -> tuple[float, float] | None:

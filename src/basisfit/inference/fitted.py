@@ -41,6 +41,13 @@ class Moments(NamedTuple):
     estimate: Array
     variance: Array
 
+    def plus(self, known: Array | float) -> "Moments":
+        """With a part that has no error, such as an offset: one value, or one for each function."""
+        if not np.any(known):
+            return self
+        column = np.reshape(known, (-1, 1))
+        return Moments(self.estimate + column, np.where(np.isnan(column), np.nan, self.variance))
+
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
@@ -284,6 +291,7 @@ class FittedModel:
         return self._on_scale(Job(solution, fill, 2 + with_mean, with_leverage=True), original)
 
     def _on_scale(self, job: Job, original: bool) -> Job:
+        job = job._replace(with_offset=bool(self.reader.offset))
         if not original:
             return job
         from basisfit.inference.original_scale import on_original_scale  # It loads the parser.

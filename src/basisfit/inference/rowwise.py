@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from basisfit.io.reader import Reader
-from basisfit.io.rows import Rows, Source, side_by_side, surely_finite
+from basisfit.io.rows import OFFSET, Rows, Source, side_by_side, surely_finite
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
@@ -38,8 +39,11 @@ class Job(NamedTuple):
     fill: Callable[..., None]
     outputs: int
     with_leverage: bool = False
+    with_offset: bool = True  # Whether the rows' own counts, if they have one.
 
     def of_rows(self, rows: Rows) -> tuple[list[Array], Cautions]:
+        if not self.with_offset and OFFSET in rows.side:
+            rows = replace(rows, side={k: v for k, v in rows.side.items() if k != OFFSET})
         results = [np.empty((rows.count, len(self.solution.rss))) for _ in range(self.outputs)]
 
         def consume(block: Evaluated) -> None:

@@ -81,6 +81,10 @@ class ArrayReader(NamedTuple):
         index = first_index({"x": x, "y": y, "weights": weights, "y_std": y_std})
         return with_labels(source, cluster, index, in_memory=isinstance(source, Rows))
 
+    @property
+    def offset(self) -> None:
+        return None
+
     def describe(self, index: int, value: float) -> str:
         return f"{self.labels.inputs[index]} = {value:.10g}"
 

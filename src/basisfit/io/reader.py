@@ -48,6 +48,10 @@ class Reader(Protocol):
         """Whether `weights` holds for new rows too."""
 
     @property
+    def offset(self) -> str | None:
+        """The arithmetic that is added to the mean, with no coefficient."""
+
+    @property
     def notes(self) -> Sequence[str]:
         """What was inferred about the table."""
 

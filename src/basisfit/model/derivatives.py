@@ -35,6 +35,8 @@ def moving_columns(design: Design, x: Array, motion: Motion) -> tuple[Array, Arr
     """
     model = design.model
     layout = model.layout
+    if not motion:
+        return np.empty(0, np.intp), np.empty((len(x), 0))
     length = len(next(iter(motion.values())))
     moves = np.zeros(layout.total_width, bool)
     variables = _Variables(model, x, motion, length)

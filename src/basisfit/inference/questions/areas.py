@@ -62,9 +62,10 @@ def integral(
 def _areas(fitted: FittedModel, axis: Axis, pairs: Array) -> Moments:
     edges = np.union1d(pairs, _inner_edges(fitted, axis, pairs.min(), pairs.max()))
     running = np.cumsum(_integrated(fitted, axis, edges), axis=0)
-    running = np.vstack([np.zeros(fitted.model.width), running])
+    running = np.pad(running, ((1, 0), (0, 0)))
     low, high = running[np.searchsorted(edges, pairs)]
-    return fitted.linear(high - low)
+    areas = high - low
+    return fitted.linear(areas[:, :-1]).plus(areas[:, -1])
 
 
 def _inner_edges(fitted: FittedModel, axis: Axis, low: float, high: float) -> Array:
@@ -80,14 +81,15 @@ def _inner_edges(fitted: FittedModel, axis: Axis, low: float, high: float) -> Ar
             np.linspace(low, high, int(waves) + 2),
             np.linspace(*(axis.extent or (low, high)), _FIRST_PANELS + local),
             *(feature.breakpoints() for feature in own),
+            axis.path.corners(low, high) if axis.path else (),
         ]
     )
     return candidates[(low < candidates) & (candidates < high)]
 
 
 def _integrated(fitted: FittedModel, axis: Axis, edges: Array) -> Array:
-    """(panels, width). A panel is halved until that changes no column's integral."""
-    totals = np.zeros((len(edges) - 1, fitted.model.width))
+    """For each panel, of each column and then the offset. One is halved until none changes."""
+    totals = np.zeros((len(edges) - 1, fitted.model.width + 1))
     owners = np.arange(len(totals))
     low = edges[:-1]
     high = edges[1:]
@@ -120,12 +122,13 @@ def _integrated(fitted: FittedModel, axis: Axis, edges: Array) -> Array:
 def _by_gauss(fitted: FittedModel, axis: Axis, low: Array, high: Array) -> Array:
     """For each panel and column: the integral, that of its size, and what rounding can change it by."""
     points, weights = np.polynomial.legendre.leggauss(_POINTS)
-    width = fitted.model.width
+    width = fitted.model.width + 1
     found = np.empty((3, len(low), width))
     for span in spans(len(low), max(_BLOCK_ENTRIES // (_POINTS * width), 1)):
         half = (high[span] - low[span])[:, None] / 2
         x = low[span, None] + half * (1 + points)
-        values = fitted.summary.design.columns(axis.inputs(x.ravel())).reshape(*x.shape, width)
+        columns = fitted.summary.design.columns(axis.inputs(x.ravel()))
+        values = np.column_stack([columns, axis.offset(x.ravel())]).reshape(*x.shape, width)
         found[0, span] = half * (weights @ values)
         found[1, span] = half * (weights @ np.abs(values))
         found[2, span] = (

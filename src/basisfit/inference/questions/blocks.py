@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from basisfit.inference.fitted import FittedModel, Moments
-from basisfit.io.rows import EVERY_ROW, Rows, Source, side_by_side, surely_finite
+from basisfit.io.rows import EVERY_ROW, OFFSET, Part, Rows, Source, side_by_side, surely_finite
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.evaluate import Cautions, far_rows
@@ -43,7 +43,18 @@ def all_inputs(source: Source) -> Array:
     return joined(source.fold(partial(_listed, checked_inputs), list.__add__))
 
 
-def _listed(work: Callable[[Rows], Array], rows: Rows) -> list[Array]:
+def inputs_and_offsets(source: Source) -> tuple[Array, Array | float]:
+    """The offsets are 0 for a fit that has none."""
+    parts = source.fold(partial(_listed, _with_offsets), list.__add__)
+    inputs, offsets = zip(*parts, strict=True)
+    return joined([*inputs]), 0.0 if offsets[0] is None else joined([*offsets])
+
+
+def _with_offsets(rows: Rows) -> tuple[Array, Array | None]:
+    return checked_inputs(rows), rows.side.get(OFFSET)
+
+
+def _listed(work: Callable[[Rows], Part], rows: Rows) -> list[Part]:
     return [work(rows)]
 
 

@@ -137,7 +137,9 @@ def _how_rows_differ(first: FittedModel, second: FittedModel) -> str | None:
         return (
             f"their targets are {listing(names[0])} and {listing(names[1])}. Fit one, on one scale"
         )
-    if _same_weights(first, second):
+    if first.reader.offset != second.reader.offset:
+        agree = True  # Each has kept only its targets less its own offset.
+    elif _same_weights(first, second):
         is_centred = first.model.intercept and second.model.intercept
         agree = all(
             np.allclose(
@@ -182,12 +184,28 @@ def _is_nested(small: FittedModel, large: FittedModel) -> bool:
     """Whether the larger's columns span the smaller's."""
     if small is large:
         return True
+    if small.reader.offset != large.reader.offset:
+        return _spans_offsets(small, large)
     points = _shared_points(small, large)
-    if points is None:
+    return points is not None and _spans(small, large, points)
+
+
+def _spans_offsets(small: FittedModel, large: FittedModel) -> bool:
+    """Whether they span the gap between the offsets too, as those of y ~ x do for y ~ offset(x)."""
+    one = small.summary.sample
+    other = large.summary.sample
+    if not (one and other and len(one.x) == len(other.x) > large.solution.rank):
         return False
+    return _spans(small, large, (one.x, other.x), other.y - one.y)
+
+
+def _spans(
+    small: FittedModel, large: FittedModel, points: tuple[Array, Array], *more: Array
+) -> bool:
     inner, outer = (
         model.summary.design.columns(x) for model, x in zip((small, large), points, strict=True)
     )
+    inner = np.hstack([inner, *more])
     inner, outer = (columns / nonzero(norms(columns, 0)) for columns in (inner, outer))
     return bool(norms(inner - outer @ np.linalg.lstsq(outer, inner)[0], 0).max() < _NESTED)
 

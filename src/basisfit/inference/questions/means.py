@@ -12,7 +12,12 @@ from basisfit.errors import BasisfitError
 from basisfit.inference import rowwise
 from basisfit.inference.fitted import FittedModel, Moments, positions_of_term
 from basisfit.inference.predictive import critical_value
-from basisfit.inference.questions.blocks import all_inputs, cautions_at, in_blocks
+from basisfit.inference.questions.blocks import (
+    all_inputs,
+    cautions_at,
+    in_blocks,
+    inputs_and_offsets,
+)
 from basisfit.inference.questions.estimate import (
     Estimate,
     estimate_of,
@@ -59,11 +64,16 @@ def mean(
 def mean_job(fitted: FittedModel) -> Job:
     """Its outputs are the mean and its standard error."""
     fill = partial(rowwise.means_and_scales, fitted.row_noise("mean"))
-    return Job(fitted.solution, fill, 2, with_leverage=True)
+    return Job(fitted.solution, fill, 2, with_leverage=True, with_offset=bool(fitted.reader.offset))
 
 
 def part_of(fitted: FittedModel, terms: Terms | None, *, centred: bool) -> FittedModel:
-    """The model whose mean has only these terms, with the others at their mean over the data."""
+    """The model whose mean has only these terms, with the others at their mean over the data.
+
+    Any offset is left out, unless it is named among them.
+    """
+    if fitted.reader.offset:
+        fitted, terms = _offset_settled(fitted, terms)
     model = fitted.model
     solution = fitted.solution
     summary = fitted.summary
@@ -96,6 +106,22 @@ def part_of(fitted: FittedModel, terms: Terms | None, *, centred: bool) -> Fitte
     return replace(fitted, solution=changed)
 
 
+def _offset_settled(fitted: FittedModel, terms: Terms | None) -> tuple[FittedModel, Terms | None]:
+    """The model with or without its offset, and the other terms."""
+    reader: Any = fitted.reader
+    names = {"offset", f"offset({reader.offset})"} - {term.name for term in fitted.model.terms}
+    if terms is not None:
+        keys = _listed(terms)
+        terms = [key for key in keys if key not in names]
+        if len(terms) < len(keys):
+            return fitted, terms
+    return replace(fitted, reader=replace(reader, offset=None)), terms
+
+
+def _listed(terms: Terms) -> Sequence[str | int]:
+    return terms if isinstance(terms, Sequence) and not isinstance(terms, str) else [terms]
+
+
 def _columns_of(fitted: FittedModel, terms: Terms | None) -> Array:
     """A mask. An input's name stands for every term of that input alone, and s(x):g for each level's."""
     model = fitted.model
@@ -103,7 +129,7 @@ def _columns_of(fitted: FittedModel, terms: Terms | None) -> Array:
         return np.ones(model.width, bool)
     names = [term.name for term in model.terms]
     kept = np.zeros(model.width, bool)
-    for key in terms if isinstance(terms, Sequence) and not isinstance(terms, str) else [terms]:
+    for key in _listed(terms):
         places = [i for i, term in enumerate(model.terms) if set(term.inputs) == {key}]
         places = places or [i for i, name in enumerate(names) if name.startswith(f"{key}[")]
         if key != INTERCEPT and (key in names or not places):
@@ -114,7 +140,8 @@ def _columns_of(fitted: FittedModel, terms: Terms | None) -> Array:
 
 
 def difference(fitted: FittedModel, a: Any, b: Any, level: float) -> Estimate:
-    first, second = (all_inputs(fitted.reader.read(rows)) for rows in (a, b))
+    first, added = inputs_and_offsets(fitted.reader.read(a))
+    second, taken = inputs_and_offsets(fitted.reader.read(b))
     if len(first) != len(second) and 1 not in (len(first), len(second)):
         raise BasisfitError(
             f"a has {len(first):,} rows and b has {len(second):,}. Give as many of each, or one row."
@@ -127,4 +154,5 @@ def difference(fitted: FittedModel, a: Any, b: Any, level: float) -> Estimate:
         return fitted.linear(one - other)
 
     count = len(first) if len(second) == 1 else len(second)
-    return estimate_of(fitted, in_blocks(fitted, count, work, design.model.width), level)
+    moments = in_blocks(fitted, count, work, design.model.width)
+    return estimate_of(fitted, moments.plus(added - taken), level)

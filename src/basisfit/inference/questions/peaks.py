@@ -88,7 +88,8 @@ class _Search:
             columns, functions = moving_columns(design, inputs, self._axis.motion(x[span], order))
             return self._fitted.linear(functions, columns)
 
-        return in_blocks(self._fitted, len(x), work, design.model.width)
+        moments = in_blocks(self._fitted, len(x), work, design.model.width)
+        return moments.plus(self._axis.offset(x, order))
 
     def place(self, k: int, critical: float) -> tuple[float, float, float, float]:
         """With its standard error and its limits. A limit that the data do not bound is infinite."""

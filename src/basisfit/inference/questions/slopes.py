@@ -19,7 +19,7 @@ from basisfit.inference.questions.blocks import (
     joined,
 )
 from basisfit.inference.questions.estimate import Estimate, estimate_of
-from basisfit.io.rows import Rows, Source
+from basisfit.io.rows import OFFSET, Rows, Source
 from basisfit.model.derivatives import Motion, along_input, moving_columns
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
@@ -37,6 +37,7 @@ class Slope(NamedTuple):
     order: int
     plain: int | None  # The input that is the column itself, where no other involves it.
     nodes: dict[int, Any]  # Otherwise, the arithmetic of each input that does.
+    offset: Any = None  # The offset's, if it does.
 
     @staticmethod
     def of(reader: Any, wrt: str | int | None, order: int) -> "Slope":
@@ -50,24 +51,29 @@ class Slope(NamedTuple):
         nodes = {
             i: n for i, n in enumerate(reader.input_nodes) if reads(n, name) and not category_of(n)
         }
-        (index, node), *others = nodes.items()
-        return (
-            Slope(name, order, index, {})
-            if node.kind == "name" and not others
-            else Slope(name, order, None, nodes)
-        )
+        offset = next((node for node in reader.offset_nodes if reads(node, name)), None)
+        if [node.kind for node in nodes.values()] == ["name"]:
+            return Slope(name, order, next(iter(nodes)), {}, offset)
+        return Slope(name, order, None, nodes, offset)
 
     @property
-    def columns(self) -> list[str]:
-        """The user's own, which the rows must have as their side."""
-        return list(
-            {
-                leaf.text
-                for node in self.nodes.values()
-                for leaf in node.walk()
-                if leaf.kind == "name"
-            }
-        )
+    def columns(self) -> dict[str, str]:
+        """The expressions that the rows must have as their side."""
+        if not (nodes := [*self.nodes.values(), *filter(None, [self.offset])]):
+            return {}
+        from basisfit.formula.readings import as_text, readings_in
+
+        return {key: as_text(reading) for key, reading in readings_in(*nodes).items()}
+
+    def of_offset(self, rows: Rows) -> Array | float:
+        """Its derivative at each row; NaN where it is missing."""
+        if OFFSET not in rows.side:
+            return 0.0
+        from basisfit.formula.calculus import jet_of
+
+        with np.errstate(all="ignore"):
+            rate = jet_of(self.offset, rows.side, self.name, self.order)[-1] if self.offset else 0.0
+        return np.where(np.isnan(rows.side[OFFSET]), np.nan, rate)
 
     def motion(self, rows: Rows, x: Array, span: slice) -> Motion:
         if self.plain is not None:
@@ -84,14 +90,16 @@ def derivative(
     confidence_level(level)
     reader: Any = fitted.reader
     slope = Slope.of(reader, wrt, order)
-    source: Source = reader.read_with(x, slope.columns) if slope.nodes else reader.read(x)
+    source: Source = reader.read_with(x, slope.columns) if slope.columns else reader.read(x)
     fitted = replace(fitted, solution=fitted.solution.without_rows())
     if average:
         total, count, cautions = source.fold(partial(_summed, fitted, slope), _added)
         if not count:
             raise BasisfitError("No row has all of the inputs, so there is no slope to average.")
         cautions.report()
-        return estimate_of(fitted, fitted.linear(total[None] / count), level, ())
+        return estimate_of(
+            fitted, fitted.linear(total[None, :-1] / count).plus(total[-1] / count), level, ()
+        )
     parts = source.fold(partial(_listed, partial(slopes_at, fitted, slope)), list.__add__)
     sum((cautions for _, cautions in parts), Cautions()).report()
     moments = Moments(*(joined([each[k] for each, _ in parts]) for k in range(2)))
@@ -106,7 +114,9 @@ def slopes_at(fitted: FittedModel, slope: Slope, rows: Rows) -> tuple[Moments, C
     x = checked_inputs(rows)
     design = fitted.summary.design
     # By the chain rule, a first derivative needs only that with respect to the one input.
-    by_cells = x.shape[1] == 1 and (slope.plain is not None or slope.order == 1)
+    by_cells = x.shape[1] == 1 and (
+        slope.plain is not None or (slope.order == 1 and bool(slope.nodes))
+    )
     engine = slope_engine(fitted.solution, rows, slope.order) if by_cells else None
 
     def work(span: slice) -> Moments:
@@ -123,7 +133,7 @@ def slopes_at(fitted: FittedModel, slope: Slope, rows: Rows) -> tuple[Moments, C
     moments = in_blocks(
         fitted, len(x), work, _width(fitted, slope) if engine is None else _CELL_WIDTH
     )
-    return blank_missing(moments, x), cautions_at(fitted, x)
+    return blank_missing(moments, x).plus(slope.of_offset(rows)), cautions_at(fitted, x)
 
 
 def _width(fitted: FittedModel, slope: Slope) -> int:
@@ -136,8 +146,10 @@ _Sum = tuple[Array, int, Cautions]
 
 
 def _summed(fitted: FittedModel, slope: Slope, rows: Rows) -> _Sum:
+    """The total has the derivative of each working column, and then that of the offset."""
     x = checked_inputs(rows)
-    known = np.isfinite(x.sum(axis=1))
+    of_offset = np.broadcast_to(slope.of_offset(rows), len(x))
+    known = np.isfinite(x.sum(axis=1)) & ~np.isnan(of_offset)
 
     def work(span: slice) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
@@ -146,7 +158,7 @@ def _summed(fitted: FittedModel, slope: Slope, rows: Rows) -> _Sum:
             )
         return columns, (functions if known[span].all() else functions[known[span]]).sum(axis=0)
 
-    total = np.zeros(fitted.model.width)
+    total = np.append(np.zeros(fitted.model.width), of_offset[known].sum())
     for columns, sums in in_order(work, spans(len(x), _BLOCK_ROWS), _BLOCK_ROWS * len(total)):
         total[columns] += sums
     return total, int(known.sum()), cautions_at(fitted, x)

@@ -22,6 +22,7 @@ from basisfit.present.export.printer import Printer
 from basisfit.present.export.python import Python
 from basisfit.present.export.readable import Latex, Text
 from basisfit.present.export.sql import DIALECTS, Sql
+from basisfit.present.export.variables import with_utc_offsets
 from basisfit.present.options import CellAddresses, Dialect, EquationOptions, Key, Style
 
 __all__ = ["DIALECTS", "STYLES", "cell_notes", "equation"]
@@ -67,6 +68,8 @@ def equation(
     equations = build(fit, positions, for_reading=for_reading)
     for argument in equations.arguments:
         _check(argument, style)
+    if style in ("excel", "c"):
+        equations = equations._replace(arguments=with_utc_offsets(equations.arguments))
     printers: dict[str, Callable[[Equations], Printer]] = {
         "text": Text,
         "latex": Latex,
@@ -93,7 +96,7 @@ def _with_inverse(fit: Statistics, style: Style, target: Key | None, **options: 
 
 def cell_notes(fit: Statistics, cells: CellAddresses = None) -> list[str]:
     """Which cell holds which column, in the style "excel"."""
-    arguments = fit_arguments(fit)
+    arguments = with_utc_offsets(fit_arguments(fit))
     places = cells_for(arguments, cells)
     return [f"{places[each.name]} is {each.name!r}{_form_of(each)}" for each in arguments]
 

@@ -1,19 +1,23 @@
 """A fit as one tree for each target, in the centred form that `predict` itself uses."""
 
 from collections import Counter, defaultdict
+from functools import reduce
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.bases.base import Feature, SummedFeature
+from basisfit.bases.category import Category
 from basisfit.bases.expression import (
     Argument,
+    Choice,
     Equations,
     Expression,
     Lookup,
     Number,
     call,
+    plus,
     product,
     shifted,
     total,
@@ -51,19 +55,22 @@ _Term = tuple[tuple[_Factor, ...], float]
 
 
 def fit_arguments(fit: Statistics) -> list[Argument]:
-    return list(arguments_of(as_formula_reader(fit.internals.reader), _input_nodes(fit)).values())
+    reader = as_formula_reader(fit.internals.reader)
+    return list(arguments_of(reader, _input_nodes(fit) + reader.offset_nodes).values())
 
 
 def build(fit: Statistics, targets: list[int], *, for_reading: bool = False) -> Equations:
     """An equation `for_reading` is in plain powers and rounded, where that is safe."""
-    reader, nodes = as_formula_reader(fit.internals.reader), _input_nodes(fit)
-    arguments = arguments_of(reader, nodes)
-    inputs = [input_expression(node, arguments) for node in nodes]
+    reader = as_formula_reader(fit.internals.reader)
+    arguments = {argument.name: argument for argument in fit_arguments(fit)}
+    inputs = [input_expression(node, arguments) for node in _input_nodes(fit)]
+    offsets = [input_expression(node, arguments) for node in reader.offset_nodes]
 
     def expression(k: int) -> Expression:
         builder = _Builder(fit.internals.solution, k, inputs)
         coef = plain_coefficients(fit.internals, k) if for_reading else None
-        return builder.expression() if coef is None else builder.in_powers(coef)
+        terms = builder.expression() if coef is None else builder.in_powers(coef)
+        return reduce(plus, offsets, terms)
 
     return Equations(
         tuple(arguments.values()),
@@ -203,9 +210,13 @@ class _Builder:
             _CURVE_HEIGHT * self.fitted_rms,
         )
 
-    def _lookup(self, home: _Home, branches: dict[int, Expression]) -> Lookup:
+    def _lookup(self, home: _Home, branches: dict[int, Expression]) -> Expression:
         category = home.feature
-        argument = self.inputs[home.inputs[0]]
-        assert category is not None and isinstance(argument, Argument)
-        labels = argument.levels[-category.size :]  # A baseline level has no column.
-        return Lookup(argument, tuple((labels[i], branch) for i, branch in branches.items()))
+        operand = self.inputs[home.inputs[0]]
+        assert isinstance(category, Category)
+        labels = category.levels[-category.size :]  # A baseline level has no column.
+        found = {labels[i]: branch for i, branch in branches.items()}
+        if isinstance(operand, Argument):
+            return Lookup(operand, tuple(found.items()))
+        every = ((int(level), found.get(level, Number(0.0))) for level in category.levels)
+        return Choice(operand, tuple(every))

@@ -3,8 +3,8 @@
 import re
 from typing import ClassVar
 
-from basisfit.bases.expression import Argument, Curve, Equations, Lookup
-from basisfit.present.export.printer import Printer, identifiers, table_rows
+from basisfit.bases.expression import Argument, Choice, Curve, DatePart, Equations, Lookup
+from basisfit.present.export.printer import Printer, comparisons, identifiers, table_rows
 
 # Keywords, the functions that the code calls, and macros, which are mostly in capitals.
 _RESERVED = re.compile(
@@ -13,6 +13,7 @@ _RESERVED = re.compile(
     "signed|sizeof|static|static_assert|struct|switch|thread_local|true|typedef|typeof|"
     "typeof_unqual|union|unsigned|void|volatile|while|"
     "cos|exp|fabs|fmin|fmod|isnan|log|log10|pow|sin|sqrt|strcmp|same_word|spline_at|pieces_[0-9]+|"
+    "floor|fmax|log1p|log2|tanh|hour_of|weekday_of|month_of|"
     r"errno|i386|linux|math_errhandling|unix|M_\w+|[A-Z][A-Z0-9_]{2,}"
 )
 _SPLINE = """\
@@ -38,6 +39,31 @@ static int same_word(const char *text, const char *word)
     return !*text;
 }"""
 
+# Each takes the seconds since 1970 on the local clock.
+_DATE_PARTS = {
+    "hour": """\
+static double hour_of(double seconds)
+{
+    return floor(seconds / 3600.0) - 24.0 * floor(seconds / 86400.0);
+}""",
+    "weekday": """\
+/* Monday is 0. */
+static double weekday_of(double seconds)
+{
+    double days = floor(seconds / 86400.0) + 3.0;
+    return days - 7.0 * floor(days / 7.0);
+}""",
+    "month": """\
+/* Years are counted from March, so that a leap day comes last. */
+static double month_of(double seconds)
+{
+    double days = floor(seconds / 86400.0) + 719468.0;
+    double of_century = floor(fmod(4.0 * days + 3.0, 146097.0) / 4.0);
+    double of_year = floor(fmod(4.0 * of_century + 3.0, 1461.0) / 4.0);
+    return fmod(floor((5.0 * of_year + 2.0) / 153.0) + 2.0, 12.0) + 1.0;
+}""",
+}
+
 
 def c_string(text: str) -> str:
     """UTF-8, with nothing that could end a string or a comment, or start a trigraph."""
@@ -51,6 +77,9 @@ def c_string(text: str) -> str:
 class C(Printer):
     functions: ClassVar[dict[str, str]] = {
         "abs": "fabs({})",
+        **comparisons("({} OP {} ? 1.0 : 0.0)"),
+        "min": "fmin({}, {})",
+        "max": "fmax({}, {})",
         "power": "pow({}, {})",
         "sigmoid": "(1.0 / (1.0 + exp(fmin(-({}), 700.0))))",
         "remainder": "fmod({}, {})",
@@ -64,12 +93,14 @@ class C(Printer):
             lambda name: bool(_RESERVED.fullmatch(name)),
         )
         self.names = dict(zip(equations.arguments, names, strict=True))
+        self.date_parts: dict[str, str] = {}  # The definitions of those that are used.
 
     def document(self) -> str:
         targets = list(self.equations.targets)
         names = [f"predict_{target}" for target in targets] if len(targets) > 1 else ["predict"]
         functions = list(map(self._function, identifiers(names, lambda _: False), targets))
         parts = ["#include <math.h>\n#include <string.h>", *[_SPLINE] * bool(self.curves)]
+        parts += self.date_parts.values()
         parts += [_SAME_WORD] * any(argument.words for argument in self.names)
         for number, curve in enumerate(self.curves, 1):
             rows = "".join(f"    {row},\n" for row in table_rows(curve))
@@ -88,6 +119,21 @@ class C(Printer):
             for level, branch in lookup.branches
         )
         return f"({''.join(choices)}0.0)"
+
+    def date_part(self, part: DatePart) -> str:
+        self.date_parts[part.function] = _DATE_PARTS[part.function]
+        seconds = self.names[part.argument]
+        if hours := part.argument.utc_offset:
+            seconds += f" + 3600.0 * {self.names[hours]}"
+        return f"{part.function}_of({seconds})"
+
+    def choice(self, choice: Choice) -> str:
+        operand = self.show(choice.operand)
+        choices = (
+            f"{operand} == {value} ? {self.show(branch)}\n            : "
+            for value, branch in choice.branches
+        )
+        return f"({''.join(choices)}NAN)"
 
     def curve(self, curve: Curve) -> str:
         shape = f"{len(curve.pieces)}, {len(curve.pieces[1].coefficients) + 1}"

@@ -10,7 +10,9 @@ import numpy as np
 from basisfit.bases.expression import (
     Argument,
     Call,
+    Choice,
     Curve,
+    DatePart,
     Equations,
     Expression,
     Lookup,
@@ -21,7 +23,7 @@ from basisfit.bases.expression import (
 )
 from basisfit.errors import BasisfitError, counted, listing
 from basisfit.present.export.pieces import Stretch, stretches_of
-from basisfit.present.export.printer import ATOM, PRODUCT, Printer, polynomials
+from basisfit.present.export.printer import ATOM, PRODUCT, Printer, comparisons, polynomials
 from basisfit.present.export.sheets import Cubes, as_cubes
 from basisfit.present.options import CellAddresses
 
@@ -33,6 +35,12 @@ _CELL = re.compile(r"([^\W\d]\w*!)?\$?[A-Za-z]{1,3}\$?[1-9][0-9]{0,6}")
 # A literal holds 255 characters, and some take two.
 _TEXT_PART = re.compile(r"[\x00-\x1f]|[^\x00-\x1f]{1,127}")
 _FIRST_DATE = np.datetime64("1900-03-01")  # Excel takes 1900 for a leap year.
+
+_DATE_PARTS = {
+    "hour": "MOD(INT({}/36E5),24)",
+    "weekday": "WEEKDAY(INT({}/864E5),3)",
+    "month": "MONTH(INT({}/864E5))",
+}
 
 
 def cells_for(arguments: Sequence[Argument], cells: CellAddresses) -> dict[str, str]:
@@ -97,7 +105,13 @@ class Excel(Printer):
     power = "{}^{}"
     functions: ClassVar[dict[str, str]] = {
         **{name: f"{name.upper()}({{}})" for name in ("log10", "exp", "sqrt", "abs", "sin", "cos")},
+        **comparisons("IF({}OP{},1,0)", equal="=", unequal="<>"),
         "log": "LN({})",
+        "log2": "LOG({},2)",
+        "log1p": "IF(ABS({0})<0.5,2*ATANH(({0})/(2+({0}))),LN(1+({0})))",
+        "tanh": "TANH({})",
+        "min": "MIN({},{})",
+        "max": "MAX({},{})",
         "modulo": "MOD({},{})",
         "sigmoid": "(1/(1+EXP(MIN(-({}),700))))",
     }
@@ -160,6 +174,19 @@ class Excel(Printer):
             return f"SUMPRODUCT({has(argument, _array(levels))}*{_array(values)})"
         terms = (f"{v}*{has(argument, level)}" for level, v in zip(levels, values, strict=True))
         return f"({'+'.join(terms)})"
+
+    def date_part(self, part: DatePart) -> str:
+        """In whole milliseconds, since a cell's fraction of a day may fall just short of the hour."""
+        _check_date(self.equations.origin)
+        days = self.cells[part.argument.name]
+        if hours := part.argument.utc_offset:
+            days = f"({days}+{self.cells[hours.name]}/24)"
+        return _DATE_PARTS[part.function].format(f"ROUND({days}*864E5,0)")
+
+    def choice(self, choice: Choice) -> str:
+        values = _array(str(value) for value, _ in choice.branches)
+        branches = ",".join(self.show(branch) for _, branch in choice.branches)
+        return f"CHOOSE(MATCH({self.show(choice.operand)},{values},0),{branches})"
 
     def curve(self, curve: Curve) -> str:
         if len(curve.breaks) > _MAX_BREAKS:

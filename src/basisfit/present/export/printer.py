@@ -10,7 +10,9 @@ from basisfit.bases.expression import (
     Argument,
     Call,
     Chain,
+    Choice,
     Curve,
+    DatePart,
     Equations,
     Expression,
     Lookup,
@@ -20,12 +22,13 @@ from basisfit.bases.expression import (
     shifted,
 )
 from basisfit.errors import BasisfitError
+from basisfit.formula.arithmetic import COMPARISONS
 
 SUM, PRODUCT, POWER, ATOM = range(4)
 
 
 class Printer(ABC):
-    """`argument`, `lookup`, `curve` and the `functions` give text that needs no brackets."""
+    """The methods for each kind of node, and the `functions`, give text that needs no brackets."""
 
     operators: ClassVar[dict[str, str]] = {"+": " + ", "-": " - ", "*": " * ", "/": " / "}
     brackets: ClassVar[str] = "({})"
@@ -47,6 +50,12 @@ class Printer(ABC):
 
     @abstractmethod
     def curve(self, curve: Curve) -> str: ...
+
+    @abstractmethod
+    def date_part(self, part: DatePart) -> str: ...
+
+    @abstractmethod
+    def choice(self, choice: Choice) -> str: ...
 
     def sheet(self, sheet: Sheet) -> str:
         return self.show(sheet.expanded, ATOM)
@@ -100,12 +109,22 @@ class Printer(ABC):
                 return self.call(expression), ATOM
             case Lookup():
                 return self.lookup(expression), ATOM
+            case DatePart():
+                return self.date_part(expression), ATOM
+            case Choice():
+                return self.choice(expression), ATOM
             case Curve():
                 return self.curve(expression), ATOM
             case Sheet():
                 return self.sheet(expression), ATOM
         assert isinstance(expression, Argument)
         return self.argument(expression), ATOM
+
+
+def comparisons(template: str, **spelled: str) -> dict[str, str]:
+    """A template for each, from one with OP for the operator. `spelled` overrides == and !=."""
+    symbols = {"==": spelled.get("equal", "=="), "!=": spelled.get("unequal", "!=")}
+    return {each: template.replace("OP", symbols.get(each, each)) for each in COMPARISONS}
 
 
 def polynomials(curve: Curve, x: Expression) -> list[Expression]:

@@ -4,9 +4,9 @@ import keyword
 from typing import ClassVar
 from unicodedata import is_normalized
 
-from basisfit.bases.expression import Argument, Curve, Equations, Lookup
+from basisfit.bases.expression import Argument, Choice, Curve, DatePart, Equations, Lookup
 from basisfit.formula.arithmetic import FUNCTIONS
-from basisfit.present.export.printer import Printer, identifiers, table_rows
+from basisfit.present.export.printer import Printer, comparisons, identifiers, table_rows
 
 _DAYS = '''
 def _days(values, origin, zoned):
@@ -29,6 +29,31 @@ def _days(values, origin, zoned):
         values = np.array(moments, "datetime64[us]").reshape(values.shape)
     return (values - np.datetime64(origin)) / np.timedelta64(1, "D")
 '''
+_CLOCK = '''
+def _clock(values, zoned):
+    """The times that the local clock showed, from dates, datetimes, datetime64 or ISO text."""
+    from datetime import datetime
+
+    def local(value):
+        if value is None or str(value) in ("", "NaT", "nan", "<NA>"):
+            return np.datetime64("NaT", "us")
+        if isinstance(value, str):
+            value = datetime.fromisoformat(value.strip().replace("Z", "+00:00"))
+        has_zone = getattr(value, "tzinfo", None) is not None
+        if zoned and not has_zone:
+            raise ValueError(f"{value} must have a time zone. Give a list of datetimes, or text.")
+        return value.replace(tzinfo=None) if has_zone else value
+
+    values = np.asarray(values.to_list() if zoned and hasattr(values, "to_list") else values)
+    if values.dtype.kind == "M" and not zoned:
+        return values
+    return np.array([local(value) for value in values.ravel()], "datetime64[us]").reshape(values.shape)
+'''
+_DATE_PARTS = {
+    "hour": '({}.astype("datetime64[h]").astype(np.int64) % 24.0)',
+    "weekday": '(({}.astype("datetime64[D]").astype(np.int64) + 3) % 7.0)',
+    "month": '({}.astype("datetime64[M]").astype(np.int64) % 12.0 + 1.0)',
+}
 _CODES = '''
 def _codes(values, levels, words=()):
     """Each value's place among the levels; NaN where it is missing."""
@@ -70,6 +95,9 @@ class Python(Printer):
     power = "{} ** {}"
     functions: ClassVar[dict[str, str]] = {
         **{name: f"np.{name}({{}})" for name in FUNCTIONS},
+        **comparisons("np.where({} OP {}, 1.0, 0.0)"),
+        "min": "np.minimum({}, {})",
+        "max": "np.maximum({}, {})",
         "sigmoid": "(1.0 / (1.0 + np.exp(np.minimum(-({}), 700.0))))",
         "remainder": "np.fmod({}, {})",
         "modulo": "np.mod({}, {})",
@@ -93,6 +121,11 @@ class Python(Printer):
             for each, name in self.names.items()
             if name != each.name
         ]
+        body += [
+            f"_clock_of_{name} = _clock({name}, zoned={bool(each.zoned)})"
+            for each, name in self.names.items()
+            if each.clock
+        ]
         body += [f"{name} = {value}" for name, value in inputs]
         body.append("_missing = np.False_")
         body += [f"_missing = _missing | np.isnan({name})" for name, _ in inputs]
@@ -107,6 +140,7 @@ class Python(Printer):
             "import numpy as np",
             f"def predict({', '.join(self.names.values())}):\n    " + "\n    ".join(body),
             _DAYS * any(argument.kind == "date" or argument.moments for argument in arguments),
+            _CLOCK * any(argument.clock for argument in arguments),
             _CODES * any(argument.levels for argument in arguments),
             _SPLINE * bool(self.curves),
         ]
@@ -123,6 +157,16 @@ class Python(Printer):
         levels = lookup.argument.levels
         tests = ", ".join(f"{code} == {levels.index(level)}" for level, _ in lookup.branches)
         return f"np.select([{tests}], [{', '.join(self.show(b) for _, b in lookup.branches)}])"
+
+    def date_part(self, part: DatePart) -> str:
+        return _DATE_PARTS[part.function].format(f"_clock_of_{self.names[part.argument]}")
+
+    def choice(self, choice: Choice) -> str:
+        values = [value for value, _ in choice.branches]
+        tests = f"list(np.equal.outer({values}, {self.show(choice.operand)}))"
+        return (
+            f"np.select({tests}, [{', '.join(self.show(b) for _, b in choice.branches)}], np.nan)"
+        )
 
     def curve(self, curve: Curve) -> str:
         return f"_spline({self.show(curve.operand)}, _PIECES_{self.numbered(curve)})"

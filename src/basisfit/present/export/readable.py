@@ -2,12 +2,30 @@
 
 from typing import ClassVar
 
-from basisfit.bases.expression import Argument, Curve, Lookup, Number
+from basisfit.bases.expression import (
+    Argument,
+    Call,
+    Choice,
+    Curve,
+    DatePart,
+    Equations,
+    Expression,
+    Lookup,
+    Number,
+    is_zero,
+)
+from basisfit.formula.arithmetic import COMPARISONS
 from basisfit.formula.syntax import quoted
-from basisfit.present.export.printer import PRODUCT, Printer, polynomials
+from basisfit.present.export.printer import PRODUCT, Printer, comparisons, polynomials
 
 _LONGEST_LINE = 76
 _U = Argument("u", "number")
+_BRACKET = "[...] is 1 where it holds, and otherwise 0."
+_DATE_PARTS = {
+    "hour": "hour() runs from 0 to 23, in local time.",
+    "weekday": "weekday() runs from 0 on Monday to 6, in local time.",
+    "month": "month() runs from 1 to 12, in local time.",
+}
 _TEX_ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -29,11 +47,16 @@ def _joined(terms: list[str], new_line: str) -> str:
 class Text(Printer):
     power = "{}^{}"
     functions: ClassVar[dict[str, str]] = {
+        **comparisons("[{} OP {}]", equal="="),
         "sigmoid": "(1 / (1 + exp(-({}))))",
         **dict.fromkeys(("remainder", "modulo"), "mod({}, {})"),
     }
     at_most: ClassVar[str] = "<="
     curve_name: ClassVar[str] = "f{}({})"
+
+    def __init__(self, equations: Equations) -> None:
+        super().__init__(equations)
+        self.remarks: dict[str, str] = {}  # On the notation that has been used.
 
     def document(self) -> str:
         lines = [
@@ -56,14 +79,39 @@ class Text(Printer):
 
     def argument(self, argument: Argument) -> str:
         name = self.name(argument)
-        return f"{self.words('days')}({name})" if argument.kind == "date" else name
+        if argument.kind != "date":
+            return name
+        zone = " UTC" * any(each.zoned for each in self.equations.arguments)
+        self.remarks["days"] = f"days() counts the days since {self.equations.origin}{zone}."
+        return f"{self.words('days')}({name})"
 
     def lookup(self, lookup: Lookup) -> str:
         argument = lookup.argument
-        terms = [
-            f"{self.show(branch, PRODUCT)}{self.operators['*']}[{self.name(argument)} = "
-            f"{self.words(repr(level) if argument.is_text else level)}]"
+        branches = [
+            (self.words(repr(level) if argument.is_text else level), branch)
             for level, branch in lookup.branches
+        ]
+        return self._indicators(self.name(argument), branches)
+
+    def date_part(self, part: DatePart) -> str:
+        self.remarks[part.function] = _DATE_PARTS[part.function]
+        return f"{self.words(part.function)}({self.name(part.argument)})"
+
+    def choice(self, choice: Choice) -> str:
+        branches = [(str(value), each) for value, each in choice.branches if not is_zero(each)]
+        operand = self.show(choice.operand)
+        return self._indicators(operand, branches) if branches else "0"
+
+    def call(self, call: Call) -> str:
+        if call.function in COMPARISONS:
+            self.remarks["bracket"] = _BRACKET
+        return super().call(call)
+
+    def _indicators(self, operand: str, branches: list[tuple[str, Expression]]) -> str:
+        self.remarks["bracket"] = _BRACKET
+        terms = [
+            f"{self.show(branch, PRODUCT)}{self.operators['*']}[{operand} = {value}]"
+            for value, branch in branches
         ]
         signed = (f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in terms[1:])
         return self.brackets.format(terms[0] + "".join(signed))
@@ -82,15 +130,11 @@ class Text(Printer):
 
     def notes(self) -> list[str]:
         arguments = self.equations.arguments
-        notes = []
-        if any(argument.kind == "date" for argument in arguments):
-            zone = " UTC" * any(argument.zoned for argument in arguments)
-            notes.append(f"days() counts the days since {self.equations.origin}{zone}.")
+        notes = [self.remarks["days"]] if "days" in self.remarks else []
         for argument in filter(lambda each: each.levels, arguments):
             levels = ", ".join(map(repr if argument.is_text else str, argument.levels))
             notes.append(f"{quoted(argument.name)} is one of {levels}.")
-        if any(argument.levels for argument in arguments):
-            notes.append("[...] is 1 where it holds, and otherwise 0.")
+        notes += [text for key, text in self.remarks.items() if key != "days"]
         return list(map(self.words, notes))
 
 
@@ -101,7 +145,13 @@ class Latex(Text):
     brackets = r"\left({}\right)"
     power = "{{{}}}^{{{}}}"
     functions: ClassVar[dict[str, str]] = {
-        **{name: rf"\{name}\left({{}}\right)" for name in ("exp", "sin", "cos")},
+        **{name: rf"\{name}\left({{}}\right)" for name in ("exp", "sin", "cos", "tanh")},
+        **{name: rf"\{name}\left({{}}, {{}}\right)" for name in ("min", "max")},
+        **comparisons(r"\left[{} OP {}\right]", equal="=", unequal=r"\ne"),
+        "<=": r"\left[{} \le {}\right]",
+        ">=": r"\left[{} \ge {}\right]",
+        "log2": r"\log_{{2}}\left({}\right)",
+        "log1p": r"\ln\left(1 + \left({}\right)\right)",
         "log": r"\ln\left({}\right)",
         "log10": r"\log_{{10}}\left({}\right)",
         "sqrt": r"\sqrt{{{}}}",

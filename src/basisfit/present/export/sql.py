@@ -3,12 +3,29 @@
 from collections.abc import Iterable
 from typing import ClassVar, get_args
 
-from basisfit.bases.expression import Argument, Curve, Equations, Expression, Lookup, Number
+from basisfit.bases.expression import (
+    Argument,
+    Choice,
+    Curve,
+    DatePart,
+    Equations,
+    Expression,
+    Lookup,
+    Number,
+)
 from basisfit.errors import BasisfitError
-from basisfit.present.export.printer import Printer, polynomials
+from basisfit.present.export.printer import Printer, comparisons, polynomials
 from basisfit.present.options import Dialect
 
 DIALECTS = get_args(Dialect)
+_DATE_PARTS = {
+    "sqlite": {
+        "hour": "strftime('%H', {})",
+        "weekday": "(strftime('%w', {}) + 6) % 7",
+        "month": "strftime('%m', {})",
+    },
+    "duckdb": {"hour": "hour({})", "weekday": "isodow({}) - 1", "month": "month({})"},
+}
 
 
 def _quoted(text: str, mark: str) -> str:
@@ -49,7 +66,14 @@ def _check_names(names: Iterable[str]) -> None:
 
 class Sql(Printer):
     functions: ClassVar[dict[str, str]] = {
+        **comparisons("CAST({} OP {} AS DOUBLE)", equal="=", unequal="<>"),
         "log": "ln({})",
+        # The quotient cancels the rounding of 1 + x.
+        "log1p": "CASE WHEN 1e0 + ({0}) = 1e0 THEN {0} "
+        "ELSE ln(1e0 + ({0})) * (({0}) / ((1e0 + ({0})) - 1e0)) END",
+        # least() and greatest() would pass over a NULL.
+        "min": "CASE WHEN {0} <= {1} THEN {0} WHEN {0} > {1} THEN {1} END",
+        "max": "CASE WHEN {0} >= {1} THEN {0} WHEN {0} < {1} THEN {1} END",
         "sigmoid": "(1e0 / (1e0 + exp(CASE WHEN {0} < -7e2 THEN 7e2 ELSE -({0}) END)))",
         "remainder": "mod({}, {})",
         "modulo": "mod(mod({0}, {1}) + {1}, {1})",
@@ -87,6 +111,18 @@ class Sql(Printer):
     def lookup(self, lookup: Lookup) -> str:
         branches = [(self._among(lookup.argument, level), b) for level, b in lookup.branches]
         return self._case(branches, Number(0.0))
+
+    def date_part(self, part: DatePart) -> str:
+        time = _quoted(part.argument.name, '"')
+        if part.argument.zoned:  # As far as the minutes, its text is the local time.
+            time = f"substr(CAST({time} AS TEXT), 1, 16) || ':00'"
+        if self.dialect == "duckdb":
+            time = f"CAST({time} AS TIMESTAMP)"
+        return f"CAST({_DATE_PARTS[self.dialect][part.function].format(time)} AS DOUBLE)"
+
+    def choice(self, choice: Choice) -> str:
+        whens = (f"\n    WHEN {value} THEN {self.show(each)}" for value, each in choice.branches)
+        return f"CASE {self.show(choice.operand)}{''.join(whens)} END"
 
     def curve(self, curve: Curve) -> str:
         x = self.show(curve.operand)

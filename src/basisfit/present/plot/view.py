@@ -43,7 +43,9 @@ class View:
         self.fit, self.solution, self.summary = fit, fit.internals.solution, fit.internals.summary
         self.model = self.summary.design.model
         self.target = position_of("target", 0 if target is None else target, fit.targets)
-        self.name = fit.targets[self.target]
+        reader: Any = fit.internals.reader
+        # The rows that a fit keeps have had any offset taken off, and so are drawn without it.
+        self.name = reader.less_offset(self.target) if reader.offset else fit.targets[self.target]
         block, self.total = points_of(fit, x, y, data)
         self.x, self.y, self.weights = block.x, block.y[:, self.target], block.weights
         self.coef = self.solution.coef[:, self.target]
