@@ -8,31 +8,73 @@ import pandas as pd
 import polars as pl
 import pytest
 from click.testing import CliRunner
+from formula.additions import TABLE
 from numpy.testing import assert_allclose
 
 import basisfit as bf
 from basisfit.cli import main
-from formula.additions import TABLE
 from basisfit.formula.arithmetic import FUNCTIONS
 from basisfit.formula.calculus import JETS
 
 # From R's lm(): the number of coefficients, the last of them, the rss, and the eighth row's mean
 # with its lower limit. There the terms are bs(), relevel(), pmin(), pmax() and as.POSIXlt()'s fields.
 FROM_R = {
-    'y ~ spline(x, knots=[0, 6, 10], degree=1)': (3, -1.0648049238, 88.839412421, 3.2046761662, 2.6074140332),
-    'y ~ spline(x, knots=[3, 6]) + z': (7, 0.7960572817, 9.9517849405, 4.3764022916, 4.1341358723),
+    "y ~ spline(x, knots=[0, 6, 10], degree=1)": (
+        3,
+        -1.0648049238,
+        88.839412421,
+        3.2046761662,
+        2.6074140332,
+    ),
+    "y ~ spline(x, knots=[3, 6]) + z": (7, 0.7960572817, 9.9517849405, 4.3764022916, 4.1341358723),
     'y ~ C(g, ref="b") * x': (6, 0.054899097787, 86.900643684, 3.4868530157, 2.9069563139),
-    'y ~ x + C(w, ref=3)': (5, 0.51461879652, 87.876186548, 3.7123243908, 3.0527928171),
-    'y ~ x + offset(z)': (2, 0.0079501004223, 34.814551493, 5.1073123059, 4.9006059652),
-    'y ~ x + offset(z) + offset(log(w) / 2) - 1': (1, 0.020466617283, 38.528348643, 5.3819474914, 5.174861573),
-    'y ~ (x + z + g)^2': (10, 0.080802464061, 18.245529519, 4.4082764366, 3.9761492406),
-    'y ~ (x + z + w)^3 - x:w': (7, -0.0014134347498, 21.57886358, 4.5700079692, 4.1461121901),
-    'y ~ log2(z) + log1p(x) + tanh(x - 5) + sin(2 * pi * x / 7)': (5, 0.35930223276, 13.23586248, 4.2888046715, 4.0266606743),
-    'y ~ min(x, z) + max(x - 6, 0, z - 4)': (3, 0.036266774261, 94.605850402, 3.8926654254, 3.2563762584),
-    'y ~ I(x > 3) + I(z * (w <= 2)) + I(g == "b") + I(w != 1)': (5, 0.3974944196, 76.684712703, 3.0041421881, 2.3868806451),
-    'y ~ hour(t) + weekday(t) + month(t)': (4, 0.0044753438558, 96.111869106, 3.3659325892, 2.7233365089),
-    'y ~ C(month(t)) + z': (12, 0.75503866859, 25.766934883, 4.8517094715, 4.2179645547),
-    'y ~ z + I(t >= "2024-06-01T00:00+02:00")': (3, 0.041382793992, 27.727464993, 4.7085296023, 4.3873411176),
+    "y ~ x + C(w, ref=3)": (5, 0.51461879652, 87.876186548, 3.7123243908, 3.0527928171),
+    "y ~ x + offset(z)": (2, 0.0079501004223, 34.814551493, 5.1073123059, 4.9006059652),
+    "y ~ x + offset(z) + offset(log(w) / 2) - 1": (
+        1,
+        0.020466617283,
+        38.528348643,
+        5.3819474914,
+        5.174861573,
+    ),
+    "y ~ (x + z + g)^2": (10, 0.080802464061, 18.245529519, 4.4082764366, 3.9761492406),
+    "y ~ (x + z + w)^3 - x:w": (7, -0.0014134347498, 21.57886358, 4.5700079692, 4.1461121901),
+    "y ~ log2(z) + log1p(x) + tanh(x - 5) + sin(2 * pi * x / 7)": (
+        5,
+        0.35930223276,
+        13.23586248,
+        4.2888046715,
+        4.0266606743,
+    ),
+    "y ~ min(x, z) + max(x - 6, 0, z - 4)": (
+        3,
+        0.036266774261,
+        94.605850402,
+        3.8926654254,
+        3.2563762584,
+    ),
+    'y ~ I(x > 3) + I(z * (w <= 2)) + I(g == "b") + I(w != 1)': (
+        5,
+        0.3974944196,
+        76.684712703,
+        3.0041421881,
+        2.3868806451,
+    ),
+    "y ~ hour(t) + weekday(t) + month(t)": (
+        4,
+        0.0044753438558,
+        96.111869106,
+        3.3659325892,
+        2.7233365089,
+    ),
+    "y ~ C(month(t)) + z": (12, 0.75503866859, 25.766934883, 4.8517094715, 4.2179645547),
+    'y ~ z + I(t >= "2024-06-01T00:00+02:00")': (
+        3,
+        0.041382793992,
+        27.727464993,
+        4.7085296023,
+        4.3873411176,
+    ),
 }
 EVERYTHING = (
     'y ~ spline(x, knots=[4], degree=1) + C(g, ref="c") + C(weekday(t), ref=2) + hour(t) '
@@ -212,11 +254,11 @@ def test_questions_along_a_part_of_a_date_and_along_the_date():
         ("hour(x)", "does not hold dates"),
         ("hour(t + 1)", "column of dates"),
         ("I(g > 'a')", "== or !="),
-        ("I(g == 'd')", "Its levels are a, b"),
+        ("I(g == 'd')", "Its levels are 'a', 'b'"),
         ("I(g == z)", "level in quotes"),
         ("I(t > '2024-03-01')", "time zone"),
         ("I(t > 'March')", "Write a date as"),
-        ("C(g, ref='d')", "Its levels are a, b"),
+        ("C(g, ref='d')", "Its levels are 'a', 'b'"),
         ("C(g, ref=b)", 'ref="b"'),
         ("C(g, ref='b') + C(g, ref='c'):x", "baseline 'b' already"),
         ("C(log(z))", "one column or a part of a date"),

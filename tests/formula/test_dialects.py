@@ -1,15 +1,10 @@
 """A formula from R, mgcv or patsy is refused with its translation, which must fit as it stands."""
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
-from click.testing import CliRunner
-from numpy.testing import assert_allclose
+from formula.additions import TABLE
 
 import basisfit as bf
-from basisfit.cli import main
-from formula.additions import TABLE
 
 HINTS = {
     "factor(w)": "C(w)",
@@ -64,7 +59,9 @@ def test_several_targets():
     assert bf.lm(hint_for("cbind(y, z - w) ~ x"), TABLE).targets == ["y", "I(z - w)"]
 
 
-@pytest.mark.parametrize("call", ["factor()", "ifelse(x)", "te()", "Q()", "bs(knots=3)", "np.tan(x)"])
+@pytest.mark.parametrize(
+    "call", ["factor()", "ifelse(x)", "te()", "Q()", "bs(knots=3)", "np.tan(x)"]
+)
 def test_a_call_that_has_no_translation_is_still_refused(call):
     with pytest.raises(bf.BasisfitError):
         bf.lm(f"y ~ {call}", TABLE)

@@ -1,15 +1,11 @@
 """An offset is a part of the mean that is known, and so moves every answer and widens none."""
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
-from click.testing import CliRunner
+from formula.additions import TABLE
 from numpy.testing import assert_allclose
 
 import basisfit as bf
-from basisfit.cli import main
-from formula.additions import TABLE
 
 LESS = TABLE.assign(y=TABLE.y - TABLE.z)
 
@@ -96,7 +92,7 @@ def test_questions():
     assert_allclose(fit.difference(rows, {"x": [1], "z": [2]}).value, [0, 6 * b + 1 + 12])
     reading = fit.predict({"x": [3.0], "z": [2.0]})
     assert_allclose(fit.invert(reading, given=given, within=(0, 5)).x, 3)
-    with pytest.raises(bf.BasisfitError, match="depends on z too"):
+    with pytest.raises(bf.BasisfitError, match="depends on 'z' too"):
         fit.integral(2, 5)
 
 
@@ -113,7 +109,7 @@ def test_noise_that_grows_with_the_offset_is_found():
     random = np.random.default_rng(3)
     x, z = random.uniform(1, 30, (2, 600))
     table = {"x": x, "z": z, "y": x / 10 + z * random.normal(1, 0.1, 600)}
-    found = bf.lm("y ~ x + offset(z)", table).noise_std({"x": [9, 9], "z": [3, 25]})
+    found = bf.lm("y ~ x + offset(z)", table, noise="auto").noise_std({"x": [9, 9], "z": [3, 25]})
     assert_allclose(found, [0.3, 2.5], rtol=0.2)
 
 

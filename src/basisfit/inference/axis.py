@@ -125,9 +125,7 @@ def used_columns(reader: Any) -> list[str]:
         return list(reader.labels.inputs)
     from basisfit.formula.arithmetic import columns_in
 
-    return list(
-        dict.fromkeys(each.text for node in reader.mean_nodes for each in columns_in(node))
-    )
+    return list(dict.fromkeys(each.text for node in reader.mean_nodes for each in columns_in(node)))
 
 
 def varied_column(

@@ -7,7 +7,7 @@ import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.formula.reader import as_formula_reader
-from basisfit.formula.readings import category_of
+from basisfit.formula.readings import calendar_columns, category_of, is_level_test, readings_in
 from basisfit.inference import rowwise
 from basisfit.inference.axis import axis_of, numeric_columns
 from basisfit.inference.fitted import FittedModel
@@ -41,6 +41,9 @@ def standards_of(fitted: FittedModel, target: int) -> Standards | None:
     if sample is None or not len(sample.x) == fitted.summary.tally.n <= _MOST_ROWS:
         return None
     reader: Any = as_formula_reader(fitted.reader)
+    readings = readings_in(*reader.input_nodes).values()
+    if reader.offset or calendar_columns(reader.input_nodes) or any(map(is_level_test, readings)):
+        return None  # The rows that a fit keeps do not tell these columns' values.
     if len(names) != 1 or reader.kinds[names[0]].name != "number" or fitted.quantile:
         return None
     nodes = dict(enumerate(reader.input_nodes))

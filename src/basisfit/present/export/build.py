@@ -214,9 +214,10 @@ class _Builder:
         category = home.feature
         operand = self.inputs[home.inputs[0]]
         assert isinstance(category, Category)
-        labels = category.levels[-category.size :]  # A baseline level has no column.
+        levels = operand.levels if isinstance(operand, Argument) else category.levels
+        labels = levels[-category.size :]  # A baseline level has no column.
         found = {labels[i]: branch for i, branch in branches.items()}
         if isinstance(operand, Argument):
             return Lookup(operand, tuple(found.items()))
-        every = ((int(level), found.get(level, Number(0.0))) for level in category.levels)
+        every = ((int(level), found.get(level, Number(0.0))) for level in levels)
         return Choice(operand, tuple(every))
