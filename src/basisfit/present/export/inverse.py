@@ -128,12 +128,17 @@ def _falls_short(inverse: Inverse, equations: Equations, quote: Callable[[str], 
     return f"predict({', '.join(spelled)}) {'<' if inverse.sign > 0 else '>'} reading"
 
 
-def in_c(equations: Equations, inverse: Inverse) -> str:
-    printer = C(equations)
+def _printed(printer: C | Python, inverse: Inverse) -> tuple[str, str]:
+    """The code of `predict`, and the expression that puts a reading on its scale."""
     forward = printer.document()
     printer.names[_READING] = _READING.name
+    return forward, printer.show(inverse.reading)
+
+
+def in_c(equations: Equations, inverse: Inverse) -> str:
+    forward, reading = _printed(C(equations), inverse)
     least, most = inverse.accepted()
-    body = [f"reading = {printer.show(inverse.reading)};"] * (inverse.reading is not _READING)
+    body = [f"reading = {reading};"] * (inverse.reading is not _READING)
     body += [f"if (!(reading >= {least!r} && reading <= {most!r}))", "    return NAN;"]
     if inverse.curve.is_straight:
         body.append(f"return {inverse.line()};")
@@ -156,16 +161,14 @@ def in_c(equations: Equations, inverse: Inverse) -> str:
 
 
 def in_python(equations: Equations, inverse: Inverse) -> str:
-    printer = Python(equations)
-    forward = printer.document()
-    printer.names[_READING] = _READING.name
+    forward, reading = _printed(Python(equations), inverse)
     least, most = inverse.accepted()
     body = [f"# {line}" for line in inverse.description(repr)]
     body.append("reading = np.asarray(reading, np.float64)")
     if inverse.reading is not _READING:
         body += [
             'with np.errstate(all="ignore"):',
-            f"    reading = {printer.show(inverse.reading)}",
+            f"    reading = {reading}",
         ]
     if inverse.curve.is_straight:
         body.append(f"found = {inverse.line()}")
