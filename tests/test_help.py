@@ -77,7 +77,7 @@ def signature_of(value):
         return inspect.signature(value.fget)
     if isinstance(value, cached_property):
         return inspect.signature(value.func)
-    if inspect.isclass(value) and (value is bf.Fit or value is bf.Fits or value in RESULTS):
+    if inspect.isclass(value) and (value in (bf.Fit, bf.Fits, bf.Rolling, *RESULTS)):
         return inspect.Signature()  # Users do not construct results.
     if inspect.isclass(value) and issubclass(value, Exception):
         return inspect.Signature()

@@ -10,6 +10,7 @@ from basisfit.api.grouped import lm_by
 from basisfit.api.loading import load
 from basisfit.api.questions import compare
 from basisfit.api.tables import lm
+from basisfit.api.windowed import lm_rolling
 from basisfit.bases.base import Basis, Feature
 from basisfit.bases.centred import Gaussian, Sigmoid
 from basisfit.bases.custom import Custom
@@ -48,6 +49,7 @@ __all__ = [
     "Predictive",
     "Prior",
     "Quantile",
+    "Rolling",
     "Sigmoid",
     "Smooth",
     "Spline",
@@ -57,12 +59,14 @@ __all__ = [
     "fit",
     "lm",
     "lm_by",
+    "lm_rolling",
     "load",
 ]
 
 if TYPE_CHECKING:
     from basisfit import plot as plot
     from basisfit.api.groups.fits import Fits
+    from basisfit.api.windows.rolling import Rolling
 else:
 
     def __getattr__(name: str) -> object:
@@ -71,4 +75,6 @@ else:
             return import_module("basisfit.plot")
         if name == "Fits":
             return import_module("basisfit.api.groups.fits").Fits
+        if name == "Rolling":
+            return import_module("basisfit.api.windows.rolling").Rolling
         raise AttributeError(f"module 'basisfit' has no attribute {name!r}")

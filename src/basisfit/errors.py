@@ -107,6 +107,13 @@ def no_usable_rows(dropped: int = 0) -> NoRows:
     return NoRows(f"There are no rows to fit: {cause}. Give at least one complete row.")
 
 
+def dropped_rows(count: int) -> str:
+    return (
+        f"Dropped {counted(count, 'row')} for missing values. "
+        'Pass missing="raise" to refuse such rows.'
+    )
+
+
 def missing_extra(what: str, extra: str) -> str:
     return f'{what} needs the {extra} extra. In the basisfit folder, run: pip install ".[{extra}]"'
 

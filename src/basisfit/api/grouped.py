@@ -42,8 +42,12 @@ def lm_by(
     """
     from basisfit.api.groups.fits import fit_groups
 
+    request = Request.of(options, group_columns(by))
+    return fit_groups(formula, request.open(formula, data), request, as_pandas=is_pandas(data))
+
+
+def group_columns(by: object) -> tuple[str, ...]:
     names = (by,) if isinstance(by, str) else tuple(by) if isinstance(by, list | tuple) else ()
     if not names or not all(isinstance(name, str) for name in names):
         raise BasisfitError(f"by is {by!r}; give a column's name, or a list of names.")
-    request = Request.of(options, tuple(dict.fromkeys(names)))
-    return fit_groups(formula, request.open(formula, data), request, as_pandas=is_pandas(data))
+    return tuple(dict.fromkeys(names))

@@ -43,6 +43,12 @@ def _lags(text: str) -> int | str:
     "--by", metavar="COL", multiple=True, help="One fit for each value of this column. Writes CSV."
 )
 @click.option(
+    "--window",
+    metavar="SIZE",
+    help="A fit at each row, to so many rows, a span such as 30d, or expanding. Writes CSV.",
+)
+@click.option("--time", metavar="COL", help="The dates or numbers that order the rows of windows.")
+@click.option(
     "--scheduler", metavar="ADDRESS", help="Read and sum on a Dask cluster; local starts one."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, at full precision.")
@@ -80,6 +86,12 @@ def fit(
             "Both a formula and --target were given. The formula names its own target."
         )
     options = given(options)
+    if options.keys() & {"window", "time"}:
+        from basisfit.cli.windows import write_windows
+
+        switches = given({"json": as_json or None, "anova": anova or None})
+        write_windows(data, formula, by, options | switches)
+        return
     outputs = {name: options.pop(name) for name in _OUTPUTS if name in options}
     sandwich = given({"kind": options.pop("robust", None), "lags": options.pop("lags", None)})
     address = options.pop("scheduler", None)

@@ -159,7 +159,12 @@ def parsed(formula: Any) -> Node:
 
 
 def bind(
-    formula: str, table: Table, spec: Specification, given: RowOptions, by: Sequence[str] = ()
+    formula: str,
+    table: Table,
+    spec: Specification,
+    given: RowOptions,
+    by: Sequence[str] = (),
+    aside: Sequence[str] = (),
 ) -> Bound:
     """Columns that the options name are, like the targets, no part of `.`."""
     refuse_foreign(parsed(formula), table)
@@ -167,7 +172,8 @@ def bind(
     targets = _targets(left)
     # A column may be named like arithmetic, as "1/x" is.
     texts = [text for text in (given.weights, given.y_std) if isinstance(text, str)]
-    reserved = [*by, *named_columns(spec, given), *(text for text in texts if text in table.names)]
+    reserved = [*by, *aside, *named_columns(spec, given)]
+    reserved += [text for text in texts if text in table.names]
     terms, offset = _without_offsets(_terms(table, left, right, reserved), right)
     mean = _RightSide.of(terms._replace(intercept=terms.intercept and spec.intercept), table)
     inputs = mean.inputs

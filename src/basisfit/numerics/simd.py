@@ -154,6 +154,17 @@ def _define(operation: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+@intrinsic
+def sqrt(_context: object, values: types.Type) -> _Intrinsic:
+    def emit(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f64")
+        return builder.call(function, [vector])
+
+    return _emits(lanes(lanes), emit)
 
 
 def _dot_products(pairs: list[tuple[int, int]]) -> Any:

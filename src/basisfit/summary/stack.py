@@ -59,15 +59,9 @@ class Stack:
 
     @cached_property
     def roots(self) -> Array:
-        """The inverse of each group's factor of the working columns, by back substitution."""
+        """The inverse of each group's factor of the working columns."""
         width = self.model.width
-        triangles = np.ascontiguousarray(self.factors[:, :width, :width].transpose(1, 2, 0))
-        inverse = np.zeros(triangles.shape)
-        for j in reversed(range(width)):
-            inverse[j, j] = 1.0
-            inverse[j, j:] -= np.einsum("kg,klg->lg", triangles[j, j + 1 :], inverse[j + 1 :, j:])
-            inverse[j, j:] /= triangles[j, j]
-        return np.ascontiguousarray(inverse.transpose(2, 0, 1))
+        return inverted(np.ascontiguousarray(self.factors[:, :width, :width].transpose(1, 2, 0)))
 
     @cached_property
     def inflation(self) -> Array:
@@ -161,6 +155,16 @@ class Stack:
         factors[:, :, width:] -= factors[:, :, :1] * moves[:, None, self.variables :]
         factors[:, :, :width] = factors[:, :, :width] @ shifted_by(self.model, moves)
         return factors
+
+
+def inverted(triangles: Array) -> Array:
+    """From (width, width, count) upper triangles to their (count, width, width) inverses."""
+    inverse = np.zeros(triangles.shape)
+    for j in reversed(range(len(triangles))):
+        inverse[j, j] = 1.0
+        inverse[j, j:] -= np.einsum("kg,klg->lg", triangles[j, j + 1 :], inverse[j + 1 :, j:])
+        inverse[j, j:] /= triangles[j, j]
+    return np.ascontiguousarray(inverse.transpose(2, 0, 1))
 
 
 class _GroupedRows(NamedTuple):

@@ -52,6 +52,18 @@ WILD_PILOT_SQUARES = 1e20  # Residual over target squares. The targets are then 
 # Groups
 GROUP_INFLATION = 1e4  # Above this, a group is summarised again with its own nodes.
 
+# Windows
+WINDOW_INFLATION = 2e3  # Above this, powers and products are taken again about nodes nearer by.
+WINDOW_OVER_CORE = 4  # Or above this many times the inflation of the rows that placed the nodes.
+WINDOW_FLAT_INFLATION = 1e11  # No nodes help straight terms, but from here the rank is in doubt.
+WINDOW_RANK_INFLATION = 1e6  # Of the independent columns, where others depend on them.
+WINDOW_OFF_CENTRE = 300.0  # In standard deviations. Only a row of little weight can be so far out.
+WINDOW_EDGE_ROWS = 2048  # Rotated in one after another, so that their rounding adds up.
+WINDOW_EDGE_ENTRIES = 1 << 18  # Of the factors that are kept for one edge.
+WINDOW_FLOOR = 1e-145  # The least pivot. Its square does not underflow,
+WINDOW_FAINT = 1e-130  # and it is lost in the rounding of any pivot above this.
+WINDOW_MOST_SIZE = 200  # Columns and targets. Each window costs the cube of this.
+
 # Compiled kernels
 COMPILE_FROM_ENTRIES = 700_000  # Below this, NumPy is done in about a millisecond.
 COMPILE_FROM_FILE_ENTRIES = 30_000_000  # A smaller file is read in less than Numba's start-up.

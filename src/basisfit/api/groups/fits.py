@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from basisfit.api.fit import Fit
 from basisfit.api.groups.solver import GroupSolver, solver_for
 from basisfit.api.tables import Request
-from basisfit.errors import BasisfitError, NoSuchKey, counted, listing, warn
+from basisfit.errors import BasisfitError, NoSuchKey, counted, dropped_rows, listing, warn
 from basisfit.inference.fitted import IntervalKind, check_new_row_options
 from basisfit.inference.predictive import two_sided_p
 from basisfit.inference.rowwise import run
@@ -305,10 +305,7 @@ class _NoFit:
 def fit_groups(formula: str, table: Table, request: Request, *, as_pandas: bool = False) -> Fits:
     fits = Fits(solver_for(formula, table, request), as_pandas=as_pandas)
     if fits.n_dropped:
-        warn(
-            f"Dropped {counted(fits.n_dropped, 'row')} for missing values. "
-            'Pass missing="raise" to refuse such rows.'
-        )
+        warn(dropped_rows(fits.n_dropped))
     if any(fits.flags):
         flagged = [key for key, flag in zip(fits, fits.flags, strict=True) if flag]
         warn(

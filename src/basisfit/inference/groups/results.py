@@ -16,6 +16,13 @@ from basisfit.summary.stack import Stack
 
 Outcome = FittedModel | str  # A group's own fit, or why it has none.
 
+NO_ROWS = "no usable rows"
+NO_SPARE_ROWS = "no spare rows for errors"
+
+
+def rank_flag(rank: int, width: int) -> str:
+    return f"rank {rank} of {width}"
+
 
 class Results(NamedTuple):
     """Groups come first and targets last. `working` serves the groups without their own fit."""
@@ -54,7 +61,7 @@ def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> 
     for group, outcome in own.items():
         if isinstance(outcome, str):
             has_rows = stack.tallies[group, 0]
-            results.flags[group] = outcome.split(". ")[0] if has_rows else "no usable rows"
+            results.flags[group] = outcome.split(". ")[0] if has_rows else NO_ROWS
         else:
             _fill(results, group, outcome, stack)
             if outcome.m_loss is not None:
@@ -62,7 +69,7 @@ def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> 
             elif outcome.quantile is None:
                 r2[group] = 1 - outcome.solution.rss / total[group]
     for group in np.flatnonzero(np.isnan(results.test_dof[:, 0])).tolist():
-        results.flags[group] = results.flags[group] or "no spare rows for errors"
+        results.flags[group] = results.flags[group] or NO_SPARE_ROWS
     return results
 
 
@@ -79,6 +86,6 @@ def _fill(results: Results, group: int, fit: FittedModel, stack: Stack) -> None:
     results.estimated_variance[group] = fit.estimated_variance
     results.test_dof[group] = fit.test_dof
     if solution.undetermined is not None:
-        results.flags[group] = f"rank {solution.rank} of {model.width}"
+        results.flags[group] = rank_flag(solution.rank, model.width)
     elif solution.without_errors().any():
         results.flags[group] = "a coefficient rests on a single cluster"

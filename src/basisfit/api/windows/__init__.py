@@ -1,0 +1,1 @@
+"""`lm_rolling`'s way along the one path, and what it returns."""

@@ -1,0 +1,1 @@
+"""Least squares in each window, stacked along a first axis."""

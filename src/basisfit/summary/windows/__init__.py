@@ -1,0 +1,1 @@
+"""The summaries of many windows at once, by merging alone."""
