@@ -192,7 +192,7 @@ def solve_runs(
                 for j in range(width):
                     variances[at, j] = scratch[_USER, j, 0, lane]
                 for target in range(size - width):
-                    k = np.uint64(width + target)
-                    rss[at, target] = scratch[_MERGED, width, k, lane]
+                    column = np.uint64(width + target)
+                    rss[at, target] = scratch[_MERGED, width, column, lane]
                     for j in range(width):
-                        coef[at, j, target] = scratch[_USER, j, k, lane]
+                        coef[at, j, target] = scratch[_USER, j, column, lane]
