@@ -1,11 +1,16 @@
 """An offset is a part of the mean that is known, and so moves every answer and widens none."""
 
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
+from click.testing import CliRunner
 from formula.additions import TABLE
 from numpy.testing import assert_allclose
 
 import basisfit as bf
+from basisfit.cli import main
 
 LESS = TABLE.assign(y=TABLE.y - TABLE.z)
 
@@ -109,11 +114,43 @@ def test_noise_that_grows_with_the_offset_is_found():
     random = np.random.default_rng(3)
     x, z = random.uniform(1, 30, (2, 600))
     table = {"x": x, "z": z, "y": x / 10 + z * random.normal(1, 0.1, 600)}
-    found = bf.lm("y ~ x + offset(z)", table, noise="auto").noise_std({"x": [9, 9], "z": [3, 25]})
-    assert_allclose(found, [0.3, 2.5], rtol=0.2)
+    fit = bf.lm("y ~ x + offset(z)", table, noise="auto")
+    assert_allclose(fit.noise_std({"x": [9, 9], "z": [3, 25]}), [0.3, 2.5], rtol=0.2)
+    assert fit.plot().axes[0].get_ylabel() == "y - z"
+    assert np.isfinite(fit.invert(1.0, given={"z": 0}).lower)
 
 
-def test_pictures_say_that_it_is_taken_off(tmp_path):
+def test_a_fixed_point_is_on_the_whole_curve():
+    assert_allclose(lm("y ~ x + offset(2 * x)", through=[(1, 4)]).predict({"x": [1]}), 4)
+    with pytest.raises(bf.BasisfitError, match="'x', 'z'"):
+        lm("y ~ x + offset(z)", through=[(1, 4)])
+
+
+def test_errors_in_x_cannot_move_it():
+    with pytest.raises(bf.BasisfitError, match="offset that depends on x"):
+        bf.lm("y ~ x + offset(2 * x)", TABLE, x_std=0.1, y_std=1.0)
+
+
+def test_the_commands_terms_add_up_and_its_readings_come_back(tmp_path):
+    fit = lm("y ~ x + hour(t) + offset(z + 2 * x)", TABLE.assign(y=TABLE.y + 3 * TABLE.x))
+    fit.save(model := tmp_path / "fit.json")
+
+    def run(command, table, *options):
+        table.to_csv(data := tmp_path / "rows.csv", index=False)
+        result = CliRunner().invoke(main, [command, str(model), str(data), *options])
+        assert result.exit_code == 0, result.output
+        return pd.read_csv(io.StringIO(result.stdout))
+
+    found = run("predict", TABLE, "--terms", "--slope", "x")
+    assert_allclose(
+        found[["baseline", "offset", "term_x", "term_hour(t)"]].sum(axis=1), found.prediction
+    )
+    assert_allclose(found.slope_x, fit.coef[1] + 2)
+    readings = TABLE[["z", "t"]].assign(y=found.prediction)[:4]
+    assert_allclose(run("invert", readings).x, TABLE.x[:4], atol=1e-9)
+
+
+def test_pictures_say_that_it_is_taken_off():
     fit = lm("y ~ x + offset(z)")
     ax = fit.plot().axes[0]
     assert ax.get_ylabel() == "y - z"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.errors import BasisfitError, counted, listing, warn
-from basisfit.inference.axis import axis_of, days_since
+from basisfit.inference.axis import axis_of, days_since, used_columns
 from basisfit.inference.fitted import FittedModel
 from basisfit.io.memory.arrays import numbers
 from basisfit.io.reader import Reader
@@ -66,7 +66,7 @@ def _fixed_points(through: tuple[Point, ...], reader: Reader) -> FixedPoints:
     except BasisfitError:
         raise BasisfitError(
             "through= is for the curve of one numeric input, and this fit has "
-            f"{listing(reader.labels.inputs) or 'none'}. Use bounds=, or fit groups by bf.lm_by."
+            f"{listing(used_columns(reader)) or 'none'}. Use bounds=, or fit groups by bf.lm_by."
         ) from None
     places, heights = zip(*through, strict=True)
     if any(isinstance(x, str) != bool(axis.origin) for x in places):
@@ -75,12 +75,14 @@ def _fixed_points(through: tuple[Point, ...], reader: Reader) -> FixedPoints:
     x = days_since(axis.origin, places, "through") if axis.origin else np.array(places)
     points = axis.inputs(x)
     texts = tuple(f"({x if axis.origin else format(x, '.12g')}, {y:.12g})" for x, y in through)
-    for text, point in zip(texts, points, strict=True):
-        if not np.isfinite(point).all():
+    with np.errstate(all="ignore"):
+        less_offset = np.array(heights) - axis.offset(x)
+    for text, point, height in zip(texts, points, less_offset, strict=True):
+        if not np.isfinite([*point, height]).all():
             raise BasisfitError(
                 f"The model's terms are not defined at {text}. Take it out of through."
             )
-    return FixedPoints(points, np.array(heights), texts)
+    return FixedPoints(points, less_offset, texts)
 
 
 def _check_x_std(reader: Reader) -> None:
@@ -94,6 +96,11 @@ def _check_x_std(reader: Reader) -> None:
         raise BasisfitError(
             f"x_std= is for a column of numbers, and the input is {inputs[0]}. "
             "Put its values in a column, and their standard deviations in another."
+        )
+    offset = (leaf for node in getattr(reader, "offset_nodes", ()) for leaf in node.walk())
+    if any(leaf.kind == "name" and leaf.text == inputs[0] for leaf in offset):
+        raise BasisfitError(
+            f"x_std= cannot go with an offset that depends on {inputs[0]}. Make it a term instead."
         )
     if not reader.labels.weights_are_std:
         raise BasisfitError(

@@ -118,7 +118,8 @@ class ReadingsFile:
     def _varied_column(self, given: dict[str, object]) -> str:
         """Of several numeric inputs, the one that is neither given nor in the file."""
         reader = self._fitted.reader
-        free = [name for name in numeric_columns(reader) if name not in given]
+        columns = set(used_columns(reader)) - set(given)
+        free = [name for name in numeric_columns(reader) if name in columns]
         lacking = [name for name in free if not self._found(name)]
         if len(lacking) == 1:
             return lacking[0]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.bases.registry import formula_bases
+from basisfit.bases.spline import Smooth
 from basisfit.errors import BasisfitError
 from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node, parse, quoted
@@ -16,6 +17,7 @@ from basisfit.io.columns import NUMBER
 from basisfit.io.table import Batch, Table
 
 _MODULES = ("np.", "numpy.", "math.", "splines.")
+_PI = frozenset(f"{module}pi" for module in _MODULES)
 _RENAMED = {
     "ln": "log",
     "fabs": "abs",
@@ -29,7 +31,7 @@ _RENAMED = {
 }
 _PERIODS = {"hour": "24", "weekday": "7", "month": "12"}
 _CUBIC = 3
-_NO_KNOTS = "Its knots are evenly spaced, and not at quantiles."
+_EVEN_KNOTS = "Its knots are evenly spaced, and not at quantiles."
 
 
 class _Call(NamedTuple):
@@ -133,7 +135,7 @@ def _b_spline(call: _Call) -> _Hint:
     if knots := call.get(None, "knots"):
         return _Hint(_written("spline", call.values[0], knots=knots, degree=degree))
     size = call.get(1, "df") or degree or _CUBIC
-    return _Hint(_written("spline", call.values[0], size, degree=degree), _NO_KNOTS)
+    return _Hint(_written("spline", call.values[0], size, degree=degree), _EVEN_KNOTS)
 
 
 def _natural_spline(call: _Call) -> _Hint:
@@ -166,12 +168,12 @@ def _smooth(call: _Call) -> _Hint:
     if kind == "re":
         return _category(columns[0])._replace(caveat="Its levels are fixed effects, not shrunk.")
     if kind in ("fs", "sz") and len(columns) > 1:
-        by = _category(columns.pop()).text  # type: ignore[assignment]
+        by = parse(_category(columns.pop()).text, "sum")
     size = _whole(call.get(len(columns), "k", "df", "n")) if len(columns) == 1 else None
     size = size and max(size, _CUBIC)
     if size and not by and str(call.get(None, "fx")) in ("TRUE", "T"):
         return _Hint(_written("spline", *columns, max(size - 1, _CUBIC)))
-    own = {name: call.get(None, name) for name in formula_bases()["s"].formula_keywords}  # type: ignore[attr-defined]
+    own = {name: call.get(None, name) for name in Smooth.formula_keywords}
     return _Hint(_written("s", *columns, size, by=by, **own))
 
 
@@ -256,7 +258,7 @@ _TRANSLATIONS: dict[str, Callable[[_Call], _Hint | None]] = {
 
 
 def _hint_for(node: Node, table: Table) -> _Hint | None:
-    if node.kind == "name" and node.text in (f"{module}pi" for module in _MODULES):
+    if node.kind == "name" and node.text in _PI:
         return None if node.text in table.names else _Hint("pi")
     if node.kind != "call":
         return None
@@ -277,7 +279,7 @@ def _hint_for(node: Node, table: Table) -> _Hint | None:
 
 def refuse_foreign(tree: Node, table: Table) -> None:
     """Names the first term that is written otherwise here, and the whole formula as it would be."""
-    if not any(node.kind == "call" or "." in node.text for node in tree.walk()):
+    if not any(_hint_for(node, table) for node in tree.walk()):
         return
     found: list[tuple[Node, Node]] = []
     caveats = []
@@ -289,7 +291,9 @@ def refuse_foreign(tree: Node, table: Table) -> None:
             with suppress(BasisfitError):
                 new = parse(hint.text, "sum")
                 found[earlier:] = [(node, new)]
-                caveats.append(hint.caveat)
+                caveats.append(
+                    hint.caveat and f" For {new}: {hint.caveat[0].lower()}{hint.caveat[1:]}"
+                )
         return new
 
     whole = translated(tree)
@@ -297,5 +301,5 @@ def refuse_foreign(tree: Node, table: Table) -> None:
         return
     old, new = found[0]
     text = " ~ ".join(map(str, whole.children)) if whole.kind == "formula" else str(whole)
-    remarks = "".join(f" {caveat}" for caveat in dict.fromkeys(caveats) if caveat)
+    remarks = "".join(dict.fromkeys(caveats))
     raise old.error(f"Formulas here have no {old}. Did you mean {new}?{remarks} Write: {text}")

@@ -77,7 +77,6 @@ def spelled_out(
         label = (labels or {}).get(test, text.text)
         return replace(test, children=(test.children[0], replace(text, text=label)))
 
-    if not tree.children:
-        return tree
-    tree = tree.rewritten(change)
+    if any(node.kind in ("pi", "string") for node in tree.walk()):
+        tree = tree.rewritten(change)
     return tree.inside("I") if tree.kind == "comparison" else tree

@@ -26,6 +26,7 @@ class Path:
     def __init__(self, reader: FormulaReader, name: str) -> None:
         self._reader = reader
         self._name = name
+        self.has_offset = bool(reader.offset)
         readings = readings_in(*reader.mean_nodes)
         readings.pop(name, None)
         self._following = {key: each for key, each in readings.items() if reads(each, name)}
@@ -71,11 +72,12 @@ class Path:
     def jet(self, node: Node, x: Array, order: int) -> Jet:
         return jet_of(node, self._columns(x), self._name, order)
 
-    def offset(self, x: Array, order: int) -> Array | float | None:
-        """Or its derivative. None where the formula has none."""
-        for node in self._reader.offset_nodes:
-            return self.jet(node, x, order)[-1] if order else self.values(node, x)
-        return None
+    def offset(self, x: Array, order: int) -> Array | float:
+        """Or its derivative; 0 where the formula has none."""
+        if not self.has_offset:
+            return 0.0
+        (node,) = self._reader.offset_nodes
+        return self.jet(node, x, order)[-1] if order else self.values(node, x)
 
     def corners(self, low: float, high: float) -> list[float]:
         """Where the arithmetic jumps or bends sharply."""

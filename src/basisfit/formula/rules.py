@@ -174,7 +174,7 @@ class Rules:
     def remarks(self, target: int) -> list[Note]:
         remarks = []
         if self.offset:
-            text = f"Predictions include the offset; R² and tests are of {self.less_offset(target)}"
+            text = f"Predictions include the offset; R-squared and tests are of {self.less_offset(target)}"
             remarks.append(Note("offset", text))
         if self.origin and self._counts_days:
             zone = " UTC" if any(kind.zoned for kind in self.kinds.values()) else ""

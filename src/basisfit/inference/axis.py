@@ -62,8 +62,7 @@ class Axis(NamedTuple):
 
     def offset(self, x: Array, order: int = 0) -> Array:
         """The formula's at each x, or its derivative; 0 where there is none."""
-        found = self.path.offset(x, order) if self.path else None
-        return np.broadcast_to(0.0 if found is None else found, len(x))
+        return np.broadcast_to(self.path.offset(x, order) if self.path else 0.0, len(x))
 
     def numbers(self, values: ArrayLike, what: str) -> Array:
         """The user's values as the model reads them."""
@@ -88,7 +87,8 @@ class Axis(NamedTuple):
         inputs = self.inputs(x)
         inputs = np.where(np.isinf(inputs), np.nan, inputs)
         side = {name: np.broadcast_to(value, len(x)) for name, value in self.side.items()}
-        if (offset := self.offset(x)).any():
+        if self.path and self.path.has_offset:
+            offset = self.offset(x)
             side[OFFSET] = np.where(np.isinf(offset), np.nan, offset)
         return Rows([inputs], [], None, Labels(labels.inputs), len(inputs), side=side)
 

@@ -125,7 +125,8 @@ def _point(fitted: FittedModel, k: int, row: int | np.intp) -> str:
     inputs = sample.x[row].tolist()
     shown = [fitted.reader.describe(*each) for each in enumerate(inputs[:_MOST_INPUTS_SHOWN])]
     where = ", ".join(shown + ["…"] * (len(inputs) > len(shown))) or "the row"
-    return f"{where} with target {sample.y[row, k]:.6g}"
+    what = "target less offset" if fitted.reader.offset else "target"
+    return f"{where} with {what} {sample.y[row, k]:.6g}"
 
 
 def _refit(fitted: FittedModel, option: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from basisfit.io.rows import Labels, Rows
+from basisfit.io.rows import OFFSET, Labels, Rows
 from basisfit.numerics import Array
 from basisfit.numerics.threads import spans
 from basisfit.solve.noise import VarianceFunction
@@ -57,6 +57,8 @@ class LogVariance(VarianceFunction):
     def _by_blocks(
         self, logs: Callable[[Array], Array], columns: Mapping[str, Array], mean: Array
     ) -> Array:
+        if OFFSET in self.form.columns and OFFSET not in columns:  # A picture's rows have none.
+            return np.full(len(mean), np.exp(self.level))
         if self.pilot and all(name in columns for name in self.columns):
             x = [columns[name][:, None] for name in self.columns]
             mean = means_at(self.pilot, Rows(x, [], None, Labels(self.columns), len(mean)))
