@@ -79,7 +79,8 @@ class ReadingsFile:
         # The target's own column means here what it meant in the fit.
         self._original = original or self._columns == list(map(self._found, own))
         self._sample = sample and table.find(sample)
-        self._within = within_values(within, dated=reader.kinds[self._varied].name == "date")
+        dated = reader.kinds.get(self._varied, NUMBER).name == "date"
+        self._within = within_values(within, dated=dated)
         self._replicates = number_or_text(replicates)
         counts = [table.find(replicates)] if isinstance(self._replicates, str) else []
         if weights is None and y_std is None and self._has_own_weights(own):
@@ -87,9 +88,11 @@ class ReadingsFile:
         self._are_std = y_std is not None
         inputs = (*map(self._as_input, self._others), *map(quoted, [*self._columns, *counts]))
         kinds = reader.kinds | dict.fromkeys([*self._columns, *counts], NUMBER)
-        self._source = replace(reader, inputs=inputs, labels=Labels(inputs), kinds=kinds).read(
-            table, None, number_or_text(weights), number_or_text(y_std)
-        )
+        rules = replace(reader, inputs=inputs, labels=Labels(inputs), kinds=kinds, offset=None)
+        self._source = rules.read(table, None, number_or_text(weights), number_or_text(y_std))
+        # For each column of times with a zone: its cells, by their days, which do not tell the zone.
+        zoned = (name for name in self._others if kinds.get(name, NUMBER).zoned)
+        self._as_written: dict[str, dict[float, object]] = {name: {} for name in zoned}
         self._misses = Misses()
 
     def write(self, writer: Writer) -> None:
@@ -97,6 +100,7 @@ class ReadingsFile:
 
         def work(columns: Columns, rows: Rows) -> None:
             readings = self._read(rows)
+            self._note_times(columns, readings)
             if self._sample:
                 held.append((columns, readings))
             else:
@@ -175,8 +179,17 @@ class ReadingsFile:
     def _as_input(self, name: str) -> str:
         return quoted(name) if name in self._reader.kinds else f"C({quoted(name)})"
 
+    def _note_times(self, columns: Columns, readings: _Readings) -> None:
+        for name, cells in self._as_written.items():
+            if not self._sample:
+                cells.clear()
+            days = readings.others[:, self._others.index(name)].tolist()
+            cells.update(zip(days, dict(columns)[self.table.find(name)].to_list(), strict=True))
+
     def _as_given(self, name: str, values: Array) -> Array:
         reader = self._reader
+        if name in self._as_written:
+            return np.array([self._as_written[name].get(day) for day in values.tolist()], object)
         if name not in reader.kinds:
             return np.array(reader.levels[name].labels, object)[values.astype(np.intp)]
         return (
