@@ -123,3 +123,15 @@ def test_terms_that_cannot_be_fitted_are_refused():
         bf.lm("distance ~ speed", CARS, noise=bf.Varying("poly(speed, auto)"))
     with pytest.raises(bf.BasisfitError, match="sped"):
         bf.lm("distance ~ speed", CARS, noise=bf.Varying("sped"))
+
+
+def test_replicates_show_proportional_noise_in_a_small_calibration():
+    x = np.repeat([1, 2, 5, 10, 20, 50, 100, 200.0], 3)
+    found = []
+    for seed in range(12):
+        noise = np.random.default_rng(100 + seed).normal(0, 0.03, 24)
+        fits = (bf.fit(x, y, bf.Polynomial("auto")) for y in (x * (1 + noise), x + noise))
+        found.append([fit.noise.variance is not None for fit in fits])
+    proportional, constant = np.sum(found, axis=0)
+    assert proportional >= 10
+    assert constant == 0

@@ -87,7 +87,10 @@ def _clear_p_value(problem: Problem, solution: Solution) -> float | None:
     variables = _variables(solution.summary.design.model, rows, residuals.mean)
     if not told.all():
         variables = [each._replace(values=each.values[told]) for each in variables]
-    return gate.clear_p_value(residuals.studentised[told], variables)
+    p_value = gate.clear_p_value(residuals.studentised[told], variables)
+    if p_value is None and rows.weights is None:
+        return gate.replicates_p_value(residuals.studentised[told], variables[0].values)
+    return p_value
 
 
 def _usable_sample(problem: Problem, size: int) -> Rows:

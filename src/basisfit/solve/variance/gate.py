@@ -23,6 +23,9 @@ _SECOND_LOOKS = 3
 _OVERLAP = 1.8
 _LEAST_ROUGHNESS = 0.05  # Differences that are smaller, beside the residuals, show a misfit.
 _TIE = 1e-9
+_MOST_REPLICATED_ROWS = 200
+_LEAST_SETS = 4
+_PRIOR_DOF = 6  # What the floor under the logs' scatter is worth.
 
 
 class Variable(NamedTuple):
@@ -54,6 +57,38 @@ def clear_p_value(residuals: Array, variables: Sequence[Variable]) -> float | No
         if all(_holds_for_differences(residuals, order, variables[index]) for order in along):
             return float(found[index])
     return None
+
+
+def replicates_p_value(residuals: Array, mean: Array) -> float | None:
+    """Of a trend in the log variance of replicates along the mean; None unless it is clear.
+
+    Ranks say little in a small calibration, whose replicates show the noise whatever the curve.
+    """
+    from scipy.special import digamma, stdtr, zeta
+
+    if len(mean) > _MOST_REPLICATED_ROWS:
+        return None
+    codes = np.unique_inverse(mean).inverse_indices
+    counts = np.bincount(codes)
+    if np.count_nonzero(counts > 1) < _LEAST_SETS:
+        return None
+    deviations = residuals - (np.bincount(codes, residuals) / counts)[codes]
+    squares = np.bincount(codes, np.square(deviations))
+    used = (counts > 1) & (squares > _TIE**2 * squares.max())  # Equal readings were rounded.
+    if (dof := np.count_nonzero(used) - 2) < _LEAST_SETS - 2:
+        return None
+    halves = (counts[used] - 1) / 2
+    roots = (
+        zeta(2, halves) ** -0.5
+    )  # Of the weights: a log chi-squared has the trigamma for its variance.
+    design = np.column_stack([roots, roots * np.flatnonzero(used)])
+    scores = np.linalg.qr(design, mode="complete").Q.T @ (
+        roots * (np.log(squares[used]) - digamma(halves))
+    )
+    # Heavy tails scatter the logs more than that, and chance may scatter them less.
+    t = scores[1] / np.sqrt(max(np.square(scores[2:]).mean(), 1.0))
+    p_value = 2 * float(stdtr(dof + _PRIOR_DOF, -abs(t)))
+    return p_value if p_value < _LEVEL else None
 
 
 def _most_correlated(residuals: Array, orders: list[Array]) -> Array | None:
