@@ -154,6 +154,7 @@ def test_a_large_fit(tmp_path, name, route, shuffled):
 TSQR = REDUCERS[-1]
 # A case that each reducer must finish itself, so that none passes by always handing over.
 FINISHES = {
+    "sparse inputs": set(),  # Only for SciPy's matrices, as in summary/test_sparse_inputs.py.
     "one block": set(CASES),
     "cells": {"many splines"},
     "sparse": {"rare levels", "many splines"},

@@ -22,7 +22,7 @@ from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
 from basisfit.inference.predictive import Predictive
 from basisfit.inference.questions.estimate import Estimate
 from basisfit.io.options import File
-from basisfit.model.choices import Holdout, KFold, Prior
+from basisfit.model.choices import Holdout, KFold, Lasso, Prior
 from basisfit.model.noise import AR1, Quantile, Varying
 
 __version__ = "0.1.0"
@@ -44,6 +44,7 @@ __all__ = [
     "Gaussian",
     "Holdout",
     "KFold",
+    "Lasso",
     "Linear",
     "Polynomial",
     "Predictive",

@@ -12,11 +12,12 @@
     "weighted"   The weighted basis functions and the intercept, which sum to the fit.  domain
     "cost"       Cost contours in weight space, beside the matching curves.  coef, pair
     "selection"  Training and held-out error of each candidate.  parameter
+    "path"       A lasso's coefficients against alpha.
     "diagnostics"  Four panels, each also a kind: "fitted", "qq", "scale" and "leverage".
 
 Every kind takes `ax` (one Axes for each panel) or `fig`; `target`, a name or a position, which is
 the first by default; and `x` and `y`, or a table as `data`, in place of the fit's sample of rows.
-An option with no part in the picture is refused, as are rows for "selection".
+An option with no part in the picture is refused, as are rows for "selection" and "path".
 
 `panels`, `posterior` and `projection` take fits as arguments.
 """

@@ -14,6 +14,7 @@ from basisfit.api.arrays import fit
 from basisfit.api.fit import Fit
 from basisfit.bases.base import Basis, On, Sum
 from basisfit.bases.shapes import shapes_of
+from basisfit.bases.polynomial import Linear
 from basisfit.errors import BasisfitError, TooFewRows, listing, missing_extra
 from basisfit.inference.rowwise import design_matrix
 from basisfit.io.alignment import by_position
@@ -21,6 +22,8 @@ from basisfit.io.array_reader import ArrayReader
 from basisfit.io.memory.arrays import columns_of
 from basisfit.io.reader import ArrayData
 from basisfit.io.rows import Labels, surely_finite
+from basisfit.io.sparse import is_sparse
+from basisfit.model.choices import Lasso
 from basisfit.model.design import Design
 from basisfit.model.model import inputs_used, model_of
 from basisfit.model.specification import (
@@ -49,6 +52,8 @@ except ImportError as error:
 
 __all__ = ["BasisFeatures", "BasisRegressor"]
 
+_NESTING = ("basis", "penalty")  # Their own parameters can be set, as in penalty__alpha.
+
 
 def _parts(basis: Any) -> dict[str, Any]:
     """What `basis__name` can name. A sum's parts are numbered, and `.on` passes names through."""
@@ -60,7 +65,7 @@ def _parts(basis: Any) -> dict[str, Any]:
 
 
 def _nested(basis: object, prefix: str) -> Iterator[tuple[str, object]]:
-    for name, value in _parts(basis).items() if isinstance(basis, Basis) else ():
+    for name, value in _parts(basis).items() if isinstance(basis, Basis | Lasso) else ():
         yield f"{prefix}__{name}", value
         yield from _nested(value, f"{prefix}__{name}")
 
@@ -70,7 +75,7 @@ def _changed(basis: Any, path: list[str], value: Any) -> Any:
         return value
     if isinstance(basis, On):
         return replace(basis, basis=_changed(basis.basis, path, value))
-    parts = _parts(basis) if isinstance(basis, Basis) else {}
+    parts = _parts(basis) if isinstance(basis, Basis | Lasso) else {}
     if path[0] not in parts:
         raise BasisfitError(
             f"{basis!r} has no parameter {path[0]!r}. It has {listing(parts) or 'none'}."
@@ -103,7 +108,8 @@ class _WithBasis(BaseEstimator):
         >>> BasisRegressor(bf.Polynomial(2)).get_params()["basis__degree"]
         2
         """
-        return super().get_params(deep) | (dict(_nested(self.basis, "basis")) if deep else {})
+        own = super().get_params(deep)
+        return own | {k: v for name in _NESTING if deep for k, v in _nested(own.get(name), name)}
 
     def set_params(self, **params: object) -> Self:
         """Change parameters, those of the basis included.
@@ -123,19 +129,31 @@ class _WithBasis(BaseEstimator):
         >>> BasisRegressor(bf.Polynomial(2)).set_params(basis__degree=3).basis
         Polynomial(degree=3)
         """
-        nested = {name: params.pop(name) for name in sorted(params) if name.startswith("basis__")}
+        prefixes = tuple(f"{name}__" for name in _NESTING if hasattr(self, name))
+        nested = {name: params.pop(name) for name in sorted(params) if name.startswith(prefixes)}
         super().set_params(**params)
         for name, value in nested.items():
-            self.basis = _changed(self.basis, name.split("__")[1:], value)
+            owner, *path = name.split("__")
+            setattr(self, owner, _changed(getattr(self, owner), path, value))
         return self
 
     def _inputs(self, X: Any, *, reset: bool) -> ArrayData:
         """Checked, but neither copied nor scanned: the pass itself finds values that are not finite."""
         is_named = hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
         is_frame = is_named and all(X.shape)
+        sparse = self.__sklearn_tags__().input_tags.sparse
         return validate_data(
-            self, X, reset=reset, skip_check_array=is_frame, ensure_all_finite=False
+            self,
+            X,
+            reset=reset,
+            skip_check_array=is_frame,
+            ensure_all_finite=False,
+            accept_sparse=sparse,
         )
+
+
+def _check_finite(values: Any, name: str) -> None:
+    assert_all_finite(values.tocsr() if is_sparse(values) else np.asarray(values), input_name=name)
 
 
 @contextmanager
@@ -146,7 +164,7 @@ def _naming_faults(**given: object) -> Iterator[None]:
     except BasisfitError:
         for name, values in given.items():
             if values is not None:
-                assert_all_finite(np.asarray(values), input_name=name)
+                _check_finite(values, name)
         raise
 
 
@@ -190,6 +208,7 @@ class BasisRegressor(RegressorMixin, _WithBasis):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.input_tags.sparse = self.basis is None or isinstance(self.basis, Linear | On)
         return tags
 
     def _options(self, kind: type) -> dict[str, Any]:
@@ -215,7 +234,7 @@ class BasisRegressor(RegressorMixin, _WithBasis):
 
         Parameters
         ----------
-        X : array_like or frame
+        X : array_like, frame or sparse matrix
             (n, d) inputs.
         y : array_like
             (n,) or (n, k) targets.
@@ -336,7 +355,7 @@ class BasisRegressor(RegressorMixin, _WithBasis):
             predictive = self.fit_.predictive(X) if return_std else None
             mean = self.fit_.predict(X) if predictive is None else predictive.mean
         if not surely_finite(mean):
-            assert_all_finite(np.asarray(X), input_name="X")
+            _check_finite(X, "X")
         return mean if predictive is None else (mean, predictive.std)
 
 

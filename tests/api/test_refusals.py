@@ -30,7 +30,7 @@ REFUSALS = {
     "2 have a missing value": lambda: bf.fit([np.nan, 1], [1, np.nan]),
     "weight above zero": lambda: bf.fit(x, x, bf.Gaussian(2), weights=0 * x),
     "x is complex": lambda: bf.fit(x + 1j, x),
-    "x is sparse": lambda: bf.fit(scipy.sparse.eye(6), x),
+    "y is sparse": lambda: bf.fit(x, scipy.sparse.eye(6)),
     "use bf.lm": lambda: bf.fit(["a", "b"], [1, 2]),
     "'g' holds": lambda: bf.fit(pd.DataFrame({"g": ["a", "b"]}), [1, 2]),
     "rows of equal length": lambda: bf.fit([[1, 2], [3]], [1, 2]),

@@ -2,6 +2,7 @@
 
 from typing import Unpack
 
+from basisfit.api import sparse
 from basisfit.api.fit import Fit, framed_like
 from basisfit.api.pipeline import fit_source
 from basisfit.api.side import for_arrays, with_side_arrays
@@ -25,7 +26,7 @@ def fit(
 
     Parameters
     ----------
-    x : array_like, series or frame
+    x : array_like, series, frame or SciPy sparse matrix
         (n,) or (n, d) numbers. Named columns are matched by name at prediction, and arguments with
         a pandas index are paired by its labels.
     y : array_like, series or frame
@@ -55,6 +56,7 @@ def fit(
         if not rows.count:
             raise BasisfitError("x and y are empty. Give at least one row.")
     if options:
+        sparse.check_options(inputs, spec, given)
         spec = for_arrays(spec, given, inputs, reader.labels.inputs)
         index = inputs.row_index or targets.row_index
         source = with_side_arrays(source, spec, given, index, not lazy)
@@ -67,6 +69,7 @@ def fit(
 
 
 def reader_for(x: Columns, y: Columns, basis: Basis, given: RowOptions) -> ArrayReader:
+    sparse.check_columns(x, basis)
     scope = x.names_or("x")
     has_std = given.y_std is not None
     labels = Labels(inputs_used(basis, scope), y.names_or("y"), has_std, given.missing == "raise")

@@ -263,6 +263,7 @@ class Fit(Questions):
         """
         fitted = self.internals
         solution = fitted.solution
+        fitted.refuse_lasso("sample_coef")
         random = generator(seed)
         n = whole_number("n", n, 0)
         targets = len(solution.rss)
@@ -373,6 +374,7 @@ class Fit(Questions):
     def _objective(self, coef: ArrayLike) -> Objective:
         self.internals.refuse_quantile("The surface of the squared error")
         self.internals.refuse_m_loss("The surface of the squared error")
+        self.internals.refuse_lasso("The surface of the squared error")
         return Objective(self.internals.solution, coef, self.internals.reader.single_target)
 
     def anova(self) -> Anova:
@@ -542,8 +544,8 @@ class Fit(Questions):
         ----------
         kind : str, default "fit"
             "fit", "terms", "observed", "residuals", "noise", "basis", "weighted", "cost",
-            "selection" or "diagnostics"; or one panel of the last: "fitted", "qq", "scale" or
-            "leverage".
+            "selection", "path" or "diagnostics"; or one panel of the last: "fitted", "qq",
+            "scale" or "leverage".
         **options
             Every kind takes `ax`, `fig` and `target`. `help(bf.plot)` lists the rest.
 

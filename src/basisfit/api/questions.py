@@ -68,6 +68,7 @@ class Questions(Statistics):
         >>> fit.mean([2, 3]).value
         array([2.04, 2.98])
         """
+        self.internals.refuse_lasso("mean()")
         with np.errstate(all="ignore"), serial_blas():
             return means.mean(
                 self.internals,
@@ -113,6 +114,7 @@ class Questions(Statistics):
         >>> fit.derivative([1, 2]).value
         array([2., 4.])
         """
+        self.internals.refuse_lasso("derivative()")
         ask = partial(slopes.derivative, x=x, wrt=wrt, order=order, average=average, level=level)
         return _answer(self.internals, ask, level, of_change=True)
 
@@ -149,6 +151,7 @@ class Questions(Statistics):
         >>> round(fit.integral(0, 3).value, 9)
         9.0
         """
+        self.internals.refuse_lasso("integral()")
         ask = partial(areas.integral, low=low, high=high, wrt=wrt, given=given, level=level)
         return _answer(self.internals, ask, level)
 
@@ -173,6 +176,7 @@ class Questions(Statistics):
         >>> fit.difference([2, 3], [1]).value
         array([0.94, 1.88])
         """
+        self.internals.refuse_lasso("difference()")
         ask = partial(means.difference, a=a, b=b, level=level)
         return _answer(self.internals, ask, level, of_change=True)
 
@@ -211,6 +215,7 @@ class Questions(Statistics):
         >>> round(fit.peak().y.value, 2)
         4.07
         """
+        self.internals.refuse_lasso("peak()")
         with np.errstate(all="ignore"), serial_blas():
             return peaks.peak(
                 self.internals, kind, within=within, wrt=wrt, given=given, level=level
@@ -240,6 +245,7 @@ class Questions(Statistics):
         """
         from basisfit.inference.questions.statements import joint_test  # It loads the parser.
 
+        self.internals.refuse_lasso("test()")
         with np.errstate(all="ignore"), serial_blas():
             return joint_test(self.internals, statements, level)
 
@@ -274,6 +280,7 @@ class Questions(Statistics):
         >>> bf.fit(x, y).lack_of_fit(x, y).p < 0.001
         True
         """
+        self.internals.refuse_lasso("lack_of_fit()")
         with np.errstate(all="ignore"), serial_blas():
             return replicates.lack_of_fit(
                 self.internals, self.internals.own_rows(x, y, weights, y_std)

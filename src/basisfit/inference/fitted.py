@@ -97,6 +97,14 @@ class FittedModel:
                 'decide it. Judge terms by anova(), let "auto" choose a size, or fit without loss.'
             )
 
+    def refuse_lasso(self, what: str) -> None:
+        if self.solution.sparsity is not None:
+            raise BasisfitError(
+                f"{what} does not apply to a lasso (penalty=bf.Lasso), which chose and shrank its "
+                "coefficients on these rows. Use predict and its prediction intervals, or fit the "
+                "kept terms to other rows without the penalty."
+            )
+
     @property
     def estimated_variance(self) -> Array:
         """Of the noise at weight 1, from the residuals."""
@@ -139,7 +147,7 @@ class FittedModel:
     def standard_errors(self) -> Array:
         solution = self.solution
         errors = solution.coef_covariance.deviations() * np.sqrt(self.noise_variance)
-        if solution.undetermined is not None or solution.sandwich is not None:
+        if solution.undetermined is not None or solution.sandwich or solution.sparsity:
             errors[solution.without_errors()] = np.nan
         return errors
 
@@ -200,6 +208,7 @@ class FittedModel:
         return styled(result, self.as_pandas, targets)
 
     def anova(self) -> Anova:
+        self.refuse_lasso("anova")
         with np.errstate(all="ignore"):
             tests = anova(
                 self.solution, self.noise_variance, self.test_dof, self.reader.single_target
@@ -233,6 +242,7 @@ class FittedModel:
                 variance = self.solution.rss / self.summary.tally.n
         of_curve = variance * self._widening
         if kind == "mean":
+            self.refuse_lasso('An interval of kind="mean"')
             return RowNoise(of_curve)
         variance = variance * self.sound_spread
         of_row = NewRowVariance(

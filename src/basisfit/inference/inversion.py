@@ -43,6 +43,7 @@ def invert(
     original: bool = False,
 ) -> tuple[Inversion, Misses]:
     fitted.refuse_quantile("Calibration by invert")
+    fitted.refuse_lasso("Calibration by invert")
     k = target_position(fitted, target)
     readings = _readings(y)
     if original:

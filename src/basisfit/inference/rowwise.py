@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from basisfit.errors import BasisfitError
 from basisfit.io.reader import Reader
 from basisfit.io.rows import OFFSET, Rows, Source, side_by_side, surely_finite
 from basisfit.model.design import Design
@@ -90,6 +91,8 @@ def _on_partition(job: RowJob, single_target: bool, rows: Rows) -> list[Array]:
 
 def design_matrix(design: Design, source: Source) -> Array:
     def of_rows(rows: Rows) -> list[Array]:
+        if rows.sparse is not None:
+            raise BasisfitError("x is sparse, and the design matrix is dense. Pass x.toarray().")
         width = design.model.width
         matrix = np.empty((rows.count, width), order="F")
 

@@ -58,6 +58,7 @@ def with_sandwich(
 ) -> FittedModel:
     """From the fit's own rows, whose first `ways` groupings are clusters."""
     fitted.refuse_quantile("robust or cluster", "its own errors, which allow for uneven noise")
+    fitted.refuse_lasso("robust or cluster")
     with np.errstate(all="ignore"), serial_blas():
         if fitted.noise.correlation:
             fitted = _as_independent(fitted, source)

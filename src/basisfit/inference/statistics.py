@@ -274,6 +274,7 @@ class Statistics:
         """The log marginal likelihood under the prior in force, or else under Zellner's g-prior."""
         self.internals.refuse_quantile("log_evidence", "bic")
         self.internals.refuse_m_loss("log_evidence")
+        self.internals.refuse_lasso("log_evidence")
         solution = self.internals.solution
         if solution.log_evidence is not None:
             return solution.log_evidence.view()

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from basisfit.errors import BasisfitError
+from basisfit.io.sparse import SparseInputs, rows_at_once
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import scattered
+from basisfit.numerics.threads import spans
 
 Part = TypeVar("Part")
 Selection = slice | Array
@@ -112,6 +114,17 @@ def numbered_from_zero(row: int) -> str:
 
 
 @dataclass(slots=True)
+class _Gathered:
+    """Stands for `values[members]`."""
+
+    values: Array
+    members: Array
+
+    def __getitem__(self, selection: Selection) -> Array:
+        return _copied(self.values, self.members[selection])
+
+
+@dataclass(slots=True)
 class Rows:
     """Matrices side by side, of any numeric type, converted and checked a selection at a time."""
 
@@ -155,6 +168,27 @@ class Rows:
             side={name: column[members] for name, column in self.side.items()},
         )
 
+    def view(self, members: Array) -> "Rows":
+        """As `taken`, for a pass: dense rows are copied only a selection at a time."""
+        if self.sparse is not None:
+            return self.taken(members)
+        x: list[Any] = [_Gathered(piece, members) for piece in self.x]
+        return replace(replace(self, x=[]).taken(members), x=x)
+
+    @property
+    def sparse(self) -> SparseInputs | None:
+        return self.x[0] if self.x and isinstance(self.x[0], SparseInputs) else None
+
+    def usable_mask(self) -> tuple[Array, int]:
+        """As `usable`, for all the rows."""
+        mask = np.ones(self.count, bool)
+        dropped = 0
+        for span in spans(self.count, rows_at_once(len(self.labels.inputs))):
+            x, y, weights = self.unchecked(span, keep_sparse=True)
+            mask[span], more = self.usable(span, side_by_side(x), side_by_side(y), weights)
+            dropped += more
+        return mask, dropped
+
     def with_side(self, side: dict[str, Array]) -> "Rows":
         """Rows of a fit that lack one of these columns become missing."""
         y = self.y
@@ -172,6 +206,10 @@ class Rows:
 
     def columns(self, names: Iterable[str], selection: Selection = EVERY_ROW) -> dict[str, Array]:
         """Those of the named inputs and side columns that the rows have."""
+        if self.sparse is not None:
+            wanted = [name for name in names if name in self.labels.inputs]
+            picked = self.sparse[selection].columns(map(self.labels.inputs.index, wanted))
+            return dict(zip(wanted, np.asarray(picked).T, strict=True))
         inputs = dict(
             zip(self.labels.inputs, (c for piece in self.x for c in piece.T), strict=True)
         )
@@ -185,9 +223,13 @@ class Rows:
     def is_float64(self) -> bool:
         return all(type(p) is np.ndarray and p.dtype == np.float64 for p in self.x + self.y)
 
-    def unchecked(self, selection: Selection) -> tuple[list[Array], list[Array], Array | None]:
+    def unchecked(
+        self, selection: Selection, *, keep_sparse: bool = False
+    ) -> tuple[list[Array], list[Array], Array | None]:
         """Inputs, targets and weights in float64. A weight that is not allowed is not finite or < 0."""
-        x = [_floats(piece[selection]) for piece in self.x]
+        x = [piece[selection] for piece in self.x]
+        if not keep_sparse or self.sparse is None:
+            x = list(map(_floats, x))
         y = [_floats(piece[selection]) for piece in self.y]
         if self.weights is None:
             return x, y, None
@@ -223,7 +265,7 @@ class Rows:
         if weights is not None:
             kept &= (weights > 0) & (weights < np.inf)
         suspects = np.flatnonzero(~kept)
-        values = np.hstack([x[suspects], y[suspects]])
+        values = np.hstack([_floats(x[suspects]), y[suspects]])
         names = self.labels.inputs + self.labels.targets
 
         def refuse(faults: Array, problem: str, shown: Array) -> None:

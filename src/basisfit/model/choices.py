@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from math import inf
+from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from basisfit.checks import positive_number, whole_number
+from basisfit.checks import AUTO, positive_number, whole_number
+from basisfit.errors import BasisfitError
 
 MAX_FOLDS = 1000
 
@@ -37,6 +39,44 @@ class Prior:
             object.__setattr__(self, "alpha", positive_number("alpha", self.alpha))
         if self.beta is not None:
             object.__setattr__(self, "beta", positive_number("beta", self.beta))
+
+
+@dataclass(frozen=True)
+class Lasso:
+    """The lasso or the elastic net, for the option `penalty`. It sets some coefficients to 0.
+
+    The fit minimises half the weighted mean of the squared residuals, plus
+    ``alpha * (l1_ratio * sum(abs(coef)) + (1 - l1_ratio) * sum(coef**2) / 2)``.
+    The intercept is free. Coefficients have no errors, but prediction intervals hold.
+
+    Parameters
+    ----------
+    alpha : float or "auto", default "auto"
+        A number is scikit-learn's `alpha`, on the reported columns. "auto" standardises them and
+        chooses by five folds, or by `criterion`. Streams and groups choose by "gcv".
+    l1_ratio : float, default 1.0
+        From 0 to 1. Below 1 it is the elastic net, which keeps correlated columns together.
+
+    Examples
+    --------
+    >>> x = [[-1, 1], [0, -2], [1, 1]]
+    >>> bf.fit(x, [-2, 1, 4.1], penalty=bf.Lasso(0.1)).coef.round(2)
+    array([1.03, 2.9 , 0.  ])
+    """
+
+    alpha: float | Literal["auto"] = "auto"
+    l1_ratio: float = 1.0
+
+    def __post_init__(self) -> None:
+        is_auto = isinstance(self.alpha, str) and self.alpha == AUTO
+        if not is_auto:
+            object.__setattr__(self, "alpha", positive_number("alpha", self.alpha))
+        ratio = positive_number("l1_ratio", self.l1_ratio, or_zero=True)
+        object.__setattr__(self, "l1_ratio", ratio)
+        if ratio > 1:
+            raise BasisfitError(f"l1_ratio is {ratio!r}; give a number from 0 to 1.")
+        if is_auto and not ratio:
+            raise BasisfitError('l1_ratio is 0, which is ridge regression. Give penalty="auto".')
 
 
 @dataclass(frozen=True)

@@ -122,3 +122,25 @@ class SparseDesign:
         starts = np.arange(len(x) + 1) * values.shape[1]
         shape = len(x), self.design.model.width
         return csr_array((values.ravel(), columns.ravel(), starts), shape=shape)
+
+
+def is_plain(model: Model) -> bool:
+    """Whether its columns, after any intercept, are just its inputs."""
+    inputs = [(i,) for i in range(len(model.inputs))]
+    return not model.features and model.monomials[model.intercept :] == inputs
+
+
+def plain_columns(design: Design, x: "csr_array") -> "csr_array":
+    """A plain model's working columns, from sparse inputs. Those that are shifted fill in."""
+    from scipy.sparse import csr_array
+
+    if not design.model.intercept:
+        return x
+    count, width = x.shape[0], design.model.width
+    row = np.append(1.0, -design.shifts)
+    filled = np.flatnonzero(row)
+    starts = np.arange(count + 1) * len(filled)
+    constant = csr_array(
+        (np.tile(row[filled], count), np.tile(filled, count), starts), (count, width)
+    )
+    return constant + csr_array((x.data, x.indices + 1, x.indptr), (count, width))

@@ -18,7 +18,7 @@ from basisfit.bases.shapes import shapes_of
 from basisfit.checks import AUTO, flag, one_of, positive_number
 from basisfit.errors import BasisfitError, listing
 from basisfit.model import constraints, noise
-from basisfit.model.choices import Holdout, KFold, Prior
+from basisfit.model.choices import Holdout, KFold, Lasso, Prior
 from basisfit.model.constraints import Bounds, Point
 from basisfit.model.noise import AUTO_NOISE, CONSTANT_NOISE, LossOption, NoiseOption, NoiseRequest
 
@@ -30,7 +30,7 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 class SolveOptions(TypedDict, total=False):
     """What can be chosen once the rows have been summarised."""
 
-    penalty: float | Sequence[float] | Literal["auto"] | None
+    penalty: float | Sequence[float] | Literal["auto"] | Lasso | None
     penalize_intercept: bool
     prior: Prior | None
     criterion: CriterionName | KFold | Holdout
@@ -73,7 +73,7 @@ class Specification(NamedTuple):
 
     basis: Basis = Linear()
     intercept: bool = True
-    penalty: float | tuple[float, ...] | Literal["auto"] = 0.0
+    penalty: float | tuple[float, ...] | Literal["auto"] | Lasso = 0.0
     penalize_intercept: bool = False
     prior: Prior | None = None
     criterion: CriterionName | KFold | Holdout = "evidence"
@@ -119,6 +119,17 @@ class Specification(NamedTuple):
                 "penalize_intercept is set, but there is no intercept. Leave it out."
             )
         fixed_penalty = isinstance(self.penalty, float)
+        if isinstance(self.penalty, Lasso):
+            fixed_penalty = self.penalty.alpha != AUTO
+            if constraint := self.constraint(scope):
+                raise BasisfitError(
+                    f"bf.Lasso cannot be combined with {constraint}=. Leave one out."
+                )
+            if self.chooses_curve(scope):
+                raise BasisfitError(
+                    'bf.Lasso cannot be combined with a smooth or an "auto" size. '
+                    "Give a fixed size, and the lasso will choose among its columns."
+                )
         if self.criterion != "evidence" and fixed_penalty and not self.chooses_curve(scope):
             raise BasisfitError(
                 f"criterion is {self.criterion_name!r}, but there is nothing for it to choose. "
@@ -143,11 +154,13 @@ class Option(NamedTuple):
     flag: Flag | None = None
 
 
-def _checked_penalty(name: str, penalty: Any) -> float | tuple[float, ...] | str:
+def _checked_penalty(name: str, penalty: Any) -> float | tuple[float, ...] | str | Lasso:
+    if isinstance(penalty, Lasso):
+        return penalty
     if isinstance(penalty, str):
         if penalty != AUTO:
             raise BasisfitError(
-                f'penalty is {penalty!r}; give a number, a list of them, or "auto".'
+                f'penalty is {penalty!r}; give a number, a list of them, "auto" or bf.Lasso().'
             )
         return AUTO
     if isinstance(penalty, np.ndarray):
@@ -162,6 +175,10 @@ def _checked_penalty(name: str, penalty: Any) -> float | tuple[float, ...] | str
 def _parsed_penalty(text: str) -> object:
     if text == AUTO:
         return text
+    name, *rest = text.split(",", 2)
+    if name == "lasso":
+        arguments: list[Any] = [each if each == AUTO else float(each) for each in rest]
+        return Lasso(*arguments)
     numbers = list(map(float, text.split(",")))
     return numbers if len(numbers) > 1 else numbers[0]
 
@@ -251,11 +268,17 @@ OPTIONS = {
     ),
     "penalty": Option(
         None,
-        'float, list of float or "auto"',
+        'float, list of float, "auto" or Lasso',
         "Adds ``penalty * sum(coef**2)``, as scikit-learn's alpha does. From a list, `criterion` "
-        'picks one; "auto" searches all strengths of a penalty that is free of units.',
+        'picks one; "auto" searches all strengths of a penalty that is free of units. '
+        "A `Lasso` sets some coefficients to 0.",
         _checked_penalty,
-        Flag("X", "A ridge penalty, several with commas to choose from, or auto.", _parsed_penalty),
+        Flag(
+            "X",
+            "A ridge penalty, several with commas to choose from, or auto; "
+            "or lasso, which may go on with alpha and l1_ratio: lasso,0.1,0.5.",
+            _parsed_penalty,
+        ),
     ),
     "penalize_intercept": Option(False, "bool", "Whether that sum includes the intercept.", flag),
     "prior": Option(None, "Prior", "For a Bayesian fit, in place of a penalty.", _checked_prior),
@@ -290,7 +313,9 @@ OPTIONS = {
     ),
 }
 
+_LASSO = "penalty=bf.Lasso"
 _EXCLUDES = {
+    _LASSO: ("noise", "loss", "y_std", "x_std", "y_cov", "cluster", "penalize_intercept"),
     "noise": ("loss", "x_std", "y_cov", "prior"),
     "loss": ("x_std", "y_cov", "prior"),
     "x_std": ("y_cov", "weights", "cluster"),
@@ -330,6 +355,8 @@ def specify(
             'penalty="auto" leaves the intercept free. To shrink it too, give prior=bf.Prior(), '
             "or a list of penalties."
         )
+    if isinstance(spec.penalty, Lasso) and spec.criterion == "loo":
+        raise BasisfitError('bf.Lasso has no criterion="loo". Use bf.KFold(k), or "gcv".')
     _check_combination(spec, rows)
     return spec, rows
 
@@ -340,9 +367,12 @@ def _check_combination(spec: Specification, rows: RowOptions) -> None:
     in_use |= {"noise"} if spec.noise not in (None, CONSTANT_NOISE) else set()
     in_use |= {"loss"} if spec.loss != "squared" else set()
     in_use |= {"prior"} if spec.prior else set()
+    in_use |= {"penalize_intercept"} if spec.penalize_intercept else set()
+    in_use |= {_LASSO} if isinstance(spec.penalty, Lasso) else set()
     for name in in_use & _EXCLUDES.keys():
         if clashes := [other for other in _EXCLUDES[name] if other in in_use]:
-            raise BasisfitError(f"{name}= cannot be combined with {clashes[0]}=. Leave one out.")
+            shown = name if name == _LASSO else f"{name}="
+            raise BasisfitError(f"{shown} cannot be combined with {clashes[0]}=. Leave one out.")
 
 
 def check_known(options: Mapping[str, object], allowed: type) -> None:

@@ -27,6 +27,7 @@ PlotKind: TypeAlias = Literal[
     "weighted",
     "cost",
     "selection",
+    "path",
     "diagnostics",
     "fitted",
     "qq",

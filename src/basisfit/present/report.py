@@ -116,6 +116,8 @@ def _reasons(fit: Statistics, *, given: bool) -> list[str]:
     solution = fit.internals.solution
     model = fit.internals.model
     method = "Penalised least squares" if solution.penalties else "Least squares"
+    if solution.sparsity:
+        method = "The lasso" if solution.sparsity.l1_ratio == 1 else "The elastic net"
     if fit.prior:
         method = "Bayesian fit"
     if fit.internals.quantile is not None:
@@ -151,7 +153,8 @@ def _target(fit: Statistics, k: int, section: Section, count: int) -> dict[str, 
     )
     if lab and lab.levels:
         parts["recovery"] = _recovery_picture(lab, room)
-    if 0 < len(model.terms) <= _MOST_TERMS and model.width <= _MOST_COLUMNS:
+    has_tests = fit.internals.solution.sparsity is None
+    if has_tests and 0 < len(model.terms) <= _MOST_TERMS and model.width <= _MOST_COLUMNS:
         parts["tests"] = fit.internals.anova().rows(k)
     try:
         text = equation(fit, "text", target=k) if model.width <= _MOST_COLUMNS else ""

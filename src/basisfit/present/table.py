@@ -62,8 +62,11 @@ def sections(fit: Statistics) -> Iterator[Section]:
             f"of {columns.stop - columns.start}"
             for name, columns in smooths.items()
         ]
-        rows = _rows(model, numbers[..., k].T, shown)
-        yield Section(title_of(fit, target), [header, *rows], curves + _facts(fit, k), noticed[k])
+        rows = [header, *_rows(model, numbers[..., k].T, shown)]
+        if fit.internals.solution.sparsity:  # Only the kept columns, and no errors.
+            kept = [j for j in shown if numbers[0, j, k] or j < model.intercept]
+            rows = [row[:2] for row in [header, *_rows(model, numbers[..., k].T, kept)]]
+        yield Section(title_of(fit, target), rows, curves + _facts(fit, k), noticed[k])
 
 
 def most_telling(model: Model, columns: Sequence[int], count: int) -> list[int]:
@@ -173,7 +176,9 @@ def _facts(fit: Statistics, k: int) -> list[str]:
         )
         facts.append(f"Chosen by {fit.selection.criterion}: {'; '.join(chosen)}")
         facts += fit.selection.remarks
-    if not fit.internals.model.smooths and of_target(fit.penalty, k):
+    if fit.internals.solution.sparsity:
+        facts += _lasso_facts(fit, k)
+    elif not fit.internals.model.smooths and of_target(fit.penalty, k):
         facts.append(
             f"Penalty {of_target(fit.penalty, k):.4g}, "
             f"leaving {of_target(fit.edf, k):.2f} effective parameters"
@@ -183,6 +188,19 @@ def _facts(fit: Statistics, k: int) -> list[str]:
     facts += constraint_facts(fit.internals.solution, k)
     facts += noise_facts(fit.internals)
     return facts + [note.text for note in fit.internals.reader.remarks(k)]
+
+
+def _lasso_facts(fit: Statistics, k: int) -> list[str]:
+    solution = fit.internals.solution
+    assert solution.sparsity is not None
+    l1_ratio, standardised = solution.sparsity
+    method = "Lasso with" if l1_ratio == 1 else f"Elastic net with l1_ratio {l1_ratio:g} and"
+    coef = solution.coef[fit.has_intercept :, k]
+    return [
+        f"{method} alpha {of_target(fit.penalty, k):.4g}{' on standardised columns' * standardised}: "
+        f"{np.count_nonzero(coef):,} of {counted(len(coef), 'column')} kept, and any others are 0",
+        "No standard errors or tests, as the coefficients were chosen and shrunk on these rows",
+    ]
 
 
 def _estimate(value: float, error: float, spare: int = 2) -> str:

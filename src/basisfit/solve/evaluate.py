@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from basisfit.errors import ExtrapolationWarning, counted, listing, warn
 from basisfit.io.rows import Rows, all_positive, side_by_side, surely_finite
+from basisfit.io.sparse import SparseInputs, rows_at_once
 from basisfit.model.cells import ORDER, CellSeries
+from basisfit.model.conversion import Matrix
 from basisfit.model.derivatives import column_derivatives
+from basisfit.model.design import Design
 from basisfit.model.model import Model
-from basisfit.model.sparse import SparseDesign
+from basisfit.model.sparse import SparseDesign, is_plain, plain_columns
 from basisfit.model.tiles import Tiles, in_fours
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import norms
@@ -88,15 +91,22 @@ def evaluate(
     coef = solution.working
     if undetermined is not None:
         coef = np.hstack([coef, undetermined.probes])
-    engine, length = _engine(solution, coef, rows, with_leverage)
+    keep_sparse = rows.sparse is not None and is_plain(model)
+    if keep_sparse:
+        columns = partial(_of_sparse_inputs, summary.design)
+        engine: Callable[[list[Array]], _Moments]
+        engine = partial(_by_blas, solution, columns, coef, with_leverage)
+        length = rows_at_once(model.width)
+    else:
+        engine, length = _engine(solution, coef, rows, with_leverage)
     hides_faults = not model.layout.reads_only(len(model.inputs))
 
     def work(span: slice) -> Cautions:
-        x, y, weights = rows.unchecked(span)
+        x, y, weights = rows.unchecked(span, keep_sparse=keep_sparse)
         mean, leverage = engine(x)
         checked = [*(x if hides_faults else [mean]), *y]
         if not (all(map(surely_finite, checked)) and all_positive(weights)):
-            inputs = side_by_side(x)
+            inputs = np.asarray(side_by_side(x))
             rows.usable(span, inputs, side_by_side(y) if y else inputs[:, :0], weights)
             mean[np.isnan(inputs).any(axis=1)] = np.nan
         cautions = far_rows(model, x, *summary.ranges()) if model.curved_inputs else Cautions()
@@ -110,6 +120,10 @@ def evaluate(
         return cautions
 
     return sum(in_order(work, spans(rows.count, length), 16 * _BLAS_TASK_ENTRIES), Cautions())
+
+
+def _of_sparse_inputs(design: Design, x: SparseInputs) -> Matrix:
+    return plain_columns(design, x.matrix)
 
 
 def far_rows(model: Model, pieces: list[Array], low: Array, high: Array) -> Cautions:
@@ -164,9 +178,9 @@ def slope_engine(
     summary = solution.summary
     design = summary.design
     root = solution.covariance.shared_root()
-    is_plain = root is not None and solution.undetermined is None
+    is_simple = root is not None and solution.undetermined is None
     if not (
-        is_plain
+        is_simple
         and len(summary.offset) <= _MOST_CELL_TARGETS
         and worth_compiling(rows, design.model.width)
     ):
@@ -183,7 +197,7 @@ def slope_engine(
 
 def _by_blas(
     solution: Solution,
-    columns: Callable[[Array], Array],
+    columns: Callable[[Any], Array],
     coef: Array,
     with_leverage: bool,
     x: list[Array],

@@ -22,7 +22,8 @@ def _chosen(problem: Problem) -> Result:
     if open_slots(spec.basis, problem.scope):
         summary, selection = search_sizes(problem, solver)
     else:
-        (summary,) = data.summaries([data.model(spec.basis)])
+        model = data.model(spec.basis)
+        summary = solver.summarise(problem, model) or data.summaries([model])[0]
     while True:
         outcome = solver.run(summary, problem)
         solution = outcome.solve()

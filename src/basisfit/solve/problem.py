@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from basisfit.bases.base import Names
 from basisfit.io.rows import Source
+from basisfit.model.model import Model
 from basisfit.model.noise import CONSTANT_NOISE, NoiseRequest
 from basisfit.model.specification import Specification
 from basisfit.numerics import Array
@@ -77,6 +78,9 @@ class Outcome(NamedTuple):
 class Solver(NamedTuple):
     applies: Callable[[Specification, Names], bool]
     run: Callable[[Summary, Problem], Outcome]
+    summarise: Callable[[Problem, Model], Summary | None] = lambda problem, model: (
+        None
+    )  # A short cut.
 
 
 class Result(NamedTuple):

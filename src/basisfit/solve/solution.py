@@ -35,6 +35,13 @@ class Penalty(NamedTuple):
     strengths: Array
 
 
+class Sparsity(NamedTuple):
+    """What describes a lasso, beside its alpha. A `Penalty` holds only its squared part."""
+
+    l1_ratio: float
+    standardised: bool  # It is on columns of variance 1, and not on the reported ones.
+
+
 class Sandwich(NamedTuple):
     """What describes a robust covariance."""
 
@@ -93,6 +100,7 @@ class Solution:
     precisions: Array | None = None  # Under a `Prior`: alpha and beta, (2, k).
     sandwich: Sandwich | None = None
     means: Array | None = None  # Of each variable, where the user's smooths are centred on them.
+    sparsity: Sparsity | None = None
     constraints: Constraints | None = None
 
     @property
@@ -122,7 +130,7 @@ class Solution:
 
     def without_errors(self) -> Array:
         """A mask of the coefficients whose errors are NaN."""
-        mask = np.zeros(len(self.coef), bool)
+        mask = np.full(len(self.coef), self.sparsity is not None)
         if self.undetermined is not None:
             mask |= self.undetermined.coefficients
         if self.sandwich is not None and self.sandwich.unassessed is not None:

@@ -4,7 +4,7 @@ from basisfit.io.rows import Labels
 from basisfit.model.model import Model
 from basisfit.solve.choice.selection import Selection, Trials
 from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
-from basisfit.solve.solution import Constraints, Penalty, Sandwich, Solution, Undetermined
+from basisfit.solve.solution import Constraints, Penalty, Sandwich, Solution, Sparsity, Undetermined
 from basisfit.storage import parts
 from basisfit.storage.document import Json, optional, packed, texts, unpacked
 from basisfit.summary.summary import Summary
@@ -76,6 +76,7 @@ def solution_json(solution: Solution) -> Json:
         "undetermined": _each(solution.undetermined),
         "covariance": solution.sandwich and _sandwich_json(solution.sandwich),
         "penalties": list(map(_each, solution.penalties)),
+        "sparsity": solution.sparsity,
         "constraints": solution.constraints and _constraints_json(solution.constraints),
     }
 
@@ -106,6 +107,7 @@ def solution_from(item: Json, summary: Summary) -> Solution:
         )
         for each in item["penalties"]
     )
+    lasso = item.get("sparsity")
     smooths = [(None,), (None, count)] if summary.design.model.smooths else []
     return Solution(
         summary,
@@ -124,6 +126,7 @@ def solution_from(item: Json, summary: Summary) -> Solution:
         optional(item["precisions"], (2, count)),
         item["covariance"] and _sandwich_from(item["covariance"], width, count),
         optional(item["means"], (sum(summary.design.model.piece_widths),)),
+        sparsity=Sparsity(float(lasso[0]), bool(lasso[1])) if lasso else None,
         constraints=item.get("constraints") and _constraints_from(item["constraints"], summary),
     )
 
@@ -149,7 +152,7 @@ def selection_from(item: Json, count: int, single_target: bool) -> Selection | N
     trials = []
     for each in item["trials"]:
         values = unpacked(
-            each["values"], (None,), dtype=float if each["parameter"] == "penalty" else int
+            each["values"], (None,), dtype=float if each["parameter"].startswith("penalty") else int
         )
         shape = len(values), count
         scores = unpacked(each["scores"], shape)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from basisfit.io.rows import Block, Rows, merge_pairwise, spread_out
 from basisfit.model.model import Model
 from basisfit.numerics.threads import in_order, spans
-from basisfit.summary import cells, cholesky_qr, sparse, thresholds
+from basisfit.summary import cells, cholesky_qr, sparse, sparse_inputs, thresholds
 from basisfit.summary.block import check_defined, summarise_block
 from basisfit.summary.job import Job
 from basisfit.summary.summary import HEAD_ROWS, Partial, Summary, check_size, merge, sample_size
@@ -49,6 +49,7 @@ def _tsqr(job: Job) -> Partial:
 
 
 REDUCERS = (
+    Reducer("sparse inputs", sparse_inputs.applies, sparse_inputs.run),
     Reducer("one block", _fits_one_block, _one_block),
     Reducer("cells", cells.applies, cells.run),
     Reducer("sparse", sparse.applies, sparse.run),

@@ -40,6 +40,10 @@ SPARSE_INFLATION = 3000.0  # The factor, which no second pass mends, keeps about
 SPARSE_ONE_PASS_ERROR = 1e-12  # Of the coefficients. Above this, the second pass is made.
 SPARSE_ONE_PASS_SMOOTH_ERROR = 1e-11  # A smooth's penalty damps the directions that err most.
 
+# Sparse inputs
+SPARSE_PRODUCT_COST = 60  # A product of two sparse entries takes as long as this many in BLAS.
+SPARSE_INPUTS_INFLATION = 150.0  # The factor, which penalties rely on, keeps over eleven digits.
+
 # Preconditioned Cholesky QR
 CHOLESKY_PASSES = 3  # Each gains about eight digits of conditioning, so more cannot help.
 CHOLESKY_INFLATION = 40.0  # Keeps about 13 digits.

@@ -27,7 +27,7 @@ from basisfit.io.reader import PathLike
 from basisfit.io.rows import Grouping, Mapped, Rows, Source
 from basisfit.io.spool import sorted_rows
 from basisfit.io.table import Table
-from basisfit.model.choices import Prior
+from basisfit.model.choices import Lasso, Prior
 from basisfit.model.model import Model, learned
 from basisfit.model.noise import CONSTANT_NOISE
 from basisfit.model.specification import ModelOptions, RowOptions, Specification, specify
@@ -136,6 +136,8 @@ class GroupSolver:
 
     def save(self, path: PathLike) -> None:
         options = {name: getattr(self.spec, name) for name in _SAVED_OPTIONS}
+        if isinstance(self.spec.penalty, Lasso):
+            options["penalty"] = asdict(self.spec.penalty)
         prior = self.spec.prior
         options["prior"] = prior and {k: document.packed(v) for k, v in asdict(prior).items()}
         content = {
@@ -254,6 +256,8 @@ def solver_from(content: document.Json) -> GroupSolver:
     reader = parts.reader_from(content["reader"])
     basis = parts.basis_from(content["basis"])
     given = content["options"]
+    if isinstance(given["penalty"], dict):
+        given["penalty"] = Lasso(**given["penalty"])
     prior = given["prior"] and Prior(
         **{name: document.optional(value, ()) for name, value in given["prior"].items()}
     )

@@ -16,6 +16,7 @@ from basisfit.errors import BasisfitError, BasisfitWarning, listing
 from basisfit.formula.syntax import quoted
 from basisfit.io.cells.kinds import NotNumbers
 from basisfit.io.table import Table
+from basisfit.model.choices import Lasso
 from basisfit.model.model import Model
 from basisfit.model.noise import AUTO_NOISE, CONSTANT_NOISE
 from basisfit.model.specification import RowOptions
@@ -81,6 +82,8 @@ def suggest(table: Table, target: str | None, request: Request) -> Suggestion:
 def _for_the_fit(request: Request) -> Request:
     spec = request.spec
     given = request.given
+    if isinstance(spec.penalty, Lasso):  # It takes no model of the noise.
+        return request
     if isinstance(spec.penalty, float):
         spec = spec._replace(criterion="evidence")
     if spec.noise is None and spec.loss == "squared" and given.y_std is given.x_std is None:

@@ -87,5 +87,5 @@ def _fill(results: Results, group: int, fit: FittedModel, stack: Stack) -> None:
     results.test_dof[group] = fit.test_dof
     if solution.undetermined is not None:
         results.flags[group] = rank_flag(solution.rank, model.width)
-    elif solution.without_errors().any():
+    elif solution.sandwich and solution.without_errors().any():
         results.flags[group] = "a coefficient rests on a single cluster"

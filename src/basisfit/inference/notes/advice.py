@@ -136,6 +136,8 @@ def _refit(fitted: FittedModel, option: str) -> str:
     excluded = None
     if fitted.solution.precisions is not None:
         excluded = "the prior"
+    elif fitted.solution.sparsity:
+        excluded = "the lasso"
     elif option.startswith("noise") and noise.loss:
         excluded = "the loss"
     elif option.startswith("loss") and (noise.variance or noise.correlation):

@@ -161,6 +161,8 @@ def _by_size(first: FittedModel, second: FittedModel) -> list[FittedModel]:
 
 
 def _obstacle(first: FittedModel, second: FittedModel) -> str | None:
+    if first.solution.sparsity or second.solution.sparsity:
+        return "a lasso chose its columns on these rows; compare errors on other rows"
     if first.solution.sandwich or second.solution.sandwich:
         return "it would ignore the robust errors; use the larger one's test or anova"
     if not _same_weights(first, second):

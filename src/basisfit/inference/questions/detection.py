@@ -31,6 +31,7 @@ def detection_limit(
     from scipy.optimize import brentq
 
     fitted.refuse_quantile("A detection limit")
+    fitted.refuse_lasso("A detection limit")
     k = target_position(fitted, target)
     replicates = whole_number("replicates", replicates, 1)
     dof = np.broadcast_to(fitted.test_dof, len(fitted.summary.offset))[k]

@@ -10,6 +10,7 @@ import numpy as np
 from basisfit.errors import BasisfitError, check_distinct
 from basisfit.io.alignment import RowIndex, aligned_column, row_index
 from basisfit.io.records import as_columns
+from basisfit.io.sparse import SparseInputs, is_sparse
 from basisfit.numerics import Array
 
 
@@ -19,7 +20,7 @@ class Columns(NamedTuple):
     width: int
     names: tuple[str, ...] | None
     flat: bool  # Given as a vector.
-    matrix: Array | None = None
+    matrix: Any = None  # An array, or `SparseInputs`.
     column: Callable[[int], Any] | None = None
     row_index: RowIndex | None = None
 
@@ -27,6 +28,9 @@ class Columns(NamedTuple):
         if self.matrix is not None and positions is None:
             return [self.matrix]
         chosen = range(self.width) if positions is None else positions
+        if isinstance(self.matrix, SparseInputs):
+            picked: Any = self.matrix.columns(chosen)
+            return [picked]
         if self.matrix is not None:
             return [self.matrix[:, i, None] for i in chosen]
         assert self.column is not None and self.names is not None
@@ -48,6 +52,11 @@ def any_lazy(*values: object) -> bool:
 def columns_of(value: object, what: str) -> Columns:
     name = index = None
     plain = type(value) is np.ndarray and not value.dtype.names
+    if not plain and what == "x" and is_sparse(value):
+        if value.ndim > 1:  # type: ignore[attr-defined]
+            inputs = SparseInputs.of(value)
+            return Columns(inputs.shape[1], None, False, inputs)
+        value = value.toarray()  # type: ignore[attr-defined]
     if not plain:
         value = as_columns(value)
     if not plain and not isinstance(value, list | tuple | float | int):

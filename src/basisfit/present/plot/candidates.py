@@ -59,7 +59,9 @@ def _draw_trials(ax: Axes, view: View, trials: Trials, criterion: str) -> None:
             ax.set_ylim(top=ceiling)
     ax.set_ylim(bottom=0.0)
     # The best penalty may lie between those listed.
-    chosen = trials.values[view.own(trials.chosen)][0] if is_count else view.own(view.fit.penalty)
+    chosen = trials.values[view.own(trials.chosen)][0]
+    if trials.parameter == "penalty":
+        chosen = view.own(view.fit.penalty)
     if np.isfinite(place := chosen if is_count else np.log(chosen)):
         ax.axvline(place, ymax=_BELOW_LEGEND, color=GREY, linestyle=":", label="chosen")
     if is_count:

@@ -54,6 +54,9 @@ def draw_terms(
 ) -> None:
     """`terms` picks terms by name or position. Too many for the room give observed against fitted."""
     panels = _panels(view, terms)
+    if terms is None and view.solution.sparsity:  # Terms that a lasso left out would be flat.
+        is_kept = [view.coef[columns].any() for columns in view.model.term_columns]
+        panels = [each for each in panels if any(is_kept[at] for at in each.terms)] or panels
     if not panels:
         draw_constant(view, canvas, level)
         return

@@ -19,6 +19,7 @@ from basisfit.present.plot.diagnostics import DIAGNOSTIC_KINDS
 from basisfit.present.plot.effects import draw_terms
 from basisfit.present.plot.functions import draw_basis, draw_weighted
 from basisfit.present.plot.noise import draw_noise, draw_residuals
+from basisfit.present.plot.path import draw_path
 from basisfit.present.plot.scatters import draw_observed
 from basisfit.present.plot.view import View
 
@@ -33,11 +34,12 @@ KINDS: dict[str, Callable[..., None]] = {
     "weighted": draw_weighted,
     "cost": draw_cost,
     "selection": draw_selection,
+    "path": draw_path,
     **DIAGNOSTIC_KINDS,
 }
 
 _SHARED = ("ax", "fig", "target", "x", "y", "data")
-_UNUSED = {"selection": ("x", "y", "data")}
+_UNUSED = dict.fromkeys(("selection", "path"), ("x", "y", "data"))
 
 
 def draw(fit: Statistics, kind: PlotKind = "fit", **options: Unpack[PlotOptions]) -> Figure:

@@ -196,6 +196,8 @@ class View:
             rows = self._rows(x)
             job = fitted.limits_job(rows, level, "prediction")
             lower, upper = map(self.own, job.of_rows(rows)[0])
+        if self.solution.sparsity:  # A lasso's bias is unknown, so only new rows have limits.
+            below = above = np.full(len(mean), np.nan)
         return Band(mean, (mean - below, mean + above), (lower, upper))
 
     def difference(self, x: Array, other: Array, level: float) -> tuple[Array, Array]:
@@ -204,6 +206,7 @@ class View:
         pairs = zip(self._columns(x), self._columns(other), strict=True)
         moments = fitted.linear(np.vstack([first - second for first, second in pairs]))
         critical = self.own(critical_value(level, fitted.test_dof))
+        critical = np.nan if self.solution.sparsity else critical
         return self.own(moments.estimate), critical * np.sqrt(self.own(moments.variance))
 
     def _rows(self, x: Array) -> Rows:
@@ -217,6 +220,7 @@ class View:
 
     def sampled_curves(self, x: Array, count: Any, seed: Any) -> Array:
         """(rows, count) means, for weights drawn from the posterior."""
+        self.fit.internals.refuse_lasso("samples=")
         count, random = whole_number("samples", count, 0), generator(seed)
         draws = self.solution.covariance.draws(count, self.target, random)
         draws *= np.sqrt(self.own(self.fit.internals.curve_variance))

@@ -8,11 +8,17 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, TooFewRows
 from basisfit.io.rows import Source
-from basisfit.model.choices import KFold
+from basisfit.model.choices import KFold, Lasso
 from basisfit.model.model import Model
 from basisfit.model.specification import Specification
 from basisfit.numerics import Array
-from basisfit.solve.choice.cross_validation import Split, fold_splits, leave_one_out, squares_on
+from basisfit.solve.choice.cross_validation import (
+    Split,
+    leave_one_out,
+    squares_on,
+    with_complements,
+)
+from basisfit.solve.choice.folds import fold_summaries, whole_of
 from basisfit.solve.choice.selection import Trials
 from basisfit.solve.evidence import gaussian_log_density
 from basisfit.solve.path import Path
@@ -77,6 +83,8 @@ class Criterion:
         holdout: Source | None,
         variance: Array | None,
     ) -> None:
+        if isinstance(spec.penalty, Lasso) and spec.criterion == "evidence":  # It has none.
+            spec = spec._replace(criterion=KFold() if survey else "gcv")
         self.name = spec.criterion_name
         self.holds_out = spec.criterion == "loo" or not isinstance(spec.criterion, str)
         self.whole: Model | None = None  # A model that holds every candidate's columns.
@@ -85,24 +93,35 @@ class Criterion:
         self._holdout = holdout
         self._variance = variance
         self._splits: dict[Model, list[Split]] = {}
+        self._tests: dict[Model, list[Summary]] = {}
 
     def assess(self, summary: Summary, make: Callable[[Summary], Path]) -> Scores:
         """`make` gives the same candidates on any rows, in the working columns of `summary`."""
         path = make(summary)
+        tested = self._held_out(summary, path, make) if self.holds_out else None
+        return self.scored(summary, path.rss(), path.dof(), tested, path.evidence)
+
+    def scored(
+        self,
+        summary: Summary,
+        rss: Array,
+        dof: Array,
+        tested: tuple[Array, float] | None,
+        evidence: Array | None = None,
+    ) -> Scores:
+        """`tested` holds the sums of squares on held-out rows, and those rows' weight."""
         tally = summary.tally
-        rss = path.rss()
-        dof = path.dof()
         held_out = None
         usable = dof > (0 if self._variance is None else -1)
-        if self.holds_out:
-            squares, weight = self._held_out(summary, path, make)
+        if tested is not None:
+            squares, weight = tested
             floor = _HELD_OUT_ROUNDING * summary.rounding_squares() / tally.weight
             held_out = scores = np.sqrt(np.maximum(squares / weight, floor))
             losses = tally.n * np.log(scores)
             usable = np.full(dof.shape, True)
         elif self.name == "evidence":
-            assert path.evidence is not None
-            scores = path.evidence
+            assert evidence is not None
+            scores = evidence
             losses = -scores
         elif self.name == "gcv":
             scores = tally.n * tally.n * rss / tally.weight / np.square(dof)
@@ -144,13 +163,29 @@ class Criterion:
         return np.sum(squares, axis=0), sum(test.tally.weight for _, test in self._splits[whole])
 
     def _split(self, model: Model) -> list[Split]:
+        tests = self.held_out_summaries(model)
+        return with_complements(tests) if self._folds else [(None, tests[0])]
+
+    def held_out_summaries(self, model: Model) -> list[Summary]:
+        """That of each fold, or the one of the holdout."""
+        if model in self._tests:
+            return self._tests[model]
         if self._folds:
-            return fold_splits(self._second_pass(), model, self._folds)
-        assert self._holdout is not None
-        test = self._holdout.fold(partial(summarise, model=model), merge)
-        if not isinstance(test, Summary):
-            raise BasisfitError("The holdout has no complete rows. Give at least one.")
-        return [(None, test)]
+            tests = fold_summaries(self._second_pass(), model, self._folds)
+        else:
+            assert self._holdout is not None
+            test = self._holdout.fold(partial(summarise, model=model), merge)
+            if not isinstance(test, Summary):
+                raise BasisfitError("The holdout has no complete rows. Give at least one.")
+            tests = [test]
+        self._tests = {model: tests}
+        return tests
+
+    def summary_from_folds(self, model: Model) -> Summary | None:
+        """That of all the rows, where merging the folds is quicker than another pass."""
+        if not (self._folds and self._survey):
+            return None
+        return whole_of(self._survey.source, self._folds, model, self.held_out_summaries)
 
     def _second_pass(self) -> SourceSurvey:
         if self._survey is None:

@@ -1,5 +1,5 @@
 """The ways from a summary to a solution. The first that applies to a specification is used."""
 
-from basisfit.solve.solvers import bayes, ordinary, ridge, smooths
+from basisfit.solve.solvers import bayes, lasso, ordinary, ridge, smooths
 
-SOLVERS = (smooths.SOLVER, bayes.SOLVER, ridge.SOLVER, ordinary.SOLVER)
+SOLVERS = (lasso.SOLVER, smooths.SOLVER, bayes.SOLVER, ridge.SOLVER, ordinary.SOLVER)

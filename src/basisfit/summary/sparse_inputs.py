@@ -1,0 +1,175 @@
+"""The summary of a SciPy sparse matrix, in work that follows the entries that are not 0.
+
+Cholesky QR factors the columns that are clearly independent. The targets, and the columns that are
+nearly dependent, such as the last of a full set of indicators, are regressed on those. What is left
+of them is computed from the rows and factored by Householder QR. That is block Gram-Schmidt with
+reorthogonalisation (Barlow and Smoktunowicz, 2013).
+"""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from basisfit.io.rows import EVERY_ROW, Tally, side_by_side, spread_out
+from basisfit.io.sparse import rows_at_once
+from basisfit.model.design import Design
+from basisfit.model.nodes import centre_of
+from basisfit.model.sparse import is_plain, plain_columns
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import cholesky, column_squares, inverse_norm, solve_upper
+from basisfit.numerics.threads import in_order, spans
+from basisfit.summary import thresholds
+from basisfit.summary.job import Job
+from basisfit.summary.summary import Reduced, Summary, sample_size
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_BLOCK_ROWS = 1 << 14
+_TASK_BYTES = 1 << 25
+_FILLED = 0.5  # A column with more than this share of its entries is centred.
+_SAFE = 1e100  # Values within this factor of 1 can be squared and summed.
+_SHORTENING = 0.9  # Of the independent columns, until they are well conditioned.
+
+
+class _Block(NamedTuple):
+    """Working columns and offset targets, each row times its root weight."""
+
+    columns: "csr_array"
+    targets: Array
+
+
+def applies(job: Job) -> bool:
+    inputs = job.rows.sparse
+    count, width = job.rows.count, job.model.width
+    if inputs is None or count <= width or count * job.size <= thresholds.BLOCK_ENTRIES:
+        return False
+    products = np.square(np.diff(inputs.matrix.indptr), dtype=float).sum()
+    return is_plain(job.model) and thresholds.SPARSE_PRODUCT_COST * products < count * width**2
+
+
+def run(job: Job) -> Summary | None:
+    """Hands over values too large or too small to square, and fewer usable rows than columns."""
+    rows, model = job.rows, job.model
+    assert rows.sparse is not None
+    kept, dropped = rows.usable_mask()
+    members = np.flatnonzero(kept)
+    if len(members) <= model.width:
+        return None
+    sample = rows.clean(members[spread_out(len(members), sample_size(model, job.targets))])
+    x = rows.sparse.matrix
+    is_filled = np.bincount(x.indices, minlength=x.shape[1]) > _FILLED * rows.count
+    design = Design(model, centre_of(sample.x, sample.weights) * is_filled, {})
+    _, pieces, weights = rows.unchecked(EVERY_ROW, keep_sparse=True)
+    y = side_by_side(pieces)
+    tally = Tally.of(len(members), None if weights is None else weights[members], dropped)
+    offset = centre_of(y[members], None if weights is None else weights[members]) * model.intercept
+
+    def block_of(span: slice) -> _Block:
+        own = members[span]
+        block = _Block(plain_columns(design, x[own]), y[own] - offset)
+        if weights is not None:
+            roots = np.sqrt(weights[own])
+            block.columns.data *= np.repeat(roots, np.diff(block.columns.indptr))
+            np.multiply(block.targets, roots[:, None], out=block.targets)
+        return block
+
+    blocks = list(in_order(block_of, spans(len(members), _BLOCK_ROWS), _TASK_BYTES))
+    for block in blocks:
+        sizes = np.abs(block.columns.data)
+        if ((sizes > _SAFE) | ((sizes > 0) & (sizes < 1 / _SAFE))).any():
+            return None
+    return Summary(design, _reduced(blocks), offset, tally, sample)
+
+
+def _reduced(blocks: list[_Block]) -> Reduced:
+    gram = _gram(blocks)
+    width, count = len(gram), blocks[0].targets.shape[1]
+    basic, triangle = _independent(gram)
+    others = np.setdiff1d(np.flatnonzero(gram.diagonal()), basic)
+    crossed = sum(block.columns.T @ block.targets for block in blocks)
+    right = np.hstack([gram[np.ix_(basic, others)], np.asarray(crossed)[basic]])
+    del gram
+
+    def left_after(coef: Array, factored: int) -> tuple[Array, Reduced]:
+        mixing = np.zeros((width, coef.shape[1]))
+        mixing[basic] = -coef
+        mixing[others, np.arange(len(others))] = 1.0
+        products, rest = _residual_pass(blocks, mixing, factored)
+        return solve_upper(triangle, products[basic], transposed=True), rest
+
+    coef = solve_upper(triangle, solve_upper(triangle, right, transposed=True))
+    coef += solve_upper(triangle, left_after(coef, 0)[0])
+    correction, rest = left_after(coef, len(others))
+    beside = triangle @ coef + correction
+    factor = np.zeros((width, width), order="F")
+    targets = np.zeros((width, count), order="F")
+    factor[np.ix_(basic, basic)] = triangle
+    factor[np.ix_(basic, others)], targets[basic] = np.hsplit(beside, [len(others)])
+    factor[np.ix_(others, others)], targets[others] = rest.factor, rest.targets
+    if len(others) or (np.diff(basic) < 0).any():
+        return Reduced.of(factor, targets, rest.residual_ss)
+    return Reduced(factor, targets, rest.residual_ss)
+
+
+def _over(blocks: list[_Block], work: Callable[[_Block], Any]) -> Iterator[Any]:
+    return in_order(lambda span: work(blocks[span.start]), spans(len(blocks), 1), _TASK_BYTES)
+
+
+def _gram(blocks: list[_Block]) -> Array:
+    gram = np.zeros((blocks[0].columns.shape[1],) * 2)
+    for part in _over(blocks, lambda block: (block.columns.T @ block.columns).tocoo()):
+        gram[part.col, part.row] += part.data
+    return gram
+
+
+def _independent(gram: Array) -> tuple[Array, Array]:
+    """Columns so well conditioned that cross products keep their digits, and their factor."""
+    basic = np.flatnonzero(gram.diagonal())
+    lengths = np.sqrt(gram.diagonal())
+    unit = gram[np.ix_(basic, basic)]
+    unit /= lengths[basic]
+    unit /= lengths[basic, None]
+    most = thresholds.SPARSE_INPUTS_INFLATION
+    factor = cholesky(unit.T) if len(basic) else unit
+    if factor is None or (len(basic) and not inverse_norm(factor) < most):
+        factor, pivots, rank, _ = lapack.dpstrf(unit.T, tol=(4 / most) ** 2, overwrite_a=1)
+        while not inverse_norm(factor[:rank, :rank]) < most:
+            rank = int(_SHORTENING * rank)
+        basic = basic[pivots[:rank] - 1]
+        factor = np.triu(factor[:rank, :rank])
+    return basic, np.asfortranarray(factor * lengths[basic])
+
+
+def _residual_pass(blocks: list[_Block], mixing: Array, factored: int) -> tuple[Array, Reduced]:
+    """The residuals are columns @ mixing, with the targets added to the last of them.
+
+    Gives the columns' products with them, and a reduction with the first `factored` as its columns.
+    """
+    size = mixing.shape[1]
+
+    def together(
+        first: tuple[Array, Reduced], second: tuple[Array, Reduced]
+    ) -> tuple[Array, Reduced]:
+        if factored:
+            return first[0] + second[0], first[1].merge(second[1])
+        squares = first[1].residual_ss + second[1].residual_ss
+        return first[0] + second[0], first[1]._replace(residual_ss=squares)
+
+    def of_span(block: _Block, span: slice) -> tuple[Array, Reduced]:
+        columns = block.columns[span]
+        residuals = columns @ mixing
+        residuals[:, -block.targets.shape[1] :] += block.targets[span]
+        products = columns.T @ residuals
+        if factored:
+            return products, Reduced.of(*np.hsplit(np.asfortranarray(residuals), [factored]))
+        return products, Reduced(np.empty((0, 0)), np.empty((0, size)), column_squares(residuals))
+
+    def work(block: _Block) -> tuple[Array, Reduced]:
+        pieces = spans(len(block.targets), max(rows_at_once(size), size))
+        return reduce(together, (of_span(block, span) for span in pieces))
+
+    return reduce(together, _over(blocks, work))
