@@ -13,8 +13,8 @@ from basisfit.api.accumulator import Accumulator, continuing
 from basisfit.api.arrays import fit
 from basisfit.api.fit import Fit
 from basisfit.bases.base import Basis, On, Sum
-from basisfit.bases.shapes import shapes_of
 from basisfit.bases.polynomial import Linear
+from basisfit.bases.shapes import shapes_of
 from basisfit.errors import BasisfitError, TooFewRows, listing, missing_extra
 from basisfit.inference.rowwise import design_matrix
 from basisfit.io.alignment import by_position

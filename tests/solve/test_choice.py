@@ -11,7 +11,7 @@ from reference import wobble
 from scipy import stats
 
 import basisfit as bf
-from basisfit.solve.choice.cross_validation import _deal
+from basisfit.solve.choice.folds import _deal
 
 AUTO_DEGREE = bf.Polynomial("auto")
 CRITERIA = ["evidence", "gcv", "loo", "aic", "bic", bf.KFold(4)]

@@ -37,7 +37,11 @@ class Laboratory(NamedTuple):
 def laboratory(fit: Statistics, k: int) -> Laboratory | None:
     """None unless the fit is a small calibration."""
     standards = standards_of(fit.internals, k)
-    if standards is None or not of_target(fit.r2, k) >= _LEAST_R2:
+    if (
+        standards is None
+        or fit.internals.solution.sparsity
+        or not of_target(fit.r2, k) >= _LEAST_R2
+    ):
         return None
     verdict, lacks_fit = _lack_of_fit(fit, k, standards)
     try:
