@@ -19,7 +19,7 @@ LAYERS = [
     {"io", "model"},
     {"bases"},
     {"numerics", "checks", "tabulate"},
-    {"errors"},
+    {"errors", "startup"},
 ]
 TREES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_text("utf-8"))

@@ -3,27 +3,30 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from basisfit.api.accumulator import Accumulator
-from basisfit.api.arrays import fit
-from basisfit.api.fit import Fit
-from basisfit.api.grouped import lm_by
-from basisfit.api.loading import load
-from basisfit.api.questions import compare
-from basisfit.api.tables import lm
-from basisfit.api.windowed import lm_rolling
-from basisfit.bases.base import Basis, Feature
-from basisfit.bases.centred import Gaussian, Sigmoid
-from basisfit.bases.custom import Custom
-from basisfit.bases.fourier import Fourier
-from basisfit.bases.polynomial import Linear, Polynomial
-from basisfit.bases.spline import Smooth, Spline
-from basisfit.bases.surface import Surface
-from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
-from basisfit.inference.predictive import Predictive
-from basisfit.inference.questions.estimate import Estimate
-from basisfit.io.options import File
-from basisfit.model.choices import Holdout, KFold, Lasso, Prior
-from basisfit.model.noise import AR1, Quantile, Varying
+from basisfit.startup import collection_paused
+
+with collection_paused():
+    from basisfit.api.accumulator import Accumulator
+    from basisfit.api.arrays import fit
+    from basisfit.api.fit import Fit
+    from basisfit.api.grouped import lm_by
+    from basisfit.api.loading import load
+    from basisfit.api.questions import compare
+    from basisfit.api.tables import lm
+    from basisfit.api.windowed import lm_rolling
+    from basisfit.bases.base import Basis, Feature
+    from basisfit.bases.centred import Gaussian, Sigmoid
+    from basisfit.bases.custom import Custom
+    from basisfit.bases.fourier import Fourier
+    from basisfit.bases.polynomial import Linear, Polynomial
+    from basisfit.bases.spline import Smooth, Spline
+    from basisfit.bases.surface import Surface
+    from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
+    from basisfit.inference.predictive import Predictive
+    from basisfit.inference.questions.estimate import Estimate
+    from basisfit.io.options import File
+    from basisfit.model.choices import Holdout, KFold, Lasso, Prior
+    from basisfit.model.noise import AR1, Quantile, Varying
 
 __version__ = "0.1.0"
 

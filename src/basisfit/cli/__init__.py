@@ -19,6 +19,8 @@ from basisfit.cli.rows import diagnose, predict
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.io.outputs import Stopped, unwinding_when_stopped
 
+_COLLECT_EVERY = 20_000  # New objects. Python's 700 suits no process that is mostly imports.
+
 
 class _Refusal(click.ClickException):
     exit_code = 2
@@ -68,3 +70,4 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # Collecting SciPy's and Polars's objects at exit takes 60 ms.
+    gc.set_threshold(_COLLECT_EVERY)

@@ -1,21 +1,20 @@
 """`basisfit export`."""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from basisfit.cli.common import destination, given_values, load_fit, output_option, say_scale
-from basisfit.present.export import DIALECTS, STYLES, cell_notes, equation
-from basisfit.present.options import Style
+from basisfit.present.options import Dialect, Style
 
 
 @click.command()
 @click.argument("model")
-@click.option("--style", type=click.Choice(STYLES), default="text", show_default=True)
+@click.option("--style", type=click.Choice(get_args(Style)), default="text", show_default=True)
 @click.option("--target", metavar="NAME", help="One of several targets.")
 @click.option("--cells", metavar="A2,B2", help="For excel: each column's cell, in order.")
 @click.option(
-    "--dialect", type=click.Choice(DIALECTS), help="For sql with dates; sqlite by default."
+    "--dialect", type=click.Choice(get_args(Dialect)), help="For sql with dates; sqlite by default."
 )
 @click.option("--exact", is_flag=True, help="For text and latex: centred, with every digit.")
 @click.option("--inverse", is_flag=True, help="For c and python: add invert(reading).")
@@ -33,6 +32,8 @@ from basisfit.present.options import Style
 @output_option
 def export(model: str, style: Style, given: tuple[str, ...], output: str, **options: Any) -> None:
     """Write the saved MODEL as an equation, a spreadsheet formula or code."""
+    from basisfit.present.export import cell_notes, equation
+
     fit = load_fit(model)
     text = equation(fit, style, given=given_values(fit.internals.reader, given), **options)
     with destination(output, [model]) as file:
