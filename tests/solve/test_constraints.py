@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 from dataclasses import replace
 from fractions import Fraction
 
@@ -280,6 +281,25 @@ def test_huber_meets_its_kkt_conditions():
     assert fit.coef[2] == 0
     assert pulls[2] < -1
     assert pulls[[0, 1, 3]] == pytest.approx(0, abs=1e-4)
+
+
+def test_an_mm_estimate_under_a_shape_that_the_rows_deny():
+    x = np.linspace(0, 1, 60)
+    y = np.sin(3 * x) + np.random.default_rng(0).normal(0, 1e-4, 60)
+    y[5:10] += 50
+    fit = bf.fit(x, y, bf.Spline(6, shape="increasing"), loss="mm")
+    assert_shaped(fit.predict(GRID), "increasing")
+    assert np.abs(fit.predict(x) - np.sin(3 * x))[:15].max() < 0.1
+
+
+@pytest.mark.parametrize(("basis", "loss"), [(bf.Smooth(), "squared"), (bf.Spline(7), "huber")])
+def test_a_shape_holds_where_the_rows_leave_the_curve_open(basis, loss):
+    x = np.repeat([0.0, 1.0], 4)
+    y = x + np.random.default_rng(0).normal(0, 0.01, 8)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bf.BasisfitWarning)
+        fit = bf.fit(x, y, replace(basis, shape="decreasing"), through=[(0, 0)], loss=loss)
+        assert fit.predict(GRID) == pytest.approx(0, abs=1e-6)
 
 
 def test_orthogonal_distance_through_the_origin_is_total_least_squares():

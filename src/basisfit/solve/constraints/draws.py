@@ -17,7 +17,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.least_distance import shortest_of_many
 from basisfit.numerics.linalg import column_squares, nonzero, norms
 from basisfit.solve.constraints.curves import points_along
-from basisfit.solve.constraints.hold import open_directions
+from basisfit.solve.constraints.hold import open_directions, usable_shares
 from basisfit.solve.constraints.region import Region
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.solution import Solution
@@ -41,10 +41,11 @@ class Projection:
         held = solution.constraints
         assert held is not None
         self._solution = solution
-        self._root = solution.covariance.full_root(k)
         # Robust errors change how the draws scatter, but not how the fit is held.
         metric = (solution.sandwich and solution.sandwich.posterior) or solution.covariance
-        self._metric = np.hstack([metric.full_root(k), open_directions(solution)])
+        roots = (each.full_root(k) for each in (solution.covariance, metric))
+        self._root, held_by = (root * usable_shares(solution, root) for root in roots)
+        self._metric = np.hstack([held_by, open_directions(solution)])
         self._extent = held.extent
         self._binds = bool(held.binding[k])
         # Data far beyond a limit would put every draw on it, and claim no uncertainty at all.

@@ -19,6 +19,7 @@ from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solution import Constraints, Solution
 
 _OPEN_LENGTH = 1e5  # Of a direction that the data leave open, beside a column's own error.
+_UNSEEN = 1e-5  # The rows' part in a direction's unit length.
 _MEASURED = 1e-9  # A singular value of a penalty's unit rows.
 
 
@@ -100,7 +101,9 @@ def _is_power_left_out(name: str, problem: Problem) -> bool:
 
 def _held(solution: Solution, region: Region, k: int) -> _Held:
     root = solution.covariance.full_root(k)
-    coef_root = solution.coef_covariance.full_root(k)
+    shares = usable_shares(solution, root)
+    root = root * shares
+    coef_root = solution.coef_covariance.full_root(k) * shares
     factor = solution.summary.reduced.factor
     reachable = np.hstack([root, open_directions(solution)])
     move = region.nearest(solution.working[:, k], reachable)
@@ -118,6 +121,14 @@ def _held(solution: Solution, region: Region, k: int) -> _Held:
         regained_dof=regained if solution.penalties else round(regained),
         binding=move.binding,
     )
+
+
+def usable_shares(solution: Solution, root: Array) -> Array:
+    """Of each column. One that no row sees and next to no penalty holds would swamp the others."""
+    factor = solution.summary.reduced.factor
+    lengths = norms(root * nonzero(norms(factor, 0))[:, None], 0)
+    is_open = (lengths > _OPEN_LENGTH) & (norms(factor @ root, 0) < _UNSEEN + ROUNDING * lengths)
+    return np.where(is_open & bool(solution.penalties), _OPEN_LENGTH / nonzero(lengths), 1.0)
 
 
 def open_directions(solution: Solution) -> Array:

@@ -6,6 +6,7 @@ method meets (Hettich and Kortanek 1993, SIAM Review 35, 380-429): solve for som
 the answer breaks, and repeat.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _MISSED = 1e-9  # Likewise: past this, a constraint that no weight can move is n
 _DEPENDENT = 1e-11  # A singular value of unit rows.
 _SAME_CONTACT = 1e-3  # Likewise. Two close points hold a curve that touches its limit at one.
 _MOST_EXCHANGES = 30
+_MOST_CORRECTIONS = 3
+_TAMED = 1e-2  # Of the free weights' size.
 _SPLITS = 8  # Of the gap around a dip. Each exchange then makes it about 64 times shallower.
 
 
@@ -89,16 +92,35 @@ class Region:
         to_fixed, pinned = self._onto_fixed(working, root)
         start = working + root @ to_fixed
         magnitudes = np.abs(working) + np.abs(root) @ np.abs(to_fixed)
-        for _ in range(_MOST_EXCHANGES):
-            onward, normals, binding = self._within_held(start, root, pinned, magnitudes)
-            reach = magnitudes + np.abs(root) @ np.abs(onward)
-            if not self._exchange(start + root @ onward, reach):
+        onward, normals, binding = self._within(start, root, pinned, magnitudes)
+        # A wild curve leaves rounding errors that are large beside the tame one that it becomes.
+        for _ in range(_MOST_CORRECTIONS):
+            end = start + root @ onward
+            if np.abs(end).max() > _TAMED * magnitudes.max() or self._is_met(end):
                 break
+            with suppress(BasisfitError):
+                onward = onward + self._within(end, root, pinned, np.abs(end))[0]
         if np.linalg.norm(onward) <= self._negligible:
             return Move(to_fixed, pinned, 0 * onward, pinned[:, :0], [])
         _, singular, directions = np.linalg.svd(normals, full_matrices=False)
         distinct = singular > (_SAME_CONTACT if self.conditions else _DEPENDENT)
         return Move(to_fixed, pinned, onward, directions[distinct].T, binding)
+
+    def _is_met(self, working: Array) -> bool:
+        largest = np.full(len(working), np.abs(working).max())
+        return bool((self._held.shortfalls(working) <= ROUNDING * self._held.sizes(largest)).all())
+
+    def _within(
+        self, start: Array, root: Array, pinned: Array, magnitudes: Array
+    ) -> tuple[Array, Array, list[str]]:
+        """As `_within_held`, for all the points of each shape."""
+        for _ in range(_MOST_EXCHANGES):
+            found = self._within_held(start, root, pinned, magnitudes)
+            if not self._exchange(
+                start + root @ found[0], magnitudes + np.abs(root) @ np.abs(found[0])
+            ):
+                break
+        return found
 
     def _onto_fixed(self, working: Array, root: Array) -> tuple[Array, Array]:
         fixed = self._fixed

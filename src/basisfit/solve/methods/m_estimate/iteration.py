@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from basisfit.io.rows import Rows, Source, Tally
 from basisfit.model.conversion import to_user
@@ -96,6 +97,13 @@ class Frame(NamedTuple):
     def within(self, directions: Array) -> "Frame":
         rows, targets = self.penalty
         return Frame(self.solution, self.root @ directions, PenaltyRows(rows @ directions, targets))
+
+    def widened(self, directions: Array) -> "Frame":
+        """With more coordinates, which no row sees and a unit penalty holds."""
+        rows, targets = self.penalty
+        count = directions.shape[1]
+        penalty = PenaltyRows(block_diag(rows, np.eye(count)), np.pad(targets, (0, count)))
+        return Frame(self.solution, np.hstack([self.root, directions]), penalty)
 
     def moved_as(self, part: "Frame") -> "Frame":
         """To where one that came from `within` is."""

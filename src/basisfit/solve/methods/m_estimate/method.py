@@ -15,7 +15,7 @@ from basisfit.io.rows import Block, Rows, Source, spread_out
 from basisfit.io.sampling import sample_of
 from basisfit.numerics import Array
 from basisfit.solve.centring import centred
-from basisfit.solve.constraints.hold import constrained, constraints_on
+from basisfit.solve.constraints.hold import constrained, constraints_on, open_directions
 from basisfit.solve.constraints.region import Region
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.methods.m_estimate import start
@@ -116,20 +116,34 @@ class _Fitter:
         return described._replace(scale=scale).at(frame.solution, iteration)
 
     def held(self, iteration: Iteration, free: _Described, problem: Problem) -> _Described:
-        """From the estimate without constraints to that with them. An MM-estimate keeps its scale."""
+        """From the estimate without constraints to that with them."""
         result = constrained(free.result, problem)
         if not result.solution.is_held:
             return free._replace(result=result)
+        estimate = Estimate(free.frame(), free.scale)
         if problem.spec.loss == "mm":
-            iteration = iteration._replace(psi=BISQUARE, scale=free.scale)
-        described = self.described(iteration, Estimate(free.frame(), free.scale))
+            estimate = self.held_start(iteration, free, problem)
+            iteration = iteration._replace(psi=BISQUARE, scale=estimate.scale)
+        described = self.described(iteration, estimate)
         for _ in range(1 + self.chooses):  # The rows' pulls change, and a choice with them.
-            solution = centred(described.result, problem)
-            region = Region(solution, constraints_on(solution, problem))
-            within = iteration._replace(region=region)
-            estimate = within.settled(described.frame(), _TOLERANCE, described.scale)
+            frame, region = _within(described, problem)
+            estimate = iteration._replace(region=region).settled(frame, _TOLERANCE, described.scale)
             described = self.described(iteration, estimate)
         return described.at(constrained(described.result, problem).solution, iteration)
+
+    def held_start(self, iteration: Iteration, free: _Described, problem: Problem) -> Estimate:
+        """Of two allowed curves, that with the lower S-scale: the nearest to the free one, and a
+        convex loss's, since constraints that the rows deny may leave none near the first.
+        """
+        nearest, region = _within(free, problem)
+        convex = iteration._replace(psi=_NEARLY_MEDIAN, region=region)
+        starts = []
+        for frame in (nearest, convex.settled(nearest, start.ROUGHLY).frame):
+            residuals = Residuals.of(iteration.source, frame.solution)
+            guess = max(residuals.median_scale(iteration.n, free.edf, free.scale), free.scale)
+            scale = residuals.breakdown_scale(iteration.n, free.edf, guess, free.scale)
+            starts.append(Estimate(frame, scale))
+        return min(starts, key=lambda each: each.scale)
 
     def huber(self, iteration: Iteration, frame: Frame, sample: Block) -> _Described:
         count = len(sample.x)
@@ -170,6 +184,15 @@ class _Fitter:
                 break
             frame = described.frame()
         return described
+
+
+def _within(described: _Described, problem: Problem) -> tuple[Frame, Region]:
+    """Its frame at the nearest point that meets the constraints, and the region of all that do."""
+    solution = centred(described.result, problem)
+    region = Region(solution, constraints_on(solution, problem))
+    frame = described.frame().widened(open_directions(solution))
+    move = region.nearest(solution.working[:, 0], frame.root)
+    return frame.moved(move.to_fixed + move.onward), region
 
 
 def _bisquare_objective(source: Source, estimate: Estimate) -> float:
