@@ -6,6 +6,7 @@ import warnings
 
 import arrays
 import choice
+import effects
 import files
 import inference
 import interfaces
@@ -20,6 +21,7 @@ WORKLOADS = [
     *smooths.WORKLOADS,
     *noise.WORKLOADS,
     *surfaces.WORKLOADS,
+    *effects.WORKLOADS,
     *files.WORKLOADS,
     *inference.WORKLOADS,
     *interfaces.WORKLOADS,

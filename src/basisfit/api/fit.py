@@ -236,9 +236,9 @@ class Fit(Questions):
         array([[1., 2.],
                [1., 3.]])
         """
-        fitted = self.internals
+        fitted = self.internals.at_average_level()
         plain = rowwise.design_matrix(Design.raw(fitted.model), fitted.reader.read(x))
-        return fitted.solution.centred(plain)
+        return fitted.solution.centred(plain)[:, self.internals.reported]
 
     def sample_coef(self, n: int = 1, seed: int | np.random.Generator | None = None) -> Array:
         """Draws from the posterior of the coefficients.
@@ -280,7 +280,7 @@ class Fit(Questions):
         coef = solution.coef + draws
         if solution.constraints is not None:
             coef = np.clip(coef, *solution.constraints.bounds[:, :, None])  # For rounding alone.
-        return fitted.by_target(coef)
+        return fitted.by_target(coef[:, fitted.reported])
 
     def cost(self, coef: ArrayLike) -> float | Array:
         """Half the sum of the rss and the penalty, at any coefficients.
@@ -375,6 +375,7 @@ class Fit(Questions):
         self.internals.refuse_quantile("The surface of the squared error")
         self.internals.refuse_m_loss("The surface of the squared error")
         self.internals.refuse_lasso("The surface of the squared error")
+        self.internals.refuse_effects("The surface of the squared error")
         return Objective(self.internals.solution, coef, self.internals.reader.single_target)
 
     def anova(self) -> Anova:

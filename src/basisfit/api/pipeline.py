@@ -122,6 +122,9 @@ def _report(solution: Solution) -> None:
     if solution.undetermined is not None:
         names = [model.names[j] for j in np.flatnonzero(solution.undetermined.coefficients)]
         cause = "the columns are dependent"
+        if solution.effects is not None and solution.effects.are_fixed:
+            names = [name for name in names if name != model.names[0]]
+            cause = "the fixed effects absorb them, or the columns are dependent"
         if tally.n < model.width:
             cause = f"there are {model.width:,} columns and only {counted(tally.n, 'row')}"
         warn(

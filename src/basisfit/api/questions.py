@@ -116,7 +116,7 @@ class Questions(Statistics):
         """
         self.internals.refuse_lasso("derivative()")
         ask = partial(slopes.derivative, x=x, wrt=wrt, order=order, average=average, level=level)
-        return _answer(self.internals, ask, level, of_change=True)
+        return _answer(self.internals.at_average_level(), ask, level, of_change=True)
 
     def integral(
         self,
@@ -152,6 +152,7 @@ class Questions(Statistics):
         9.0
         """
         self.internals.refuse_lasso("integral()")
+        self.internals.refuse_effects("integral", "predict")
         ask = partial(areas.integral, low=low, high=high, wrt=wrt, given=given, level=level)
         return _answer(self.internals, ask, level)
 
@@ -178,7 +179,7 @@ class Questions(Statistics):
         """
         self.internals.refuse_lasso("difference()")
         ask = partial(means.difference, a=a, b=b, level=level)
-        return _answer(self.internals, ask, level, of_change=True)
+        return _answer(means.within_a_level(self.internals, a, b), ask, level, of_change=True)
 
     def peak(
         self,
@@ -216,6 +217,7 @@ class Questions(Statistics):
         4.07
         """
         self.internals.refuse_lasso("peak()")
+        self.internals.refuse_effects("peak", "derivative")
         with np.errstate(all="ignore"), serial_blas():
             return peaks.peak(
                 self.internals, kind, within=within, wrt=wrt, given=given, level=level
@@ -281,6 +283,7 @@ class Questions(Statistics):
         True
         """
         self.internals.refuse_lasso("lack_of_fit()")
+        self.internals.refuse_effects("lack_of_fit", "bf.compare")
         with np.errstate(all="ignore"), serial_blas():
             return replicates.lack_of_fit(
                 self.internals, self.internals.own_rows(x, y, weights, y_std)

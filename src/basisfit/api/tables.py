@@ -71,10 +71,12 @@ class Request(NamedTuple):
         refuse_unused_date_format(table, wanted)
         return table
 
-    def bind(self, formula: str, table: "Table") -> "tuple[Specification, FormulaSource]":
+    def bind(
+        self, formula: str, table: "Table", *, with_effects: bool = False
+    ) -> "tuple[Specification, FormulaSource]":
         from basisfit.formula.binding import bind
 
-        return bind(formula, table, self.spec, self.given, self.by)
+        return bind(formula, table, self.spec, self.given, self.by, with_effects=with_effects)
 
 
 @takes(TableOptions)
@@ -106,7 +108,7 @@ def lm(formula: str, data: TableData, **options: Unpack[TableOptions]) -> Fit:
 
 def fit_table(formula: str, table: "Table", request: Request) -> Fit:
     try:
-        spec, source = request.bind(formula, table)
+        spec, source = request.bind(formula, table, with_effects=True)
         rows = with_side_arrays(source, spec, request.given, table.row_index, table.in_memory)
         y_cov = aligned_square(request.given.y_cov, "y_cov", table.row_index)
         fit = Fit(fit_source(spec, rows, source.reader, request.given._replace(y_cov=y_cov)))

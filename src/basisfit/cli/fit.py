@@ -170,6 +170,11 @@ def _print_fit(result: Fit, as_json: bool, anova: bool) -> None:
     lacking += ["log_likelihood", "aic", "bic"] if result.internals.m_loss else []
     fields = {name: None if name in lacking else plain(getattr(result, name)) for name in _REPORTED}
     fields["noise"] = str(result.noise)
+    if result.effects:
+        fields["effects"] = {
+            name: {"levels": each.levels.tolist(), "values": plain(each.values), "std": each.std}
+            for name, each in result.effects.items()
+        }
     if result.chi2 is not None:
         fields |= {"chi2": plain(result.chi2), "reduced_chi": fields["sigma"]}
     if held := result.internals.solution.constraints:

@@ -63,6 +63,7 @@ class ReadingsFile:
         within: tuple[str, str] | None = None,
         target: str | None = None,
     ) -> None:
+        fitted.refuse_effects("Calibration by invert")
         self._fitted = fitted
         self._level = level
         self._k = target_position(fitted, target)

@@ -13,6 +13,7 @@ from basisfit.bases.knotted import Knotted
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
 from basisfit.formula.dialects import refuse_foreign
+from basisfit.formula.effects import learn_effects, without_effects
 from basisfit.formula.factors import Factor, by_of, checked_input, interpret, is_by, keyword_of
 from basisfit.formula.levels import learn_levels
 from basisfit.formula.literals import EPOCH, days_of, spelled_out, with_pi
@@ -165,16 +166,25 @@ def bind(
     given: RowOptions,
     by: Sequence[str] = (),
     aside: Sequence[str] = (),
+    *,
+    with_effects: bool = False,
 ) -> Bound:
     """Columns that the options name are, like the targets, no part of `.`."""
     refuse_foreign(parsed(formula), table)
     left, right = with_pi(parsed(formula), table).children
+    right, effects = without_effects(right, left)
+    if effects is not None:
+        effects.check(spec, given, one_fit=with_effects)
     targets = _targets(left)
     # A column may be named like arithmetic, as "1/x" is.
     texts = [text for text in (given.weights, given.y_std) if isinstance(text, str)]
     reserved = [*by, *aside, *named_columns(spec, given)]
     reserved += [text for text in texts if text in table.names]
+    reserved += effects.columns if effects else ()
     terms, offset = _without_offsets(_terms(table, left, right, reserved), right)
+    if effects is not None and not effects.random:  # They hold a constant, whatever is written.
+        terms = terms._replace(intercept=True)
+        spec = spec._replace(intercept=True)
     mean = _RightSide.of(terms._replace(intercept=terms.intercept and spec.intercept), table)
     inputs = mean.inputs
     for node in set(targets) & set(inputs):
@@ -206,6 +216,7 @@ def bind(
         ),
         options=table.options.lasting(),
         series=ar1.by if ar1 and isinstance(ar1.by, str) else None,
+        effects=effects and effects.unlearned(table),
         **kept.as_text(),
     )
     source = FormulaSource(
@@ -219,6 +230,7 @@ def bind(
         by=by,
     )
     source.settle_keys(first=len(by))
+    spec = spec._replace(effects=learn_effects(source))
     learn_levels(source)
     learned = source.reader
     origin = learned.origin

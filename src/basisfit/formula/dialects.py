@@ -166,7 +166,7 @@ def _smooth(call: _Call) -> _Hint:
     if kind in ("cc", "cp") and len(columns) == 1:
         return _cyclic(call, by)
     if kind == "re":
-        return _category(columns[0])._replace(caveat="Its levels are fixed effects, not shrunk.")
+        return _Hint(f"(1 | {columns[0]})")
     if kind in ("fs", "sz") and len(columns) > 1:
         by = parse(_category(columns.pop()).text, "sum")
     size = _whole(call.get(len(columns), "k", "df", "n")) if len(columns) == 1 else None

@@ -96,7 +96,8 @@ def _limited(name: str, counts: Counter[str]) -> Counter[str]:
     if len(counts) > MAX_LEVELS:
         raise BasisfitError(
             f"The column {name!r} has more than {MAX_LEVELS:,} levels, the limit for a category: "
-            f"{listing(counts, 4)}. If it identifies rows, leave it out of the formula."
+            f"{listing(counts, 4)}. Absorb it as fixed effects, as in y ~ x | {name}, or fit random "
+            f"intercepts with (1 | {name}). If it identifies rows, leave it out of the formula."
         )
     return counts
 

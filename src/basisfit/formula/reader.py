@@ -18,7 +18,7 @@ from basisfit.io.columns import NUMBER
 from basisfit.io.opening import open_table
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import EVERY_ROW, Labels, Source
-from basisfit.io.table import Table
+from basisfit.io.table import Table, loosely
 from basisfit.numerics import Array
 
 
@@ -76,12 +76,19 @@ class FormulaReader(Rules):
         if not expressions:
             return np.empty(0)
         texts = tuple(expressions)
-        source = replace(self, inputs=texts, labels=Labels(texts), offset=None).read(row)
+        source = replace(self, inputs=texts, labels=Labels(texts), offset=None, effects=None).read(
+            row
+        )
         return np.hstack(next(source.batches()).unchecked(EVERY_ROW)[0])[0]
 
     def read_with(self, x: Any, side: dict[str, str]) -> "FormulaSource":
         """New rows, with these expressions as their side."""
         return replace(self, side=side).read(x, side=list(side))
+
+    def names_levels(self, x: Any) -> bool:
+        """Whether the table has any column of the effects."""
+        names = set(map(loosely, self._opened(x, self.mean_nodes, ()).names))
+        return self.effects is not None and not names.isdisjoint(map(loosely, self.effects.labels))
 
     def weights_at(self, inputs: Mapping[str, Array]) -> Array | None:
         if not (self.weights and self.weighs_new_rows):
@@ -99,6 +106,7 @@ class FormulaReader(Rules):
 
     def _opened(self, data: Any, nodes: list[Node], by: Sequence[str]) -> Table:
         wanted = [column.text for node in nodes for column in arithmetic.columns_in(node)]
+        wanted += self.effects.labels if self.effects else ()
         return open_table(data, self.options, [*wanted, *by])
 
 

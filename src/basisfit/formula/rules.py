@@ -18,6 +18,7 @@ from basisfit.formula.readings import (
     is_level_test,
     readings_in,
 )
+from basisfit.formula.slots import EffectLevels
 from basisfit.formula.syntax import Node, parse
 from basisfit.io.columns import Kind
 from basisfit.io.levels.labels import LabelIndex, Matching
@@ -48,6 +49,7 @@ class Rules:
     keys: tuple[Matching, ...] = ()  # Of the columns that make groups.
     side: dict[str, str] = field(default_factory=dict)  # Expressions that only the noise reads.
     series: str | None = None  # The column that tells series apart.
+    effects: EffectLevels | None = None
     weighs_new_rows: bool = True  # Whether `weights` holds for new rows; not so in format 1.
     offset: str | None = None  # The part of the mean that is known. Rows hold the targets less it.
 

@@ -80,6 +80,9 @@ class TableSource(Generic[_Rules]):
         self._has_series = SERIES in side
         keys = [*by, reader.series or ""] if self._has_series else by
         self._by = tuple((table.find(name), CATEGORY) for name in keys)
+        levels = [table.find(name) for name in (reader.effects.labels if reader.effects else ())]
+        self._effects = tuple((name, CATEGORY) for name in levels)
+        self.effect_spellings = list(map(table.spelling, levels))
         self._side = [name for name in side if name != SERIES]
         if weights is None:
             self.weights = aligned(y_std, "y_std", table.row_index)
@@ -123,8 +126,11 @@ class TableSource(Generic[_Rules]):
 
     @property
     def all_requests(self) -> Requests:
-        """Those of the formula, then the columns that make groups."""
-        return (*self.requests.values(), *self._by)
+        """Those of the formula and of its effects, then the columns that make groups."""
+        return (*self.requests.values(), *self._effects, *self._by)
+
+    def effect_columns(self, batch: Batch) -> list[Any]:
+        return batch.columns[len(self.requests) :][: len(self._effects)]
 
     def settle_keys(self, first: int = 0) -> None:
         """Read the keys from the `first` on as C() reads levels, which takes a look at all of them."""
@@ -261,10 +267,13 @@ class TableSource(Generic[_Rules]):
         x = x or [np.empty((batch.count, 0))]
         rows = Rows(x, y, weights, self.labels, batch.count, batch.place, batch.index, batch.share)
         rows.file_rows = batch.file_rows
-        groups = list(map(grouping, batch.columns[len(self.requests) :]))
+        groups = list(map(grouping, batch.columns[len(self.requests) + len(self._effects) :]))
         if self._has_series:
             side[SERIES] = groups.pop().as_numbers()
         rows.groups = tuple(groups)
+        if (effects := self.reader.effects) is not None:
+            columns = self.effect_columns(batch)
+            rows = effects.placed(rows, columns, self.effect_spellings, fitting=self.fitting)
         return rows.with_side(side) if side else rows
 
     def _days(self, name: str, times: Times) -> Array:

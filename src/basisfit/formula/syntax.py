@@ -16,13 +16,15 @@ _SHOWN_BEFORE = 50  # Characters of the formula that an error shows around the f
 _SHOWN_AFTER = 40
 
 _GRAMMAR = r"""
-    formula: sum "~" sum
+    formula: sum "~" absorbed
+    ?absorbed: sum (BAR sum)?
+    random: "(" sum BAR sum ")"
     ?sum: product (ADD product)*
     ?product: colon (MULTIPLY colon)*
     ?colon: signed (COLON signed)*
     ?signed: ADD signed | power
     ?power: atom (POWER signed)?
-    ?atom: NUMBER | NAME | QUOTED | STRING | DOT | call | list | "(" comparison ")"
+    ?atom: NUMBER | NAME | QUOTED | STRING | DOT | call | list | random | "(" comparison ")"
     list: OPEN (sum ("," sum)*)? "]"
     call: NAME "(" (argument ("," argument)*)? ")"
     ?argument: comparison | NAME "=" sum -> keyword
@@ -32,6 +34,7 @@ _GRAMMAR = r"""
     MULTIPLY: /\*(?!\*)/ | "/"
     POWER: "^" | "**"
     COLON: ":"
+    BAR: "|"
     DOT: "."
     OPEN: "["
     NUMBER.2: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
@@ -91,6 +94,9 @@ class Node:
             return f"{self.text}={self.children[0]}"
         if not self.children:
             return self.text
+        if self.kind in ("absorbed", "random"):
+            text = " | ".join(map(str, self.children))
+            return f"({text})" if self.kind == "random" else text
         if self.kind == "comparison":
             sides = (f"({c})" if c.kind == self.kind else str(c) for c in self.children)
             return f" {self.text} ".join(sides)
@@ -134,6 +140,8 @@ def parse(text: str, start: str = "formula") -> Node:
             message = "A formula needs a ~ between the target and the terms, as in y ~ x."
         elif ended:
             message = "The formula ends too soon. Add the missing term or closing bracket."
+        elif text[error.pos_in_stream or 0 :].startswith("|") and "I(" not in text:
+            message = "This was not expected here. Write effects as y ~ x | a + b, or as + (1 | g)."
         elif text[error.pos_in_stream or 0 :].startswith(("<", ">", "==", "!=", "&", "|")):
             message = (
                 "This was not expected here. A comparison goes inside I(), as in I(x > 1). For both "

@@ -175,10 +175,12 @@ def anova(solution: Solution, variance: Array, dof: float | Array, single_target
             untestable[cause].append(name)
         if cause or (wald.penalised and wald.undetermined[own].any() and not whole):
             f = f * np.nan
-        p = f_p_value(f, df, dof)
+        each = solution.effects and solution.effects.dofs
+        own_dof = float(each[own].min()) if isinstance(each, np.ndarray) and len(own) else dof
+        p = f_p_value(f, df, own_dof)
         if single_target:
-            return FTest(df=df[0].item(), dof=dof, f=f[0].item(), p=p[0].item())
-        return FTest(df=df, dof=dof, f=f, p=p)
+            return FTest(df=df[0].item(), dof=own_dof, f=f[0].item(), p=p[0].item())
+        return FTest(df=df, dof=own_dof, f=f, p=p)
 
     columns = [np.arange(each.start, each.stop) for each in model.term_columns]
     nothing = np.empty(0, int)

@@ -11,6 +11,7 @@ from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.inference import rowwise
 from basisfit.inference.anova import Anova, anova
+from basisfit.inference.effects import random_limits
 from basisfit.inference.held_limits import HeldLimits
 from basisfit.inference.new_rows import NewRowVariance, scattered_variance
 from basisfit.inference.predictive import critical_value, usable_dof
@@ -84,6 +85,35 @@ class FittedModel:
                 f"{what} does not apply to a quantile (loss=bf.Quantile({self.quantile.q})). "
                 + (f"Use {instead}, or fit without loss." if instead else "Fit without loss.")
             )
+
+    def refuse_effects(self, what: str, instead: str = "", *, unless_fixed: bool = False) -> None:
+        effects = self.solution.effects
+        if effects is not None and not (unless_fixed and effects.are_fixed):
+            raise BasisfitError(
+                f"{what} is not available with {effects}. "
+                + (f"Use {instead}, or write" if instead else "Write")
+                + " the levels as a category, as in C(g)."
+            )
+
+    def at_average_level(self) -> "FittedModel":
+        """Without any effects: for what the levels do not change, such as a slope."""
+        if self.solution.effects is None:
+            return self
+        reader: Any = self.reader
+        solution = replace(self.solution, effects=None)
+        return replace(self, solution=solution, reader=replace(reader, effects=None))
+
+    @property
+    def reported(self) -> slice:
+        """Of the coefficients. Fixed effects take the intercept's place."""
+        effects = self.solution.effects
+        return slice(int(effects is not None and effects.are_fixed), None)
+
+    @property
+    def coefficient_dof(self) -> Any:
+        """`test_dof`, or one for each coefficient."""
+        effects = self.solution.effects
+        return self.test_dof if effects is None or effects.dofs is None else effects.dofs[:, None]
 
     @property
     def m_loss(self) -> MLoss | None:
@@ -196,7 +226,7 @@ class FittedModel:
         """(coefficients, 2, targets)"""
         coef = self.solution.coef
         critical = critical_value(level, self.test_dof)
-        half = critical * self.standard_errors()
+        half = critical_value(level, self.coefficient_dof) * self.standard_errors()
         usual = np.stack([coef - half, coef + half], axis=1)
         held = self.held_limits
         return (
@@ -295,6 +325,9 @@ class FittedModel:
             ends = self.quantile.scatter.quantiles(np.array([1 - level, 1 + level]) / 2)
             fill = partial(rowwise.skewed_limits, self.row_noise(), critical, ends)
         solution = self.solution
+        if solution.effects is not None and not solution.effects.are_fixed:
+            dof = solution.dof if solution.known_variance is None else np.inf
+            fill = partial(random_limits, solution.effects, self.row_noise(kind), level, dof)
         if sides := self.sides(critical):
             solution = sides[0].solution
             fill = partial(rowwise.sided_limits, fill, sides[1].solution.without_rows())

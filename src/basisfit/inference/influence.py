@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.errors import BasisfitError
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.rowwise import Job, run
 from basisfit.inference.same_rows import Fingerprint
@@ -97,6 +98,9 @@ def influence(
 
 def diagnostics_job(solution: Solution, noise: Noise) -> Job:
     """Its outputs are the diagnostics, then each row's weight and weighted squared residual."""
+    if (effects := solution.effects) and not (effects.are_fixed and effects.is_exact):
+        cause = "several factors of this many levels" if effects.are_fixed else effects
+        raise BasisfitError(f"diagnostics is not available with {cause}. Look at residuals().")
     solution = replace(solution.without_rows(), covariance=hat_covariance(solution, noise))
     outputs = len(Diagnostics._fields) + 2
     return Job(solution, partial(_fill, solution, noise), outputs, with_leverage=True)

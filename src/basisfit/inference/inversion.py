@@ -44,6 +44,7 @@ def invert(
 ) -> tuple[Inversion, Misses]:
     fitted.refuse_quantile("Calibration by invert")
     fitted.refuse_lasso("Calibration by invert")
+    fitted.refuse_effects("Calibration by invert")
     k = target_position(fitted, target)
     readings = _readings(y)
     if original:

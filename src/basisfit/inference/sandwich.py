@@ -14,6 +14,7 @@ import numpy as np
 from basisfit.checks import AUTO, one_of, whole_number
 from basisfit.errors import BasisfitError, counted, listing, warn
 from basisfit.inference.components import components_of, with_roots
+from basisfit.inference.effect_clusters import without_singletons
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.m_scores import of_m_estimate
 from basisfit.inference.meat import ClusterMeat, LagMeat, RowMeat
@@ -59,6 +60,15 @@ def with_sandwich(
     """From the fit's own rows, whose first `ways` groupings are clusters."""
     fitted.refuse_quantile("robust or cluster", "its own errors, which allow for uneven noise")
     fitted.refuse_lasso("robust or cluster")
+    fitted.refuse_effects("robust or cluster", "fixed effects (y ~ x | g)", unless_fixed=True)
+    if lags is not None:
+        fitted.refuse_effects("lags", "cluster")
+    effects = fitted.solution.effects
+    if effects and not (effects.is_exact or ways) and _LEVERAGE_POWERS.get(kind or "HC3"):
+        raise BasisfitError(
+            f"{kind or 'HC3'} needs each row's leverage, which is only approximate for several "
+            'factors of this many levels. Use kind="HC1", or cluster.'
+        )
     with np.errstate(all="ignore"), serial_blas():
         if fitted.noise.correlation:
             fitted = _as_independent(fitted, source)
@@ -88,7 +98,10 @@ def _robust(
         raise BasisfitError("This fit has robust errors already. Start from the fit without them.")
     if (kind is not None) + (lags is not None) + bool(ways) > 1:
         raise BasisfitError("kind, cluster and lags each choose a covariance. Give one.")
-    scores = Scores(solution.without_rows(), components_of(solution), source)
+    counted_as = solution.without_rows()
+    if solution.effects is not None:
+        counted_as, source = without_singletons(counted_as, source, ways)
+    scores = Scores(counted_as, components_of(solution), source)
     bread = None
     if fitted.m_loss is not None:
         scores, bread = of_m_estimate(scores, fitted.m_loss)
@@ -104,6 +117,10 @@ def _robust(
         matrix / noise + np.diag(1 - own.kept)
         for matrix, noise, own in zip(estimate.matrices, variance, components, strict=True)
     ]
+    if solution.effects is not None:  # The intercept has no score, and takes no part in any result.
+        for matrix, own in zip(matrices, components, strict=True):
+            intercept = solution.summary.reduced.factor[0] @ own.root
+            matrix += np.outer(intercept, intercept)
     unassessed = np.zeros(len(solution.coef), bool)
     hidden = ways > 1 or (ways and solution.penalties)  # Then the matrix need not be singular.
     if (hidden or any(map(_is_singular, matrices))) and np.all(solution.dof > 0):
@@ -116,6 +133,7 @@ def _robust(
             if ways and unshrunk.size:
                 coef_root = components[k].coef_root
                 unassessed |= norms(coef_root @ unshrunk, 1) > 1e-6 * norms(coef_root, 1)
+    unassessed[: fitted.reported.start] = False
     if bread is not None:
         matrices = [bread @ matrix @ bread for matrix in matrices]
     pairs = list(zip(components, map(_square_root, matrices), strict=True))

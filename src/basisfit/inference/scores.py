@@ -12,10 +12,11 @@ from basisfit.inference.components import Components
 from basisfit.inference.influence import FITTED_EXACTLY
 from basisfit.inference.meat import Meat
 from basisfit.inference.same_rows import check_same_rows
-from basisfit.io.rows import Grouping, Rows, Source, Tally
+from basisfit.io.rows import Block, Grouping, Rows, Source, Tally
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, gram_of
 from basisfit.numerics.threads import in_order, spans
+from basisfit.solve.effects.rows import partialled, usable_rows
 from basisfit.solve.solution import Solution
 from basisfit.summary.products import weighted_rows
 
@@ -69,6 +70,24 @@ def _added(merges: list[Callable[[Any, Any], Any]], first: _Sums, second: _Sums)
     return _Sums(meats, first.tally.plus(second.tally), first.rss + second.rss)
 
 
+def _weighted(solution: Solution, rows: Rows, span: slice) -> tuple[Block, Array, Array]:
+    """The usable rows, with their `weighted_rows` once any effects are partialled out."""
+    summary = solution.summary
+    if solution.effects is None:
+        block = rows.clean(span)
+        return block, *weighted_rows(block, summary.design, summary.offset)
+    block, table = partialled(summary, solution.effects.loadings, rows, span)
+    columns, targets = np.hsplit(table.T, [len(solution.working)])
+    return block, columns, targets
+
+
+def _leverage_of_levels(solution: Solution, rows: Rows, span: slice) -> Array | float:
+    if solution.effects is None:
+        return 0.0
+    block, slots = usable_rows(rows, span)
+    return solution.effects.leverage(slots) * (1.0 if block.weights is None else block.weights)
+
+
 def _of_rows(
     solution: Solution,
     roots: list[Array],
@@ -76,14 +95,12 @@ def _of_rows(
     leverage_power: float,
     rows: Rows,
 ) -> _Sums:
-    summary = solution.summary
     width = len(solution.working)
     pooled = np.sqrt(solution.rss / solution.dof)
     groupings = [meat.grouping(rows) for meat in meats]
 
     def work(span: slice) -> _Sums:
-        block = rows.clean(span)
-        columns, residuals = weighted_rows(block, summary.design, summary.offset)
+        block, columns, residuals = _weighted(solution, rows, span)
         residuals -= columns @ solution.working
         rss = column_squares(residuals)
         sums: list[list[Any]] = [[] for _ in meats]
@@ -93,6 +110,7 @@ def _of_rows(
                 components = roots[k].T @ columns.T
                 if leverage_power:
                     slack = 1 - np.einsum("ij,ij->j", components, components)
+                    slack -= _leverage_of_levels(solution, rows, span)
             if leverage_power:
                 target /= slack if leverage_power == 1 else np.sqrt(slack)
                 target[slack < FITTED_EXACTLY] = pooled[k]  # Not 0 / 0.
@@ -129,9 +147,7 @@ def over_components(
 
     def of_rows(rows: Rows) -> Array:
         def of_span(span: slice) -> Array:
-            summary = solution.summary
-            columns = weighted_rows(rows.clean(span), summary.design, summary.offset)[0]
-            return work(rows, span, columns @ root)
+            return work(rows, span, _weighted(solution, rows, span)[1] @ root)
 
         length = max(_BLOCK_ENTRIES // len(root), len(root))
         tasks = spans(rows.count, length) or [slice(0, 0)]
@@ -144,7 +160,8 @@ def _of_one_row(solution: Solution, root: Array, source: Source) -> Array:
     """Orthonormal directions that are each fitted to one row alone."""
 
     def work(rows: Rows, span: slice, components: Array) -> Array:
-        return gram_of(components[1 - column_squares(components.T) < FITTED_EXACTLY])
+        slack = 1 - column_squares(components.T) - _leverage_of_levels(solution, rows, span)
+        return gram_of(components[slack < FITTED_EXACTLY])
 
     values, vectors = np.linalg.eigh(over_components(solution, root, source, work))
     return vectors[:, values > 0.5]

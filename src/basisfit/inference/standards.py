@@ -40,6 +40,8 @@ def standards_of(fitted: FittedModel, target: int) -> Standards | None:
     names = numeric_columns(fitted.reader)
     if sample is None or not len(sample.x) == fitted.summary.tally.n <= _MOST_ROWS:
         return None
+    if fitted.solution.effects is not None:
+        return None
     reader: Any = as_formula_reader(fitted.reader)
     readings = readings_in(*reader.input_nodes).values()
     if reader.offset or calendar_columns(reader.input_nodes) or any(map(is_level_test, readings)):

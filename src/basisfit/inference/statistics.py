@@ -9,6 +9,7 @@ from typing import TypeAlias, TypeVar, cast
 import numpy as np
 
 from basisfit.bases.base import Basis
+from basisfit.inference.effects import LevelEffects, level_effects
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.predictive import two_sided_p
 from basisfit.io.rows import Labels
@@ -64,6 +65,15 @@ class Statistics:
         """What was found about the noise: its text says which model was used and why."""
         return self.internals.noise
 
+    @cached_property
+    def effects(self) -> dict[str, LevelEffects]:
+        """The fixed effects or random intercepts of each factor, by its name; empty if none."""
+        fitted = self.internals
+        found = level_effects(
+            fitted.solution, fitted.reader, fitted.noise_variance, fitted.by_target
+        )
+        return {name: fitted.styled(each) for name, each in found.items()}
+
     @property
     def basis(self) -> Basis:
         """The basis with all that it learned from the data."""
@@ -72,7 +82,7 @@ class Statistics:
     @property
     def has_intercept(self) -> bool:
         """Whether the first coefficient is an intercept."""
-        return self.internals.model.intercept
+        return self.internals.model.intercept and not self.internals.reported.start
 
     @property
     def prior(self) -> Prior | list[Prior] | None:
@@ -85,7 +95,7 @@ class Statistics:
     @property
     def names(self) -> list[str]:
         """The name of each of the p coefficients, in the order of `coef`."""
-        return list(self.internals.model.names)
+        return list(self.internals.model.names[self.internals.reported])
 
     @property
     def inputs(self) -> list[str]:
@@ -148,12 +158,12 @@ class Statistics:
     @_array_statistic
     def coef(self) -> Array:
         """(p,) coefficients in the data's units, intercept first."""
-        return self.internals.solution.coef.view()
+        return self.internals.solution.coef[self.internals.reported]
 
     @_array_statistic
     def stderr(self) -> Array:
         """(p,) standard errors of `coef`; NaN for one that the data do not determine."""
-        return self.internals.standard_errors()
+        return self.internals.standard_errors()[self.internals.reported]
 
     @_array_statistic
     def cov(self) -> Array:
@@ -165,19 +175,20 @@ class Statistics:
         cov = self.internals.solution.coef_covariance.matrix() * self.internals.noise_variance
         unknown = self.internals.solution.without_errors()
         cov[unknown] = cov[:, unknown] = np.nan
-        return cov
+        return cov[self.internals.reported, self.internals.reported]
 
     @_array_statistic
     def tvalues(self) -> Array:
         """(p,) t statistics, `coef / stderr`."""
+        return self._tvalues()[self.internals.reported]
+
+    def _tvalues(self) -> Array:
         return self.internals.solution.coef / self.internals.standard_errors()
 
     @_array_statistic
     def pvalues(self) -> Array:
         """(p,) two-sided p-values, each for the hypothesis that its coefficient is zero."""
-        return two_sided_p(
-            self.internals.solution.coef / self.internals.standard_errors(), self.internals.test_dof
-        )
+        return two_sided_p(self._tvalues(), self.internals.coefficient_dof)[self.internals.reported]
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Confidence limits for the coefficients.
@@ -199,7 +210,8 @@ class Statistics:
         array([[-0.36,  0.68],
                [ 0.78,  1.1 ]])
         """
-        return self.internals.by_target(self.internals.coefficient_limits(level))
+        fitted = self.internals
+        return fitted.by_target(fitted.coefficient_limits(level)[fitted.reported])
 
     @_statistic
     def rss(self) -> Array:
@@ -227,7 +239,8 @@ class Statistics:
         self.internals.refuse_quantile("R-squared", "aic")
         if self.internals.m_loss is not None:
             return np.array([self.internals.m_loss.unexplained])
-        total = self.internals.summary.total_squares()
+        effects = self.internals.solution.effects
+        total = effects.total_squares if effects else self.internals.summary.total_squares()
         return self.internals.solution.rss / np.where(total > 0, total, np.nan)
 
     @_statistic
@@ -239,7 +252,7 @@ class Statistics:
     def r2_adjusted(self) -> Array:
         """`r2` with each sum of squares divided by its degrees of freedom."""
         dof = np.where(self.dof > 0, self.dof, np.nan)
-        return 1 - self._unexplained() * (self.n - self.has_intercept) / dof
+        return 1 - self._unexplained() * (self.n - self.internals.model.intercept) / dof
 
     def _log_likelihood(self) -> Array:
         self.internals.refuse_m_loss("The likelihood, or a criterion built on it,")
@@ -252,7 +265,9 @@ class Statistics:
     def _parameters(self) -> PerTarget:
         if self.internals.quantile is not None:  # Its likelihood always has a fitted scale.
             return self.edf + 1
-        return self.edf + (self.internals.solution.known_variance is None)
+        effects = self.internals.solution.effects
+        variances = len(effects.names) if effects and not effects.are_fixed else 0
+        return self.edf + variances + (self.internals.solution.known_variance is None)
 
     @_statistic
     def log_likelihood(self) -> Array:
@@ -275,6 +290,7 @@ class Statistics:
         self.internals.refuse_quantile("log_evidence", "bic")
         self.internals.refuse_m_loss("log_evidence")
         self.internals.refuse_lasso("log_evidence")
+        self.internals.refuse_effects("log_evidence", "bic")
         solution = self.internals.solution
         if solution.log_evidence is not None:
             return solution.log_evidence.view()

@@ -142,6 +142,7 @@ class Rows:
     groups: tuple[Grouping, ...] = ()  # One for each column of labels that was asked for.
     # Columns that only the noise reads, in float64. A fitted row that lacks one has no targets.
     side: dict[str, Array] = field(default_factory=dict)
+    slots: Array | None = None  # (factors, rows): each row's levels among those of the effects.
 
     @staticmethod
     def of(block: Block, labels: Labels, file_rows: int | None = None) -> "Rows":
@@ -166,6 +167,7 @@ class Rows:
             file_rows=self.file_rows,
             groups=tuple(Grouping(codes[members], keys) for codes, keys in self.groups),
             side={name: column[members] for name, column in self.side.items()},
+            slots=None if self.slots is None else self.slots[:, members],
         )
 
     def view(self, members: Array) -> "Rows":

@@ -20,6 +20,7 @@ from basisfit.errors import BasisfitError, listing
 from basisfit.model import constraints, noise
 from basisfit.model.choices import Holdout, KFold, Lasso, Prior
 from basisfit.model.constraints import Bounds, Point
+from basisfit.model.effects import EffectTerms
 from basisfit.model.noise import AUTO_NOISE, CONSTANT_NOISE, LossOption, NoiseOption, NoiseRequest
 
 CriterionName: TypeAlias = Literal["evidence", "gcv", "loo", "aic", "bic"]
@@ -81,6 +82,7 @@ class Specification(NamedTuple):
     loss: LossOption = "squared"
     through: tuple[Point, ...] | None = None
     bounds: Bounds | None = None
+    effects: EffectTerms | None = None  # A formula's.
 
     @property
     def criterion_name(self) -> str:
@@ -109,7 +111,7 @@ class Specification(NamedTuple):
         """A model that is written out in full, or whose noise is `known`, stays classical."""
         if self.noise is not None:
             return self.noise
-        stated = known or self.prior or self.loss != "squared"
+        stated = known or self.prior or self.effects or self.loss != "squared"
         return AUTO_NOISE if not stated and self.chooses_curve(scope) else CONSTANT_NOISE
 
     def check_used(self, scope: Names) -> None:

@@ -50,5 +50,9 @@ def _of_new_rows(fitted: FittedModel) -> str | None:
 def _weights_differ(fitted: FittedModel) -> bool:
     """Only equal weights have equal arithmetic and geometric means."""
     tally = fitted.summary.tally
+    if fitted.solution.effects is not None:  # The tally's logarithms count random intercepts too.
+        tally = tally._replace(
+            log_weight=tally.log_weight + fitted.solution.effects.log_determinant
+        )
     means = log(tally.weight / tally.n), tally.log_weight / tally.n
     return fitted.noise.is_classical and not isclose(*means, abs_tol=1e-9)

@@ -93,6 +93,8 @@ def _checked(fit: Statistics, found: bool) -> str:
         return f"{'' if found else 'Nothing. '}With {stated}, chi-squared is the check on the residuals."
     rows = "all the rows" if len(sample.x) >= fit.n else f"a sample of {len(sample.x):,} rows"
     checks = "dependent columns, outliers, missing terms, serial correlation and uneven noise"
+    if fit.internals.solution.effects is not None:
+        checks = "dependent columns and missing terms"
     return f"{'' if found else 'Nothing. '}The checks, on {rows}, look for {checks}."
 
 

@@ -17,6 +17,7 @@ from basisfit.io.rows import Labels
 from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.present.constraints import constraint_facts
+from basisfit.present.effects import effect_facts
 from basisfit.present.noise import noise_facts
 from basisfit.solve.noise import CLASSICAL, Noise
 from basisfit.tabulate import aligned
@@ -51,11 +52,12 @@ def sections(fit: Statistics) -> Iterator[Section]:
     }
     edf = fit.internals.solution.column_edf() if smooths else np.empty((0, 1))
     hidden = {j for columns in smooths.values() for j in range(columns.start, columns.stop)}
-    shown = [j for j in range(model.width) if j not in hidden]
+    shown = [j for j in range(model.width)[fit.internals.reported] if j not in hidden]
     targets = fit.targets[:_MOST_TARGETS]
     noticed = [[note.text for note in notes] for notes in concerns(fit.internals, len(targets))]
     limits = np.moveaxis(fit.conf_int(), 1, 0)
     numbers = np.atleast_3d([fit.coef, fit.stderr, fit.tvalues, fit.pvalues, *limits])
+    numbers = np.pad(numbers, ((0, 0), (model.width - len(fit.names), 0), (0, 0)))
     for k, target in enumerate(targets):
         curves = [
             f"{name}: a smooth with {of_target(edf[columns].sum(axis=0), k):.2f} effective parameters "
@@ -139,7 +141,7 @@ def title_of(fit: Statistics, target: str) -> str:
 def _facts(fit: Statistics, k: int) -> list[str]:
     dropped = f" ({fit.n_dropped:,} more dropped for missing values)" if fit.n_dropped else ""
     dof = f"{of_target(fit.dof, k):,.1f}".removesuffix(".0")
-    kind = "R-squared" if fit.has_intercept else "Uncentred R-squared"
+    kind = "R-squared" if fit.internals.model.intercept else "Uncentred R-squared"
     scatter = scatter_name(fit.internals.reader.labels, fit.noise)
     sigma = significant(of_target(fit.sigma, k), 4)
     if (loss := fit.internals.quantile) is None:
@@ -157,6 +159,7 @@ def _facts(fit: Statistics, k: int) -> list[str]:
         f"{counted(fit.n, 'row')}{dropped}; {scatter} {sigma} on {dof} degrees of freedom",
         closeness,
     ]
+    facts += effect_facts(fit.internals, k)
     if fit.chi2 is not None and loss is None:
         stated = "y_std" if fit.noise.is_classical else "the stated noise"
         basis = f"; errors follow from {stated} alone" * (fit.internals.solution.sandwich is None)

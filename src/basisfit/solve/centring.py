@@ -29,7 +29,8 @@ def centred(result: Result, problem: Problem) -> Solution:
     if solution.means is not None or not centred_features(model):
         return solution
     is_plain = result.noise.is_classical and problem.y_cov is None and not problem.has_x_std
-    means = _from_summary(summary) if is_plain and problem.spec.loss == "squared" else None
+    is_plain &= problem.spec.loss == "squared" and solution.effects is None
+    means = _from_summary(summary) if is_plain else None
     if means is None:
         if problem.data.survey is not None:
             sums = problem.source.fold(partial(_sums, model), operator.add)

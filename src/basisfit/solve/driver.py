@@ -46,7 +46,7 @@ def _check_possible(method: Method, problem: Problem) -> None:
             f"{method.option}= reads the rows again, and a stream is seen only once. Write the rows "
             "to files and use bf.lm, which holds only a batch of them at a time."
         )
-    if len(problem.source.labels.targets) > 1:
+    if len(problem.source.labels.targets) > 1 and not method.takes_several_targets:
         raise BasisfitError(
             f"{method.option}= weights the rows differently for each target. Fit one at a time."
         )

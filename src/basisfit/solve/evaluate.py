@@ -20,6 +20,7 @@ from basisfit.model.tiles import Tiles, in_fours
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import norms
 from basisfit.numerics.threads import in_order, spans
+from basisfit.solve.effects.found import Effects
 from basisfit.solve.solution import Solution
 from basisfit.summary.thresholds import suits_sparse, suits_tiles, worth_compiling
 
@@ -34,6 +35,7 @@ _EXTRAPOLATION_MARGIN = 0.1
 # A cell may err by this many roundings of the direct sum, or by this share of the result's size.
 _CELL_ULPS = 100
 _CELL_TOLERANCE = 1e-12
+_ABSORBED = 1e-9  # Of a column's largest loading.
 
 _Moments = tuple[Array, Array | None]
 
@@ -99,11 +101,17 @@ def evaluate(
         length = rows_at_once(model.width)
     else:
         engine, length = _engine(solution, coef, rows, with_leverage)
+    slots = None if solution.effects is None else rows.slots
+    if slots is not None:
+        length = max(_BLAS_TASK_ENTRIES // model.width, _LEAST_TASK_ROWS)
     hides_faults = not model.layout.reads_only(len(model.inputs))
 
     def work(span: slice) -> Cautions:
         x, y, weights = rows.unchecked(span, keep_sparse=keep_sparse)
-        mean, leverage = engine(x)
+        if slots is None:
+            mean, leverage = engine(x)
+        else:
+            mean, leverage = _with_effects(solution, coef, with_leverage, x, slots[:, span])
         checked = [*(x if hides_faults else [mean]), *y]
         if not (all(map(surely_finite, checked)) and all_positive(weights)):
             inputs = np.asarray(side_by_side(x))
@@ -115,6 +123,8 @@ def evaluate(
             mean, cautions = mean[:, :count], replace(cautions, open=int(is_open.sum()))
             if leverage is not None:
                 leverage[is_open] = np.nan
+        if solution.effects is not None and slots is not None:
+            cautions += _unlinked(solution.effects, slots[:, span], mean, leverage)
         mean += summary.offset
         consume(Evaluated(span, mean, leverage, y, weights, rows))
         return cautions
@@ -124,6 +134,30 @@ def evaluate(
 
 def _of_sparse_inputs(design: Design, x: SparseInputs) -> Matrix:
     return plain_columns(design, x.matrix)
+def _with_effects(
+    solution: Solution, coef: Array, with_leverage: bool, x: list[Array], slots: Array
+) -> _Moments:
+    effects = solution.effects
+    assert effects is not None
+    loadings = effects.at(slots)
+    columns = solution.summary.design.columns(side_by_side(x))
+    within = columns - loadings[:, : len(coef)]
+    if solution.undetermined is not None:  # An absorbed column must come to exactly 0.
+        within[np.abs(within) <= _ABSORBED * effects.sizes_of_loadings[: len(coef)]] = 0.0
+    mean = within @ coef
+    mean[:, : len(solution.rss)] += loadings[:, len(coef) :]
+    mean[effects.are_unknown(slots)] = np.nan
+    if not with_leverage:
+        return mean, None
+    return mean, solution.covariance.variances(within) + effects.leverage(slots)[:, None]
+
+
+def _unlinked(effects: Effects, slots: Array, mean: Array, leverage: Array | None) -> Cautions:
+    """The data leave the sum of two effects open if no rows connect their levels."""
+    apart = effects.are_unlinked(slots) & ~np.isnan(mean[:, 0])
+    if leverage is not None:
+        leverage[apart] = np.nan
+    return Cautions(open=int(apart.sum()))
 
 
 def far_rows(model: Model, pieces: list[Array], low: Array, high: Array) -> Cautions:

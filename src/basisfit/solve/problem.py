@@ -104,3 +104,4 @@ class Method(NamedTuple):
     option: str  # That asks for it.
     applies: Callable[[Problem], bool]
     run: Callable[[Problem, Callable[[Problem], Result]], Result]
+    takes_several_targets: bool = False

@@ -11,6 +11,7 @@ from basisfit.model.conversion import Matrix, change_of_design, to_user
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
+from basisfit.solve.effects.found import Effects
 from basisfit.summary.summary import Summary
 
 DENSITY = "from the density of the rows at the curve"  # The name of a quantile's sandwich.
@@ -102,6 +103,7 @@ class Solution:
     means: Array | None = None  # Of each variable, where the user's smooths are centred on them.
     sparsity: Sparsity | None = None
     constraints: Constraints | None = None
+    effects: Effects | None = None
 
     @property
     def is_held(self) -> bool:

@@ -1,5 +1,6 @@
 """Bases, readers and summaries as JSON, and back. Models and accumulators both hold these."""
 
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
@@ -14,6 +15,7 @@ from basisfit.model.design import Design
 from basisfit.model.model import Model, model_of
 from basisfit.model.nodes import Nodes
 from basisfit.storage.document import Json, packed, texts, unpacked
+from basisfit.storage.effects import levels_from, levels_json
 from basisfit.summary.summary import Reduced, Summary
 
 _KIND_ARGUMENT = "kind="  # Stands for an argument named "kind", as that key names the class.
@@ -78,6 +80,7 @@ def reader_json(reader: Any) -> Json:
         "keep": reader.options.keep,
         "weighs_new_rows": reader.weighs_new_rows,
         "offset": reader.offset,
+        "effects": reader.effects and levels_json(reader.effects),
     }
 
 
@@ -116,6 +119,8 @@ def reader_from(item: Json) -> Any:
         weighs_new_rows=bool(item["weighs_new_rows"]),
         offset=texts([item["offset"]])[0] if item.get("offset") else None,
     )
+    if item.get("effects"):
+        reader = replace(reader, effects=levels_from(item["effects"], reader.options))
     reader.check()
     return reader
 

@@ -59,10 +59,12 @@ def _of_coefficients(fitted: FittedModel) -> Iterator[Note]:
     model = fitted.model
     if solution.undetermined is not None:
         names = [model.names[j] for j in np.flatnonzero(solution.undetermined.coefficients)]
+        cause = f"The columns are dependent (rank {solution.rank:,} of {model.width:,})"
+        if fitted.reported.start:
+            names = [name for name in names if name != model.names[0]]
+            cause = "The fixed effects absorb a column, or the columns are dependent"
         yield Note(
-            "dependent",
-            f"The columns are dependent (rank {solution.rank:,} of {model.width:,}), "
-            f"so the data cannot determine {listing(names, 6)}. Remove one.",
+            "dependent", f"{cause}, so the data cannot determine {listing(names, 6)}. Remove one."
         )
     if text := unassessed_note(solution):
         yield Note("clusters", text)
@@ -103,6 +105,8 @@ def _of_residuals(fitted: FittedModel, k: int, rows: Residuals) -> Iterator[Note
     causes = find_causes(rows, hat_root, dates, with_outliers=not noise.loss)
     if causes.bend and not (noise.correlation and causes.close_call):
         yield advice.curve_note(fitted, causes)
+    if fitted.solution.effects is not None:  # Each level shrinks and ties its own residuals.
+        return
     if causes.outliers:
         yield advice.outliers_note(fitted, k, causes.outliers)
     elif not noise.loss and _has_unseen_outliers(fitted, k, rows):

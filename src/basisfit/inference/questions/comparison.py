@@ -139,6 +139,8 @@ def _how_rows_differ(first: FittedModel, second: FittedModel) -> str | None:
         )
     if first.reader.offset != second.reader.offset:
         agree = True  # Each has kept only its targets less its own offset.
+    elif first.solution.effects or second.solution.effects:
+        agree = True  # Their sums of squares are within their own levels.
     elif _same_weights(first, second):
         is_centred = first.model.intercept and second.model.intercept
         agree = all(
@@ -165,6 +167,9 @@ def _obstacle(first: FittedModel, second: FittedModel) -> str | None:
         return "a lasso chose its columns on these rows; compare errors on other rows"
     if first.solution.sandwich or second.solution.sandwich:
         return "it would ignore the robust errors; use the larger one's test or anova"
+    one, other = (fit.solution.effects and fit.solution.effects.terms for fit in (first, second))
+    if one != other or (one and one.random):
+        return "it needs the same fixed effects, and no random ones; use aic, or anova"
     if not _same_weights(first, second):
         return "it needs least squares under the same weights; use the larger one's test or anova"
     small, large = _by_size(first, second)

@@ -32,6 +32,7 @@ def detection_limit(
 
     fitted.refuse_quantile("A detection limit")
     fitted.refuse_lasso("A detection limit")
+    fitted.refuse_effects("A detection limit")
     k = target_position(fitted, target)
     replicates = whole_number("replicates", replicates, 1)
     dof = np.broadcast_to(fitted.test_dof, len(fitted.summary.offset))[k]

@@ -45,6 +45,10 @@ def mean(
     def wanted(whole: FittedModel) -> FittedModel:
         return part_of(whole, terms, centred=centred) if terms is not None or centred else whole
 
+    if terms is not None or centred:
+        fitted = fitted.at_average_level()
+    elif simultaneous:
+        fitted.refuse_effects("A simultaneous band for the whole mean", "terms=")
     critical = critical_value(level, fitted.test_dof)
     source = fitted.reader.read(x)
     if simultaneous:
@@ -137,6 +141,17 @@ def _columns_of(fitted: FittedModel, terms: Terms | None) -> Array:
         for place in places:
             kept[model.term_columns[place]] = True
     return kept
+
+
+def within_a_level(fitted: FittedModel, *tables: Any) -> FittedModel:
+    """For a difference in which the effects cancel, since no table names a level."""
+    reader: Any = fitted.reader
+    if fitted.solution.effects is not None and any(map(reader.names_levels, tables)):
+        raise BasisfitError(
+            f"With {fitted.solution.effects}, difference is of two rows at one level. Leave the "
+            "columns of levels out of a and b; fit.effects has the differences between levels."
+        )
+    return fitted.at_average_level()
 
 
 def difference(fitted: FittedModel, a: Any, b: Any, level: float) -> Estimate:

@@ -26,6 +26,10 @@ def joint_test(fitted: FittedModel, statements: Sequence[str], level: float) -> 
     found = [pair for each in statements for pair in _equations(each, fitted.model.names)]
     texts = tuple(text for text, _ in found)
     table = np.array([row for _, row in found])
+    if table[:, : fitted.reported.start].any():
+        raise BasisfitError(
+            "The fixed effects take the intercept's place. Test other coefficients."
+        )
     table_rank, rank = (_rank(each) for each in (table, table[:, :-1]))
     if table_rank > rank:
         raise BasisfitError(f"The statements {listing(texts)} cannot all hold. Leave one out.")

@@ -46,6 +46,7 @@ def equation(
 ) -> str:
     """The fitted mean in the user's own columns. `Fit.equation` describes the options."""
     one_of("style", style, STYLES)
+    fit.internals.refuse_effects("An equation", "coef and effects")
     if unknown:
         raise BasisfitError(
             f"equation has no option {listing(unknown)}. "

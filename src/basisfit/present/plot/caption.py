@@ -11,12 +11,14 @@ _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def model_name(view: View) -> str:
-    return title_of(view.fit, view.name)
+    return title_of(view.fit, view.fit.targets[view.target])
 
 
 def caption(view: View) -> str:
     """A short polynomial's equation, if a few digits describe its curve; else the model's name."""
     if not view.is_curve or view.model.features or view.model.width > _MOST_COEFFICIENTS:
+        return model_name(view)
+    if view.solution.effects is not None:
         return model_name(view)
     scale = view.scale(0)
     x = scale.grid(20)[:, None]

@@ -40,6 +40,7 @@ KINDS: dict[str, Callable[..., None]] = {
 
 _SHARED = ("ax", "fig", "target", "x", "y", "data")
 _UNUSED = dict.fromkeys(("selection", "path"), ("x", "y", "data"))
+_WITH_EFFECTS = ("fit", "terms", "observed", "residuals", "selection")
 
 
 def draw(fit: Statistics, kind: PlotKind = "fit", **options: Unpack[PlotOptions]) -> Figure:
@@ -64,6 +65,8 @@ def draw(fit: Statistics, kind: PlotKind = "fit", **options: Unpack[PlotOptions]
     >>> bf.plot.draw(fit, "residuals").savefig("residuals.png")
     """
     one_of("kind", kind, list(KINDS))
+    if kind not in _WITH_EFFECTS and isinstance(fit, Statistics):
+        fit.internals.refuse_effects(f"The {kind!r} plot", f"one of {listing(_WITH_EFFECTS)}")
     _view, _canvas, *own = signature(KINDS[kind]).parameters
     valid = [name for name in [*own, *_SHARED] if name not in _UNUSED.get(kind, ())]
     if unknown := [name for name in options if name not in valid]:

@@ -1,6 +1,7 @@
 """The rows that a picture shows: few enough to draw, however many there are."""
 
 from contextlib import suppress
+from functools import partial
 from math import ceil
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from basisfit.errors import BasisfitError
 from basisfit.inference.statistics import Statistics
 from basisfit.io.reader import AnyData
 from basisfit.io.rows import Block, Rows, spread_out
+from basisfit.solve.solution import Solution
 
 MOST_POINTS = 5000
 
@@ -34,15 +36,18 @@ def points_of(
     if y is None and fit.formula is None:
         y = data  # Its columns are matched by name.
     reader = fit.internals.reader
+    thinned = partial(_thinned, fit.internals.solution)
     with np.errstate(all="ignore"):
         if reader.weights is not None and (fit.noise.is_classical or fit.internals.m_loss):
             with suppress(BasisfitError):  # The table need not have the fit's weights.
-                return reader.read_again(x, y, None, None).fold(_thinned, _merged)
-        return reader.read(x, y, targets=True).fold(_thinned, _merged)
+                return reader.read_again(x, y, None, None).fold(thinned, _merged)
+        return reader.read(x, y, targets=True).fold(thinned, _merged)
 
 
-def _thinned(rows: Rows) -> Points:
-    block = rows.clean(spread_out(rows.count, MOST_POINTS))
+def _thinned(solution: Solution, rows: Rows) -> Points:
+    chosen = spread_out(rows.count, MOST_POINTS)
+    effects = solution.effects
+    block = effects.removed(rows, chosen, solution.working) if effects else rows.clean(chosen)
     return Points(block, len(block.x) if rows.count <= MOST_POINTS else rows.count)
 
 

@@ -46,6 +46,8 @@ class View:
         reader: Any = fit.internals.reader
         # The rows that a fit keeps have had any offset taken off, and so are drawn without it.
         self.name = reader.less_offset(self.target) if reader.offset else fit.targets[self.target]
+        if self.solution.effects is not None:
+            self.name += f", less the {self.solution.effects}"
         block, self.total = points_of(fit, x, y, data)
         self.x, self.y, self.weights = block.x, block.y[:, self.target], block.weights
         self.coef = self.solution.coef[:, self.target]

@@ -1,6 +1,6 @@
 """The ways to fit that read the rows again. Those that apply are nested, the first outermost."""
 
-from basisfit.solve.methods import errors_in_x, known_covariance, varying
+from basisfit.solve.methods import effects, errors_in_x, known_covariance, varying
 from basisfit.solve.methods.ar1 import method as ar1
 from basisfit.solve.methods.m_estimate import method as m_estimate
 from basisfit.solve.methods.quantile import method as quantile
@@ -13,4 +13,5 @@ METHODS: tuple[Method, ...] = (
     varying.METHOD,
     ar1.METHOD,
     known_covariance.METHOD,
+    effects.METHOD,
 )

@@ -1,0 +1,72 @@
+"""The factor of a sparse positive definite matrix over levels, where it is small enough."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_solve
+
+from basisfit.numerics import Array
+from basisfit.numerics.linalg import cholesky, solve_upper
+
+MOST_ENTRIES = 20_000_000
+_FEW_LEVELS = 200
+_DENSE_FROM_SHARE = 0.3  # Of the triangle. LAPACK is then quicker than SuperLU.
+
+
+class Factor(NamedTuple):
+    """Of S = R'R."""
+
+    solve: Callable[[Array], Array]  # By S.
+    spread: Callable[[Array], Array]  # By R, which turns white noise into draws of covariance S⁻¹.
+    pivots: Array  # In no order. Their product is the determinant.
+
+
+class Ordering(NamedTuple):
+    """An order of elimination, and a bound on the factor's entries: its envelope."""
+
+    order: Array
+    entries: int
+
+    @staticmethod
+    def of(matrix: sparse.csr_array, leading: int) -> "Ordering":
+        """Reverse Cuthill-McKee on the `leading` levels. The others, which meet many, go last."""
+        size = matrix.shape[0]
+        order = np.arange(size)
+        if size <= _FEW_LEVELS:
+            return Ordering(order, size * size // 2)
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        order[:leading] = reverse_cuthill_mckee(matrix[:leading, :leading], symmetric_mode=True)
+        places = np.argsort(order)
+        whole = matrix + sparse.eye_array(size, format="csr")
+        earliest = np.minimum.reduceat(places[whole.indices], whole.indptr[:-1])
+        return Ordering(order, int((places - earliest).sum()))
+
+    def factor(self, matrix: sparse.csr_array) -> Factor | None:
+        """None where rounding leaves the matrix indefinite."""
+        if self.entries > _DENSE_FROM_SHARE * len(self.order) ** 2 / 2:
+            root = cholesky(matrix.toarray())
+            if root is None:
+                return None
+            solve = partial(cho_solve, (root, False), check_finite=False)
+            return Factor(solve, partial(solve_upper, root), root.diagonal() ** 2)
+        from scipy.sparse.linalg import splu
+
+        order = self.order
+        places = np.argsort(order)
+        try:
+            parts = splu(matrix[order][:, order].tocsc(), "NATURAL", diag_pivot_thresh=0.0)
+        except RuntimeError:
+            return None
+        pivots = parts.U.diagonal()
+        if not (pivots > 0).all():
+            return None
+
+        def spread(noise: Array) -> Array:
+            draws = parts.L @ (np.sqrt(pivots)[:, None] * noise)
+            return parts.solve(draws[parts.perm_r])[places]
+
+        return Factor(lambda right: parts.solve(right[order])[places], spread, pivots)
