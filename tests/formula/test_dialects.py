@@ -28,7 +28,7 @@ HINTS = {
     's(x, bs="cc")': "s(x, period=10)",
     's(w, bs="cc")': "s(w, period=4)",
     's(hour(t), bs="cc")': "s(hour(t), period=24)",
-    's(g, bs="re")': "C(g)",
+    's(g, bs="re")': "(1 | g)",
     "poly(x, 2, raw=TRUE)": "poly(x, 2)",
     "np.log(z) + np.sin(np.pi * x)": "log(z) + sin(pi * x)",
     "log(z, base=2) + log(w, 3)": "log2(z) + I(log(w) / log(3))",

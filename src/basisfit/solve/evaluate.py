@@ -134,6 +134,8 @@ def evaluate(
 
 def _of_sparse_inputs(design: Design, x: SparseInputs) -> Matrix:
     return plain_columns(design, x.matrix)
+
+
 def _with_effects(
     solution: Solution, coef: Array, with_leverage: bool, x: list[Array], slots: Array
 ) -> _Moments:
