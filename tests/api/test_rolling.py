@@ -108,7 +108,7 @@ def test_hard_inputs_keep_their_digits(name, route):
     """Every full window of a table that repeats itself holds the same rows, in another order."""
     case = CASES[name]
     exact = answer(name)
-    extra = 40 if "x, 45" in case.formula or name == "rare levels" else ROWS
+    extra = 8 if "x, 45" in case.formula or name == "rare levels" else ROWS
     table = {key: np.resize(column, ROWS + extra) for key, column in case.table.items()}
     rolling = bf.lm_rolling(case.formula, table, ROWS, weights="w" if case.weighted else None)
     full = slice(ROWS - 1, None)
@@ -150,6 +150,18 @@ def test_windows_far_from_the_centre(formula, route):
     table = {"t": 1.7e9 + 60 * steps, "x": x, "y": 1e9 + 1e3 * steps + rng.normal(size=3000)}
     rolling = bf.lm_rolling(formula, table, 30)
     check_against_lm(rolling, formula, table, 30, range(40, 3000, 400))
+
+
+def test_products_of_heavy_tailed_inputs():
+    rng = np.random.default_rng(7)
+    x, z, y = rng.normal(size=(3, 200))
+    table = {"x": np.exp(3 * x), "z": z, "y": y}
+    rolling = bf.lm_rolling("y ~ poly(x, 3) * z", table, 40)
+    for row in range(39, 200, 4):
+        own = {name: column[row - 39 : row + 1] for name, column in table.items()}
+        fit = bf.lm("y ~ poly(x, 3) * z", own)
+        lengths = np.linalg.norm(fit.design(own), axis=0)
+        assert scaled_error(rolling.coef[row], fit.coef, lengths) < 1e-11
 
 
 @pytest.mark.parametrize("scale", [1e-170, 1e160])

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import IO, TYPE_CHECKING, Any, cast
 
+import numpy as np
+
 from basisfit.api.tables import TableOptions
 from basisfit.api.windowed import windowed_table
-from basisfit.api.windows.reading import WindowedTable
+from basisfit.api.windows.reading import Stretch, WindowedTable
 from basisfit.api.windows.roller import OutOfOrder, Rolled, all_at_once, streamed
 from basisfit.api.windows.rolling import Rolling, Troubles
 from basisfit.cli.common import destination, say_inferred
@@ -51,8 +53,19 @@ def _write(file: IO[bytes], table: WindowedTable, parts: Iterable[Rolled]) -> Tr
     for rows, estimates in parts:
         troubles.note(rows, estimates)
         for span in spans(len(rows.x), _WRITTEN_ENTRIES // table.model.width):
-            part = Rolling(table, rows.taken(span), estimates.taken(span))
+            part = Rolling(table, _plainly_timed(rows.taken(span)), estimates.taken(span))
             frame = cast("pl.DataFrame", part.table())
             write_csv(file, [(each.name, each) for each in frame], header=header)
             header = False
     return troubles
+
+
+def _plainly_timed(rows: Stretch) -> Stretch:
+    """Whole days are written without a time of day, and whole numbers without a point."""
+    if rows.times is None:
+        return rows
+    is_date = rows.times.dtype.kind == "M"
+    with np.errstate(invalid="ignore"):
+        whole = rows.times.astype("M8[D]" if is_date else np.int64)
+    alike = np.array_equal(whole, rows.times, equal_nan=is_date)
+    return rows._replace(times=whole) if alike else rows

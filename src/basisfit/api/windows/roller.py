@@ -14,7 +14,7 @@ from basisfit.numerics.threads import serial_blas, spans
 from basisfit.summary.summary import Summary
 from basisfit.summary.windows.runs import Series, Windows
 
-_STREAMED_ENTRIES = 1 << 20  # Of the coefficients that are given out at a time.
+_STREAMED_ENTRIES = 1 << 18  # Of the coefficients that are given out at a time.
 
 Rolled = tuple[Stretch, Estimates]
 

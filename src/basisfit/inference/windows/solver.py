@@ -14,7 +14,11 @@ import numpy as np
 
 from basisfit.inference.windows.factors import Solved, by_arrays, by_kernel
 from basisfit.inference.windows.results import Estimates
+from basisfit.model.conversion import change_of_design, to_user
+from basisfit.model.design import Design
 from basisfit.numerics import Array
+from basisfit.numerics.linalg import inflation_of, invert_upper, norms
+from basisfit.summary.summary import Summary
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.least_squares import least_squares
 from basisfit.solve.rank import find_rank
@@ -73,6 +77,11 @@ class WindowSolver:
         flat = self.series.model.layout.is_flat
         return thresholds.WINDOW_FLAT_INFLATION if flat else thresholds.WINDOW_INFLATION
 
+    def _allowed_beside(self, core: Summary) -> float:
+        least = self._allowed_inflation
+        most = thresholds.WINDOW_FLAT_INFLATION
+        return least if least == most else float(np.clip(_inherent_inflation(core), least, most))
+
     def _about_shared_rows(self, windows: Windows) -> Array:
         def lay_out(part: Windows, firsts: Array, runs: Array) -> tuple[Runs, Array]:
             allowed = np.full(len(runs), self._allowed_inflation)
@@ -90,9 +99,7 @@ class WindowSolver:
 
         def lay_out(part: Windows, firsts: Array, runs: Array) -> tuple[Runs, Array]:
             own = [cores[run] for run in runs.tolist()]
-            # Columns that are nearly dependent about their own nodes would be so in a fit alone.
-            inherent = thresholds.WINDOW_OVER_CORE * np.array([find_rank(c).inflation for c in own])
-            allowed = inherent.clip(self._allowed_inflation, thresholds.WINDOW_FLAT_INFLATION)
+            allowed = np.array([self._allowed_beside(core) for core in own])
             return about_cores(self.series, part, firsts, own), allowed
 
         return self._in_runs(windows, firsts, chosen, lay_out)
@@ -162,3 +169,23 @@ class WindowSolver:
                 np.array([solution.rank]),
                 known_noise=series.labels.weights_are_std,
             )
+
+
+def _inherent_inflation(core: Summary) -> float:
+    """What a window may have beside this core, and still be as exact as QR on its raw columns."""
+    rank = find_rank(core)
+    own = thresholds.WINDOW_OVER_CORE * rank.inflation
+    if own <= thresholds.WINDOW_INFLATION:
+        return own
+    model = core.design.model
+    factor = core.reduced.factor
+    raw_lengths = norms(factor @ change_of_design(core.design, Design.raw(model)), 0)
+    raw = inflation_of(to_user(core.design) @ rank.root, raw_lengths)
+    # No nodes would part the straight columns, if it is they that are nearly dependent.
+    straight = np.linalg.qr(factor[:, np.array(model.layout.column_degrees) <= 1], mode="r")
+    root = invert_upper(straight) if straight.size else None
+    among_straight = 0.0 if root is None else inflation_of(root, norms(straight, 0))
+    if not among_straight < thresholds.WINDOW_FLAT_INFLATION:
+        among_straight = 0.0
+    excused = max(raw / thresholds.WINDOW_UNDER_RAW, thresholds.WINDOW_OVER_CORE * among_straight)
+    return min(own, excused)
