@@ -59,7 +59,7 @@ GROUP_INFLATION = 1e4  # Above this, a group is summarised again with its own no
 # Windows
 WINDOW_INFLATION = 2e3  # Above this, powers and products are taken again about nodes nearer by.
 WINDOW_OVER_CORE = 4  # Or above this many times the inflation of the rows that placed the nodes,
-WINDOW_UNDER_RAW = 100  # where that is at most the raw columns' over this.
+WINDOW_UNDER_RAW = 1e4  # if the raw columns have this many times more. QR is lucky on outliers.
 WINDOW_FLAT_INFLATION = 1e11  # No nodes help straight terms, but from here the rank is in doubt.
 WINDOW_RANK_INFLATION = 1e6  # Of the independent columns, where others depend on them.
 WINDOW_OFF_CENTRE = 300.0  # In standard deviations. Only a row of little weight can be so far out.
