@@ -76,6 +76,8 @@ class WindowedTable:
         refuse_options(spec, request.given)
         self.reader = self._source.reader
         scope = self.reader.scope
+        if name := spec.constraint(scope):
+            raise BasisfitError(f"{name}= cannot be combined with windows. {_INSTEAD}")
         if spec.chooses_curve(scope):
             raise BasisfitError(
                 'A smooth or an "auto" size cannot be combined with windows. Give a fixed size, as '

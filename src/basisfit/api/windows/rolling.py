@@ -161,5 +161,5 @@ class Troubles:
         elif not self._any_fit:
             warn(
                 f"The rows are too few to fill {self._table.window.text}, so every result is NaN. "
-                "Give a shorter window."
+                "Give more rows, or a window that needs fewer."
             )

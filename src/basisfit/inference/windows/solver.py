@@ -18,11 +18,11 @@ from basisfit.model.conversion import change_of_design, to_user
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import inflation_of, invert_upper, norms
-from basisfit.summary.summary import Summary
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.least_squares import least_squares
 from basisfit.solve.rank import find_rank
 from basisfit.summary import thresholds
+from basisfit.summary.summary import Summary
 from basisfit.summary.windows.runs import (
     Runs,
     Series,
@@ -182,7 +182,7 @@ def _inherent_inflation(core: Summary) -> float:
     raw_lengths = norms(factor @ change_of_design(core.design, Design.raw(model)), 0)
     raw = inflation_of(to_user(core.design) @ rank.root, raw_lengths)
     # No nodes would part the straight columns, if it is they that are nearly dependent.
-    straight = np.linalg.qr(factor[:, np.array(model.layout.column_degrees) <= 1], mode="r")
+    straight = np.linalg.qr(factor[:, np.array(model.layout.column_degrees) <= 1]).R
     root = invert_upper(straight) if straight.size else None
     among_straight = 0.0 if root is None else inflation_of(root, norms(straight, 0))
     if not among_straight < thresholds.WINDOW_FLAT_INFLATION:
