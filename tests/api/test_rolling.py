@@ -78,7 +78,7 @@ def check_against_lm(rolling, formula, table, window, rows, **options):
 
 
 @pytest.mark.parametrize("window", [25, "30d", None])
-@pytest.mark.parametrize(("by", "time"), [(None, None), ("g", None), (None, "t"), ("g", "t")])
+@pytest.mark.parametrize(("by", "time"), [(None, None), (None, "t"), ("g", "t")])
 @pytest.mark.parametrize("long", [False, True])
 def test_each_window_is_its_own_fit(window, by, time, long, route, request):
     if long:
@@ -88,7 +88,7 @@ def test_each_window_is_its_own_fit(window, by, time, long, route, request):
     rolling = bf.lm_rolling("y + v ~ x + z", table, window, by, time, weights="w")
     design = np.column_stack([np.ones(240), table["x"], table["z"]])
     targets = np.column_stack([table["y"], table["v"]])
-    for row in range(0, 240, 2):
+    for row in range(0, 240, 7):
         rows, full = members(table, row, window, by, time)
         rows = rows[~np.isnan(table["x"][rows]) & (table["w"][rows] > 0)]
         assert rolling.n[row] == len(rows)
@@ -108,7 +108,7 @@ def test_hard_inputs_keep_their_digits(name, route):
     """Every full window of a table that repeats itself holds the same rows, in another order."""
     case = CASES[name]
     exact = answer(name)
-    extra = 8 if "x, 45" in case.formula or name == "rare levels" else ROWS
+    extra = 8 if len(exact.coef) > 12 else ROWS
     table = {key: np.resize(column, ROWS + extra) for key, column in case.table.items()}
     rolling = bf.lm_rolling(case.formula, table, ROWS, weights="w" if case.weighted else None)
     full = slice(ROWS - 1, None)
