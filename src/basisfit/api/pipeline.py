@@ -1,5 +1,6 @@
 """The one path: rows, summary, solution, fitted model."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from basisfit.inference.axis import axis_of, days_since, used_columns
 from basisfit.inference.fitted import FittedModel
 from basisfit.io.memory.arrays import numbers
 from basisfit.io.reader import Reader
-from basisfit.io.rows import Source, surely_finite
+from basisfit.io.rows import Rows, Source, surely_finite
 from basisfit.model.choices import Holdout
 from basisfit.model.constraints import Point
 from basisfit.model.specification import RowOptions, Specification
@@ -20,6 +21,8 @@ from basisfit.solve.problem import FixedPoints, Problem
 from basisfit.solve.solution import Solution
 
 _NOTHING = RowOptions()
+_UNTHREADED_ENTRIES = 8000
+_UNTHREADED_WIDTH = 64
 
 
 def fit_source(
@@ -27,8 +30,19 @@ def fit_source(
 ) -> FittedModel:
     """`flat` says that a lone input was given as a vector."""
     spec.check_used(reader.scope)
-    with np.errstate(all="ignore"), serial_blas():
+    with (
+        np.errstate(all="ignore"),
+        nullcontext() if _is_tiny(spec, source, reader) else serial_blas(),
+    ):
         return fit_data(spec, SourceData(source, reader.scope, spec.intercept, flat), reader, given)
+
+
+def _is_tiny(spec: Specification, source: Source, reader: Reader) -> bool:
+    """BLAS starts no threads on so little, and holding it to one would take a tenth of the time."""
+    if type(source) is not Rows or spec.penalty or spec.prior or spec.chooses_curve(reader.scope):
+        return False
+    width = spec.basis.rough_width(reader.scope) + len(source.labels.targets) + 1
+    return width < _UNTHREADED_WIDTH and source.count * width < _UNTHREADED_ENTRIES
 
 
 def fit_data(

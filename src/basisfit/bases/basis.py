@@ -462,12 +462,7 @@ class Sum(Composite):
         return [term for part in self.parts for term in part.terms(inputs, variables)]
 
     def leaves(self, inputs: Names) -> list[tuple[Basis, Names]]:
-        # Every stage of a fit asks, and for a formula that is a fair share of a small fit's time.
-        scope, found = vars(self).get("_leaves", (None, None))
-        if scope is not inputs:
-            found = [leaf for part in self.parts for leaf in part.leaves(inputs)]
-            self._settle(_leaves=(inputs, found))
-        return found.copy()
+        return [leaf for part in self.parts for leaf in part.leaves(inputs)]
 
     def factors_by_term(self, inputs: Names) -> list[list[Basis]]:
         return [factors for part in self.parts for factors in part.factors_by_term(inputs)]

@@ -1,8 +1,8 @@
 """A formula joined to a table: the basis to fit, and the source of its rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from basisfit.bases.base import Basis, Names, Sum
@@ -17,6 +17,7 @@ from basisfit.formula.effects import learn_effects, without_effects
 from basisfit.formula.factors import Factor, by_of, checked_input, interpret, is_by, keyword_of
 from basisfit.formula.levels import learn_levels
 from basisfit.formula.literals import EPOCH, days_of, spelled_out, with_pi
+from basisfit.formula.plans import remembered
 from basisfit.formula.reader import FormulaReader, FormulaSource
 from basisfit.formula.readings import calendar_columns, category_of, columns_read, is_level_test
 from basisfit.formula.rules import Levels
@@ -159,6 +160,31 @@ def parsed(formula: Any) -> Node:
     return parse(formula)
 
 
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """All that follows from a formula, the options, and the names and kinds of a table's columns."""
+
+    spec: Specification
+    reader: FormulaReader
+    mean: _RightSide
+    noise: _RightSide | None
+    written: _Expressions
+    kept: _Expressions
+    label_of: dict[Node, str]
+
+    def model(self, levels: dict[str, Levels], origin: str | None) -> Specification:
+        basis = self.mean.basis(levels, self.label_of, origin)
+        spec = self.spec._replace(basis=basis, intercept=self.mean.terms.intercept)
+        if self.noise and spec.noise:
+            varying = Varying(self.noise.basis(levels, self.label_of, origin))
+            spec = spec._replace(noise=spec.noise._replace(varying=varying))
+        return spec
+
+    @cached_property
+    def of_numbers(self) -> Specification:
+        return self.model({}, None)
+
+
 def bind(
     formula: str,
     table: Table,
@@ -170,6 +196,49 @@ def bind(
     with_effects: bool = False,
 ) -> Bound:
     """Columns that the options name are, like the targets, no part of `.`."""
+    parsed(formula)
+    arguments = (formula, spec, given, tuple(by), tuple(aside), with_effects)
+    # Other options may hold the user's arrays, which must not be kept.
+    is_text = all(
+        each is None or isinstance(each, str) for each in (*given, spec.noise, spec.criterion)
+    )
+    plan = remembered(_plan, table, arguments) if is_text else _plan(table, *arguments)
+    source = FormulaSource(
+        table,
+        plan.reader,
+        given.weights,
+        given.y_std,
+        with_targets=True,
+        fitting=True,
+        side=plan.reader.side_names,
+        by=by,
+    )
+    source.settle_keys(first=len(by))
+    effects = learn_effects(source)
+    learn_levels(source)
+    learned = source.reader
+    if learned.levels or learned.origin:
+        factors = [*plan.mean.factors, *(plan.noise.factors if plan.noise else ())]
+        levels = _with_baselines(factors, learned)
+        tested = _tested_levels(plan.kept.nodes, learned)
+        kept = plan.written.spelled_out(table, learned.origin, tested)
+        source.with_reader(levels=levels, **kept.as_text())
+        spec = plan.model(levels, learned.origin)
+    else:
+        spec = plan.of_numbers
+    source.with_reader(notes=table.notes, paths=table.paths)
+    return Bound(spec if effects is None else spec._replace(effects=effects), source)
+
+
+def _plan(
+    table: Table,
+    formula: str,
+    spec: Specification,
+    given: RowOptions,
+    by: Sequence[str],
+    aside: Sequence[str],
+    with_effects: bool,
+) -> _Plan:
     refuse_foreign(parsed(formula), table)
     left, right = with_pi(parsed(formula), table).children
     right, effects = without_effects(right, left)
@@ -219,30 +288,7 @@ def bind(
         effects=effects and effects.unlearned(table),
         **kept.as_text(),
     )
-    source = FormulaSource(
-        table,
-        reader,
-        given.weights,
-        given.y_std,
-        with_targets=True,
-        fitting=True,
-        side=reader.side_names,
-        by=by,
-    )
-    source.settle_keys(first=len(by))
-    spec = spec._replace(effects=learn_effects(source))
-    learn_levels(source)
-    learned = source.reader
-    origin = learned.origin
-    levels = _with_baselines([*mean.factors, *(noise.factors if noise else ())], learned)
-    kept = written.spelled_out(table, origin, _tested_levels(kept.nodes, learned))
-    source.with_reader(notes=table.notes, paths=table.paths, levels=levels, **kept.as_text())
-    spec = spec._replace(basis=mean.basis(levels, label_of, origin), intercept=mean.terms.intercept)
-    if noise and spec.noise:
-        spec = spec._replace(
-            noise=spec.noise._replace(varying=Varying(noise.basis(levels, label_of, origin)))
-        )
-    return Bound(spec, source)
+    return _Plan(spec, reader, mean, noise, written, kept, label_of)
 
 
 def named_columns(spec: Specification, given: RowOptions) -> list[str]:

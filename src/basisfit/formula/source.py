@@ -196,7 +196,8 @@ class TableSource(Generic[_Rules]):
 
     def with_reader(self, **changes: Any) -> None:
         self.reader = replace(self.reader, **changes)
-        self._readings = self._all_readings()
+        if "inputs" in changes:
+            self._readings = self._all_readings()
         self._first_rows = None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def to_user(design: Design) -> Matrix:
         return _shifting(design, -design.shifts)
     values = np.array(_multiplied_out(design, design.shifts.tolist(), design.scales))
     rows, columns, indices = layout.entry_arrays
-    return from_entries(layout.width, rows, columns, values[indices])
+    return from_entries(layout.width, rows, columns, values[indices], distinct=True)
 
 
 def to_user_exactly(design: Design, coef: Pair, offset: Array) -> Array:
@@ -154,13 +154,21 @@ def _decimal_columns(design: Design) -> list[defaultdict[int, Decimal]]:
 
 
 def from_entries(
-    width: int, rows: Array | list[int], columns: Array | list[int], values: ArrayLike
+    width: int,
+    rows: Array | list[int],
+    columns: Array | list[int],
+    values: ArrayLike,
+    *,
+    distinct: bool = False,
 ) -> Matrix:
-    """A square matrix."""
+    """A square matrix. Entries at one place add up, unless they are said to be `distinct`."""
     if width > _DENSE_WIDTH:
         from scipy.sparse import csr_array
 
         return csr_array((values, (rows, columns)), shape=(width, width))
     matrix = np.zeros((width, width))
-    np.add.at(matrix, (np.asarray(rows, int), np.asarray(columns, int)), values)
+    if distinct:
+        matrix[rows, columns] = values
+    else:
+        np.add.at(matrix, (np.asarray(rows, int), np.asarray(columns, int)), values)
     return matrix

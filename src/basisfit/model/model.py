@@ -19,6 +19,7 @@ from basisfit.bases.base import (
 from basisfit.bases.constant import with_constant_placed
 from basisfit.bases.polynomial import Linear
 from basisfit.bases.smooths import with_smooths_settled
+from basisfit.bases.traits import traits_of
 from basisfit.errors import BasisfitError
 from basisfit.model.layout import Layout
 from basisfit.numerics import Array
@@ -112,13 +113,17 @@ def model_of(basis: Basis, scope: Names, intercept: bool) -> Model:
 
 def learned(basis: Basis, scope: Names, intercept: bool, survey: Survey) -> Basis:
     """The basis with all that it takes from the data, and from the rest of the model."""
-    basis = with_smooths_settled(basis, scope, survey)
-    return with_constant_placed(basis.learn(scope, survey), scope, intercept)
+    traits = traits_of(basis, scope)
+    if traits.smooths:
+        basis = with_smooths_settled(basis, scope, survey)
+    basis = basis.learn(scope, survey)
+    return (
+        with_constant_placed(basis, scope, intercept)
+        if traits.omits_constant or traits.smooths
+        else basis
+    )
 
 
 def inputs_used(basis: Basis, scope: Names) -> Names:
-    leaves = basis.leaves(scope)
-    if leaves and leaves[0][1] is scope:
-        return scope
-    wanted = {name for _, names in leaves for name in names}
-    return tuple(name for name in scope if name in wanted)
+    traits = traits_of(basis, scope)
+    return scope if traits.inputs is traits.scope else traits.inputs

@@ -1,5 +1,6 @@
 """Where the Newton factors of each variable are centred."""
 
+from functools import lru_cache
 from math import frexp, ldexp
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from basisfit.numerics import Array
 
 _CENTRE_ROWS = 128
 _LEAST_EXPONENT = -1000  # Keeps an inverse finite.
-_ONES = np.ones(_CENTRE_ROWS)
 
 
 class Nodes(NamedTuple):
@@ -53,12 +53,17 @@ def inverse_power_of_two(size: float) -> float:
     return ldexp(1.0, -max(frexp(size)[1], _LEAST_EXPONENT))
 
 
+@lru_cache(maxsize=32)
+def _equal_shares(count: int) -> Array:
+    return np.full(count, 1 / count)
+
+
 def centre_of(values: Array, weights: Array | None) -> Array:
     """Column means over some of the rows, exact for a constant column."""
     first = values[0 if weights is None else weights.argmax()]
     every = len(values) // _CENTRE_ROWS + 1
-    gaps = values[::every] - first
+    gaps = (values if every == 1 else values[::every]) - first
     if weights is None:
-        return first + _ONES[: len(gaps)] @ gaps / len(gaps)
+        return first + _equal_shares(len(gaps)).dot(gaps)
     # The heaviest row counts too, so that a row that outweighs the rest is the centre.
     return first + weights[::every] @ gaps / max(weights[::every].sum(), weights.max() / every)

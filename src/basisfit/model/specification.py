@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from basisfit.bases.base import Basis, Names
 from basisfit.bases.polynomial import Linear
-from basisfit.bases.shapes import shapes_of
+from basisfit.bases.traits import traits_of
 from basisfit.checks import AUTO, flag, one_of, positive_number
 from basisfit.errors import BasisfitError, listing
 from basisfit.model import constraints, noise
@@ -91,7 +91,7 @@ class Specification(NamedTuple):
         return "holdout" if isinstance(self.criterion, Holdout) else self.criterion
 
     def has_smooths(self, scope: Names) -> bool:
-        return any(leaf.smooths for leaf, _ in self.basis.leaves(scope))
+        return traits_of(self.basis, scope).smooths
 
     def is_penalised(self, scope: Names) -> bool:
         return bool(self.penalty or self.prior) or self.has_smooths(scope)
@@ -100,12 +100,12 @@ class Specification(NamedTuple):
         """The first option that constrains the fit, if any does."""
         if self.through or self.bounds:
             return "through" if self.through else "bounds"
-        return "shape" if any(shapes_of(leaf) for leaf, _ in self.basis.leaves(scope)) else None
+        return "shape" if traits_of(self.basis, scope).has_shapes else None
 
     def chooses_curve(self, scope: Names) -> bool:
         """Whether it has a smooth or an automatic size."""
-        leaves = self.basis.leaves(scope)
-        return any(leaf.smooths or leaf.auto_sizes(names) for leaf, names in leaves)
+        traits = traits_of(self.basis, scope)
+        return traits.smooths or traits.has_open_sizes
 
     def noise_for(self, scope: Names, *, known: bool) -> NoiseRequest:
         """A model that is written out in full, or whose noise is `known`, stays classical."""

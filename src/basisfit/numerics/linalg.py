@@ -31,7 +31,7 @@ def norms(matrix: Array, axis: int) -> Array:
 
 def column_squares(matrix: Array) -> Array:
     if matrix.shape[1] == 1:
-        return (matrix.T @ matrix)[0]
+        return matrix.T.dot(matrix)[0]
     return np.einsum("ij,ij->j", matrix, matrix)
 
 

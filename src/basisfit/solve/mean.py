@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from basisfit.bases.traits import traits_of
 from basisfit.solve.choice.knots import with_more_knots
-from basisfit.solve.choice.sizes import open_slots, search_sizes
+from basisfit.solve.choice.sizes import search_sizes
 from basisfit.solve.choice.surfaces import with_finer_surfaces
 from basisfit.solve.constraints.anchors import anchored
 from basisfit.solve.problem import Problem, Result
@@ -19,7 +20,7 @@ def _chosen(problem: Problem) -> Result:
     data = problem.data
     solver = next(each for each in SOLVERS if each.applies(spec, problem.scope))
     selection = None
-    if open_slots(spec.basis, problem.scope):
+    if traits_of(spec.basis, problem.scope).has_open_sizes:
         summary, selection = search_sizes(problem, solver)
     else:
         model = data.model(spec.basis)

@@ -51,10 +51,11 @@ def shortfall(rank: Rank, iterate: Iterate, sensitivity: Array) -> Array:
 
     `sensitivity` is how far each coefficient moves for a unit change in the targets.
     """
-    sizes = np.sqrt(np.square(rank.lengths) @ np.square(iterate.working) + iterate.rss)
+    sizes = np.sqrt(np.square(rank.lengths).dot(np.square(iterate.working)) + iterate.rss)
     of_coef = np.maximum.reduce(sensitivity / np.abs(iterate.coef))
-    worst = np.fmax(of_coef, 0.1 * iterate.rss**-0.5)
-    return sizes * worst * (2 * EPSILON * max(rank.inflation, 1.0) / _WANTED_ERROR)
+    worst = np.fmax(of_coef, 0.1 / np.sqrt(iterate.rss), out=of_coef)
+    worst *= sizes
+    return worst * (2 * EPSILON * max(rank.inflation, 1.0) / _WANTED_ERROR)
 
 
 def refine(

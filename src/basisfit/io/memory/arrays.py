@@ -1,5 +1,6 @@
 """Arrays, lists, series and frames of numbers as columns, without copying them."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -46,7 +47,9 @@ def _numbered(letter: str, count: int) -> tuple[str, ...]:
 
 
 def any_lazy(*values: object) -> bool:
-    return any(type(value).__module__.startswith("dask") for value in values)
+    return "dask" in sys.modules and any(
+        type(each).__module__.startswith("dask") for each in values
+    )
 
 
 def columns_of(value: object, what: str) -> Columns:
