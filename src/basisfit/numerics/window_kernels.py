@@ -8,9 +8,20 @@ import numpy as np
 
 from basisfit.numerics import Array
 from basisfit.numerics.compiled import kernel
-from basisfit.numerics.simd import LANES, VECTOR_BYTES, load, row_address, splat, sqrt, store
+from basisfit.numerics.simd import (
+    LANES,
+    VECTOR_BYTES,
+    load,
+    read,
+    row_address,
+    splat,
+    sqrt,
+    store,
+    write,
+)
 
 _STEP = VECTOR_BYTES
+_FLOAT = 8
 # The factors in `scratch`. Those of the left edge come last, one for each count of its rows.
 _PREFIX, _MERGED, _OTHER, _INVERSE, _CONVERSION, _USER, _ROW, _SUFFIXES = range(8)
 SCRATCH_FACTORS = _SUFFIXES + 1
@@ -44,6 +55,15 @@ def _copy(source: int, target: int, width: int, size: int) -> None:
     for j in range(width + 1):
         for k in range(j * size + j, (j + 1) * size):
             store(target + k * _STEP, load(source + k * _STEP))
+
+
+@kernel(inline=True)
+def _move(source: int, source_step: int, target: int, target_step: int, count: int) -> None:
+    """Single numbers, into or out of one lane."""
+    for _ in range(count):
+        write(target, read(source))
+        source += source_step
+        target += target_step
 
 
 @kernel(inline=True)
@@ -125,6 +145,11 @@ def solve_runs(
     prefix = row_address(scratch, _PREFIX)
     merged = row_address(scratch, _MERGED)
     other = row_address(scratch, _OTHER)
+    user = row_address(scratch, _USER)
+    source = row_address(columns, 0)
+    apart = columns.strides[0]
+    pitch = size * _STEP
+    targets = size - width
     taken = np.zeros(LANES, np.int64)
     for j in range(width):
         scratch[_SUFFIXES, j, j] = floor
@@ -145,9 +170,8 @@ def solve_runs(
         scratch[_ROW] = 0.0
         for count in range(1, most_left + 1):
             for lane in range(lanes):
-                at = np.uint64(max(middles[base + lane] - count, 0))  # Past its edge, none is read.
-                for k in range(size):
-                    scratch[_ROW, 0, k, lane] = columns[k, at]
+                at = max(middles[base + lane] - count, 0)  # Past its edge, no window has it.
+                _move(source + at * _FLOAT, apart, row + lane * _FLOAT, _STEP, size)
             suffix = row_address(scratch, _SUFFIXES + count)
             _copy(row_address(scratch, _SUFFIXES + count - 1), suffix, width, size)
             _rotate(suffix, row, 0, width, size)
@@ -160,9 +184,8 @@ def solve_runs(
                 for lane in range(lanes):
                     window = min(firsts[base + lane] + step, firsts[base + lane + 1] - 1)
                     if taken[lane] < rights[window]:
-                        at = np.uint64(middles[base + lane] + taken[lane])
-                        for k in range(size):
-                            scratch[_ROW, 0, k, lane] = columns[k, at]
+                        at = middles[base + lane] + taken[lane]
+                        _move(source + at * _FLOAT, apart, row + lane * _FLOAT, _STEP, size)
                         taken[lane] += 1
                         behind |= taken[lane] < rights[window]
                 _rotate(prefix, row, 0, width, size)
@@ -173,11 +196,8 @@ def solve_runs(
             for lane in range(1, lanes):
                 own = lefts[min(firsts[base + lane] + step, firsts[base + lane + 1] - 1)]
                 if own != common:
-                    for j in range(width + 1):
-                        for k in range(j, size):
-                            scratch[_OTHER, j, k, lane] = scratch[
-                                np.uint64(_SUFFIXES + own), j, k, lane
-                            ]
+                    suffix = row_address(scratch, _SUFFIXES + own) + lane * _FLOAT
+                    _move(suffix, _STEP, other + lane * _FLOAT, _STEP, (width + 1) * size)
             for j in range(width):
                 _rotate(merged, other + j * size * _STEP, j, width, size)
             for k in range(width * size + width, (width + 1) * size):
@@ -186,13 +206,13 @@ def solve_runs(
             for lane in range(lanes):
                 if firsts[base + lane] + step >= firsts[base + lane + 1]:
                     continue
-                at = np.uint64(firsts[base + lane] + step)
-                inflation[at] = scratch[_USER, width, 0, lane]
-                doubt[at] = scratch[_ROW, 0, 0, lane]
-                for j in range(width):
-                    variances[at, j] = scratch[_USER, j, 0, lane]
-                for target in range(size - width):
-                    column = np.uint64(width + target)
-                    rss[at, target] = scratch[_MERGED, width, column, lane]
-                    for j in range(width):
-                        coef[at, j, target] = scratch[_USER, j, column, lane]
+                at = firsts[base + lane] + step
+                mine = user + lane * _FLOAT
+                inflation[at] = read(mine + width * pitch)
+                doubt[at] = read(row + lane * _FLOAT)
+                _move(mine, pitch, row_address(variances, at), _FLOAT, width)
+                for k in range(targets):
+                    column = (width + k) * _STEP
+                    rss[at, k] = read(merged + lane * _FLOAT + width * pitch + column)
+                    out = row_address(coef, at) + k * _FLOAT
+                    _move(mine + column, pitch, out, targets * _FLOAT, width)
