@@ -199,9 +199,8 @@ def bind(
     parsed(formula)
     arguments = (formula, spec, given, tuple(by), tuple(aside), with_effects)
     # Other options may hold the user's arrays, which must not be kept.
-    is_text = all(
-        each is None or isinstance(each, str) for each in (*given, spec.noise, spec.criterion)
-    )
+    options = (*given, spec.noise, spec.criterion, spec.bounds, spec.through)
+    is_text = all(each is None or isinstance(each, str) for each in options)
     plan = remembered(_plan, table, arguments) if is_text else _plan(table, *arguments)
     source = FormulaSource(
         table,
