@@ -65,7 +65,7 @@ def coverage(case: tuple, l1_ratio: float, runs: int) -> float:
         coef = np.append(2 * rng.normal(size=active) / active**0.5, np.zeros(p - active))
         fit = bf.fit(x, x @ coef + rng.normal(size=n), penalty=bf.Lasso(alpha, l1_ratio))
         low, high = stats.norm.cdf(fit.interval(new) - new @ coef)
-        shares.append(np.nan_to_num(high - low, nan=1.0).mean())
+        shares.append(np.nan_to_num(high - low).mean())
     return float(np.mean(shares))
 
 

@@ -3,6 +3,7 @@
 import tracemalloc
 import warnings
 
+import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
@@ -168,6 +169,7 @@ def test_refusals_name_their_cause(rng):
         "would make it dense": lambda: bf.fit(x, y, bf.Polynomial(2)),
         "loss= cannot be combined with a sparse x": lambda: bf.fit(x, y, loss="huber"),
         "noise= cannot be combined with a sparse x": lambda: bf.fit(x, y, noise="varying"),
+        "must be in memory": lambda: bf.fit(x, da.from_array(y)),
         "real numbers": lambda: bf.fit(1j * x, y),
         "is inf at row": lambda: bf.fit(x, y).predict(spoilt),
         "x has 3 columns": lambda: bf.fit(x, y).predict(x[:, :3]),

@@ -9,6 +9,7 @@ from basisfit.io.clusters import with_labels
 from basisfit.io.dask.arrays import DaskRows
 from basisfit.io.memory.arrays import Columns, any_lazy, check_lengths, columns_of, row_weights
 from basisfit.io.rows import Labels, Rows, Source
+from basisfit.io.sparse import is_sparse
 from basisfit.numerics import Array
 
 
@@ -63,6 +64,8 @@ class ArrayReader(NamedTuple):
         if targets and y is None:
             raise BasisfitError("y is missing. Pass both x and y.")
         if any_lazy(x, y, weights, y_std):
+            if is_sparse(x):
+                raise BasisfitError("x is sparse, so the rest must be in memory. Call compute().")
             return DaskRows(self, x, y if targets else None, weights, y_std)
         return self.rows(
             columns_of(x, "x"), columns_of(y, "y") if targets else None, weights, y_std

@@ -210,7 +210,7 @@ class Rows:
         """Those of the named inputs and side columns that the rows have."""
         if self.sparse is not None:
             wanted = [name for name in names if name in self.labels.inputs]
-            picked = self.sparse[selection].columns(map(self.labels.inputs.index, wanted))
+            picked = self.sparse[selection].picked(map(self.labels.inputs.index, wanted))
             return dict(zip(wanted, np.asarray(picked).T, strict=True))
         inputs = dict(
             zip(self.labels.inputs, (c for piece in self.x for c in piece.T), strict=True)

@@ -59,7 +59,7 @@ class SparseInputs:
     def __matmul__(self, other: Array) -> Array:
         return self.matrix @ other
 
-    def columns(self, positions: Iterable[int]) -> "SparseInputs":
+    def picked(self, positions: Iterable[int]) -> "SparseInputs":
         return SparseInputs(self.matrix[:, np.fromiter(positions, np.intp)])
 
     def __array__(self, dtype: object = None, copy: object = None) -> Array:

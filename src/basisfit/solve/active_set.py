@@ -143,7 +143,7 @@ class ActiveSet:
         unknown = self._places < 0
         if count := np.count_nonzero(unknown[needed]):
             known = len(self._products)
-            new = order[unknown[order]][: max(count, known, _LEAST_ENTERING)]
+            new = order[unknown[order]][: max(count, known // 4, _LEAST_ENTERING)]
             products = np.zeros((len(new), self.width + 1))
             for block in self.blocks:
                 products += block[:, new].T @ block

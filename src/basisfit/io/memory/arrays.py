@@ -30,7 +30,7 @@ class Columns(NamedTuple):
             return [self.matrix]
         chosen = range(self.width) if positions is None else positions
         if isinstance(self.matrix, SparseInputs):
-            picked: Any = self.matrix.columns(chosen)
+            picked: Any = self.matrix.picked(chosen)
             return [picked]
         if self.matrix is not None:
             return [self.matrix[:, i, None] for i in chosen]
