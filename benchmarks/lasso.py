@@ -1,9 +1,9 @@
-"""The lasso and sparse inputs, on synthetic data: `lasso.py` for speed, `lasso.py coverage` for that."""
+"""The lasso on synthetic data: `lasso.py` for speed, or `lasso.py coverage`, or `lasso.py sparse`."""
 
 import sys
+import time
 import warnings
 from functools import partial
-from typing import Any
 
 import numpy as np
 from harness import Contest, Workload, run
@@ -30,18 +30,30 @@ def by_folds(active: int, rho: float) -> Contest:
     )
 
 
-def sparse_inputs() -> Contest:
+def print_sparse(n: int = 200_000, p: int = 2000) -> None:
     rng = np.random.default_rng(4)
-    x: Any = sparse.random_array((500_000, 1000), density=0.005, format="csr", rng=rng)
-    y = x @ rng.normal(size=1000) + rng.normal(size=500_000)
-    peers = {"LinearRegression": lambda: LinearRegression(tol=1e-10).fit(x, y).coef_}
-    return Contest(lambda: bf.fit(x, y).coef[1:], peers)
+    x = sparse.random_array((n, p), density=0.005, format="csr", rng=rng)
+    y = x[:, :50] @ rng.normal(size=50) + rng.normal(size=n)
+    fit = bf.fit(x, y)
+    calls = {
+        "least squares": partial(bf.fit, x, y),
+        "scikit-learn, without errors": partial(LinearRegression(tol=1e-10).fit, x, y),
+        "ridge": partial(bf.fit, x, y, penalty=1.0),
+        "lasso": partial(bf.fit, x, y, penalty=bf.Lasso(1e-4)),
+        "lasso by five folds": partial(bf.fit, x, y, penalty=bf.Lasso()),
+        "predict": partial(fit.predict, x),
+        "interval": partial(fit.interval, x),
+    }
+    print(f"CPU time on a sparse matrix of {n:,} x {p:,}, with 10 entries in a row")
+    for name, call in calls.items():
+        start = time.process_time()
+        call()
+        print(f"    {name:<32}{time.process_time() - start:6.2f} s", flush=True)
 
 
 WORKLOADS = [
     Workload("S35", "lasso by five folds, 200k x 200", 8, partial(by_folds, 20, 0.0)),
     Workload("S35b", "the same, with correlation 0.5", 8, partial(by_folds, 20, 0.5)),
-    Workload("sparse x", "500k x 1,000 at 0.5%; the peer gives no errors", 0.5, sparse_inputs),
 ]
 CASES = [  # Rows, columns, those that matter, their correlation, and alpha.
     (30, 10, 3, 0.0, "auto"),
@@ -51,14 +63,15 @@ CASES = [  # Rows, columns, those that matter, their correlation, and alpha.
     (100, 500, 10, 0.5, "auto"),
     (100, 300, 300, 0.0, "auto"),
     (200, 50, 5, 0.5, 1.0),
-    (50, 200, 5, 0.0, 0.05),
+    (50, 200, 5, 0.0, 0.1),
+    (50, 200, 5, 0.0, 0.03),
 ]
 
 
 def coverage(case: tuple, l1_ratio: float, runs: int) -> float:
     """The chance that a new row lies within its interval, given the noise's distribution."""
     n, p, active, rho, alpha = case
-    rng = np.random.default_rng([n, p, active, 1])
+    rng = np.random.default_rng([n, p, active, 2])
     shares = []
     for _ in range(runs):
         x, new = np.split(draw(rng, n + 500, p, rho), [n])
@@ -69,7 +82,7 @@ def coverage(case: tuple, l1_ratio: float, runs: int) -> float:
     return float(np.mean(shares))
 
 
-def print_coverage(runs: int = 40) -> None:
+def print_coverage(runs: int = 60) -> None:
     print("Coverage of 95% prediction intervals, for the lasso / for l1_ratio 0.5")
     for case in CASES:
         shares = (f"{100 * coverage(case, ratio, runs):.1f}" for ratio in (1.0, 0.5))
@@ -81,5 +94,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     if sys.argv[1:] == ["coverage"]:
         print_coverage()
+    elif sys.argv[1:] == ["sparse"]:
+        print_sparse()
     else:
         sys.exit(int(not all([run(workload) for workload in WORKLOADS])))  # noqa: C419

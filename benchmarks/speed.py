@@ -10,6 +10,7 @@ import effects
 import files
 import inference
 import interfaces
+import lasso
 import noise
 import smooths
 import surfaces
@@ -20,6 +21,7 @@ WORKLOADS = [
     *choice.WORKLOADS,
     *smooths.WORKLOADS,
     *noise.WORKLOADS,
+    *lasso.WORKLOADS,
     *surfaces.WORKLOADS,
     *effects.WORKLOADS,
     *files.WORKLOADS,

@@ -39,7 +39,7 @@ def draw_page(page: Path) -> None:
 
 def main() -> None:
     plt.switch_backend("agg")
-    for page in ("tutorial.md", "noise.md"):
+    for page in ("tutorial.md", "noise.md", "sparse-models.md"):
         draw_page(DOCS / page)
     bf.lm("energy_kWh ~ s(temp_C) + site", DOCS.parent / "examples" / "energy.csv").plot()
     save_open_figure(DOCS / "images" / "energy.png")

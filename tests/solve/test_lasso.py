@@ -193,6 +193,14 @@ def test_prediction_intervals_cover_new_rows(rng):
     assert 0.92 < np.mean(covered) < 0.98
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_auto_leaves_rows_to_measure_the_noise_by(seed):
+    x, y = table(np.random.default_rng(seed), 8, 40)
+    fit = bf.fit(x, y, penalty=AUTO)
+    assert fit.dof >= 2
+    assert np.isfinite(fit.interval(x)).all()
+
+
 def test_leverage_is_that_of_the_kept_columns(rng):
     x, y = table(rng)
     fit = bf.fit(x, y, penalty=bf.Lasso(0.2))
@@ -261,6 +269,13 @@ def test_other_options_are_refused_by_name(rng, named, options):
     x, y = table(rng)
     with pytest.raises(bf.BasisfitError, match=named):
         bf.fit(x[:, 0], y, penalty=AUTO, **options)
+
+
+@pytest.mark.parametrize("effects", ["| g", "+ (1 | g)"])
+def test_effects_are_refused(rng, effects):
+    frame = frame_of(*table(rng)).assign(g=np.arange(120) % 9)
+    with pytest.raises(bf.BasisfitError, match="Lasso cannot be combined"):
+        bf.lm(f"y ~ x0 + x1 {effects}", frame, penalty=AUTO)
 
 
 def test_what_needs_the_errors_of_coefficients_is_refused(rng):

@@ -16,9 +16,10 @@ _SHARES = 10.0 ** (-np.arange(12 * _STEPS_PER_DECADE) / _STEPS_PER_DECADE)  # Of
 _STRIDE = 5  # Candidates that are scored together.
 _PATIENCE = 14  # Candidates past the best, which is a factor of 5.
 _NEGLIGIBLE = 1e-3  # Of the noise's variance. An rss this near the least is least squares.
-_MOST_OF_WIDE_ROWS = (
-    0.5  # Training errors say little of a fit with more parameters than this share.
-)
+# With more columns than rows, the most parameters for each row. An exact fit would leave nothing to
+# measure the noise by, and training errors mislead well before that.
+_MOST_IF_TESTED = 0.75
+_MOST_IF_UNTESTED = 0.5
 
 
 class _Search(NamedTuple):
@@ -52,8 +53,8 @@ def _search(
     if len(tests) > 1:
         others = ([*tests[:i], *tests[i + 1 :]] for i in range(len(tests)))
         nets = [ElasticNet(columns, training, sparsity, target) for training in others]
-    is_wide = summary.design.model.width >= n
-    most_edf = max(_MOST_OF_WIDE_ROWS * n, 1) if is_wide and not tests else np.inf
+    share = _MOST_IF_TESTED if tests else _MOST_IF_UNTESTED
+    most_edf = max(share * n, 1) if summary.design.model.width >= n else np.inf
     alphas = whole.largest_alpha() * _SHARES
     found: list[Scores] = []
     for stride in alphas.reshape(-1, _STRIDE):
@@ -63,18 +64,18 @@ def _search(
         for net, test in zip(nets, tests, strict=True):
             squares += net.squares_on(test, coef if net is whole else net.along(stride)[0])
         held_out = (squares[:, None], sum(test.weight for test in tests)) if tests else None
-        dof = np.where(edf <= most_edf, n - edf, 0.0)
-        found.append(criterion.scored(summary, rss[:, None], dof[:, None], held_out))
+        found.append(criterion.scored(summary, rss[:, None], n - edf[:, None], held_out))
         scores = Scores.stacked(found)
+        scores = scores.taken(np.logical_and.accumulate(scores.edf[:, 0] <= most_edf))
         losses = scores.losses[:, 0]
         best = int((losses <= losses.min() + tie_margin(losses.min())).argmax())
         # Nearly dependent columns can bring a late gain, so the search goes on while one is possible.
         variance = scores.training_rms[best, 0] ** 2 * summary.tally.weight
         variance /= max(n - scores.edf[best, 0], 1)
         gain = rss[-1] - summary.reduced.residual_ss[0]
-        is_noise = gain <= (len(summary.reduced.factor) - edf[-1]) * variance
+        is_noise = gain <= len(summary.reduced.factor) * variance  # What every column would cost.
         has_turned = len(losses) - best > _PATIENCE and is_noise
-        if has_turned or gain <= _NEGLIGIBLE * variance or edf[-1] > most_edf or not alphas[0]:
+        if has_turned or gain <= _NEGLIGIBLE * variance or edf.max() > most_edf or not alphas[0]:
             break
     if losses[best] == np.inf:
         raise criterion.cannot_apply(summary)
