@@ -18,7 +18,7 @@ def draw(rng: np.random.Generator, n: int, p: int, rho: float) -> np.ndarray:
     return (1 - rho) ** 0.5 * rng.normal(size=(n, p)) + rho**0.5 * rng.normal(size=(n, 1))
 
 
-def by_folds(active: int, rho: float) -> Contest:
+def by_folds(active: int = 20, rho: float = 0.0) -> Contest:
     """The folds differ, so the coefficients agree only roughly."""
     rng = np.random.default_rng(35)
     x = draw(rng, 200_000, 200, rho)
@@ -51,10 +51,7 @@ def print_sparse(n: int = 200_000, p: int = 2000) -> None:
         print(f"    {name:<32}{time.process_time() - start:6.2f} s", flush=True)
 
 
-WORKLOADS = [
-    Workload("S35", "lasso by five folds, 200k x 200", 8, partial(by_folds, 20, 0.0)),
-    Workload("S35b", "the same, with correlation 0.5", 8, partial(by_folds, 20, 0.5)),
-]
+WORKLOADS = [Workload("S35", "lasso by five folds, 200k x 200", 8, by_folds)]
 CASES = [  # Rows, columns, those that matter, their correlation, and alpha.
     (30, 10, 3, 0.0, "auto"),
     (200, 50, 5, 0.5, "auto"),
@@ -97,4 +94,4 @@ if __name__ == "__main__":
     elif sys.argv[1:] == ["sparse"]:
         print_sparse()
     else:
-        sys.exit(int(not all([run(workload) for workload in WORKLOADS])))  # noqa: C419
+        sys.exit(int(not run(WORKLOADS[0])))

@@ -32,10 +32,11 @@ def fold_summaries(survey: SourceSurvey, model: Model, folds: KFold) -> list[Sum
     counts = dict(zip(firsts, np.diff([*firsts.values(), total]).tolist(), strict=True))
 
     def of_rows(rows: Rows) -> list[Partial]:
-        is_complete = counts[rows.batch] == rows.count
-        members = np.arange(rows.count) if is_complete else np.flatnonzero(rows.usable_mask()[0])
-        dealt = _deal(firsts[rows.batch], len(members), folds)
-        return [summarise(rows.view(members[dealt == fold]), model) for fold in range(folds.k)]
+        count = counts[rows.batch]
+        kept = None if count == rows.count else np.flatnonzero(rows.usable_mask()[0])
+        dealt = _deal(firsts[rows.batch], count, folds)
+        places = (np.flatnonzero(dealt == fold) for fold in range(folds.k))
+        return [summarise(rows.view(own if kept is None else kept[own]), model) for own in places]
 
     parts = survey.source.fold(of_rows, lambda first, second: list(map(merge, first, second)))
     return [part for part in parts if isinstance(part, Summary)]
