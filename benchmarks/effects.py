@@ -36,17 +36,6 @@ def panel(rows: int, levels: list[int]) -> pd.DataFrame:
     return pd.DataFrame(factors | inputs | {"y": y})
 
 
-def movers(workers: int, firms: int) -> pd.DataFrame:
-    """Five years of each worker. One in twenty moves, and only to a neighbouring firm."""
-    rng = np.random.default_rng(0)
-    data = panel(5 * workers, [1])
-    steps = rng.integers(-3, 4, (workers, 5)) * (rng.random((workers, 1)) < 0.05)
-    data["f0"] = np.repeat(np.arange(workers), 5)
-    data["f1"] = np.clip(rng.integers(firms, size=(workers, 1)) + steps, 0, firms - 1).ravel()
-    data["y"] += rng.normal(size=firms)[data["f1"]]
-    return data
-
-
 def absorbed(data: pd.DataFrame) -> Contest:
     formula = f"y ~ {TERMS} | {' + '.join(name for name in data if name.startswith('f'))}"
 
@@ -94,10 +83,4 @@ WORKLOADS = [
         lambda: absorbed(panel(2_000_000, [200_000, 20_000, 50])),
     ),
     Workload("S34", "A random intercept of 20,000 levels, 200k x 5", 20, random_intercept),
-    Workload(
-        "movers",
-        "40,000 workers in 400 poorly connected firms; clustered",
-        1,
-        lambda: absorbed(movers(40_000, 400)),
-    ),
 ]

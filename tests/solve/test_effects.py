@@ -134,7 +134,7 @@ def test_an_absorbed_regressor_is_named_and_harms_no_other(data, added):
     assert_allclose(fit.interval(data), without.interval(data), atol=1e-8)
 
 
-@pytest.mark.parametrize("limit", [system.MOST_ENTRIES, 0], ids=["factored", "diagonal"])
+@pytest.mark.parametrize("limit", [system.MOST_ENTRIES, 0], ids=["factored", "forest"])
 def test_a_chain_of_workers_and_firms_converges(monkeypatch, limit):
     monkeypatch.setattr(system, "MOST_ENTRIES", limit)
     data = chain()
@@ -358,3 +358,15 @@ def test_a_bad_formula_names_its_fault(data, formula, message):
 def test_a_category_of_too_many_levels_points_to_effects():
     with pytest.raises(bf.BasisfitError, match=r"y ~ x \| g"):
         bf.lm("y ~ C(g)", {"y": np.ones(6000), "g": np.arange(6000)})
+
+
+def test_crossed_intercepts_without_noise_are_refused(data):
+    exact = data.assign(y=2 * data.x + data.firm + np.sin(data.year))
+    with pytest.raises(bf.BasisfitError, match="almost no noise"):
+        bf.lm(RANDOM, exact)
+
+
+def test_a_random_intercept_is_no_arithmetic(data):
+    for options in ({"weights": "(1 | firm)"}, {"noise": bf.Varying("(1 | firm)")}):
+        with pytest.raises(bf.BasisfitError):
+            bf.lm("y ~ x", data, **options)

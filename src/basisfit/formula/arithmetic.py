@@ -52,7 +52,7 @@ def check(node: Node) -> None:
         _check_call(node)
     elif node.kind == "string":
         raise node.error(f"Quotes mark text. Write a column's name in backticks: `{node.text}`.")
-    elif node.kind in ("colon", "dot", "keyword", "auto", "list"):
+    elif node.kind in ("colon", "dot", "keyword", "auto", "list", "random"):
         raise node.error(
             "Arithmetic takes columns, numbers, functions, comparisons and + - * / ^ only."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
@@ -68,8 +69,12 @@ class EffectLevels:
         if column.labels == self.labels[name]:
             return column.codes
         index = self._indexes[name]
-        found = (MISSING if each is None else index.find(each, spelling) for each in column.labels)
-        return np.array([*(_UNSEEN if at is None else at for at in found), MISSING])[column.codes]
+        labels = column.labels
+        found = np.fromiter(map(index.exact.get, labels, repeat(_UNSEEN)), np.int32, len(labels))  # type: ignore[arg-type]
+        for code in np.flatnonzero(found == _UNSEEN).tolist():
+            at = MISSING if (label := labels[code]) is None else index.find(label, spelling)
+            found[code] = _UNSEEN if at is None else at
+        return np.append(found, MISSING)[column.codes]
 
     def keys(self, factor: Factor, codes: Mapping[str, Array]) -> Array:
         """One number for each row's combination of levels."""

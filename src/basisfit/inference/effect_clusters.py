@@ -9,6 +9,7 @@ import numpy as np
 from basisfit.io.rows import Mapped, Rows, Source
 from basisfit.numerics import Array
 from basisfit.solve.effects.found import Effects
+from basisfit.solve.effects.rows import has_any
 from basisfit.solve.solution import Solution
 
 _FIRST_ROWS = 10_000  # These show at once that most factors are not nested.
@@ -23,13 +24,13 @@ def without_singletons(solution: Solution, source: Source, ways: int) -> tuple[S
     assert effects is not None and effects.lone is not None
     lone = np.zeros(len(effects.counts), bool)
     lone[effects.lone.astype(int)] = True
-    if effects.singletons:
-        source = Mapped(source, partial(_without, lone), source.labels)
     absorbed = effects.absorbed - effects.singletons
     counted = absorbed
-    if ways and (nested := _nested(effects, source, ways)).any():
+    if ways and (nested := _nested(effects, source, ways, lone)).any():
         levels = np.array(effects.levels()) - [lone[span].sum() for span in effects.terms.spans]
         counted = min(absorbed, int((levels - 1)[~nested].sum()))
+    if effects.singletons:
+        source = Mapped(source, partial(_without, lone), source.labels)
     tally = solution.summary.tally
     tally = tally._replace(
         n=tally.n - effects.singletons, weight=tally.weight - effects.singleton_weight
@@ -42,13 +43,12 @@ def _without(lone: Array, rows: Rows) -> Rows:
     assert rows.slots is not None
     first, *others = rows.y
     first = first.astype(float)
-    for own in rows.slots:
-        first[lone.take(own)] = np.nan
+    first[has_any(lone, rows.slots)] = np.nan
     labels = rows.labels._replace(refuse_missing=False)
     return replace(rows, y=[first, *others], labels=labels, complete=False)
 
 
-def _nested(effects: Effects, source: Source, ways: int) -> Array:
+def _nested(effects: Effects, source: Source, ways: int, lone: Array) -> Array:
     """For each factor, whether each of its levels lies within one cluster, in either way."""
     nested = np.ones((ways, len(effects.names)), bool)
     owners = np.full((ways, len(effects.counts)), -1, np.int32)
@@ -56,7 +56,10 @@ def _nested(effects: Effects, source: Source, ways: int) -> Array:
     earlier = None
     for rows in source.batches():
         assert rows.slots is not None
-        kept = rows.kept()
+        kept = np.zeros(rows.count, bool)
+        kept[rows.kept()] = True
+        if effects.singletons:
+            kept &= ~has_any(lone, rows.slots)
         for way, (codes, keys) in enumerate(rows.groups[:ways]):
             if earlier is not None:  # The first batch's codes serve as the clusters' numbers.
                 known = numbers[way] = numbers[way] or {k: i for i, k in enumerate(earlier[way])}

@@ -130,7 +130,7 @@ class Statistics:
     @property
     def rank(self) -> int:
         """The number of linearly independent columns in the design matrix."""
-        return self.internals.solution.rank
+        return self.internals.solution.rank - self.internals.reported.start
 
     @property
     def edf(self) -> PerTarget:
@@ -151,7 +151,7 @@ class Statistics:
     def condition(self) -> float:
         """The condition number of the centred, scaled columns; infinite if they are dependent."""
         factor = self.internals.summary.reduced.factor
-        if self.rank < factor.shape[1]:
+        if self.internals.solution.rank < factor.shape[1]:
             return np.inf
         return float(np.linalg.cond(factor / nonzero(norms(factor, 0))))
 

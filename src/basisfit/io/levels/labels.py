@@ -84,12 +84,12 @@ class LabelIndex:
         self._levels = levels
         self._matching = matching
         self._options = options
-        self._exact = {level: position for position, level in enumerate(levels)}
+        self.exact = {level: position for position, level in enumerate(levels)}
         self._dropped = set(matching.dropped)
 
     def find(self, label: str, spelling: Spelling) -> int | None:
         """The level's position; MISSING; or None for a label that the fit never saw."""
-        if (position := self._exact.get(label)) is not None:
+        if (position := self.exact.get(label)) is not None:
             return position
         position = self._find_respelled(label, spelling)
         return MISSING if position is None and label in self._dropped else position

@@ -32,18 +32,23 @@ class Ordering(NamedTuple):
 
     @staticmethod
     def of(matrix: sparse.csr_array, leading: int) -> "Ordering":
-        """Reverse Cuthill-McKee on the `leading` levels. The others, which meet many, go last."""
+        """Reverse Cuthill-McKee on all the levels, which suits nested ones; or on the `leading` ones
+        alone, with the others, which may each meet many, last.
+        """
         size = matrix.shape[0]
-        order = np.arange(size)
         if size <= _FEW_LEVELS:
-            return Ordering(order, size * size // 2)
+            return Ordering(np.arange(size), size * size // 2)
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-        order[:leading] = reverse_cuthill_mckee(matrix[:leading, :leading], symmetric_mode=True)
-        places = np.argsort(order)
         whole = matrix + sparse.eye_array(size, format="csr")
-        earliest = np.minimum.reduceat(places[whole.indices], whole.indptr[:-1])
-        return Ordering(order, int((places - earliest).sum()))
+        found = []
+        for count in sorted({leading, size}):
+            order = np.arange(size)
+            order[:count] = reverse_cuthill_mckee(whole[:count, :count], symmetric_mode=True)
+            places = np.argsort(order)
+            earliest = np.minimum.reduceat(places[whole.indices], whole.indptr[:-1])
+            found.append(Ordering(order, int((places - earliest).sum())))
+        return min(found, key=lambda ordering: ordering.entries)
 
     def factor(self, matrix: sparse.csr_array) -> Factor | None:
         """None where rounding leaves the matrix indefinite."""
@@ -70,3 +75,17 @@ class Ordering(NamedTuple):
             return parts.solve(draws[parts.perm_r])[places]
 
         return Factor(lambda right: parts.solve(right[order])[places], spread, pivots)
+
+
+def forest_solver(matrix: sparse.csr_array, leading: int) -> Callable[[Array], Array]:
+    """By the diagonal and the heaviest spanning forest of the `leading` levels (Vaidya, 1991).
+
+    A forest factors without fill, and takes up the long chains that stall a plain iteration.
+    """
+    from scipy.sparse.csgraph import minimum_spanning_tree
+    from scipy.sparse.linalg import splu
+
+    forest = minimum_spanning_tree(sparse.triu(matrix[:leading, :leading], 1))  # They are negative.
+    forest.resize(matrix.shape)
+    kept = (forest + forest.T + sparse.diags_array(matrix.diagonal())).tocsc()
+    return splu(kept, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0).solve

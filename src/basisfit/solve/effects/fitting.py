@@ -15,7 +15,7 @@ from basisfit.solve.effects.found import Effects
 from basisfit.solve.effects.incidence import Incidence
 from basisfit.solve.effects.links import Link, links_of, singletons_of
 from basisfit.solve.effects.partialling import PartialledData, Sums
-from basisfit.solve.effects.system import FixedSystem, RandomSystem
+from basisfit.solve.effects.system import FixedSystem, RandomSystem, too_little_noise
 from basisfit.solve.effects.variances import Likelihood, first_point, ratios_at
 from basisfit.solve.problem import Problem, Result
 from basisfit.summary.summary import sample_size
@@ -23,6 +23,7 @@ from basisfit.summary.summary import sample_size
 _MOST_ROUNDS = 25
 _SETTLED = 1e-6  # Of a variance's point.
 _SETTLED_WITH_PENALTIES = 1e-4
+_GREATEST_SHARED_POINT = 14.0  # If two factors pass this, rounding swamps their determinant.
 _UNCHECKED = "not checked beside {}"
 
 _Inner = Callable[[Problem], Result]
@@ -106,6 +107,8 @@ def _random(problem: Problem, inner: _Inner, incidence: Incidence) -> Result:
         if np.abs(best.point - point).max() < tolerance:
             break
         point = best.point
+    if np.count_nonzero(point > _GREATEST_SHARED_POINT) > 1:
+        raise too_little_noise()
     dofs = np.maximum(best.dofs, 1.0)
     result = result._replace(noise=replace(result.noise, dof=float(dofs.min(initial=np.inf))))
     return _with_effects(

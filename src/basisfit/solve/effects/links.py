@@ -8,6 +8,7 @@ from scipy import sparse
 from basisfit.numerics import Array
 from basisfit.numerics.threads import spans
 from basisfit.solve.effects.incidence import Incidence
+from basisfit.solve.effects.rows import has_any
 
 _LEAST_SPAN_ROWS = 1 << 16
 _ROWS_PER_LEVEL = 8  # About as many as link up levels that are drawn at random.
@@ -79,8 +80,3 @@ def singletons_of(incidence: Incidence) -> Singletons:
             weight += len(found) if weights is None else float(weights[found].sum())
         emptied |= alone
     return Singletons((counts == 0) & (incidence.counts > 0), rows, weight)
-
-
-def has_any(marked: Array, slots: Array) -> Array:
-    """Which rows have a level that is marked."""
-    return np.logical_or.reduce([marked.take(own) for own in slots])

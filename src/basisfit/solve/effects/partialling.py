@@ -145,6 +145,7 @@ class PartialledData:
 
 
 def _holds(whole: Summary, part: Summary) -> bool:
+    """A summary that was cut from another keeps its sample."""
     return whole.sample is part.sample
 
 

@@ -8,6 +8,7 @@ from basisfit.summary.summary import Summary
 from basisfit.summary.thresholds import worth_compiling
 
 _WORK_PER_ROW = 2  # A row's levels count as this many entries, in deciding whether to compile.
+_WORK_PER_FILE_ROW = 10  # That limit is set for one pass, and effects make many.
 
 
 def usable_rows(rows: Rows, selection: Selection) -> tuple[Block, Array]:
@@ -21,7 +22,7 @@ def usable_rows(rows: Rows, selection: Selection) -> tuple[Block, Array]:
 
 
 def compiles(rows: Rows) -> bool:
-    return worth_compiling(rows, _WORK_PER_ROW)
+    return worth_compiling(rows, _WORK_PER_FILE_ROW if rows.file_rows else _WORK_PER_ROW)
 
 
 def add_to_levels(slots: Array, table: Array, sums: Array, *, compiled: bool) -> None:
@@ -59,3 +60,8 @@ def partialled(summary: Summary, loadings: Array, rows: Rows, span: slice) -> tu
     if block.weights is not None:
         table *= np.sqrt(block.weights)
     return block, table
+
+
+def has_any(marked: Array, slots: Array) -> Array:
+    """Which rows have a level that is marked."""
+    return np.logical_or.reduce([marked.take(own) for own in slots])

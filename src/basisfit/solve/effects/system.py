@@ -3,7 +3,7 @@
 The largest factor's block is diagonal, and is eliminated exactly. What is left is its Schur
 complement S, over the other factors' levels. Random intercepts need its determinant, so they factor
 it. Fixed effects use conjugate gradients: first on the rows alone, which suits levels that are well
-connected; and if that is slow, on S itself, with its factor as the preconditioner if that is small.
+connected; and if that is slow, on S itself, preconditioned by its factor or else by a forest.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from scipy import sparse
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.numerics import Array
-from basisfit.solve.effects.factorisation import MOST_ENTRIES, Factor, Ordering
+from basisfit.solve.effects.factorisation import MOST_ENTRIES, Factor, Ordering, forest_solver
 from basisfit.solve.effects.incidence import Incidence
 from basisfit.solve.effects.links import Link
 from basisfit.solve.passes import NotConverged
@@ -48,6 +48,13 @@ class Spread(NamedTuple):
 def reciprocal(values: Array) -> Array:
     """With 0 for the slots that have no weight."""
     return np.divide(1.0, values, out=np.zeros(len(values)), where=values > 0)
+
+
+def too_little_noise() -> NotConverged:
+    return NotConverged(
+        "The random intercepts leave almost no noise, so their variances cannot be estimated. "
+        "Absorb them as fixed effects, as in y ~ x | a + b."
+    )
 
 
 class System:
@@ -128,10 +135,7 @@ class RandomSystem(System):
             )
         self.factor = self.ordering.factor(schur)
         if self.factor is None:
-            raise NotConverged(
-                "The random intercepts leave almost no noise, so their variances cannot be "
-                "estimated. Absorb them as fixed effects, as in y ~ x | a + b."
-            )
+            raise too_little_noise()
         shares = np.sort(self.factor.pivots) / np.sort(self.ridge[self.first :])
         self.log_determinant += float(np.log(shares).sum())
 
@@ -191,29 +195,30 @@ class FixedSystem(System):
         return self._schur()
 
     @cached_property
-    def _factor(self) -> Factor | None:
-        """Of S with one level of each connected set pinned, whose inverse is a generalised one."""
-        if self._explicit is None:
-            return None
+    def _pinned(self) -> sparse.csr_array:
+        """S with one level of each connected set pinned, whose inverse is a generalised one."""
         weights = self.incidence.weights
         added = np.where(weights > 0, _JITTER * weights, 1.0)
         for span, link in zip(self.incidence.spans[1:], self._links, strict=True):
             heaviest = span.start + np.argsort(-weights[span], kind="stable")
             pinned = heaviest[np.unique(link.sets[heaviest], return_index=True)[1]]
             added[pinned] += weights[pinned]
-        matrix = self._explicit + sparse.diags_array(added[self.first :], format="csr")
-        ordering = Ordering.of(matrix, self.incidence.terms.sizes[1])
-        return ordering.factor(matrix) if ordering.entries <= MOST_ENTRIES else None
+        return self._explicit + sparse.diags_array(added[self.first :], format="csr")
+
+    @cached_property
+    def _factor(self) -> Factor | None:
+        if self._explicit is None:
+            return None
+        ordering = Ordering.of(self._pinned, self.incidence.terms.sizes[1])
+        return ordering.factor(self._pinned) if ordering.entries <= MOST_ENTRIES else None
 
     def _on_schur(self, right: Array, lengths: Array) -> Array:
         schur = self._explicit
         assert schur is not None
         if self._factor is not None:
             precondition = self._factor.solve
-        else:  # Rows that stay in one level weigh nothing in S.
-            floor = _JITTER * self.incidence.weights[self.first :]
-            diagonal = reciprocal(np.maximum(schur.diagonal(), floor))
-            precondition = (diagonal[:, None] * (self._scales > 0)).__mul__
+        else:
+            precondition = forest_solver(self._pinned, self.incidence.terms.sizes[1])
         found = _conjugate_gradients(
             schur.dot, precondition, right, self._scales / np.square(lengths), _MOST_STEPS
         )
