@@ -514,3 +514,13 @@ def test_pictures_show_the_fixed_points_and_the_held_band():
     assert_shaped(lines["sampled curves"][:, 1], "increasing")
     (band,) = (each for each in ax.collections if each.get_label() == "95% for the mean")
     assert band.get_paths()[0].vertices[:, 1].min() == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize("term", ["s(x, shape='increasing')", "poly(x, 6, shape='increasing')"])
+def test_a_group_has_the_limits_of_its_own_fit(term):
+    x, y = bend()
+    own = pd.DataFrame({"x": x, "y": y, "g": "a"})
+    both = pd.concat([own, own.assign(x=2 * x + 1, g="b")], ignore_index=True)
+    group = bf.lm_by(f"y ~ {term}", both, "g")["a"]
+    alone = bf.lm(f"y ~ {term}", own)
+    assert np.allclose(group.interval(own, kind="mean"), alone.interval(own, kind="mean"))

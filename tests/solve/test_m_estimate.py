@@ -303,3 +303,11 @@ def test_refusals(table):
     for name in ["aic", "bic", "log_likelihood", "log_evidence", "beta_ml"]:
         with pytest.raises(bf.BasisfitError, match='under loss="mm"'):
             getattr(fit, name)
+
+
+def test_the_scale_of_a_smooth_of_few_rows_does_not_implode():
+    rng = np.random.default_rng(3)
+    x = np.linspace(0, 1, 12)
+    targets = np.sin(6 * x) + rng.normal(0, 0.2, (9, 12))
+    sigmas = [bf.fit(x, y, bf.Smooth(), loss="mm").sigma for y in targets]
+    assert 0.03 < min(sigmas) < 0.1 < np.median(sigmas) < max(sigmas) < 0.4

@@ -135,3 +135,14 @@ def test_replicates_show_proportional_noise_in_a_small_calibration():
     proportional, constant = np.sum(found, axis=0)
     assert proportional >= 10
     assert constant == 0
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_smooth_does_not_swing_to_reach_lone_noisy_rows(seed):
+    rng = np.random.default_rng([7, seed])
+    x = rng.lognormal(0, 2, 60)
+    y = x**0.75 * rng.lognormal(0, 0.3, 60)
+    fit = bf.fit(x, y, bf.Smooth())
+    curve = fit.predict(np.linspace(x.min(), x.max(), 300))
+    assert "Varying" in str(fit.noise)
+    assert -0.2 * y.max() < curve.min() < curve.max() < 2 * y.max()

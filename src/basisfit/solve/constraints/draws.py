@@ -129,7 +129,9 @@ class Projection:
     def _unit_draws(self) -> Array:
         """In opposite pairs, and with exactly the right covariance where they are enough for that."""
         count = _DRAWS // 2
-        root = self._root
+        # A triangular root gives the same curves however the columns were factored, shifted or scaled.
+        triangle = np.linalg.qr(self._root[::-1].T, mode="r")
+        root = triangle.T[::-1] * np.copysign(1.0, triangle.diagonal())
         normal = np.random.default_rng(0).standard_normal((root.shape[1], count))
         if len(normal) < count:
             normal = np.linalg.solve(np.linalg.cholesky(normal @ normal.T / count), normal)

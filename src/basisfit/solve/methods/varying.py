@@ -41,6 +41,8 @@ _MOST_LOSS = (
 )
 _GREAT_FOLD = 20  # Intervals of one width are then useless, and a few rows make the mean square.
 _MOST_GREAT_LOSS = 1.4
+_CLEAR_LOSS = 2.0  # In standard errors, which takes over four rows.
+_LONE_LEVERAGE = 0.9
 _TOLERANCE = 0.05  # In a log variance, at the worst row; well within its standard error.
 _FAILURE = 'The mean and the size of its noise did not settle together. Give noise="constant".'
 
@@ -70,7 +72,7 @@ def _on_evidence(problem: Problem, inner: Inner, plain: Result) -> Result:
         return plain.with_reason("its size seems to vary, but no function of it settled")
     if function.fold < _LEAST_FOLD:
         return plain
-    if learner.held_out_ratio() > (_MOST_LOSS if function.fold < _GREAT_FOLD else _MOST_GREAT_LOSS):
+    if learner.predicts_worse(_MOST_LOSS if function.fold < _GREAT_FOLD else _MOST_GREAT_LOSS):
         return plain.with_reason("its size seems to vary, but weights predict the rows worse")
     shown = f"= {p_value:.1g}" if p_value > 1e-6 else "< 1e-06"
     return _weighted(problem, inner, plain, function).with_reason(f"a constant size has p {shown}")
@@ -186,10 +188,18 @@ class _Learner:
 
         return fixed_point(step, self._logs(chosen.estimate), _TOLERANCE, _FAILURE)
 
-    def held_out_ratio(self) -> float:
-        """The weighted fit's mean square at rows left out one at a time, over the plain fit's."""
-        weighted, plain = self.settled.residuals.left_out, self.first.left_out
-        return float(weighted @ weighted / (plain @ plain))
+    def predicts_worse(self, most_ratio: float) -> bool:
+        """Than the plain fit, in the mean square at rows that are left out one at a time.
+
+        A plain curve that was tuned to pass through a lone noisy row seems to predict it, and may
+        swing far on the way there. The loss must then be clear, and not that of a row or two.
+        """
+        weighted, plain = np.square([self.settled.residuals.left_out, self.first.left_out])
+        if weighted.sum() <= most_ratio * plain.sum():
+            return False
+        losses = weighted - plain
+        is_clear = losses.sum() > _CLEAR_LOSS * np.linalg.norm(losses)
+        return bool(is_clear or self.first.leverage.max() < _LONE_LEVERAGE)
 
     def function(self) -> LogVariance:
         form, fitted, result, residuals = self.settled

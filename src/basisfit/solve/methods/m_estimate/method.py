@@ -44,6 +44,7 @@ _MOST_CHOICES = 40
 _SAME_EDF = 0.01  # Relative.
 _MOST_STARTS = 4
 _SIMILAR_EDF = 0.15
+_AMPLE_ROWS_PER_EDF = 8
 _EXACT = 100  # Times the rounding error.
 _NEARLY_MEDIAN = Huber(
     MEDIAN_DEVIATION
@@ -85,6 +86,8 @@ class _Fitter:
         residuals_of = partial(Residuals.of, solution=estimate.frame.solution, with_means=True)
         residuals = residuals_of(iteration.source)
         sums = residuals.sums(iteration.psi, estimate.scale)
+        if not sums.presence:
+            raise NotConverged('The fit rejected every row. Give its size, or use loss="huber".')
         step = iteration.psi, estimate.scale, sums.mean_slope
         problem = self.problem.on(residuals.working_rows(*step))
         if problem.holdout is not None:
@@ -159,21 +162,35 @@ class _Fitter:
         targets of 0 choose. The fit with the lower scale is kept.
         """
         convex = iteration._replace(psi=_NEARLY_MEDIAN)
-        starts = [self.chosen(convex, frame).frame() if self.chooses else frame]
-        if self.chooses and not self.problem.spec.is_penalised(self.problem.scope):
-            zeros = self.problem.on(start.clipped(convex.source, 0.0, 0.0))
-            starts.append(Frame.of(self.inner(zeros).solution))
+        if not self.chooses:
+            return self.mm_from(convex, frame, sample)
+        leader = self.chosen(convex, frame)
+        if self.problem.spec.is_penalised(self.problem.scope):
+            return self.mm_from(convex, leader.frame(), sample, self.least_scale(convex, leader))
+        zeros = self.problem.on(start.clipped(convex.source, 0.0, 0.0))
+        starts = [leader.frame(), Frame.of(self.inner(zeros).solution)]
         fits = (self.mm_from(convex, each, sample) for each in starts)
         return min(fits, key=lambda fit: fit.scale)
 
-    def mm_from(self, convex: Iteration, frame: Frame, sample: Block) -> _Described:
+    def least_scale(self, convex: Iteration, leader: _Described) -> float:
+        """A smooth can pass through half of a few rows, and the S-estimate's scale then implodes."""
+        is_supple = convex.n < _AMPLE_ROWS_PER_EDF * leader.edf
+        return leader.scale if is_supple and self.problem.spec.has_smooths(self.problem.scope) else 0.0
+
+    def mm_from(
+        self, convex: Iteration, frame: Frame, sample: Block, least_scale: float = 0.0
+    ) -> _Described:
         """The bisquare from the S-estimate, at its scale (Yohai, 1987).
 
         That scale depends on the model, so a very different choice starts again.
         """
         for _ in range(_MOST_STARTS):
             sample = start.enough_rows(convex.source, sample, convex.n, frame.root.shape[1])
-            estimate = start.s_start(convex, frame, sample)
+            if least_scale and convex.n < 2 * frame.edf:  # Any half of the rows can be met exactly.
+                estimate = Estimate(frame, least_scale)
+            else:
+                estimate = start.s_start(convex, frame, sample)
+                estimate = estimate._replace(scale=max(estimate.scale, least_scale))
             iteration = convex._replace(psi=BISQUARE, scale=estimate.scale)
             if self.chooses:  # A flexible S-estimate may give up on a whole stretch of sound rows.
                 ends = [iteration.settled(each, start.ROUGHLY) for each in (estimate.frame, frame)]
