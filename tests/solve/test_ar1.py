@@ -155,3 +155,16 @@ def test_every_route_gives_one_answer(noise, tmp_path):
     printed = json.loads(run("fit", files, "y ~ s(x, 20)", "--json", "--noise", noise).stdout)
     assert_allclose(printed["stderr"], fit.stderr, rtol=1e-4)
     assert printed["noise"] == str(fit.noise)
+
+
+@pytest.mark.parametrize("noise", ["ar1", ["varying", "ar1"]])
+def test_a_missing_row_is_a_gap_in_a_group_too(noise):
+    rng = np.random.default_rng(4)
+    data = pd.DataFrame({"x": np.arange(160.0), "g": np.tile(["a", "b"], 80)})
+    data["y"] = rng.normal(size=160).cumsum()
+    data.loc[[10, 12, 14, 61, 90], "y"] = np.nan
+    with pytest.warns(bf.BasisfitWarning, match="Dropped"):
+        group = bf.lm_by("y ~ x", data, "g", noise=noise)["a"]
+        alone = bf.lm("y ~ x", data[::2], noise=noise)
+    assert group.noise.rho == pytest.approx(alone.noise.rho)
+    assert group.stderr == pytest.approx(alone.stderr)

@@ -520,7 +520,7 @@ def test_pictures_show_the_fixed_points_and_the_held_band():
 def test_a_group_has_the_limits_of_its_own_fit(term):
     x, y = bend()
     own = pd.DataFrame({"x": x, "y": y, "g": "a"})
-    both = pd.concat([own, own.assign(x=2 * x + 1, g="b")], ignore_index=True)
+    both = pd.concat([own, own.assign(y=y[::-1], g="b")], ignore_index=True)
     group = bf.lm_by(f"y ~ {term}", both, "g")["a"]
     alone = bf.lm(f"y ~ {term}", own)
     assert np.allclose(group.interval(own, kind="mean"), alone.interval(own, kind="mean"))

@@ -24,13 +24,14 @@ from basisfit.inference.sandwich import with_sandwich
 from basisfit.io.clusters import cluster_names
 from basisfit.io.levels.keys import settled_keys
 from basisfit.io.reader import PathLike
-from basisfit.io.rows import Grouping, Mapped, Rows, Source
+from basisfit.io.rows import TIME, Grouping, Mapped, Rows, Source
 from basisfit.io.spool import sorted_rows
 from basisfit.io.table import Table
 from basisfit.model.choices import Lasso, Prior
 from basisfit.model.model import Model, learned
 from basisfit.model.noise import CONSTANT_NOISE
 from basisfit.model.specification import ModelOptions, RowOptions, Specification, specify
+from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.choice.sizes import largest_model, open_slots, refuse_open_counts
 from basisfit.solve.data import OneSummary, SourceData, usable
@@ -94,10 +95,14 @@ class GroupSolver:
 
     def _rows_by_group(self, source: FormulaSource, ways: int) -> Iterator[tuple[int, Source]]:
         groups = range(len(self.stack.keys))
+        seen = np.zeros(len(groups) + 1)  # The last counts the rows without a group.
 
         def located(rows: Rows) -> Rows:
-            own = Grouping(self.index.of_rows(rows, source), groups)
-            return replace(rows, groups=(*rows.groups[len(rows.groups) - ways :], own))
+            codes = self.index.of_rows(rows, source)
+            # Unusable rows are about to go, and AR(1) noise counts them as gaps.
+            side = {TIME: _places_in_groups(codes, seen)} | rows.side
+            own = Grouping(codes, groups)
+            return replace(rows, groups=(*rows.groups[len(rows.groups) - ways :], own), side=side)
 
         spool = sorted_rows(
             Mapped(source, located, source.labels), lambda block, side, of: [of[-1]]
@@ -205,6 +210,16 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
                 groups_of = partial(solver.index.of_keys, source.key_spellings)
                 solver.weights.unsorted = sample, groups_of
     return solver
+
+
+def _places_in_groups(codes: Array, seen: Array) -> Array:
+    """Each row's position in its group. `seen` counts each group's earlier rows, and is updated."""
+    order = codes.argsort(kind="stable")
+    rising = codes[order]
+    places = np.empty(len(codes))
+    places[order] = seen[rising] + np.arange(len(codes)) - rising.searchsorted(rising)
+    np.add.at(seen, codes, 1)
+    return places
 
 
 def _stack_of(source: FormulaSource, by: tuple[str, ...], model: Model) -> _Stacked:

@@ -42,7 +42,7 @@ _MOST_LOSS = (
 _GREAT_FOLD = 20  # Intervals of one width are then useless, and a few rows make the mean square.
 _MOST_GREAT_LOSS = 1.4
 _CLEAR_LOSS = 2.0  # In standard errors, which takes over four rows.
-_LONE_LEVERAGE = 0.9
+_LONE_LEVERAGE = 0.75
 _TOLERANCE = 0.05  # In a log variance, at the worst row; well within its standard error.
 _FAILURE = 'The mean and the size of its noise did not settle together. Give noise="constant".'
 

@@ -176,7 +176,8 @@ class _Timed(NamedTuple):
     def placed(self, rows: Rows, first: int) -> Rows:
         time, by = self.order
         if time is None:  # Rows that are left out still count, as gaps.
-            side = {TIME: np.arange(first, first + rows.count, dtype=float)}
+            places = np.arange(first, first + rows.count, dtype=float)
+            side = {TIME: rows.side.get(TIME, places)}  # A group's rows come with theirs.
         else:
             side = {TIME: rows.columns([time])[time]}
         if by:
