@@ -422,3 +422,13 @@ def test_every_result_is_a_table(data, formula, library):
         assert "<table>" in result._repr_html_()
         assert "\n" in repr(result)
     assert_allclose(fit.table()["coef"], fit.coef.T.ravel())
+
+
+@pytest.mark.filterwarnings("ignore::basisfit.ExtrapolationWarning")
+@pytest.mark.parametrize("limits", [(-1, 2), (-0.5, 0.5), (-3, 0.7), (0, 1)])
+@pytest.mark.parametrize("pole", [0, 0.3])
+def test_an_area_across_a_pole_is_refused(limits, pole):
+    x = np.arange(1.0, 9.0)
+    fit = bf.lm(f"y ~ I(1/(x - {pole}))", {"x": x, "y": 1 / x + 0.01 * np.sin(x)})
+    with pytest.raises(bf.BasisfitError, match="no finite area"):
+        fit.integral(*limits)

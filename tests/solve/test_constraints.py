@@ -516,7 +516,9 @@ def test_pictures_show_the_fixed_points_and_the_held_band():
     assert band.get_paths()[0].vertices[:, 1].min() == pytest.approx(0, abs=1e-12)
 
 
-@pytest.mark.parametrize("term", ["s(x, shape='increasing')", "poly(x, 6, shape='increasing')"])
+@pytest.mark.parametrize(
+    "term", ["spline(x, 8, shape='increasing')", "poly(x, 6, shape='increasing')"]
+)
 def test_a_group_has_the_limits_of_its_own_fit(term):
     x, y = bend()
     own = pd.DataFrame({"x": x, "y": y, "g": "a"})
@@ -524,3 +526,10 @@ def test_a_group_has_the_limits_of_its_own_fit(term):
     group = bf.lm_by(f"y ~ {term}", both, "g")["a"]
     alone = bf.lm(f"y ~ {term}", own)
     assert np.allclose(group.interval(own, kind="mean"), alone.interval(own, kind="mean"))
+
+
+def test_the_evidence_of_a_line_through_a_point_depends_on_the_point():
+    x = np.arange(1.0, 19.0)
+    y = 3 * x + np.sin(x * x)
+    right, wrong = (bf.fit(x, y, through=[(0, at)]).log_evidence for at in (0, 5))
+    assert right > bf.fit(x, y).log_evidence > wrong > bf.fit(x, y, bf.Polynomial(0)).log_evidence

@@ -297,6 +297,8 @@ class Statistics:
         explained = np.maximum(self.internals.summary.total_squares() - solution.rss, 0.0)
         tally = solution.summary.tally
         free = np.asarray(self.edf) if solution.is_held else self.rank
+        # What constraints alone explain is not the prior's to shrink away.
+        explained = np.where(free > self.has_intercept, explained, 0.0)
         return g_prior_evidence(
             solution.rss, explained, free, tally, self.has_intercept, solution.known_variance
         )

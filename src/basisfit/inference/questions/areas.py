@@ -22,6 +22,9 @@ _FIRST_PANELS = (
 )
 _TOLERANCE = 1e-13  # Of the integral of a column's size.
 _ROUNDINGS = 8
+_NARROW = 1e-11  # Of the range. Only at a pole does such a panel hold the next share of the size.
+_POLE_SHARE = 1e-3
+_MOST_GROWTH = 1.05
 _MOST_HALVINGS = 100
 _MOST_PANELS = 1_000_000
 _BLOCK_ENTRIES = 1 << 20
@@ -94,24 +97,32 @@ def _integrated(fitted: FittedModel, axis: Axis, edges: Array) -> Array:
     low = edges[:-1]
     high = edges[1:]
     whole, sizes, _ = _by_gauss(fitted, axis, low, high)
-    allowed = _TOLERANCE * sizes.sum(axis=0)
+    total_sizes = sizes.sum(axis=0)
+    allowed = _TOLERANCE * total_sizes
+    narrow = _NARROW * (edges[-1] - edges[0])
     for _ in range(_MOST_HALVINGS):
         if not len(low):
             return totals
+        at_poles = (high - low < narrow)[:, None] & (sizes > _POLE_SHARE * total_sizes)
+        whole = np.where(at_poles, np.inf, whole)
         if len(low) > _MOST_PANELS or not np.isfinite(whole).all():
             break
         middle = low + (high - low) / 2
         low = np.r_[low, middle]
         high = np.r_[middle, high]
-        halves, _, rounding = _by_gauss(fitted, axis, low, high)
+        halves, half_sizes, rounding = _by_gauss(fitted, axis, low, high)
         better = np.add(*np.split(halves, 2))
         done = (np.abs(better - whole) <= allowed + np.add(*np.split(rounding, 2))).all(axis=1)
+        # The two sides of a pole may cancel, but their size keeps growing.
+        growth = np.add(*np.split(half_sizes, 2)) - _MOST_GROWTH * sizes
+        done &= (growth <= _POLE_SHARE * total_sizes).all(axis=1)
         np.add.at(totals, owners[done], better[done])
         going = np.tile(~done, 2)
         owners = np.tile(owners, 2)[going]
         low = low[going]
         high = high[going]
         whole = halves[going]
+        sizes = half_sizes[going]
     place = axis.shown(low[np.isfinite(whole).all(axis=1).argmin()])
     raise BasisfitError(
         f"The curve has no finite area there: it is undefined or unbounded near {axis.name} = "

@@ -130,7 +130,7 @@ class Projection:
         """In opposite pairs, and with exactly the right covariance where they are enough for that."""
         count = _DRAWS // 2
         # A triangular root gives the same curves however the columns were factored, shifted or scaled.
-        triangle = np.linalg.qr(self._root[::-1].T, mode="r")
+        triangle = np.asarray(np.linalg.qr(self._root[::-1].T, mode="r"))
         root = triangle.T[::-1] * np.copysign(1.0, triangle.diagonal())
         normal = np.random.default_rng(0).standard_normal((root.shape[1], count))
         if len(normal) < count:

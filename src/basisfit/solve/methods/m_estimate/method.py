@@ -175,7 +175,9 @@ class _Fitter:
     def least_scale(self, convex: Iteration, leader: _Described) -> float:
         """A smooth can pass through half of a few rows, and the S-estimate's scale then implodes."""
         is_supple = convex.n < _AMPLE_ROWS_PER_EDF * leader.edf
-        return leader.scale if is_supple and self.problem.spec.has_smooths(self.problem.scope) else 0.0
+        return (
+            leader.scale if is_supple and self.problem.spec.has_smooths(self.problem.scope) else 0.0
+        )
 
     def mm_from(
         self, convex: Iteration, frame: Frame, sample: Block, least_scale: float = 0.0
