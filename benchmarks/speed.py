@@ -11,7 +11,11 @@ import files
 import inference
 import interfaces
 import lasso
+import losses
 import noise
+import quantile
+import questions
+import rolling
 import smooths
 import surfaces
 from harness import run
@@ -21,11 +25,15 @@ WORKLOADS = [
     *choice.WORKLOADS,
     *smooths.WORKLOADS,
     *noise.WORKLOADS,
+    *losses.WORKLOADS,
+    *quantile.WORKLOADS,
+    *rolling.WORKLOADS,
     *lasso.WORKLOADS,
     *surfaces.WORKLOADS,
     *effects.WORKLOADS,
     *files.WORKLOADS,
     *inference.WORKLOADS,
+    *questions.WORKLOADS,
     *interfaces.WORKLOADS,
 ]
 

@@ -191,3 +191,13 @@ def test_slopes_and_terms_respect_a_shape(data):
     assert_allclose(found.slope_conc_lower, fit.derivative(data).lower, atol=1e-12)
     assert found.slope_conc_lower.min() > -1e-9
     assert_allclose(found.term_run_upper, fit.mean(data, "run", centred=True).upper)
+
+
+def test_a_samples_spellings_are_pooled(tmp_path):
+    bf.lm("y ~ x", {"x": [0, 1, 2, 3], "y": [0.1, 0.9, 2.1, 2.9]}).save(tmp_path / "m.json")
+    (tmp_path / "a.csv").write_text("id,y\nriver,1\nRIVER,2\nriver,3\nwell,1\n")
+    lines = run("invert", tmp_path / "m.json", tmp_path / "a.csv", "--sample", "id").stdout.split()
+    assert [line.split(",")[:3] for line in lines[1:]] == [
+        ["river", "3", "2.0"],
+        ["well", "1", "1.0"],
+    ]

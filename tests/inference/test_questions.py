@@ -432,3 +432,11 @@ def test_an_area_across_a_pole_is_refused(limits, pole):
     fit = bf.lm(f"y ~ I(1/(x - {pole}))", {"x": x, "y": 1 / x + 0.01 * np.sin(x)})
     with pytest.raises(bf.BasisfitError, match="no finite area"):
         fit.integral(*limits)
+
+
+@pytest.mark.parametrize("formula", ["y ~ s(x)", "y ~ poly(x, 3) + z + offset(z^2)"])
+def test_many_differences_from_one_row_are_those_of_a_few(data, formula, rng):
+    fit = bf.lm(formula, data)
+    x = rng.uniform(1, 5, 20_000)
+    many, few = (fit.difference({"x": each, "z": 1.2}, {"x": 2, "z": 1.7}) for each in (x, x[:40]))
+    assert_allclose([many.value[:40], many.upper[:40]], [few.value, few.upper], atol=1e-11)

@@ -1,5 +1,6 @@
 """A file of readings, written back with the x behind each."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +28,7 @@ from basisfit.inference.fitted import FittedModel
 from basisfit.inference.inversion import check_original, invert, target_position
 from basisfit.inference.original_scale import on_fitted_scale
 from basisfit.io.columns import NUMBER
+from basisfit.io.levels.labels import settle
 from basisfit.io.opening import open_table
 from basisfit.io.options import File
 from basisfit.io.rows import EVERY_ROW, Labels, Rows
@@ -222,11 +224,20 @@ class ReadingsFile:
         mean[np.isinf(variance) | np.isnan(others).any(axis=1)] = np.nan
         return _Readings(mean, np.where(np.isnan(mean), 0, each * present), variance, others)
 
+    def _as_levels(self, labels: pl.Series) -> pl.Series:
+        """A sample's spellings are merged as a category's are."""
+        if labels.dtype != pl.String:
+            return labels
+        counts = Counter(labels.drop_nulls())
+        renamed = settle(self._source.table, self._sample or "", counts, counts.copy).renamed
+        return labels.replace(renamed) if renamed else labels
+
     def _by_sample(self, held: list[tuple[Columns, _Readings]]) -> Columns:
         """A row for each sample and setting, with the columns that do not vary within any."""
         columns = list(joined([columns for columns, _ in held]))
         rows = _Readings(*map(np.concatenate, zip(*(each for _, each in held), strict=True)))
-        labels = dict(columns)[self._sample or ""]
+        labels = self._as_levels(dict(columns)[self._sample or ""])
+        columns = [(name, labels if name == self._sample else each) for name, each in columns]
         keys = pl.DataFrame(
             [labels.alias(""), *(pl.Series(str(j), each) for j, each in enumerate(rows.others.T))]
         )

@@ -84,15 +84,19 @@ class _Variables:
         if not piece:
             return self._motion.get(place) or [self._x[:, place], *self._still]
         if piece not in self._features:
-            self._features[piece] = self._of_feature(*self._model.features[piece - 1])
+            own = self._model.feature_variables[piece - 1]
+            products = (each for each in self._model.monomials if len(each) > 1)
+            is_factor = any(variable in own for each in products for variable in each)
+            self._features[piece] = self._of_feature(*self._model.features[piece - 1], is_factor)
         return [
             each[place] if isinstance(each, np.ndarray) else each for each in self._features[piece]
         ]
 
-    def _of_feature(self, feature: Feature, used: list[int]) -> Jet:
+    def _of_feature(self, feature: Feature, used: list[int], is_factor: bool) -> Jet:
         """(functions, rows) each."""
         x = self._x[:, used]
-        values = feature.values(x).T
+        # Only a product's derivative involves its factors' values.
+        values = feature.values(x).T if is_factor else 0.0
         moving = {
             place: self._motion[index] for place, index in enumerate(used) if index in self._motion
         }

@@ -1,6 +1,6 @@
 """The curve, a part of it, and the difference between its values at two rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,11 +26,14 @@ from basisfit.inference.questions.estimate import (
 )
 from basisfit.inference.questions.simultaneous import simultaneous_critical
 from basisfit.inference.rowwise import Job
+from basisfit.io.rows import Labels, Rows
 from basisfit.model.conversion import dense
 from basisfit.model.model import INTERCEPT
 from basisfit.numerics import Array
 
 Terms = str | int | Sequence[str | int]
+
+_MANY_ROWS = 10_000
 
 
 def mean(
@@ -99,13 +102,21 @@ def part_of(fitted: FittedModel, terms: Terms | None, *, centred: bool) -> Fitte
         overall = 0.0 if centred else working[0] + column_means @ working[1:]
         return np.vstack([overall - column_means @ own, own])
 
+    return _mapped(fitted, part, keeps_level=not centred)
+
+
+def _mapped(
+    fitted: FittedModel, change: Callable[[Array], Array], *, keeps_level: bool
+) -> FittedModel:
+    """With a linear `change` of its working coefficients. The level is the summary's offset."""
+    solution = fitted.solution
     undetermined = solution.undetermined
     changed = replace(
         solution,
-        summary=replace(summary, offset=summary.offset * (not centred)),
-        working=part(solution.working),
-        covariance=solution.covariance.mapped(part),
-        undetermined=undetermined and undetermined._replace(probes=part(undetermined.probes)),
+        summary=replace(fitted.summary, offset=fitted.summary.offset * keeps_level),
+        working=change(solution.working),
+        covariance=solution.covariance.mapped(change),
+        undetermined=undetermined and undetermined._replace(probes=change(undetermined.probes)),
     )
     return replace(fitted, solution=changed)
 
@@ -162,6 +173,14 @@ def difference(fitted: FittedModel, a: Any, b: Any, level: float) -> Estimate:
             f"a has {len(first):,} rows and b has {len(second):,}. Give as many of each, or one row."
         )
     design = fitted.summary.design
+    if (
+        len(second) == 1
+        and len(first) >= _MANY_ROWS
+        and fitted.model.intercept
+        and np.isfinite(second).all()
+    ):
+        cautions_at(fitted, second).report()
+        return estimate_of(fitted, _from_one_row(fitted, first, second).plus(added - taken), level)
     (cautions_at(fitted, first) + cautions_at(fitted, second)).report()
 
     def work(span: slice) -> Moments:
@@ -171,3 +190,15 @@ def difference(fitted: FittedModel, a: Any, b: Any, level: float) -> Estimate:
     count = len(first) if len(second) == 1 else len(second)
     moments = in_blocks(fitted, count, work, design.model.width)
     return estimate_of(fitted, moments.plus(added - taken), level)
+
+
+def _from_one_row(fitted: FittedModel, x: Array, origin: Array) -> Moments:
+    """As the mean of a model that is 0 at `origin`, so that the quick ways to predict apply."""
+    columns = fitted.summary.design.columns(origin)[0, 1:]
+    moved = _mapped(
+        fitted, lambda working: np.vstack([-columns @ working[1:], working[1:]]), keeps_level=False
+    )
+    rows = Rows([x], [], None, Labels(fitted.model.inputs), len(x))
+    (value, stderr), cautions = mean_job(moved)._replace(with_offset=False).of_rows(rows)
+    cautions.report()
+    return Moments(value, np.square(stderr, out=stderr))

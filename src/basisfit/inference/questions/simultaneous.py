@@ -50,8 +50,10 @@ def _critical(loadings: Array, level: float, dof: float) -> float:
     if rank < 2 or np.isnan(pointwise):
         return pointwise
     directions = np.random.default_rng(0).standard_normal((rank, _DIRECTIONS))
-    cosines = np.abs(units @ (directions / norms(directions, 0))).max(axis=0)
-    cosines = np.sort(cosines).reshape(_QUANTILES, -1).mean(axis=1)
+    directions /= norms(directions, 0)
+    products = units.astype(np.float32) @ directions.astype(np.float32)  # Ample for a simulation.
+    cosines = np.abs(products, out=products).max(axis=0)
+    cosines = np.sort(cosines).reshape(_QUANTILES, -1).mean(axis=1, dtype=np.float64)
 
     def excess(critical: float) -> float:
         return float(f_p_value(np.square(critical / cosines) / rank, rank, dof).mean()) - (
