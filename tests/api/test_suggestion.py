@@ -28,6 +28,7 @@ def plain(rng):
         {"PatientID": np.arange(120) * 7 % 120},
         {"year": 1990 + np.arange(120) % 11},
         {"series": np.arange(120) // 17},
+        {"prof": np.r_[np.arange(30), np.arange(90) ** 2 % 30]},
         {"dose": np.tile([1, 3, 10, 30], 30)},
         {"died": np.arange(120) % 7 // 6},
     ],

@@ -168,3 +168,11 @@ def test_a_missing_row_is_a_gap_in_a_group_too(noise):
         alone = bf.lm("y ~ x", data[::2], noise=noise)
     assert group.noise.rho == pytest.approx(alone.noise.rho)
     assert group.stderr == pytest.approx(alone.stderr)
+
+
+def test_a_smooth_of_two_values_is_their_line():
+    rng = np.random.default_rng(8)
+    x = rng.uniform(0, 1, 20).round()
+    y = rng.normal(size=20)
+    smooth, line = (bf.fit(x, y, basis, noise=bf.AR1(rho=0.4)) for basis in (bf.Smooth(), None))
+    assert smooth.predict([0, 1]) == pytest.approx(line.predict([0, 1]))

@@ -17,6 +17,7 @@ _MOST_ROWS = 20_000
 _LEAST_ROWS = 2000
 _MOST_ENTRIES = 2_000_000
 _EVEN = 1e-9
+_LEAST_NUMBERED = 10
 EPOCH = np.datetime64("2000-01-01")
 
 
@@ -98,7 +99,10 @@ class Profile:
         values = self.values[self.filled]
         if self.is_whole and np.isin(np.diff(values), (0, 1)).all():
             return True
-        uses = np.unique_counts(values).counts
+        _, firsts, _, uses = np.unique_all(values)
+        is_numbering = self.is_whole and (np.diff(firsts) > 0).all() and (np.diff(self.levels) == 1).all()
+        if is_numbering and self.distinct >= _LEAST_NUMBERED:  # Each newcomer took the next number.
+            return True
         steps = np.diff(self.levels)
         is_even = len(steps) > 1 and np.ptp(steps) <= _EVEN * steps[0]
         return bool(np.ptp(uses) == 0 and (uses[0] > 1 or is_even))

@@ -151,5 +151,19 @@ def on_a_curve(outliers: Outliers, rows: Residuals, bend: Bend) -> bool:
     curved = unexplained(span, rows.values)
     others = np.delete(outliers.residuals, outliers.rows)
     variance = others @ others / (count - width - len(outliers.rows))
+    # The rows that a line misses most are often the noisiest too, as their replicates then show.
+    variance = max(variance, _pure_error(rows, curved))
     left = curved @ curved / (count - span.shape[1])
     return bool(left < max(2 * variance, 0.02 * np.mean(np.square(rows.values))))
+
+
+def _pure_error(rows: Residuals, values: Array) -> float:
+    """The variance among rows with the same inputs; 0 unless most rows have a replicate."""
+    inputs = np.column_stack([*rows.axes.values(), *rows.categories.values()])
+    _, codes, counts = np.unique(inputs, axis=0, return_inverse=True, return_counts=True)
+    dof = len(values) - len(counts)
+    if 2 * dof < len(values):
+        return 0.0
+    codes = codes.ravel()
+    deviations = values - (np.bincount(codes, values) / counts)[codes]
+    return float(deviations @ deviations / dof)
