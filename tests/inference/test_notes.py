@@ -146,3 +146,20 @@ def test_the_printed_fit_says_which_noise_and_why(rng):
         ("y ~ x", {"y_std": "sd"}, "y_std from sd if given, or else noise as a function of x"),
     ]:
         assert words in str(bf.lm(formula, table, **options))
+
+
+def calibration_topics(signal):
+    conc = np.repeat([1.0, 2, 5, 10, 20, 50, 100], 3)
+    noises = np.random.default_rng(11).normal(size=(12, len(conc)))
+    return [topics(bf.lm("y ~ conc", {"conc": conc, "y": signal(conc, e)})) for e in noises]
+
+
+def test_the_top_standards_of_a_curved_calibration_are_no_outliers():
+    found = calibration_topics(lambda conc, e: conc * (1 - conc / 600) * (1 + 0.01 * e))
+    assert all("curve" in each and "outliers" not in each for each in found)
+
+
+@pytest.mark.parametrize("wrong", [[20], [9], [18, 19, 20]])
+def test_a_wrong_reading_or_standard_is_still_named(wrong):
+    found = calibration_topics(lambda conc, e: conc + 0.2 * e + 5 * np.isin(range(21), wrong))
+    assert sum("outliers" in each for each in found) >= 11

@@ -100,7 +100,9 @@ class Profile:
         if self.is_whole and np.isin(np.diff(values), (0, 1)).all():
             return True
         _, firsts, _, uses = np.unique_all(values)
-        is_numbering = self.is_whole and (np.diff(firsts) > 0).all() and (np.diff(self.levels) == 1).all()
+        is_numbering = (
+            self.is_whole and (np.diff(firsts) > 0).all() and (np.diff(self.levels) == 1).all()
+        )
         if is_numbering and self.distinct >= _LEAST_NUMBERED:  # Each newcomer took the next number.
             return True
         steps = np.diff(self.levels)

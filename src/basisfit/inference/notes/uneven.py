@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.inference.notes.residuals import FITTED, Residuals, orthonormal, span_of
 from basisfit.numerics import Array
+from basisfit.solve.variance.gate import replicates_p_value
 
 _LEAST_ROWS = 15
 _LEAST_RATIO = 1.5
@@ -48,6 +49,8 @@ def uneven_noise(rows: Residuals, standardised: Array, level: float) -> Uneven |
         for name, values in inputs.items()
         if np.ptp(values[known]) and np.ptp(clipped)
     }
+    for name in chances.keys() & rows.axes.keys() if len(inputs) == 1 else ():
+        chances[name] = min(chances[name], replicates_p_value(rows.values, inputs[name]) or 1.0)
     found = [
         Uneven(name, chances[name], _sizes_along(rows, name, standardised), name not in rows.axes)
         for name in sorted(chances, key=chances.__getitem__)[:_MOST_COMPARED]
