@@ -154,7 +154,7 @@ def test_compiled_passes_agree_with_plain_ones(monkeypatch):
     formula = "y ~ x + poly(z, 7) | firm + lot + year"
     plain = bf.lm(formula, data, weights="w", cluster="firm")
     monkeypatch.setattr("basisfit.solve.effects.rows.worth_compiling", lambda *_: True)
-    compiled = bf.lm(formula, data, weights="w", cluster="firm")
+    compiled = bf.lm(formula, dd.from_pandas(data, npartitions=2), weights="w", cluster="firm")
     assert_allclose(compiled.stderr, plain.stderr, rtol=1e-9)
     assert_allclose(compiled.predict(data), plain.predict(data), atol=1e-10)
 

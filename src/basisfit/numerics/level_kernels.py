@@ -36,12 +36,15 @@ def subtract_levels(slots: Array, values: Array, table: Array) -> None:
 
 
 @kernel()
-def in_buckets(slots: Array, weights: Array, size: int) -> tuple[Array, Array]:
-    """The rows in the rough order of the first factor's levels, by a counting sort."""
+def in_buckets(slots: Array, weights: Array, size: int) -> tuple[Array, Array, int]:
+    """The rows in the rough order of the first factor's levels, by a counting sort; and the start
+    of a bucket near their middle.
+    """
     starts = np.zeros((size >> _BUCKET_BITS) + 2, np.int64)
     for slot in slots[0]:
         starts[(slot >> _BUCKET_BITS) + 1] += 1
     starts = np.cumsum(starts)
+    middle = starts[np.searchsorted(starts, slots.shape[1] // 2)]
     moved = np.empty_like(slots)
     moved_weights = np.empty(len(weights))
     for i in range(slots.shape[1]):
@@ -52,7 +55,7 @@ def in_buckets(slots: Array, weights: Array, size: int) -> tuple[Array, Array]:
             moved[factor, place] = slots[factor, i]
         if len(weights):
             moved_weights[place] = weights[i]
-    return moved, moved_weights
+    return moved, moved_weights, middle
 
 
 @kernel("contract")

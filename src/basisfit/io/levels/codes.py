@@ -50,7 +50,7 @@ def _factorized_by_table(values: Array) -> tuple[Array, list[int]] | None:
     seen = np.zeros(span + 1, bool)
     seen[steps] = True
     codes = steps if seen.all() else (seen.cumsum() - 1).take(steps)
-    return codes, [low + step for step in np.flatnonzero(seen).tolist()]
+    return codes, (np.flatnonzero(seen).astype(values.dtype) + low).tolist()
 
 
 def factorized(values: Sequence[object]) -> tuple[Array, list[object]]:
@@ -63,8 +63,9 @@ def labelled(codes: Array, values: Sequence[object], declared: bool, options: Re
     """values[codes], with each value as its label."""
     missing = {"", *options.na}
     texts = map(str if values and set(map(type, values)) == {int} else _label, values)
-    labels = [None if text in missing else text for text in texts]
-    if None in labels:
+    labels: list[str | None] = list(texts)
+    if not missing.isdisjoint(labels):
+        labels = [None if text in missing else text for text in labels]
         kept = [-1 if label is None else code for code, label in enumerate(labels)]
         codes = np.array([*kept, -1])[codes]
     return Coded(codes, labels, declared)

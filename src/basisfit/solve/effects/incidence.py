@@ -12,7 +12,7 @@ from scipy import sparse
 from basisfit.io.rows import EVERY_ROW, Rows, Source
 from basisfit.model.effects import EffectTerms
 from basisfit.numerics import Array
-from basisfit.numerics.threads import spans
+from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.effects.rows import compiles
 
 _SPAN_ROWS = 1 << 16
@@ -42,14 +42,13 @@ class Incidence:
         self.weights = np.zeros(self.size)
         self.compiled = False
         self._file: IO[bytes] | None = None
-        self._written = 0
+        self._middles: list[int] = []  # Of each part: no level of the first factor spans it.
         self._last: Part | None = None
         for rows in source.batches():
             if self._last is not None:
                 self._file = self._file or stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                 np.save(self._file, self._last.slots)
                 np.save(self._file, () if self._last.weights is None else self._last.weights)
-                self._written += 1
             self._last = self._counted(rows)
             self.compiled = self.compiled or compiles(rows)
 
@@ -60,11 +59,15 @@ class Incidence:
         if not isinstance(kept := rows.kept(), slice):
             slots = slots.compress(kept, axis=1)
             weights = None if weights is None else weights[kept]
+        middle = 0
         if compiles(rows) and len(slots) > 1:
             from basisfit.numerics import compiled, level_kernels
 
-            slots, moved = level_kernels.in_buckets(slots, compiled.vector(weights), self.size)
+            slots, moved, middle = level_kernels.in_buckets(
+                slots, compiled.vector(weights), self.size
+            )
             weights = None if weights is None else moved
+        self._middles.append(middle)
         for own in slots:
             counts = np.bincount(own, minlength=self.size)
             self.counts += counts
@@ -74,7 +77,7 @@ class Incidence:
     def __iter__(self) -> Iterator[Part]:
         if self._file is not None:
             self._file.seek(0)
-            for _ in range(self._written):
+            for _ in self._middles[1:]:
                 slots = np.load(self._file)
                 weights = np.load(self._file)
                 yield Part(slots, weights if len(weights) else None)
@@ -90,19 +93,36 @@ class Incidence:
         return aligned_zeros(self.size, -(-columns // _LANES) * _LANES)
 
     def cross(self, sources: slice, targets: slice, values: Array, sums: Array) -> None:
-        """sums += D[targets]' W D[sources] values, where both slices are of the factors."""
-        for slots, weights in self:
+        """sums += D[targets]' W D[sources] values. The targets are the first factor, or the rest."""
+        for (slots, weights), middle in zip(self, self._middles, strict=True):
             if self.compiled:
-                from basisfit.numerics import compiled, level_kernels
-
-                roles = tuple(slots[sources]), tuple(slots[targets])
-                level_kernels.cross(*roles, compiled.vector(weights), values, sums)
+                self._in_halves(Part(slots, weights), middle, (sources, targets), values, sums)
                 continue
             for span in spans(slots.shape[1], max(_SPAN_ROWS, self.size)):
                 rows = _indicators(slots[sources, span], self.size) @ values
                 if weights is not None:
                     rows *= weights[span, None]
                 sums += _indicators(slots[targets, span], self.size).T @ rows
+
+    def _in_halves(
+        self, part: Part, middle: int, roles: tuple[slice, slice], values: Array, sums: Array
+    ) -> None:
+        """A thread for each. They share the later factors' levels, so the second sums those apart."""
+        from basisfit.numerics import compiled, level_kernels
+
+        later = slice(self.spans[0].stop, None)
+        to_first = roles[1].stop == 1
+        apart = sums if to_first else self.zeros(sums.shape[1])
+        weights = compiled.vector(part.weights)
+
+        def work(task: tuple[slice, Array]) -> None:
+            rows, totals = task
+            sources, targets = (tuple(part.slots[role, rows]) for role in roles)
+            level_kernels.cross(sources, targets, weights[rows], values, totals)
+
+        list(in_order(work, [(slice(middle), sums), (slice(middle, None), apart)]))
+        if not to_first:
+            sums[later] += apart[later]
 
     @cached_property
     def pairs(self) -> tuple[sparse.csr_array, sparse.csr_array]:
