@@ -96,6 +96,12 @@ def test_clustered_errors_equal_pyfixest(data, cluster, weights, expected):
     )
 
 
+def test_singletons_count_towards_no_robust_error(data):
+    assert_allclose(bf.lm(FIXED, data).robust(data, kind="HC1").stderr, [0.071703516, 0.217793588])
+    paired = data[data.groupby("firm").y.transform("size") > 1]
+    assert_allclose(*(bf.lm(FIXED, rows).robust(rows).stderr for rows in (data, paired)))
+
+
 @pytest.mark.parametrize("formula", [FIXED, RANDOM, "y ~ s(z) + x | firm:year"])
 def test_a_prediction_is_the_terms_plus_the_effects(data, formula):
     fit = bf.lm(formula, data)

@@ -135,8 +135,8 @@ class TableSource(Generic[_Rules]):
     def settle_keys(self, first: int = 0) -> None:
         """Read the keys from the `first` on as C() reads levels, which takes a look at all of them."""
         for place, request in enumerate(self._by[first:], first - len(self._by)):
-            seen: set[Any] = self.table.fold(
-                (request,), lambda batch: set(grouping(batch.columns[0]).keys), set.union
+            seen: Any = self.table.fold(
+                (request,), lambda batch: grouping(batch.columns[0]).keys, lambda a, b: [*{*a, *b}]
             )
             if renamed := settle(self.table, request[0], seen, dict).renamed:
                 self._renamed[place] = renamed

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from basisfit.io.rows import Mapped, Rows, Source
+from basisfit.io.rows import Grouping, Mapped, Rows, Source
 from basisfit.numerics import Array
 from basisfit.solve.effects.found import Effects
 from basisfit.solve.effects.rows import has_any
@@ -15,10 +15,11 @@ from basisfit.solve.solution import Solution
 _FIRST_ROWS = 10_000  # These show at once that most factors are not nested.
 
 
-def without_singletons(solution: Solution, source: Source, ways: int) -> tuple[Solution, Source]:
-    """A singleton has no residual, so it counts neither as a row nor towards a cluster.
+def counted_as_in_fixest(solution: Solution, source: Source, ways: int) -> tuple[Solution, Source]:
+    """Effects that are nested in the clusters cost no degrees of freedom.
 
-    Effects that are nested in the clusters cost no degrees of freedom.
+    A singleton has no residual, so it is no row of its cluster. All of them go into one more
+    cluster, which is not to be counted.
     """
     effects = solution.effects
     assert effects is not None and effects.lone is not None
@@ -26,26 +27,22 @@ def without_singletons(solution: Solution, source: Source, ways: int) -> tuple[S
     lone[effects.lone.astype(int)] = True
     absorbed = effects.absorbed - effects.singletons
     counted = absorbed
-    if ways and (nested := _nested(effects, source, ways, lone)).any():
+    if (nested := _nested(effects, source, ways, lone)).any():
         levels = np.array(effects.levels()) - [lone[span].sum() for span in effects.terms.spans]
         counted = min(absorbed, int((levels - 1)[~nested].sum()))
     if effects.singletons:
-        source = Mapped(source, partial(_without, lone), source.labels)
-    tally = solution.summary.tally
-    tally = tally._replace(
-        n=tally.n - effects.singletons, weight=tally.weight - effects.singleton_weight
-    )
-    summary = replace(solution.summary, tally=tally)
-    return replace(solution, summary=summary, dof=solution.dof + absorbed - counted), source
+        source = Mapped(source, partial(_set_aside, lone), source.labels)
+    return replace(solution, dof=solution.dof + absorbed - counted), source
 
 
-def _without(lone: Array, rows: Rows) -> Rows:
+def _set_aside(lone: Array, rows: Rows) -> Rows:
     assert rows.slots is not None
-    first, *others = rows.y
-    first = first.astype(float)
-    first[has_any(lone, rows.slots)] = np.nan
-    labels = rows.labels._replace(refuse_missing=False)
-    return replace(rows, y=[first, *others], labels=labels, complete=False)
+    alone = has_any(lone, rows.slots)
+    groups = (
+        Grouping(np.where(alone, np.intp(len(keys)), codes), [*keys, None])
+        for codes, keys in rows.groups
+    )
+    return replace(rows, groups=tuple(groups))
 
 
 def _nested(effects: Effects, source: Source, ways: int, lone: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from basisfit.checks import AUTO, one_of, whole_number
 from basisfit.errors import BasisfitError, counted, listing, warn
 from basisfit.inference.components import components_of, with_roots
-from basisfit.inference.effect_clusters import without_singletons
+from basisfit.inference.effect_clusters import counted_as_in_fixest
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.m_scores import of_m_estimate
 from basisfit.inference.meat import ClusterMeat, LagMeat, RowMeat
@@ -99,8 +99,8 @@ def _robust(
     if (kind is not None) + (lags is not None) + bool(ways) > 1:
         raise BasisfitError("kind, cluster and lags each choose a covariance. Give one.")
     counted_as = solution.without_rows()
-    if solution.effects is not None:
-        counted_as, source = without_singletons(counted_as, source, ways)
+    if solution.effects is not None and ways:
+        counted_as, source = counted_as_in_fixest(counted_as, source, ways)
     scores = Scores(counted_as, components_of(solution), source)
     bread = None
     if fitted.m_loss is not None:
@@ -184,8 +184,12 @@ def _heteroskedastic(scores: Scores, kind: str) -> _Estimate:
     solution = scores.solution
     (totals,) = scores.summed([RowMeat()], _LEVERAGE_POWERS[kind])
     if kind == "HC1":
-        totals = _per_dof(solution, totals, solution.summary.tally.n)
+        totals = _per_dof(solution, totals, solution.summary.tally.n - _singletons(solution))
     return _Estimate(totals, kind, _residual_dof(solution))
+
+
+def _singletons(solution: Solution) -> int:
+    return solution.effects.singletons if solution.effects else 0
 
 
 def _per_dof(solution: Solution, matrices: list[Array], factor: float) -> list[Array]:
@@ -243,11 +247,12 @@ def _clustered(scores: Scores, ways: int) -> _Estimate:
     """CR1. Two ways add up less their crossing (Cameron, Gelbach and Miller), scaled as in fixest."""
     meats = [ClusterMeat(0)] if ways == 1 else [ClusterMeat(0), ClusterMeat(1), ClusterMeat(0, 1)]
     totals = scores.summed(meats)
-    counts = [each[0].count for each in totals[:ways]]
+    singletons = _singletons(scores.solution)
+    counts = [each[0].count - bool(singletons) for each in totals[:ways]]
     count = min(counts)
     if count < 2:
         raise BasisfitError("All the rows are in one cluster. Give at least two.")
-    factor = count / (count - 1) * (scores.solution.summary.tally.n - 1)
+    factor = count / (count - 1) * (scores.solution.summary.tally.n - singletons - 1)
     matrices = [
         np.tensordot([1, 1, -1][: len(meats)], list(map(meats[0].matrix, sums)), 1)
         for sums in zip(*totals, strict=True)

@@ -22,6 +22,10 @@ TEXT = Kind("text")
 CATEGORY = Kind("category")
 
 
+class Integers(list[str | None]):
+    """Labels that are known to be distinct plain integers, which spares checking many of them."""
+
+
 class Coded(NamedTuple):
     """labels[codes], where code -1 is missing. No code refers to a label of None."""
 

@@ -7,7 +7,7 @@ from unicodedata import normalize
 import numpy as np
 import polars as pl
 
-from basisfit.io.columns import Coded
+from basisfit.io.columns import Coded, Integers
 from basisfit.io.forks import polars_is_stuck
 from basisfit.io.options import ReadOptions
 from basisfit.numerics import Array
@@ -21,7 +21,8 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
         cells = cells.cast(pl.String)
     is_whole = cells.dtype.is_integer() and len(cells) and not cells.null_count()
     if is_whole and (counted := _factorized_by_table(cells.to_numpy())):
-        return labelled(*counted, False, options)
+        coded = labelled(*counted, False, options)
+        return coded._replace(labels=Integers(coded.labels)) if coded.codes is counted[0] else coded
     if polars_is_stuck() and not declared:
         return labelled(*factorized(cells.to_list()), False, options)
     dtype = cells.dtype

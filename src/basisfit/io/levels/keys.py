@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from basisfit.io.cells.numbers import is_number
-from basisfit.io.columns import CATEGORY, Coded, Column
+from basisfit.io.columns import CATEGORY, Coded, Column, Integers
 from basisfit.io.levels.codes import labelled
 from basisfit.io.levels.labels import (
     MISSING,
@@ -30,6 +30,8 @@ def grouping(column: Column) -> Grouping:
     """Without labels that no row has, or that differ only in their padding."""
     assert isinstance(column, Coded)
     labels: list[Any] = column.labels
+    if isinstance(labels, Integers):
+        return Grouping(column.codes, labels)
     if not column.declared and None not in labels and len(set(labels)) == len(labels):
         return Grouping(column.codes, labels)
     used = np.bincount(column.codes[column.codes >= 0], minlength=len(labels)) > 0

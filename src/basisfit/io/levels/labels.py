@@ -13,6 +13,7 @@ from unicodedata import normalize
 
 from basisfit.errors import listing, warn
 from basisfit.io.cells.numbers import TRUTHS, is_number
+from basisfit.io.columns import Integers
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Spelling, Table
 
@@ -159,6 +160,8 @@ def in_order(levels: Iterable[str]) -> list[str]:
 
 
 def are_plain_integers(labels: Collection[str]) -> bool:
+    if isinstance(labels, Integers):
+        return True
     joined = "\n".join(labels)
     matched = re.fullmatch(r"(?:(?:0|-?[1-9][0-9]{0,38})(?:\n|$))*+", joined)
     return bool(matched) and joined.count("\n") < len(labels)

@@ -71,7 +71,6 @@ def _fixed(problem: Problem, inner: _Inner, incidence: Incidence) -> Result:
         sets=tuple(link.sets if link.number > 1 else None for link in links),
         lone=np.flatnonzero(singletons.slots),
         singletons=singletons.rows,
-        singleton_weight=singletons.weight,
     )
 
 

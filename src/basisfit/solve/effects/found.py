@@ -32,7 +32,6 @@ class Effects(Part):
     sets: tuple[Array | None, ...] = ()  # None where all the levels are connected.
     lone: Array | None = None  # The levels that have only singletons, as numbers of slots.
     singletons: int = 0
-    singleton_weight: float = 0.0
     # Of random intercepts
     ratios: Array | None = None  # Of each factor's variance to the noise's at weight 1.
     log_determinant: float = 0.0  # What they add to that of the rows' covariance.

@@ -63,20 +63,17 @@ class Singletons(NamedTuple):
 
     slots: Array  # A mask of the levels that have only such rows.
     rows: int
-    weight: float
 
 
 def singletons_of(incidence: Incidence) -> Singletons:
     counts = incidence.counts.copy()
     emptied = np.zeros(incidence.size, bool)
     rows = 0
-    weight = 0.0
     while (alone := counts == 1).any():
-        for slots, weights in incidence:
+        for slots, _ in incidence:
             found = np.flatnonzero(has_any(alone, slots))
             found = found[~has_any(emptied, slots[:, found])]
             np.subtract.at(counts, slots[:, found].ravel(), 1)
             rows += len(found)
-            weight += len(found) if weights is None else float(weights[found].sum())
         emptied |= alone
-    return Singletons((counts == 0) & (incidence.counts > 0), rows, weight)
+    return Singletons((counts == 0) & (incidence.counts > 0), rows)

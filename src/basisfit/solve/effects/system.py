@@ -21,6 +21,7 @@ from basisfit.solve.effects.links import Link
 from basisfit.solve.passes import NotConverged
 
 _TOLERANCE = 2e-14  # Of the residual, against the column's own length.
+_QUICK_TOLERANCE = 1e-12  # Where few steps suffice, the error is no larger than the residual.
 _ROUNDING_FLOOR = 1e-10  # Below this, a residual that grows again has met rounding.
 _REGROWTH = 100.0
 _QUICK_STEPS = 30
@@ -275,11 +276,12 @@ def _conjugate_gradients(
     least = np.full(right.shape[1], np.inf)
     energy = np.ones(right.shape[1])
     active = np.ones(right.shape[1], bool)
+    tolerance = _QUICK_TOLERANCE if steps <= _QUICK_STEPS else _TOLERANCE
     for _ in range(steps):
         errors = np.sqrt(np.einsum("ij,ij,ij->j", residual, residual, sizes))
         np.copyto(best, point, where=errors < least)
         least = np.fmin(least, errors)
-        active &= (least > _TOLERANCE) & ((least > _ROUNDING_FLOOR) | (errors < _REGROWTH * least))
+        active &= (least > tolerance) & ((least > _ROUNDING_FLOOR) | (errors < _REGROWTH * least))
         if not active.any():
             return best
         step = precondition(residual)
