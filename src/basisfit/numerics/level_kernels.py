@@ -77,11 +77,14 @@ def cross(
         read = row_address(values, 0) + start
         written = row_address(sums, 0) + start
         for i in range(np.uint64(count)):
+            ahead = min(i + np.uint64(_AHEAD), np.uint64(count - 1))
             total = splat(0.0)
             for own in sources:
+                prefetch(read + stride * own[ahead])
                 total = total + load(read + stride * own[i])
             if len(weights):
                 total = total * splat(weights[i])
             for own in targets:
+                prefetch(written + stride * own[ahead])
                 address = written + stride * own[i]
                 store(address, load(address) + total)
