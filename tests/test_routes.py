@@ -158,6 +158,7 @@ FINISHES = {
     "one block": set(CASES),
     "cells": {"many splines"},
     "sparse": {"rare levels", "many splines"},
+    "sparse columns": {"rare levels", "many splines"},
     "Cholesky QR": {"calendar years", "nearly dependent columns", "extreme weights"},
     "TSQR": set(CASES),
 }
@@ -172,7 +173,8 @@ def reducers_of(fit):
 @pytest.mark.parametrize("reducer", REDUCERS, ids=lambda reducer: reducer.name)
 def test_each_reducer_is_accurate_or_hands_over(monkeypatch, name, reducer, shuffled):
     """Those that leave work to others only for speed are made to take it."""
-    forced = {"one block": lambda _: True, "sparse": lambda job: bool(job.model.layout.fixed)}
+    forced = dict.fromkeys(["sparse", "sparse columns"], lambda job: bool(job.model.layout.fixed))
+    forced["one block"] = lambda _: True
     alone = Reducer(reducer.name, forced.get(reducer.name, reducer.applies), reducer.run)
     monkeypatch.setattr(summarise, "REDUCERS", (alone, TSQR))
     case = CASES[name]

@@ -38,6 +38,11 @@ def entries_per_row(model: Model) -> int:
     return sum(prod(reaches[piece] for piece in pieces) for pieces in local)
 
 
+def dense_width(model: Model) -> int:
+    """How many columns have no local feature."""
+    return sum(not group.pieces for group in _groups(model))
+
+
 @lru_cache(maxsize=64)
 def _groups(model: Model) -> dict[_Group, Array]:
     """Each group's column numbers, with -1 for none.

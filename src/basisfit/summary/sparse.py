@@ -18,8 +18,9 @@ _BLOCK_BYTES = 32 * _BLOCK_ENTRIES
 
 
 def applies(job: Job) -> bool:
-    """A curve in one input is left to the dense reducers."""
-    if cells.is_one_curve(job.model) or not job.may_compile():
+    """A narrow curve in one input is left to the dense reducers."""
+    is_narrow = job.model.width < thresholds.SPARSE_MATRIX_FROM_WIDTH
+    if (is_narrow and cells.is_one_curve(job.model)) or not job.may_compile():
         return False
     return thresholds.suits_sparse(job.model) and job.pilot is not None
 

@@ -6,7 +6,7 @@ of them is computed from the rows and factored by Householder QR. That is block 
 reorthogonalisation (Barlow and Smoktunowicz, 2013).
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,18 +28,31 @@ from basisfit.summary.summary import Reduced, Summary, sample_size
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_BLOCK_ROWS = 1 << 14
+BLOCK_ROWS = 1 << 14
 _TASK_BYTES = 1 << 25
 _FILLED = 0.5  # A column with more than this share of its entries is centred.
 _SAFE = 1e100  # Values within this factor of 1 can be squared and summed.
 _SHORTENING = 0.9  # Of the independent columns, until they are well conditioned.
 
 
-class _Block(NamedTuple):
+class SparseBlock(NamedTuple):
     """Working columns and offset targets, each row times its root weight."""
 
     columns: "csr_array"
     targets: Array
+
+    @staticmethod
+    def weighted(columns: "csr_array", targets: Array, weights: Array | None) -> "SparseBlock":
+        """Both matrices are overwritten."""
+        if weights is not None:
+            roots = np.sqrt(weights)
+            columns.data *= np.repeat(roots, np.diff(columns.indptr))
+            targets *= roots[:, None]
+        return SparseBlock(columns, targets)
+
+    def can_be_squared(self) -> bool:
+        sizes = np.abs(self.columns.data)
+        return bool(((sizes <= _SAFE) & ((sizes == 0) | (sizes >= 1 / _SAFE))).all())
 
 
 def applies(job: Job) -> bool:
@@ -68,24 +81,18 @@ def run(job: Job) -> Summary | None:
     tally = Tally.of(len(members), None if weights is None else weights[members], dropped)
     offset = centre_of(y[members], None if weights is None else weights[members]) * model.intercept
 
-    def block_of(span: slice) -> _Block:
+    def block_of(span: slice) -> SparseBlock:
         own = members[span]
-        block = _Block(plain_columns(design, x[own]), y[own] - offset)
-        if weights is not None:
-            roots = np.sqrt(weights[own])
-            block.columns.data *= np.repeat(roots, np.diff(block.columns.indptr))
-            np.multiply(block.targets, roots[:, None], out=block.targets)
-        return block
+        own_weights = None if weights is None else weights[own]
+        return SparseBlock.weighted(plain_columns(design, x[own]), y[own] - offset, own_weights)
 
-    blocks = list(in_order(block_of, spans(len(members), _BLOCK_ROWS), _TASK_BYTES))
-    for block in blocks:
-        sizes = np.abs(block.columns.data)
-        if ((sizes > _SAFE) | ((sizes > 0) & (sizes < 1 / _SAFE))).any():
-            return None
-    return Summary(design, _reduced(blocks), offset, tally, sample)
+    blocks = list(in_order(block_of, spans(len(members), BLOCK_ROWS), _TASK_BYTES))
+    if not all(block.can_be_squared() for block in blocks):
+        return None
+    return Summary(design, reduce_sparse(blocks), offset, tally, sample)
 
 
-def _reduced(blocks: list[_Block]) -> Reduced:
+def reduce_sparse(blocks: Sequence[SparseBlock]) -> Reduced:
     gram = _gram(blocks)
     width, count = len(gram), blocks[0].targets.shape[1]
     basic, triangle = _independent(gram)
@@ -115,11 +122,11 @@ def _reduced(blocks: list[_Block]) -> Reduced:
     return Reduced(factor, targets, rest.residual_ss)
 
 
-def _over(blocks: list[_Block], work: Callable[[_Block], Any]) -> Iterator[Any]:
+def _over(blocks: Sequence[SparseBlock], work: Callable[[SparseBlock], Any]) -> Iterator[Any]:
     return in_order(lambda span: work(blocks[span.start]), spans(len(blocks), 1), _TASK_BYTES)
 
 
-def _gram(blocks: list[_Block]) -> Array:
+def _gram(blocks: Sequence[SparseBlock]) -> Array:
     gram = np.zeros((blocks[0].columns.shape[1],) * 2)
     for part in _over(blocks, lambda block: (block.columns.T @ block.columns).tocoo()):
         gram[part.col, part.row] += part.data
@@ -144,7 +151,9 @@ def _independent(gram: Array) -> tuple[Array, Array]:
     return basic, np.asfortranarray(factor * lengths[basic])
 
 
-def _residual_pass(blocks: list[_Block], mixing: Array, factored: int) -> tuple[Array, Reduced]:
+def _residual_pass(
+    blocks: Sequence[SparseBlock], mixing: Array, factored: int
+) -> tuple[Array, Reduced]:
     """The residuals are columns @ mixing, with the targets added to the last of them.
 
     Gives the columns' products with them, and a reduction with the first `factored` as its columns.
@@ -159,7 +168,7 @@ def _residual_pass(blocks: list[_Block], mixing: Array, factored: int) -> tuple[
         squares = first[1].residual_ss + second[1].residual_ss
         return first[0] + second[0], first[1]._replace(residual_ss=squares)
 
-    def of_span(block: _Block, span: slice) -> tuple[Array, Reduced]:
+    def of_span(block: SparseBlock, span: slice) -> tuple[Array, Reduced]:
         columns = block.columns[span]
         residuals = columns @ mixing
         residuals[:, -block.targets.shape[1] :] += block.targets[span]
@@ -168,7 +177,7 @@ def _residual_pass(blocks: list[_Block], mixing: Array, factored: int) -> tuple[
             return products, Reduced.of(*np.hsplit(np.asfortranarray(residuals), [factored]))
         return products, Reduced(np.empty((0, 0)), np.empty((0, size)), column_squares(residuals))
 
-    def work(block: _Block) -> tuple[Array, Reduced]:
+    def work(block: SparseBlock) -> tuple[Array, Reduced]:
         pieces = spans(len(block.targets), max(rows_at_once(size), size))
         return reduce(together, (of_span(block, span) for span in pieces))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from basisfit.io.rows import Block, Rows, merge_pairwise, spread_out
 from basisfit.model.model import Model
 from basisfit.numerics.threads import in_order, spans
-from basisfit.summary import cells, cholesky_qr, sparse, sparse_inputs, thresholds
+from basisfit.summary import cells, cholesky_qr, sparse, sparse_columns, sparse_inputs, thresholds
 from basisfit.summary.block import check_defined, summarise_block
 from basisfit.summary.job import Job
 from basisfit.summary.summary import HEAD_ROWS, Partial, Summary, check_size, merge, sample_size
@@ -24,6 +24,8 @@ class Reducer(NamedTuple):
 
 def _fits_one_block(job: Job) -> bool:
     count = job.rows.count
+    if thresholds.suits_sparse_matrix(job.model, count):
+        return False
     return (
         count * job.size <= thresholds.BLOCK_ENTRIES
         or count <= thresholds.BLOCK_ROWS_PER_COLUMN * job.model.width
@@ -53,6 +55,7 @@ REDUCERS = (
     Reducer("one block", _fits_one_block, _one_block),
     Reducer("cells", cells.applies, cells.run),
     Reducer("sparse", sparse.applies, sparse.run),
+    Reducer("sparse columns", sparse_columns.applies, sparse_columns.run),
     Reducer("Cholesky QR", cholesky_qr.applies, cholesky_qr.run),
     Reducer("TSQR", lambda _: True, _tsqr),
 )

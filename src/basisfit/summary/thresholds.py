@@ -8,7 +8,7 @@ An entry is one number of the matrix of working columns and targets.
 from basisfit.io.rows import Rows
 from basisfit.model.design import Design
 from basisfit.model.model import Model
-from basisfit.model.sparse import entries_per_row
+from basisfit.model.sparse import dense_width, entries_per_row
 
 # One block
 BLOCK_ENTRIES = 700_000  # About a millisecond's work, which threads do not shorten.
@@ -40,7 +40,8 @@ SPARSE_INFLATION = 3000.0  # The factor, which no second pass mends, keeps about
 SPARSE_ONE_PASS_ERROR = 1e-12  # Of the coefficients. Above this, the second pass is made.
 SPARSE_ONE_PASS_SMOOTH_ERROR = 1e-11  # A smooth's penalty damps the directions that err most.
 
-# Sparse inputs
+# Sparse inputs and columns
+SPARSE_MATRIX_FROM_WIDTH = 128  # Narrower models do not repay SciPy's sparse matrices.
 SPARSE_PRODUCT_COST = 60  # A product of two sparse entries takes as long as this many in BLAS.
 SPARSE_INPUTS_INFLATION = 150.0  # The factor, which penalties rely on, keeps over eleven digits.
 
@@ -109,3 +110,14 @@ def suits_sparse(model: Model) -> bool:
     if not model.layout.fixed or model.width <= SPARSE_FROM_WIDTH:
         return False
     return SPARSE_COLUMNS_PER_ENTRY * entries_per_row(model) < model.width
+
+
+def suits_sparse_matrix(model: Model, count: int) -> bool:
+    """Whether products of the working columns are quicker as SciPy's sparse matrix than by BLAS."""
+    width = model.width
+    if width < SPARSE_MATRIX_FROM_WIDTH or count * width <= BLOCK_ENTRIES:
+        return False
+    if count < width + PILOT_LEAST_DOF or not suits_sparse(model):
+        return False
+    entries = entries_per_row(model) + dense_width(model)
+    return SPARSE_PRODUCT_COST * entries**2 < width**2

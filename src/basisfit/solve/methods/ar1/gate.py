@@ -27,6 +27,7 @@ _SCREEN_SCORE = 2.0  # Standard deviations.
 # A fit with this many parameters may have taken up the correlated noise, and left no sign of it.
 _GREEDY_SHARE = 0.2
 _LEAST_GREEDY = 40
+_FEW_LEVELS = 20  # So few move the correlation of the residuals too little to matter.
 _CLEAR_DEVIANCE = 10.8  # Chi-squared passes it once in a thousand.
 _RICHEST_DEVIANCE = 1.0  # The richest mean leaves little of the noise to judge by.
 _LEAST_RHO = 0.1  # A weaker correlation changes errors by under a tenth.
@@ -58,8 +59,6 @@ def is_suspect(problem: Problem, classical: Solution) -> bool:
     count = summary.tally.n
     if count < _LEAST_ROWS or classical.rss[0] <= summary.rounding_squares()[0]:
         return False
-    if count - classical.dof > max(_GREEDY_SHARE * count, _LEAST_GREEDY):
-        return True
     block = _earliest(problem, count)
     for time, by in orders(problem, classical):
         if time is not None:
@@ -68,15 +67,43 @@ def is_suspect(problem: Problem, classical: Solution) -> bool:
             if not np.diff(keys[order], axis=0).any(axis=1).all():
                 continue
             block = block.take(order)
+        shared = _shared_parameters(classical, block)
+        if _is_greedy(shared, count):
+            return True
         if len(block.x) < _LEAST_ROWS:
             return False
         residuals = _residuals(problem, classical, block)
         found = _neighbour_correlation(residuals)
         # Fitting makes neighbours' residuals differ in sign, by up to this much.
-        bias = _fitting_bias(count, float(classical.dof))
+        bias = _fitting_bias(count, count - shared)
         limit = _SCREEN_SCORE / np.sqrt(len(residuals))
         return bool(found + bias > limit or found + bias < -limit)
-    return False
+    return _is_greedy(count - classical.dof, count)
+
+
+def _is_greedy(parameters: float, count: int) -> bool:
+    return bool(parameters > max(_GREEDY_SHARE * count, _LEAST_GREEDY))
+
+
+def _shared_parameters(classical: Solution, block: Block) -> float:
+    """The parameters that can take up what neighbours have in common.
+
+    Those of a category's levels count only as often as neighbours are of one level.
+    """
+    model = classical.summary.design.model
+    parameters = classical.summary.tally.n - float(classical.dof)
+    places = {model.inputs[used[0]]: used[0] for f, used in model.features if f.is_categorical}
+    if len(block.x) < _LEAST_ROWS:
+        return parameters
+    apart = np.zeros(model.width)
+    for term, columns in zip(model.terms, model.term_columns, strict=True):
+        if len(term.columns) > _FEW_LEVELS and places.keys() >= set(term.inputs):
+            levels = block.x[:, [places[name] for name in term.inputs]]
+            apart[columns] = np.diff(levels, axis=0).any(axis=1).mean()
+    if not apart.any():
+        return parameters
+    shares = 1.0 if parameters == model.width else classical.column_edf()[:, 0]
+    return parameters - float(np.sum(apart * shares))
 
 
 def _earliest(problem: Problem, count: int) -> Block:

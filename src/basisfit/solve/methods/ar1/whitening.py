@@ -6,30 +6,42 @@ A row u that follows v by d steps becomes (u - φ v) / √(1 - φ²), with φ = 
     (u - rho v)² = rho (u - v)² + (1 - rho) u² - rho (1 - rho) v².
 
 The columns are made orthonormal first, and the targets replaced by their least-squares residuals,
-so these cross products are as well conditioned as the correlation matrix is.
+so these cross products are as well conditioned as the correlation matrix is. Columns that are mostly
+zeros are multiplied as they are, and their sums transformed instead, but for the few orthonormal
+columns in which that would cancel.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import add
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from basisfit.bases.base import Basis
+from basisfit.io.rows import Block
 from basisfit.model.model import Model
+from basisfit.model.sparse import SparseDesign
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import cholesky
+from basisfit.numerics.linalg import cholesky, norms
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.data import Data
 from basisfit.solve.methods.ar1.series import Series
 from basisfit.solve.rank import find_rank
 from basisfit.summary.products import weighted_rows
+from basisfit.summary.sparse_inputs import SparseBlock
 from basisfit.summary.summary import Reduced, Summary
 from basisfit.summary.survey import SourceSurvey
+from basisfit.summary.thresholds import suits_sparse_matrix
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _TASK_ENTRIES = 1 << 16
 _LEAST_TASK_ROWS = 1024
+_SPARSE_TASK_ROWS = 4096
+_SPARSE_CANCELLATION = 20.0  # Of unit columns in an orthonormal one. The sums lose its square.
+_MOST_FORMED_SHARE = 0.05  # Of the orthonormal columns.
 _HELD_ENTRIES = 4_000_000  # Of the pairs at other steps than 1. More are read again for each rho.
 _LEAST_PIVOT = 1e-14  # Of the diagonal. It lets the products of an exact fit factor.
 
@@ -79,6 +91,9 @@ class LaggedProducts:
         self._root = rank.root
         self._coef = rank.root @ rank.reduced.targets
         self._clock = series.clock
+        self._sparse: SparseDesign | None = None
+        if suits_sparse_matrix(summary.design.model, series.count):
+            self._prepare_sparse(rank.lengths)
         self._held: list[_Pairs] | None = []
         totals = None
         entries = 0
@@ -90,40 +105,75 @@ class LaggedProducts:
             elif self._held is not None and len(pairs.steps):
                 self._held.append(pairs)
         assert totals is not None
+        if self._sparse:
+            *grams, pair_count, duration = totals
+            mixed = (self._mixing.T @ gram @ self._mixing for gram in grams)
+            totals = _Sums._make([*mixed, pair_count, duration])
         self._sums = totals
         self.duration = totals.duration
         if self._held:
             self._held = [_Pairs._make(map(np.concatenate, zip(*self._held, strict=True)))]
 
+    def _prepare_sparse(self, lengths: Array) -> None:
+        cancels = norms(self._root * lengths[:, None], 0) > _SPARSE_CANCELLATION
+        if cancels.mean() > _MOST_FORMED_SHARE:
+            return
+        self._sparse = SparseDesign(self.summary.design)
+        self._formed = np.hstack([self._root[:, cancels], -self._coef])
+        of_columns = np.pad(self._root * ~cancels, ((0, 0), (0, 1)))
+        self._mixing = np.vstack([of_columns, np.eye(self.rank + 1)[np.append(cancels, True)]])
+
     def _pass(self) -> Iterator[tuple[_Sums, _Pairs]]:
         width = self.summary.design.model.width + 1
         length = max(_TASK_ENTRIES // width, _LEAST_TASK_ROWS)
+        if self._sparse:
+            length = _SPARSE_TASK_ROWS
         return in_order(self._of_span, spans(self.series.count, length), 40 * length * width)
 
     def _of_span(self, span: slice) -> tuple[_Sums, _Pairs]:
         stretch = self.series.stretch(max(span.start - 1, 0), span.stop)
         steps = self._clock.steps(stretch.gaps())
-        columns, targets = weighted_rows(stretch.block, self.summary.design, self.summary.offset)
-        table = np.empty((self.rank + 1, len(targets)))
-        np.matmul(self._root.T, columns.T, out=table[:-1])
-        np.subtract(targets.T, self._coef.T @ columns.T, out=table[-1:])
         odd = np.flatnonzero(steps != 1)
-        differences = table[:, 1:] - table[:, :-1]
-        differences[:, odd] = 0.0
-        whole = table @ table.T
-        rows = table.T
+        if self._sparse:
+            rows = self._sparse_rows(self._sparse, stretch.block)
+            differences = (rows[1:] - rows[:-1])[np.flatnonzero(steps == 1)]
+        else:
+            rows = self._orthonormal_rows(stretch.block)
+            differences = rows[1:] - rows[:-1]
+            differences[odd] = 0.0
+        whole = _gram(rows)
         finite = steps[odd] < np.inf
         starts = odd[~finite] + 1
         sums = _Sums(
             starts=_gram(rows[starts if span.start else np.append(0, starts)]),
             later=whole - _gram(rows[np.append(0, odd + 1)]),
             earlier=whole - _gram(rows[np.append(odd, -1)]),
-            differences=differences @ differences.T,
+            differences=_gram(differences),
             pairs=len(steps) - len(odd),
             duration=len(steps) - len(odd) + steps[odd[finite]].sum(),
         )
         odd = odd[finite]
-        return sums, _Pairs(rows[odd + 1], rows[odd], steps[odd])
+        later, earlier = rows[odd + 1], rows[odd]
+        if self._sparse:
+            later, earlier = later @ self._mixing, earlier @ self._mixing
+        return sums, _Pairs(later, earlier, steps[odd])
+
+    def _orthonormal_rows(self, block: Block) -> Array:
+        columns, targets = weighted_rows(block, self.summary.design, self.summary.offset)
+        table = np.empty((self.rank + 1, len(targets)))
+        np.matmul(self._root.T, columns.T, out=table[:-1])
+        np.subtract(targets.T, self._coef.T @ columns.T, out=table[-1:])
+        return table.T
+
+    def _sparse_rows(self, sparse: SparseDesign, block: Block) -> "csr_array":
+        """The working columns, the orthonormal ones that must be formed, and the residual."""
+        from scipy.sparse import csr_array, hstack
+
+        targets = block.y - self.summary.offset
+        columns, targets = SparseBlock.weighted(sparse.matrix(block.x), targets, block.weights)
+        formed = columns @ self._formed
+        formed[:, -1:] += targets
+        return hstack([columns, csr_array(formed)], format="csr")
 
     def at(self, rhos: Sequence[float]) -> list[Whitened]:
         """In at most one pass."""
@@ -159,8 +209,9 @@ class LaggedProducts:
         return replace(self.summary, reduced=reduced, tally=tally)
 
 
-def _gram(rows: Array) -> Array:
-    return rows.T @ rows
+def _gram(rows: "Array | csr_array") -> Array:
+    gram = rows.T @ rows
+    return gram if isinstance(gram, np.ndarray) else gram.toarray()
 
 
 def _triangle(gram: Array) -> Array:
