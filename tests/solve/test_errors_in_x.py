@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import least_squares
 
@@ -104,3 +105,11 @@ def test_exact_inputs_and_exact_fits(table):
 def test_refusals(table, formula, options, words):
     with pytest.raises(bf.BasisfitError, match=words):
         bf.lm(formula, table, **options)
+
+
+def test_the_command_takes_one_deviation_for_all_rows(tmp_path):
+    data = pd.DataFrame({"x": [1, 2, 3, 4, 5.0], "y": [1.9, 4.3, 5.8, 8.4, 9.7]})
+    data.to_csv(path := tmp_path / "line.csv", index=False)
+    run("fit", path, "y ~ x", "--x-std", 0.2, "--y-std", 0.1, "--save", tmp_path / "line.json")
+    wanted = bf.fit(data.x, data.y, x_std=0.2, y_std=0.1)
+    assert bf.load(tmp_path / "line.json").stderr == pytest.approx(wanted.stderr)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -10,7 +11,14 @@ import click
 from basisfit.api.fit import Fit
 from basisfit.api.tables import Request, fit_table
 from basisfit.checks import one_of
-from basisfit.cli.common import fit_options, given, plain, reading_options, say_inferred
+from basisfit.cli.common import (
+    fit_options,
+    given,
+    number_or_text,
+    plain,
+    reading_options,
+    say_inferred,
+)
 from basisfit.cli.scheduler import cluster_at
 from basisfit.errors import BasisfitError
 from basisfit.inference.anova import OVERALL
@@ -104,6 +112,7 @@ def fit(
         )
     request = Request.of(options, tuple(dict.fromkeys(by)))
     table = request.open(formula, data, [target] if target else [], on_workers=address is not None)
+    request = _with_numbers_as_std(request, table.names)
     _check_outputs(outputs, table.paths)
     remarks: list[str] = []
     result: Any
@@ -131,6 +140,15 @@ def fit(
         _print_groups(result, as_json)
     else:
         _print_fit(result, as_json, anova)
+
+
+def _with_numbers_as_std(request: Request, columns: Sequence[str]) -> Request:
+    """A deviation that is a number, and names no column, stands for all the rows."""
+    texts = {name: getattr(request.given, name) for name in ("x_std", "y_std")}
+    values: dict[str, Any] = {
+        name: number_or_text(text) for name, text in texts.items() if text not in columns
+    }
+    return request._replace(given=request.given._replace(**values))
 
 
 def _check_outputs(outputs: dict[str, str], inputs: tuple[str, ...]) -> None:

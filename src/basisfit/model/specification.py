@@ -221,13 +221,13 @@ OPTIONS = {
         None,
         "array_like or str",
         "Known standard deviations of y, in place of weights. Errors are then absolute.",
-        flag=Flag("COL", "The column of known standard deviations."),
+        flag=Flag("COL", "The column of known standard deviations, or one for all."),
     ),
     "x_std": Option(
         None,
         "array_like or str",
         "Known standard deviations of the one input, for orthogonal distance regression.",
-        flag=Flag("COL", "The column of known standard deviations of the input."),
+        flag=Flag("COL", "Likewise for the one input."),
     ),
     "y_cov": Option(
         None,
