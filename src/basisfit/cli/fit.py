@@ -144,11 +144,11 @@ def fit(
 
 def _with_numbers_as_std(request: Request, columns: Sequence[str]) -> Request:
     """A deviation that is a number, and names no column, stands for all the rows."""
-    texts = {name: getattr(request.given, name) for name in ("x_std", "y_std")}
-    values: dict[str, Any] = {
-        name: number_or_text(text) for name, text in texts.items() if text not in columns
-    }
-    return request._replace(given=request.given._replace(**values))
+    x_std, y_std = (
+        text if text in columns else number_or_text(text)
+        for text in (request.given.x_std, request.given.y_std)
+    )
+    return request._replace(given=request.given._replace(x_std=x_std, y_std=y_std))
 
 
 def _check_outputs(outputs: dict[str, str], inputs: tuple[str, ...]) -> None:
