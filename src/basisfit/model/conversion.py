@@ -1,11 +1,11 @@
 """Coefficients from one set of working columns to another, or to the user's columns."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from decimal import Context, Decimal, localcontext
-from math import fsum
+from math import fsum, prod
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,8 @@ def change_of_design(old: Design, new: Design) -> Matrix:
     layout = old.model.layout
     if layout.is_flat and new.model is old.model:
         return _shifting(old, old.shifts - new.shifts)
+    if new.model is old.model and not len(layout.anchored):
+        return _changed_by_variable(old, new)
     degrees = layout.column_degrees
     place = {monomial: row for row, monomial in enumerate(old.model.monomials)}
     rows, columns, values = [], [], []
@@ -93,6 +95,42 @@ def change_of_design(old: Design, new: Design) -> Matrix:
                 values.append(float(share))
     change = from_entries(layout.width, rows, columns, values)
     return change if new.model.width == layout.width else change[:, : new.model.width]
+
+
+def _changed_by_variable(old: Design, new: Design) -> Matrix:
+    """Where every factor is shifted, each entry is a product of entries for one variable."""
+    layout = old.model.layout
+    steps: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    for step, (variable, level) in enumerate(layout.steps[:, 2:].tolist()):
+        steps[variable][level] = step
+    with _enough_digits(old):
+        tables = {
+            variable: _change_of_nodes(old, new, [levels[level] for level in sorted(levels)])
+            for variable, levels in steps.items()
+        }
+    powers = [Counter(monomial) for monomial in old.model.monomials]
+    with localcontext(Context(prec=_SPARE_DIGITS, traps=[])):  # A product cannot cancel.
+        values = [
+            float(prod(tables[v][power][powers[row][v]] for v, power in powers[column].items()))
+            for row, column, _ in layout.entries
+        ]
+    rows, columns, _ = layout.entry_arrays
+    return from_entries(layout.width, rows, columns, values)
+
+
+def _change_of_nodes(old: Design, new: Design, steps: list[int]) -> list[list[Decimal]]:
+    """Each of one variable's new Newton polynomials, as coefficients of its old ones."""
+    nodes = [Decimal(old.shifts[step]) for step in steps]
+    scales = [Decimal(old.scales[step]) for step in steps]
+    table = [[Decimal(1)]]
+    for step in steps:
+        node, scale = Decimal(new.shifts[step]), Decimal(new.scales[step])
+        product = [Decimal(0)] * (len(table) + 1)
+        for k, value in enumerate(table[-1]):
+            product[k] += scale * value * (nodes[k] - node)
+            product[k + 1] += scale * value / scales[k]
+        table.append(product)
+    return table
 
 
 def _shifting(design: Design, amounts: Array) -> Matrix:
