@@ -208,3 +208,19 @@ def test_a_products_margins_have_a_strength_each(rng):
     data = {"a": a, "b": b, "y": np.sin(9 * a) * (b - 0.5) + 0.05 * rng.normal(size=800)}
     along_a, along_b = bf.lm("y ~ s(a, 10)*s(b, 10)", data).penalty[-2:]
     assert along_b > 1000 * along_a
+
+
+@pytest.mark.filterwarnings("ignore:The data cannot determine")
+@pytest.mark.parametrize("rare", [[20.0], [1.0, 1.0, 0.4, 1.0]])
+def test_a_level_that_shows_no_curve_leaves_the_others_alone(rare):
+    rng = np.random.default_rng(5)
+    x = np.r_[rng.uniform(0, 4, 40), rare]
+    data = {
+        "x": x,
+        "y": np.sin(x) + rng.normal(0, 0.2, len(x)),
+        "g": ["a"] * 40 + ["b"] * len(rare),
+    }
+    fit = bf.lm("y ~ s(x, by=g)", data)
+    assert fit.edf < 10
+    assert np.abs(fit.predict(data) - np.sin(x))[:40].max() < 0.3
+    assert np.ptp(fit.interval(data), axis=0).max() < 2

@@ -54,7 +54,7 @@ class _Candidate(NamedTuple):
 
 def may_change(block: Block, even: Penalty) -> bool:
     """Whether the block is a spline's curve, and not a straight one."""
-    return block.widths is not None and even.edf() > _STRAIGHT
+    return block.widths is not None and not even.basis.held and even.edf() > _STRAIGHT
 
 
 def better_penalty(

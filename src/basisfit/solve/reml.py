@@ -13,7 +13,7 @@ from scipy.linalg import cho_solve
 
 from basisfit.model.conversion import dense
 from basisfit.numerics import TINY, Array
-from basisfit.numerics.linalg import block_diagonal, cholesky
+from basisfit.numerics.linalg import block_diagonal, cholesky, norms
 from basisfit.solve.curve_prior import better_penalty, may_change
 from basisfit.solve.format_1 import tilted_by_spacing
 from basisfit.solve.penalties import PenaltyShape
@@ -26,6 +26,7 @@ _LEAST_DOF = 1.0
 _NEARLY_STRAIGHT = 0.01  # Effective parameters.
 _PAST_EIGENVALUES = 10.0
 _BISECTIONS = 45
+_ROUNDING = 1e-11
 
 
 class Tuned(NamedTuple):
@@ -39,7 +40,9 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
     """Each target's best penalties."""
     factor, targets, residual_ss = summary.reduced
     free = shape.free
-    design, targets, residual_ss = Reduced.of(factor @ shape.working, targets.copy(), residual_ss)
+    columns = factor @ shape.working
+    lengths = norms(columns, 0)[free:]
+    design, targets, residual_ss = Reduced.of(columns, targets.copy(), residual_ss)
     design = design[free:, free:]
     rows = summary.tally.n - free
     blocks = shape.all_blocks()
@@ -53,6 +56,12 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
         else PenaltyBasis.of_loadings(design[:, span], block.loadings)
         for block, span in zip(blocks, spans, strict=True)
     ]
+    for index, span in enumerate(spans):
+        # Two values of x show no curve. What the line leaves of its columns is rounding error.
+        length = float(np.linalg.norm(lengths[span]))
+        if np.linalg.norm(design[:, span]) <= _ROUNDING * length:
+            design[:, span] = 0.0
+            bases[index] = bases[index].straightened(length or 1.0)
     results = []
     for k, floor in enumerate(summary.rounding_squares()):
         regression = Regression(

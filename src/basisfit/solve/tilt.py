@@ -48,6 +48,14 @@ class PenaltyBasis(NamedTuple):
             right = np.eye(len(logs))
         return PenaltyBasis(right.T, right, logs, seen, np.zeros(len(logs)), loadings)
 
+    def straightened(self, length: float) -> "PenaltyBasis":
+        """For columns of this length in which the rows show no curve: held at a strong penalty."""
+        width = len(self.directions)
+        logs = np.full(width, 2 * np.log(length) + _ABOVE)
+        return PenaltyBasis(
+            np.eye(width), np.eye(width), logs, 0, 0 * logs, self.loadings, held=True
+        )
+
     def first_strengths(self) -> tuple[float, float]:
         """The log strengths that keep a sixth of the functions, and five sixths.
 
