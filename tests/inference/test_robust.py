@@ -233,3 +233,18 @@ def test_automatic_lags_agree_with_r(route):
     assert_allclose(fit.stderr, [0.170210267, 0.000712343311], rtol=1e-6)
     with pytest.raises(bf.BasisfitError, match='a whole number, or "auto"'):
         bf.lm("y ~ t", data).robust(data, lags="many")
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x | g"])
+@pytest.mark.parametrize("cluster", ["g", ["g", "t"]])
+def test_clustered_errors_where_the_first_file_has_no_complete_row(tmp_path, formula, cluster):
+    rng = np.random.default_rng(15)
+    frame = pd.DataFrame(rng.normal(size=(300, 2)), columns=["x", "y"])
+    frame = frame.assign(g=rng.integers(20, size=300), t=rng.integers(12, size=300))
+    frame.loc[:99, "y"] = np.nan
+    for start in (0, 100, 200):
+        frame[start : start + 100].to_parquet(tmp_path / f"{start}.parquet")
+    with pytest.warns(bf.BasisfitWarning, match="Dropped"):
+        fit = bf.lm(formula, str(tmp_path / "*.parquet"), cluster=cluster)
+    expected = bf.lm(formula, frame[100:], cluster=cluster)
+    assert_allclose(fit.stderr, expected.stderr, rtol=1e-10)

@@ -131,7 +131,8 @@ class ClusterMeat(Meat[_ClusterSums]):
     def of_block(self, scores: Array, block: Block, codes: Array | None) -> _ClusterSums:
         assert codes is not None
         sums = [np.bincount(codes, column) for column in scores.T]
-        return _ClusterSums(np.array([*sums, np.bincount(codes)]).T)
+        # Of no rows, bincount gives integers, which would truncate the sums that are merged in.
+        return _ClusterSums(np.array([*sums, np.bincount(codes)], float).T)
 
     def merge_in_batch(self, first: _ClusterSums, second: _ClusterSums) -> _ClusterSums:
         short, long = sorted((first.sums, second.sums), key=len)
