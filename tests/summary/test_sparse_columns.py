@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import make_lsq_spline
 
 import basisfit as bf
+from basisfit.model import conversion
+from basisfit.solve import penalties
 from basisfit.solve.methods.ar1 import method, whitening
 from basisfit.summary import sparse_columns
 
@@ -93,3 +95,34 @@ def test_correlated_noise_is_still_found_beside_many_levels(rng):
     table["y"] = np.sin(6 * table["a"]) + table["g"] + noise
     found = bf.lm("y ~ s(a) + C(g)", table).internals.noise.correlation
     assert found.rho == pytest.approx(0.4, abs=0.07)
+
+
+@pytest.mark.parametrize("options", [{"kind": "HC3"}, {"kind": "HC0"}, {"cluster": "firm"}])
+def test_a_sandwich_of_many_levels(rng, options):
+    g = rng.permutation(np.arange(5000) % 150)
+    x = rng.normal(size=5000)
+    w = rng.uniform(0.5, 2, 5000)
+    y = g + x + rng.normal(size=5000) * (1 + g % 7)
+    table = {"g": g, "x": x, "y": y, "w": w, "firm": rng.integers(0, 400, 5000)}
+    fit = bf.lm("y ~ x + C(g)", table, weights="w", noise="constant").robust(table, **options)
+    columns = np.column_stack([np.ones(5000), x, np.eye(150)[g, 1:]]) * np.sqrt(w)[:, None]
+    inverse = np.linalg.pinv(columns)
+    residuals = y * np.sqrt(w) - columns @ (inverse @ (y * np.sqrt(w)))
+    if options.get("kind") == "HC3":
+        residuals /= 1 - np.einsum("ij,ji->i", columns, inverse)
+    scores = inverse * residuals
+    if "cluster" in options:
+        scores = scores @ np.eye(400)[table["firm"]] * np.sqrt(400 / 399 * 4999 / (5000 - 151))
+    assert_allclose(fit.stderr, np.linalg.norm(scores, axis=1), rtol=1e-11)
+
+
+def test_a_smooth_beside_many_levels_needs_no_contrasts(rng, monkeypatch):
+    table = {"x": rng.random(4000), "g": rng.integers(0, 700, 4000)}
+    table["y"] = np.sin(6 * table["x"]) + table["g"] + rng.normal(size=4000)
+    fit = bf.lm("y ~ C(g) + s(x)", table, noise="constant")
+    monkeypatch.setattr(penalties, "_CLEARLY_INDEPENDENT", 0)
+    monkeypatch.setattr(conversion, "_SPARSE_SHARE", 0)
+    general = bf.lm("y ~ C(g) + s(x)", table, noise="constant")
+    assert_allclose(fit.coef, general.coef, atol=1e-6)
+    assert_allclose(fit.stderr, general.stderr, rtol=1e-6)
+    assert_allclose(fit.log_evidence, general.log_evidence, rtol=1e-9)

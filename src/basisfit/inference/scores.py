@@ -10,17 +10,22 @@ import numpy as np
 from basisfit.errors import BasisfitError
 from basisfit.inference.components import Components
 from basisfit.inference.influence import FITTED_EXACTLY
-from basisfit.inference.meat import Meat
+from basisfit.inference.meat import Meat, RowMeat
 from basisfit.inference.same_rows import check_same_rows
 from basisfit.io.rows import Block, Grouping, Rows, Source, Tally
+from basisfit.model.conversion import Matrix
+from basisfit.model.sparse import SparseDesign
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, gram_of
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.effects.rows import partialled, usable_rows
 from basisfit.solve.solution import Solution
 from basisfit.summary.products import weighted_rows
+from basisfit.summary.sparse_inputs import SparseBlock
+from basisfit.summary.thresholds import suits_sparse_matrix
 
 _BLOCK_ENTRIES = 1 << 17
+_SPARSE_BLOCK_ENTRIES = 1 << 22
 _LEAST_KEPT = 1e-8  # Of a component that the rows still see.
 
 
@@ -70,9 +75,18 @@ def _added(merges: list[Callable[[Any, Any], Any]], first: _Sums, second: _Sums)
     return _Sums(meats, first.tally.plus(second.tally), first.rss + second.rss)
 
 
-def _weighted(solution: Solution, rows: Rows, span: slice) -> tuple[Block, Array, Array]:
+def _is_sparse(solution: Solution, rows: Rows) -> bool:
+    model = solution.summary.design.model
+    return solution.effects is None and suits_sparse_matrix(model, rows.count)
+
+
+def _weighted(solution: Solution, rows: Rows, span: slice) -> tuple[Block, Matrix, Array]:
     """The usable rows, with their `weighted_rows` once any effects are partialled out."""
     summary = solution.summary
+    if _is_sparse(solution, rows):
+        block = rows.clean(span)
+        matrix = SparseDesign(summary.design).matrix(block.x)
+        return block, *SparseBlock.weighted(matrix, block.y - summary.offset, block.weights)
     if solution.effects is None:
         block = rows.clean(span)
         return block, *weighted_rows(block, summary.design, summary.offset)
@@ -98,6 +112,11 @@ def _of_rows(
     width = len(solution.working)
     pooled = np.sqrt(solution.rss / solution.dof)
     groupings = [meat.grouping(rows) for meat in meats]
+    is_sparse = _is_sparse(solution, rows)
+    if is_sparse:
+        roots = list(map(np.ascontiguousarray, roots))  # SciPy would copy them for each block.
+    # Then one side of each product stays in sparse columns, and becomes components at the end.
+    is_one_sided = is_sparse and all(isinstance(meat, RowMeat) for meat in meats)
 
     def work(span: slice) -> _Sums:
         block, columns, residuals = _weighted(solution, rows, span)
@@ -116,14 +135,21 @@ def _of_rows(
                 target[slack < FITTED_EXACTLY] = pooled[k]  # Not 0 / 0.
             scores = (components * target).T
             for meat, own, clusters in zip(meats, sums, codes, strict=True):
-                own.append(meat.of_block(scores, block, clusters))
+                if is_one_sided:
+                    own.append(columns.multiply(target[:, None]).T @ scores)
+                else:
+                    own.append(meat.of_block(scores, block, clusters))
         return _Sums(sums, Tally.of(len(block.x), block.weights), rss)
 
     keys = [group.keys if group else () for group in groupings]
     least = max(meats[0].least_rows, min(len(keys[-1]), (1 << 22) // width))
-    length = max(_BLOCK_ENTRIES // width, least)
+    length = max((_SPARSE_BLOCK_ENTRIES if is_sparse else _BLOCK_ENTRIES) // width, least)
     parts = in_order(work, spans(rows.count, length) or [slice(0, 0)], 32 * length * width)
     total = reduce(partial(_added, [meat.merge_in_batch for meat in meats]), parts)
+    for sums in total.meats if is_one_sided else ():
+        for k, half in enumerate(sums):
+            product = roots[k % len(roots)].T @ half
+            sums[k] = (product + product.T) / 2
     finished = [
         [meat.of_batch(each, own_keys) for each in sums]
         for meat, sums, own_keys in zip(meats, total.meats, keys, strict=True)

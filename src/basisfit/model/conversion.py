@@ -19,6 +19,7 @@ from basisfit.numerics.extended import Pair, two_product
 Matrix = Any  # Dense where small, else SciPy's sparse array: both take `@`, `.T` and `abs`.
 
 _DENSE_WIDTH = 128
+_SPARSE_SHARE = 0.01  # Of the entries. With more, BLAS multiplies faster.
 _NARROW = 8  # Up to this width, a loop in Python is quicker than array operations.
 _SPARE_DIGITS = 40
 _DIGITS_PER_DEGREE = 18  # Each power of a variable far from zero can cancel all of a float64.
@@ -161,6 +162,17 @@ def identity(width: int) -> Matrix:
 
 def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def compact(matrix: Matrix) -> Matrix:
+    """Sparse, if it is wide and nearly all 0."""
+    if not isinstance(matrix, np.ndarray) or len(matrix) <= _DENSE_WIDTH:
+        return matrix
+    if np.count_nonzero(matrix) > _SPARSE_SHARE * matrix.size:
+        return matrix
+    from scipy.sparse import csr_array
+
+    return csr_array(matrix)
 
 
 def _enough_digits(design: Design) -> AbstractContextManager[Context]:

@@ -10,6 +10,7 @@ from basisfit.model.contrasts import Contrasts, user_contrasts, working_contrast
 from basisfit.model.conversion import (
     Matrix,
     change_of_design,
+    compact,
     dense,
     from_entries,
     identity,
@@ -19,7 +20,7 @@ from basisfit.model.design import Design
 from basisfit.model.layout import ANCHORED
 from basisfit.model.nodes import Nodes
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import nonzero, norms
+from basisfit.numerics.linalg import inverse_norm, nonzero, norms
 from basisfit.solve.minimum_norm import find_undetermined
 from basisfit.solve.overlap import repeated_directions
 from basisfit.solve.rank import rank_of
@@ -29,6 +30,7 @@ from basisfit.summary.summary import Reduced, Summary
 
 _LEAST_BUMP_SCALE = 0.03  # Relative to the largest standard deviation in its term.
 _MOST_GRADED_COLUMNS = 128
+_CLEARLY_INDEPENDENT = 1e4  # Of 1 / (least singular value) of unit columns.
 _UNPENALISED = -1
 _SHARED = 0  # The penalty on all but the smooths, whose own are numbered from 1.
 
@@ -80,7 +82,8 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
     """
     design = summary.design
     factor = summary.reduced.factor
-    if contrasts := working_contrasts(design):
+    is_plain = smooths_only and _is_wide_and_plain(summary)
+    if contrasts := None if is_plain else working_contrasts(design):
         factor = factor @ contrasts.matrix
     pooled = contrasts.pooled if contrasts else np.asarray
     width = design.model.width
@@ -104,7 +107,9 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
     graded = bool(design.model.layout.curved) and width <= _MOST_GRADED_COLUMNS
     rough = rough_terms(design.model, pooled(norms(factor, 0)) / root_weight)
     if rough:
-        penalty = _with_roughness(summary, dense(directions), rough, smooths_only, contrasts)
+        penalty = _with_roughness(
+            summary, dense(directions), rough, smooths_only, contrasts, is_plain=is_plain
+        )
         return penalty._replace(graded=graded)
     scaling = from_entries(width, diagonal, diagonal, scales)
     measure = scaling if flat else np.linalg.inv(dense(directions))
@@ -113,12 +118,26 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
     return PenaltyShape(directions, to_user(design) @ directions, free, measure[free:], graded)
 
 
+def _is_wide_and_plain(summary: Summary) -> bool:
+    """Whether it has many columns, clearly independent, and no products.
+
+    Beside smooths the others are then free in any contrasts, and none has to be left out.
+    """
+    model = summary.design.model
+    if model.width <= _MOST_GRADED_COLUMNS or not (model.intercept and model.layout.is_flat):
+        return False
+    factor = summary.reduced.factor
+    return inverse_norm(factor / nonzero(norms(factor, 0))) < _CLEARLY_INDEPENDENT
+
+
 def _with_roughness(
     summary: Summary,
     directions: Array,
     rough: list[RoughTerm],
     smooths_only: bool,
     contrasts: Contrasts | None,
+    *,
+    is_plain: bool,
 ) -> PenaltyShape:
     """The mixed-model form, with unpenalised directions first (Ruppert, Wand and Carroll, 2003)."""
     model = summary.design.model
@@ -145,7 +164,7 @@ def _with_roughness(
     conversion = to_user(summary.design)
     factor, targets, residual_ss = summary.reduced
     undetermined = None
-    if free:
+    if free and not is_plain:
         rank = rank_of(
             Reduced.of(factor @ directions[:, :free], targets.copy(), residual_ss), model.intercept
         )
@@ -157,8 +176,8 @@ def _with_roughness(
             directions = np.delete(directions, rank.pivoted.dependent, axis=1)
             free = len(rank.pivoted.basic)
     return PenaltyShape(
-        working=directions,
-        user=conversion @ directions,
+        working=compact(directions),
+        user=compact(conversion @ directions),
         free=free,
         measure=measure,
         graded=False,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_solve
 
-from basisfit.model.conversion import dense
+from basisfit.model.conversion import compact, dense
 from basisfit.numerics import TINY, Array
 from basisfit.numerics.linalg import block_diagonal, cholesky, norms
 from basisfit.solve.curve_prior import better_penalty, may_change
@@ -159,8 +159,8 @@ def _rescaled(shape: PenaltyShape, best: Best) -> PenaltyShape:
     change = block_diagonal([np.eye(shape.free), best.directions() / roots])
     inverse = block_diagonal([each.basis.inverse for each in best.penalties])
     return shape._replace(
-        working=shape.working @ change,
-        user=shape.user @ change,
+        working=compact(shape.working @ change),
+        user=compact(shape.user @ change),
         measure=roots[:, None] * inverse @ dense(shape.measure),
         graded=False,
     )

@@ -139,17 +139,23 @@ class Solution:
             mask |= self.sandwich.unassessed
         return mask
 
-    def column_edf(self) -> Array:
-        """Each working column's share of the effective parameters, (columns, 1 or k)."""
+    def column_edf(self, wanted: Array | slice = slice(None)) -> Array:
+        """Each working column's share of the effective parameters, (columns, 1 or k).
+
+        Given the columns of some terms as `wanted`, the others get 0.
+        """
         root, gains, _ = (self.sandwich and self.sandwich.posterior) or self.covariance
         design, factor = self.summary.design, self.summary.reduced.factor
-        seen = factor.T @ (factor @ root)
         # The shares of a term and of its interactions would otherwise depend on the baseline.
         mixed = self.precisions is not None or not design.model.layout.is_flat
         contrasts = working_contrasts(design) if self.penalties and mixed else None
-        if contrasts:
-            root, seen = contrasts.inverse @ root, contrasts.matrix.T @ seen
-        shares = (root * seen) @ (np.ones((root.shape[1], 1)) if gains is None else gains)
+        own = factor @ contrasts.matrix[:, wanted] if contrasts else factor[:, wanted]
+        is_all = own.shape[1] == factor.shape[1]
+        seen = own.T @ (factor @ root) if is_all else (own.T @ factor) @ root
+        root = contrasts.inverse[wanted] @ root if contrasts else root[wanted]
+        found = (root * seen) @ (np.ones((root.shape[1], 1)) if gains is None else gains)
+        shares = np.zeros((factor.shape[1], found.shape[1]))
+        shares[wanted] = found
         for group in contrasts.groups if contrasts else ():
             shares[group] = shares[group].mean(axis=0)
         return shares

@@ -20,8 +20,11 @@ def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis |
     """The fit's basis with more functions in each crowded smooth whose size was left open."""
     model = solution.summary.design.model
     open_inputs = {n for leaf, names in asked.leaves(model.scope) if leaf.can_grow() for n in names}
-    edf = solution.column_edf()
-    all_crowded = solution.rank == model.width and _lacks_fit(solution, edf.sum(axis=0))
+    may_grow = np.zeros(model.width, bool)
+    for term, columns in zip(model.terms, model.term_columns, strict=True):
+        may_grow[columns] = not open_inputs.isdisjoint(term.inputs)
+    edf = solution.column_edf(np.flatnonzero(may_grow))
+    all_crowded = solution.rank == model.width and _lacks_fit(solution)
     crowded = {
         name
         for term, columns in zip(model.terms, model.term_columns, strict=True)
@@ -60,14 +63,14 @@ def _shares_of_features(model: Model, edf: Array) -> dict[tuple[Basis, Names], A
     }
 
 
-def _lacks_fit(solution: Solution, edf: Array) -> bool:
+def _lacks_fit(solution: Solution) -> bool:
     """Whether the penalty adds more to the residual sum of squares than noise would explain.
 
     That is the only sign of a wiggle too fast for the knots. Without one, the excess is about
     chi-squared on the degrees of freedom that the penalty removed; the limit is far in its tail.
     """
     summary = solution.summary
-    removed = solution.rank - edf
+    removed = np.maximum(solution.rank - summary.tally.n + solution.dof, 0.0)
     unpenalised_rss = np.maximum(summary.reduced.residual_ss, summary.rounding_squares())
     excess = (solution.rss / unpenalised_rss - 1) * (summary.tally.n - solution.rank)
     limit = _EXCESS_MEANS * removed + _EXCESS_DEVIATIONS * np.sqrt(2 * removed) + _EXCESS_MARGIN

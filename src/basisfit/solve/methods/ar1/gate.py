@@ -67,7 +67,7 @@ def is_suspect(problem: Problem, classical: Solution) -> bool:
             if not np.diff(keys[order], axis=0).any(axis=1).all():
                 continue
             block = block.take(order)
-        shared = _shared_parameters(classical, block)
+        shared = _shared_parameters(problem, classical, block)
         if _is_greedy(shared, count):
             return True
         if len(block.x) < _LEAST_ROWS:
@@ -85,7 +85,7 @@ def _is_greedy(parameters: float, count: int) -> bool:
     return bool(parameters > max(_GREEDY_SHARE * count, _LEAST_GREEDY))
 
 
-def _shared_parameters(classical: Solution, block: Block) -> float:
+def _shared_parameters(problem: Problem, classical: Solution, block: Block) -> float:
     """The parameters that can take up what neighbours have in common.
 
     Those of a category's levels count only as often as neighbours are of one level.
@@ -102,8 +102,9 @@ def _shared_parameters(classical: Solution, block: Block) -> float:
             apart[columns] = np.diff(levels, axis=0).any(axis=1).mean()
     if not apart.any():
         return parameters
-    shares = 1.0 if parameters == model.width else classical.column_edf()[:, 0]
-    return parameters - float(np.sum(apart * shares))
+    if problem.spec.penalty or problem.spec.prior or classical.rank < model.width:
+        apart *= classical.column_edf()[:, 0]
+    return parameters - float(apart.sum())
 
 
 def _earliest(problem: Problem, count: int) -> Block:
