@@ -16,6 +16,7 @@ from basisfit.errors import BasisfitError, BasisfitWarning, no_usable_rows
 from basisfit.formula.reader import FormulaReader, FormulaSource
 from basisfit.formula.source import TableSource
 from basisfit.inference.fitted import FittedModel
+from basisfit.inference.groups.constant_columns import constant_columns
 from basisfit.inference.groups.fitted import FittedGroups
 from basisfit.inference.groups.index import GroupIndex
 from basisfit.inference.groups.results import Outcome
@@ -132,12 +133,16 @@ class GroupSolver:
         plain = plain and not self.spec.constraint(scope)
         own = dict(self.from_rows)
         with _quietly():
-            for group in np.flatnonzero(~((stack.inflation < 0.5 / TOLERANCE) & plain)).tolist():
+            unsolved = np.flatnonzero(~((stack.inflation < 0.5 / TOLERANCE) & plain))
+            constant = constant_columns(stack, unsolved) if plain and not own else None
+            for group in (
+                np.setdiff1d(unsolved, constant.groups) if constant else unsolved
+            ).tolist():
                 own[group] = own.get(group) or _outcome(self._fit_from_stack, group)
             if not plain and not any(isinstance(outcome, FittedModel) for outcome in own.values()):
                 # What stops every group is the options' fault.
                 raise BasisfitError(own[int(stack.tallies[:, 0].argmax())])
-        return FittedGroups(stack, self.index, self.reader, own, self.weights)
+        return FittedGroups(stack, self.index, self.reader, own, self.weights, constant, self.solve)
 
     def save(self, path: PathLike) -> None:
         options = {name: getattr(self.spec, name) for name in _SAVED_OPTIONS}

@@ -1,6 +1,6 @@
 """The counterpart of `FittedModel` for groups, which predicts through the same jobs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, get_args
@@ -11,6 +11,7 @@ from basisfit.checks import one_of
 from basisfit.formula.reader import FormulaReader, FormulaSource
 from basisfit.inference import rowwise
 from basisfit.inference.fitted import FittedModel, IntervalKind
+from basisfit.inference.groups.constant_columns import ConstantColumns
 from basisfit.inference.groups.index import GroupIndex
 from basisfit.inference.groups.results import Outcome, Results, solve_stack
 from basisfit.inference.groups.weights import GroupWeights
@@ -31,18 +32,21 @@ _BLOCK_ENTRIES = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class FittedGroups:
-    """`own` has the groups that the stack does not solve."""
+    """`own` has the groups that the stack does not solve; those of `constant`, once they predict."""
 
     stack: Stack
     index: GroupIndex
     reader: FormulaReader
-    own: Mapping[int, Outcome]
+    own: dict[int, Outcome]
     weights: GroupWeights
+    constant: ConstantColumns | None
+    solve: Callable[[int], Outcome]
 
     @cached_property
     def results(self) -> Results:
         with np.errstate(all="ignore"):
-            results = solve_stack(self.stack, self.reader.labels.weights_are_std, self.own)
+            known_noise = self.reader.labels.weights_are_std
+            results = solve_stack(self.stack, known_noise, self.own, self.constant)
         for array in results[:-1]:
             array.flags.writeable = False
         return results
@@ -83,13 +87,20 @@ class FittedGroups:
         columns = self.noise_columns if y_std is None else []
         return self.reader.read_new(x, weights, y_std, columns, self.index.by)
 
+    def _fit_the_rest(self) -> None:
+        for group in self.constant.groups.tolist() if self.constant else ():
+            if group not in self.own:
+                self.own[group] = self.solve(group)
+
     def means_job(self, source: FormulaSource) -> "GroupJob":
+        self._fit_the_rest()
         return GroupJob(self, source, 1)
 
     def limits_job(
         self, source: FormulaSource, level: float, kind: IntervalKind, *, with_mean: bool = False
     ) -> "GroupJob":
         one_of("kind", kind, get_args(IntervalKind))
+        self._fit_the_rest()
         return GroupJob(self, source, 2 + with_mean, level, kind)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.inference.fitted import FittedModel
+from basisfit.inference.groups.constant_columns import ConstantColumns
 from basisfit.inference.predictive import usable_dof
 from basisfit.model.conversion import shifted_by
 from basisfit.numerics import Array
@@ -37,7 +38,8 @@ class Results(NamedTuple):
     flags: list[str]  # Empty for a sound group.
 
 
-def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> Results:
+def _all_at_once(stack: Stack, known_noise: bool, ranks: Array | int) -> tuple[Results, Array]:
+    """With each group's total sum of squares."""
     width = stack.model.width
     factors = stack.factors
     to_user = shifted_by(stack.model, stack.centres)
@@ -45,7 +47,7 @@ def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> 
     coef = to_user @ working
     coef[:, 0] += stack.offsets
     rss = np.square(factors[:, width:, width:]).sum(axis=1)
-    dof = np.tile(stack.tallies[:, :1] - width, rss.shape[1])
+    dof = np.tile(stack.tallies[:, :1] - ranks, rss.shape[1])
     estimated = rss / usable_dof(dof)
     variance = np.ones(rss.shape) if known_noise else estimated.copy()
     user_roots = to_user @ stack.roots
@@ -56,6 +58,29 @@ def solve_stack(stack: Stack, known_noise: bool, own: Mapping[int, Outcome]) -> 
     total[total == 0] = np.nan
     r2 = 1 - rss / total
     results = Results(coef, stderr, r2, estimated, variance, test_dof, working, [""] * len(rss))
+    return results, total
+
+
+def _fill_constant(results: Results, constant: ConstantColumns, known_noise: bool) -> None:
+    width = constant.stack.model.width
+    ranks = width - constant.is_constant.sum(axis=1)
+    found, _ = _all_at_once(constant.stack, known_noise, ranks[:, None])
+    found.coef[constant.is_constant] = 0.0
+    found.stderr[constant.is_undetermined] = np.nan
+    found.working[:] = np.nan  # They predict by fits of their own.
+    for array, values in zip(results[:-1], found[:-1], strict=True):
+        array[constant.groups] = values
+    for group, rank in zip(constant.groups.tolist(), ranks.tolist(), strict=True):
+        results.flags[group] = rank_flag(rank, width)
+
+
+def solve_stack(
+    stack: Stack, known_noise: bool, own: Mapping[int, Outcome], constant: ConstantColumns | None
+) -> Results:
+    results, total = _all_at_once(stack, known_noise, stack.model.width)
+    r2 = results.r2
+    if constant is not None:
+        _fill_constant(results, constant, known_noise)
     for array in results[:-1]:
         array[list(own)] = np.nan
     for group, outcome in own.items():
