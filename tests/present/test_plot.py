@@ -138,7 +138,7 @@ def test_targets_are_picked_by_name_or_position(wave):
         grid, *limits = band(labelled(ax, "95% for new data"))
         assert_allclose(limits, np.array(fit.interval(grid))[..., 1])
         assert ax.get_ylabel() == "v"
-    for kind in plot.KINDS:
+    for kind in plot.KINDS.keys() - {"path"}:  # That is of a lasso.
         assert isinstance(fit.plot(kind, target="v"), Figure)
 
 
