@@ -16,7 +16,7 @@ from basisfit.io.rows import Block, Grouping, Rows, Source, Tally
 from basisfit.model.conversion import Matrix
 from basisfit.model.sparse import SparseDesign
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares, gram_of
+from basisfit.numerics.linalg import column_squares, gram_of, norms
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.effects.rows import partialled, usable_rows
 from basisfit.solve.solution import Solution
@@ -26,6 +26,7 @@ from basisfit.summary.thresholds import suits_sparse_matrix
 
 _BLOCK_ENTRIES = 1 << 17
 _SPARSE_BLOCK_ENTRIES = 1 << 22
+_ONE_SIDED_CANCELLATION = 1e3  # The sums lose this factor in accuracy.
 _LEAST_KEPT = 1e-8  # Of a component that the rows still see.
 
 
@@ -80,6 +81,12 @@ def _is_sparse(solution: Solution, rows: Rows) -> bool:
     return solution.effects is None and suits_sparse_matrix(model, rows.count)
 
 
+def _cancellation(solution: Solution, root: Array) -> float:
+    """How much of the unit working columns cancels in a component, at the most."""
+    lengths = norms(solution.summary.reduced.factor, 0)
+    return float(norms(root * lengths[:, None], 0).max())
+
+
 def _weighted(solution: Solution, rows: Rows, span: slice) -> tuple[Block, Matrix, Array]:
     """The usable rows, with their `weighted_rows` once any effects are partialled out."""
     summary = solution.summary
@@ -116,7 +123,11 @@ def _of_rows(
     if is_sparse:
         roots = list(map(np.ascontiguousarray, roots))  # SciPy would copy them for each block.
     # Then one side of each product stays in sparse columns, and becomes components at the end.
-    is_one_sided = is_sparse and all(isinstance(meat, RowMeat) for meat in meats)
+    is_one_sided = (
+        is_sparse
+        and all(isinstance(meat, RowMeat) for meat in meats)
+        and all(_cancellation(solution, root) < _ONE_SIDED_CANCELLATION for root in roots)
+    )
 
     def work(span: slice) -> _Sums:
         block, columns, residuals = _weighted(solution, rows, span)
