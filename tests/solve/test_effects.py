@@ -376,3 +376,80 @@ def test_a_random_intercept_is_no_arithmetic(data):
     for options in ({"weights": "(1 | firm)"}, {"noise": bf.Varying("(1 | firm)")}):
         with pytest.raises(bf.BasisfitError):
             bf.lm("y ~ x", data, **options)
+
+
+def test_compare_tests_fixed_effects_as_it_does_dummies(data):
+    absorbed = ["y ~ x", "y ~ x | year", "y ~ x | sector + year", "y ~ x + z | sector:year"]
+    written = ["y ~ x", "y ~ x + C(year)", "y ~ x + C(sector) + C(year)", "y ~ x + z + C(both)"]
+    data = data.assign(both=data.sector * 8 + data.year)
+    found = bf.compare(*(bf.lm(formula, data) for formula in absorbed))
+    rss, dof = np.array([(fit.rss, fit.dof) for fit in (bf.lm(each, data) for each in written)]).T
+    assert_allclose(found.f, np.diff(-rss) / np.diff(-dof) / (rss[-1] / dof[-1]), rtol=1e-9)
+    crossed = bf.compare(bf.lm("y ~ x | year", data), bf.lm("y ~ x | firm", data))
+    assert np.isnan(crossed.p).all()
+    with pytest.raises(bf.BasisfitError, match="values differ"):
+        bf.compare(bf.lm("y ~ x", data), bf.lm("y ~ x | firm", data.assign(y=2 * data.y)))
+
+
+@pytest.mark.parametrize(
+    ("terms", "cause"),
+    [
+        ("C(year) + (1 | year)", "fit each level"),
+        ("C(year) + (1 | firm) + (1 | year)", "fit each level"),
+        ("I(year > 3) + (1 | late)", "fit each level"),
+        ("(1 | firm) + (1 | year) + (1 | sector:firm)", "group the rows alike"),
+    ],
+)
+def test_a_variance_that_the_rows_cannot_show_is_refused(data, terms, cause):
+    with pytest.raises(bf.BasisfitError, match=cause):
+        bf.lm(f"y ~ x + {terms}", data.assign(late=data.year > 3))
+
+
+def test_few_levels_beside_many_columns_still_have_a_variance(data):
+    data = data.assign(other=data.lot % 8)
+    fit = bf.lm("y ~ x + poly(z, 9) + (1 | year) + (1 | other)", data)
+    assert fit.effects["year"].std > 0.1
+
+
+@pytest.mark.parametrize("effects", ["| firm", "+ (1 | firm)"])
+def test_a_chosen_size_widens_the_curve_and_not_the_effects(data, effects):
+    chosen = bf.lm(f"y ~ x + poly(z, auto) {effects}", data)
+    given = bf.lm(
+        f"y ~ x + poly(z, {len(chosen.names) - 1 - chosen.has_intercept}) {effects}", data
+    )
+    assert chosen.names == given.names
+    assert chosen.selection.widening > 1.15
+    ratios = chosen.mean(data).stderr / given.mean(data).stderr
+    assert ratios.min() > 1 - 1e-12  # A singleton owes nothing to the curve.
+    assert ratios.max() > 1.01
+    assert np.median(ratios) < 1.02
+
+
+@pytest.mark.parametrize(
+    "start", [pd.Timestamp("2020-03-01 06:00", tz="Europe/Paris"), pd.Timedelta("6h")]
+)
+def test_a_level_is_found_by_its_time_or_duration(data, start):
+    timed = data.assign(year=start + pd.to_timedelta(data.year * 7, "h"))
+    expected = bf.lm(FIXED, data).effects["year"][data.year[0]]
+    found = bf.lm(FIXED, timed).effects["year"]
+    assert found[timed.year[0]] == pytest.approx(expected)
+    assert found[timed.year[0].to_numpy()] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("curve", ["poly(t, auto)", "s(t)"])
+def test_a_chosen_curve_leaves_the_levels_their_variance_under_little_noise(curve):
+    rng = np.random.default_rng(6)
+    t = np.repeat(np.arange(6), 20)
+    y = 5 * t + rng.normal(size=6)[t] + 1e-4 * rng.normal(size=120)
+    fit = bf.lm(f"y ~ {curve} + (1 | t)", {"t": t, "y": y})
+    assert 0.5 < fit.effects["t"].std < 3
+
+
+def test_a_variance_of_zero_beside_a_far_greater_one_is_not_taken_for_unknown():
+    rng = np.random.default_rng(3)
+    lot = np.repeat(np.arange(24), 5)
+    x = rng.normal(size=120)
+    y = x + np.tile(rng.normal(size=12), 2)[lot] + 1e-4 * rng.normal(size=120)
+    fit = bf.lm("y ~ x + (1 | site / lot)", {"site": lot // 12, "lot": lot, "x": x, "y": y})
+    assert fit.effects["site"].std < 0.01
+    assert 0.5 < fit.effects["site:lot"].std < 3

@@ -119,7 +119,7 @@ def random_limits(
     is_new = effects.counts[slots] == 0
     critical = np.full((slots.shape[1], 1), critical_value(level, dof))
     if (rows := is_new.any(axis=0)).any():
-        parts = (effects.own[slots] * is_new)[:, rows] * noise.variance
+        parts = (effects.own[slots] * is_new)[:, rows] * noise.variance / noise.widening
         shares = np.nan_to_num(parts / np.square(noise.scale(block)[rows, 0]))
         spare = np.array(effects.levels())[:, None] - 1
         uncertainty = (shares**2 / spare).sum(axis=0) + (1 - shares.sum(axis=0)) ** 2 / dof

@@ -270,17 +270,19 @@ class FittedModel:
             variance = self.noise_variance
             if plug_in and self.noise.scale is None:
                 variance = self.solution.rss / self.summary.tally.n
-        of_curve = variance * self._widening
+        of_curve = RowNoise(variance * self._widening, None, self.solution.effects, self._widening)
         if kind == "mean":
             self.refuse_lasso('An interval of kind="mean"')
-            return RowNoise(of_curve)
+            return of_curve
         variance = variance * self.sound_spread
         of_row = NewRowVariance(
             variance, self.reader, self.of_weights, self.noise.variance, as_estimated
         )
         if self.quantile is not None:
-            return RowNoise(of_curve, partial(scattered_variance, self.quantile.scatter, of_row))
-        return RowNoise(of_curve, of_row)
+            return of_curve._replace(
+                of_row=partial(scattered_variance, self.quantile.scatter, of_row)
+            )
+        return of_curve._replace(of_row=of_row)
 
     @property
     def noise_columns(self) -> tuple[str, ...]:

@@ -202,7 +202,7 @@ def _relative_variances(y: Any, count: int, weights: Any, y_std: Any) -> Array:
 
 def _reading_noise(fitted: FittedModel, weights: Any, y_std: Any) -> RowNoise:
     """That of a reading whose relative variance is 1."""
-    variance, of_row = fitted.row_noise()
+    variance, of_row, *_ = fitted.row_noise()
     if y_std is not None:
         return RowNoise(variance, lambda _: np.ones(len(variance)))
     if weights is not None:

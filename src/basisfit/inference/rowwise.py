@@ -14,6 +14,7 @@ from basisfit.io.rows import OFFSET, Rows, Source, side_by_side, surely_finite
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
+from basisfit.solve.effects.found import Effects
 from basisfit.solve.evaluate import Cautions, Evaluated, evaluate
 from basisfit.solve.solution import Solution
 
@@ -23,11 +24,17 @@ class RowNoise(NamedTuple):
 
     variance: Array  # Each target's, at weight 1.
     of_row: Callable[[Evaluated], Array] | None = None  # A new row's own; None for the curve alone.
+    effects: Effects | None = None
+    widening: Array | float = 1.0  # In `variance`, for a chosen size. It is not of the effects.
 
     def scale(self, block: Evaluated) -> Array:
         total = (
             np.zeros(block.mean.shape) if block.leverage is None else block.leverage * self.variance
         )
+        slots = None if block.rows is None or block.leverage is None else block.rows.slots
+        if self.effects is not None and slots is not None and np.any(self.widening != 1):
+            excess = self.variance * (1 - 1 / self.widening)
+            total -= self.effects.leverage(slots[:, block.span])[:, None] * excess
         if self.of_row is not None:
             total += self.of_row(block)
         return np.sqrt(total, out=total)

@@ -309,7 +309,7 @@ OPTIONS = {
         "within each cluster.",
         flag=Flag(
             "COL",
-            "Errors for noise that is shared within each value of this column, or of two.",
+            "Errors for noise that is shared within each value of this column. Give it twice for two ways.",
             repeats=True,
         ),
     ),

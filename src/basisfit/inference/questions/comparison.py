@@ -140,7 +140,15 @@ def _how_rows_differ(first: FittedModel, second: FittedModel) -> str | None:
     if first.reader.offset != second.reader.offset:
         agree = True  # Each has kept only its targets less its own offset.
     elif first.solution.effects or second.solution.effects:
-        agree = True  # Their sums of squares are within their own levels.
+        # A summary's own sums of squares are within the levels.
+        squares = [
+            fit.solution.effects.total_squares
+            if fit.solution.effects
+            else fit.summary.total_squares()
+            for fit in (first, second)
+        ]
+        is_alike = first.model.intercept and second.model.intercept and _same_weights(first, second)
+        agree = not is_alike or np.allclose(squares[0], squares[1], _SAME_SQUARES, 0)
     elif _same_weights(first, second):
         is_centred = first.model.intercept and second.model.intercept
         agree = all(
@@ -167,9 +175,8 @@ def _obstacle(first: FittedModel, second: FittedModel) -> str | None:
         return "a lasso chose its columns on these rows; compare errors on other rows"
     if first.solution.sandwich or second.solution.sandwich:
         return "it would ignore the robust errors; use the larger one's test or anova"
-    one, other = (fit.solution.effects and fit.solution.effects.terms for fit in (first, second))
-    if one != other or (one and one.random):
-        return "it needs the same fixed effects, and no random ones; use aic, or anova"
+    if any(fit.solution.effects and not fit.solution.effects.are_fixed for fit in (first, second)):
+        return "it does not hold with random intercepts; use aic, or anova"
     if not _same_weights(first, second):
         return "it needs least squares under the same weights; use the larger one's test or anova"
     small, large = _by_size(first, second)
@@ -178,7 +185,16 @@ def _obstacle(first: FittedModel, second: FittedModel) -> str | None:
     held = small.solution.constraints
     if large.solution.is_held or (held and any(held.binding)):
         return "constraints bind, other than fixed points or coefficients in the smaller model"
-    return None if _is_nested(small, large) else "neither is nested in the other"
+    if _is_nested(small, large):
+        return None
+    if _factors(small) != _factors(large):
+        return "the larger does not list each term and fixed effect of the smaller"
+    return "neither is nested in the other"
+
+
+def _factors(fitted: FittedModel) -> set[frozenset[str]]:
+    effects = fitted.solution.effects
+    return {frozenset(name.split(":")) for name in (effects.names if effects else ())}
 
 
 def _f_test(small: FittedModel, large: FittedModel, noise: FittedModel) -> Array:
@@ -191,6 +207,8 @@ def _is_nested(small: FittedModel, large: FittedModel) -> bool:
     """Whether the larger's columns span the smaller's."""
     if small is large:
         return True
+    if not all(any(own <= other for other in _factors(large)) for own in _factors(small)):
+        return False
     if small.reader.offset != large.reader.offset:
         return _spans_offsets(small, large)
     points = _shared_points(small, large)

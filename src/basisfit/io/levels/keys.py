@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -47,6 +48,15 @@ def key_of(value: object) -> Hashable:
     """The key for a group as a user names it."""
     if isinstance(value, tuple):
         return tuple(map(key_of, value)) if len(value) != 1 else key_of(value[0])
+    # As a column holds them: a time with a zone in UTC, and a duration in days.
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    elif isinstance(value, datetime) and value.tzinfo is not None:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    elif isinstance(value, np.timedelta64):
+        value = value / np.timedelta64(1, "D")
+    elif isinstance(value, timedelta):
+        value = value / timedelta(days=1)
     return labelled(np.empty(0, int), [value], False, ReadOptions()).labels[0]
 
 

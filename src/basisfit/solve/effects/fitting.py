@@ -24,6 +24,8 @@ _MOST_ROUNDS = 25
 _SETTLED = 1e-6  # Of a variance's point.
 _SETTLED_WITH_PENALTIES = 1e-4
 _GREATEST_SHARED_POINT = 14.0  # If two factors pass this, rounding swamps their determinant.
+_FLAT = 1e-5  # Of the log likelihood, as a variance grows far.
+_NEARLY_FLAT = 0.1
 _UNCHECKED = "not checked beside {}"
 
 _Inner = Callable[[Problem], Result]
@@ -93,6 +95,7 @@ def _random(problem: Problem, inner: _Inner, incidence: Incidence) -> Result:
     point = first_point(incidence)
     known: dict[Any, Sums] = {}
     ordering = None
+    restarted = False
     for _ in range(_MOST_ROUNDS):
         system = RandomSystem(incidence, ratios_at(incidence, point), ordering)
         ordering = system.ordering
@@ -101,7 +104,20 @@ def _random(problem: Problem, inner: _Inner, incidence: Incidence) -> Result:
         solution = result.solution
         sums = data.sums_for(solution.summary)
         ratios = np.where(point > 0, system.ratios, 0.0)
-        best = Likelihood(solution, system, sums.by_level, data.loadings(sums)).maximum(point)
+        likelihood = Likelihood(solution, system, sums.by_level, data.loadings(sums))
+        flat = _FLAT if restarted else _NEARLY_FLAT
+        if spanned := _spanned(likelihood, point, incidence, solution.rank, flat):
+            if restarted:
+                raise BasisfitError(
+                    f"The other terms fit each level of (1 | {spanned}) already, so its variance "
+                    "cannot be estimated. Leave it out, or those terms."
+                )
+            # A chosen curve may have taken what is the levels'. So let them start with it all.
+            rss = max(solution.rss[0], sums.plain.rounding_squares()[0])
+            point = first_point(incidence, max(sums.plain.total_squares()[0] / rss, 1.0))
+            restarted = True
+            continue
+        best = likelihood.maximum(point)
         tolerance = _SETTLED_WITH_PENALTIES if solution.penalties else _SETTLED
         if np.abs(best.point - point).max() < tolerance:
             break
@@ -136,6 +152,29 @@ def _check_estimable(problem: Problem, incidence: Incidence) -> None:
                 f"(1 | {name}) has a level for every row, so it cannot be told from the noise. "
                 "Leave it out, or state the noise with y_std=."
             )
+    levels = [np.count_nonzero(incidence.counts[span]) for span in incidence.spans]
+    names = incidence.terms.names
+    for k, link in enumerate(links_of(incidence) if len(set(levels)) < len(levels) else (), 1):
+        if link.number == levels[k] == levels[link.partner]:
+            raise BasisfitError(
+                f"(1 | {names[link.partner]}) and (1 | {names[k]}) group the rows alike, so their "
+                "variances cannot be told apart. Leave one out."
+            )
+
+
+def _spanned(
+    likelihood: Likelihood, point: Array, incidence: Incidence, rank: int, flat: float
+) -> str | None:
+    """A factor whose every level the columns fit, so that no error contrast shows its variance."""
+    for name, span, step in zip(
+        incidence.terms.names, incidence.spans, np.eye(len(point)), strict=True
+    ):
+        if np.count_nonzero(incidence.counts[span]) <= rank:
+            gap = point.max() - point @ step  # A factor that varies far more could hide this one.
+            losses = [likelihood.values(point + far * step)[0] for far in (0, gap + 1, gap + 3)]
+            if np.ptp(losses) < flat:
+                return name
+    return None
 
 
 def _with_effects(

@@ -41,11 +41,11 @@ def ratios_at(incidence: Incidence, point: Array) -> Array:
     return np.sinh(np.maximum(np.abs(point), _LEAST_POINT)) ** 2 / _level_weights(incidence)
 
 
-def first_point(incidence: Incidence) -> Array:
-    """Where each factor varies as much as the noise of an average row."""
+def first_point(incidence: Incidence, ratio: float = 1.0) -> Array:
+    """Where each factor's variance is `ratio` times that of an average row's noise."""
     first = incidence.spans[0]
     row_weight = incidence.weights[first].sum() / incidence.counts[first].sum()
-    return np.arcsinh(np.sqrt(_level_weights(incidence) / row_weight))
+    return np.arcsinh(np.sqrt(ratio * _level_weights(incidence) / row_weight))
 
 
 class Optimum(NamedTuple):
