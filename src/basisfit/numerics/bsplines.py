@@ -7,6 +7,7 @@ import numpy as np
 from basisfit.numerics import Array
 
 _TABLE_STEPS = 2048
+_STEPS_PER_BREAK = 16  # So that few steps hold a knot.
 _gauss_rule = cache(np.polynomial.legendre.leggauss)
 
 
@@ -41,10 +42,11 @@ def _intervals(breaks: Array, x: Array) -> Array:
     """As np.searchsorted gives them, but mostly by a table: unsorted x make a search mispredict."""
     if len(x) < 2 * _TABLE_STEPS:
         return np.searchsorted(breaks[1:-1], x, side="right")
-    per_unit = _TABLE_STEPS / (breaks[-1] - breaks[0])
+    steps = max(_TABLE_STEPS, min(_STEPS_PER_BREAK * len(breaks), len(x) // 2))
+    per_unit = steps / (breaks[-1] - breaks[0])
     # The same rounding as for x, so that a step with no knot in it has one interval.
     knot_steps = ((breaks[1:-1] - breaks[0]) * per_unit).astype(np.intp)
-    counts = np.bincount(knot_steps, minlength=_TABLE_STEPS + 1)
+    counts = np.bincount(knot_steps, minlength=steps + 1)
     table = np.where(counts > 0, -1, counts.cumsum())
     found = table.take(((x - breaks[0]) * per_unit).astype(np.intp), mode="clip")
     doubtful = np.flatnonzero(found < 0)
