@@ -13,5 +13,8 @@ def collection_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # This makes them old, which spares their first search too.
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()

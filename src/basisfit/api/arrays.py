@@ -55,7 +55,7 @@ def fit(
         source = rows = reader.rows(inputs, targets, given.weights, given.y_std)
         if not rows.count:
             raise BasisfitError("x and y are empty. Give at least one row.")
-    if options:
+    if spec.noise or spec.loss != "squared" or given.x_std is not None or given.y_cov is not None:
         sparse.check_options(inputs, spec, given)
         spec = for_arrays(spec, given, inputs, reader.labels.inputs)
         index = inputs.row_index or targets.row_index

@@ -652,5 +652,5 @@ class Fit(Questions):
 
 def framed_like(data: object, fit: Fit) -> Fit:
     """Its tables are in pandas if the data were."""
-    is_pandas = type(data).__module__.startswith("pandas")
+    is_pandas = type(data) is not np.ndarray and type(data).__module__.startswith("pandas")
     return Fit(replace(fit.internals, as_pandas=True)) if is_pandas else fit

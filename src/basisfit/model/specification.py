@@ -323,6 +323,7 @@ _EXCLUDES = {
     "x_std": ("y_cov", "weights", "cluster"),
     "y_cov": ("weights", "y_std", "cluster"),
 }
+_OF_ROWS = frozenset(RowOptions._fields)
 _NO_OPTIONS = Specification(), RowOptions()
 
 
@@ -346,8 +347,14 @@ def specify(
         for name, value in options.items()
         if value is not OPTIONS[name].default
     }
-    rows = RowOptions(**{name: given.pop(name) for name in RowOptions._fields if name in given})
-    spec = Specification(checked_basis(basis), **given)
+    if basis is None and not given:
+        return _NO_OPTIONS
+    own = {name: given.pop(name) for name in options if name in given and name in _OF_ROWS}
+    rows = RowOptions(**own)
+    is_default = basis is None and not given
+    spec = _NO_OPTIONS[0] if is_default else Specification(checked_basis(basis), **given)
+    if len(own) < 2 and not given:  # One option for the rows has nothing to clash with.
+        return spec, rows
     if spec.prior and spec.penalty:
         raise BasisfitError("Both prior and penalty were given. Give one: penalty = alpha / beta.")
     if spec.penalize_intercept and not (spec.prior or "penalty" in given):

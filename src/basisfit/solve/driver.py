@@ -9,8 +9,8 @@ from basisfit.io.sampling import sample_of
 from basisfit.solve.centring import centred
 from basisfit.solve.constraints.hold import constrained
 from basisfit.solve.mean import fit_mean
-from basisfit.solve.methods import METHODS
-from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.methods import METHODS, Method
+from basisfit.solve.problem import Problem, Result
 from basisfit.solve.weights import SAMPLE_ROWS, learn_weights
 
 _NO_EVIDENCE = "no clear evidence against it"
@@ -37,7 +37,7 @@ def solve(problem: Problem) -> Result:
 
 
 def _run(method: Method, inner: Callable[[Problem], Result], problem: Problem) -> Result:
-    return method.run(problem, inner)
+    return method.load()(problem, inner)
 
 
 def _check_possible(method: Method, problem: Problem) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from basisfit.io.rows import Block
 from basisfit.model.conversion import to_user
 from basisfit.numerics.linalg import norms
@@ -27,8 +29,8 @@ def least_squares(summary: Summary, read_rows: Callable[[], Block] | None = None
         iterate = refine.Iterate(working, coef, rss)
         sensitivity = norms(coef_root, 1)[:, None]
         shortfalls = refine.shortfall(rank, iterate, sensitivity)
-        if not all(each <= 1 for each in shortfalls.tolist()):
-            refine.refine(summary, rank, read_rows(), iterate, sensitivity, shortfalls)
+        if not all(each <= 1 for each in shortfalls):
+            refine.refine(summary, rank, read_rows(), iterate, sensitivity, np.array(shortfalls))
     undetermined = None
     if rank.pivoted is not None:
         working, coef = shorten(summary, rank.pivoted, rank.lengths, conversion, working, coef)

@@ -93,15 +93,3 @@ class Result(NamedTuple):
     def with_reason(self, reason: str) -> "Result":
         """With one more cause of its noise model, ahead of those of the fit that it builds on."""
         return self._replace(noise=replace(self.noise, reasons=(reason, *self.noise.reasons)))
-
-
-class Method(NamedTuple):
-    """A way to fit that reads the rows again, such as under a noise model or another loss.
-
-    `run` gets the fit that it builds on: that of the next method to apply, or else least squares.
-    """
-
-    option: str  # That asks for it.
-    applies: Callable[[Problem], bool]
-    run: Callable[[Problem, Callable[[Problem], Result]], Result]
-    takes_several_targets: bool = False

@@ -6,7 +6,7 @@ The residuals and the gradient X'W (y - X b) are taken in extra precision, and R
 triangular factor (Björck 1987, Linear Algebra Appl. 88/89, 31-48).
 """
 
-from math import log2
+from math import inf, log2
 from typing import NamedTuple
 
 import numpy as np
@@ -46,16 +46,19 @@ def is_small(summary: Summary) -> bool:
     )
 
 
-def shortfall(rank: Rank, iterate: Iterate, sensitivity: Array) -> Array:
+def shortfall(rank: Rank, iterate: Iterate, sensitivity: Array) -> list[float]:
     """For each target, the estimated relative error over the wanted one.
 
     `sensitivity` is how far each coefficient moves for a unit change in the targets.
     """
-    sizes = np.sqrt(np.square(rank.lengths).dot(np.square(iterate.working)) + iterate.rss)
-    of_coef = np.maximum.reduce(sensitivity / np.abs(iterate.coef))
-    worst = np.fmax(of_coef, 0.1 / np.sqrt(iterate.rss), out=of_coef)
-    worst *= sizes
-    return worst * (2 * EPSILON * max(rank.inflation, 1.0) / _WANTED_ERROR)
+    squares = np.square(rank.lengths).dot(np.square(iterate.working)).tolist()
+    of_coef = np.maximum.reduce(sensitivity / np.abs(iterate.coef)).tolist()
+    factor = 2 * EPSILON * max(rank.inflation, 1.0) / _WANTED_ERROR
+    # In floats, since NumPy's calls would take a tenth of a small fit. A NaN in `own` is passed over.
+    return [
+        (square + rss) ** 0.5 * max(0.1 * rss**-0.5 if rss else inf, own) * factor
+        for square, own, rss in zip(squares, of_coef, iterate.rss.tolist(), strict=True)
+    ]
 
 
 def refine(

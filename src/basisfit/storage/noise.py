@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.bases.base import Basis
 from basisfit.io.rows import Labels
+from basisfit.solve.methods import METHODS
 from basisfit.solve.noise import Noise, Part
 from basisfit.solve.solution import Solution
 from basisfit.storage import parts, solutions
@@ -34,7 +35,7 @@ def noise_from(item: Json) -> Any:
     if not isinstance(item, dict):
         return item
     if "part" in item:
-        kind = Noise if item["part"] == "Noise" else Part.kinds[item["part"]]
+        kind = Noise if item["part"] == "Noise" else _part_named(item["part"])
         return kind(**{name: noise_from(value) for name, value in item["fields"].items()})
     if "numbers" in item:
         return unpacked(item["numbers"], (), (None,), (None, None))
@@ -42,3 +43,10 @@ def noise_from(item: Json) -> Any:
         model = parts.model_from(item["model"])
         return solutions.solved_from(item, model, Labels(model.inputs, ("noise",)))
     return parts.basis_from(item["basis"])
+
+
+def _part_named(name: str) -> type[Part]:
+    if name not in Part.kinds:
+        for method in METHODS:  # Each defines its own parts.
+            method.load()
+    return Part.kinds[name]

@@ -1,17 +1,41 @@
-"""The ways to fit that read the rows again. Those that apply are nested, the first outermost."""
+"""The ways to fit that read the rows again. Those that apply are nested, the first outermost.
 
-from basisfit.solve.methods import effects, errors_in_x, known_covariance, varying
-from basisfit.solve.methods.ar1 import method as ar1
-from basisfit.solve.methods.m_estimate import method as m_estimate
-from basisfit.solve.methods.quantile import method as quantile
-from basisfit.solve.problem import Method
+Each is a module with a function `run`, and is loaded only when a fit or a saved model needs it.
+"""
 
-METHODS: tuple[Method, ...] = (
-    quantile.METHOD,
-    m_estimate.METHOD,
-    errors_in_x.METHOD,
-    varying.METHOD,
-    ar1.METHOD,
-    known_covariance.METHOD,
-    effects.METHOD,
+from collections.abc import Callable
+from importlib import import_module
+from typing import NamedTuple
+
+from basisfit.model.noise import Quantile
+from basisfit.solve.problem import Problem, Result
+
+Inner = Callable[[Problem], Result]
+
+
+class Method(NamedTuple):
+    """`run` gets the fit that it builds on: that of the next method to apply, or else least squares."""
+
+    module: str
+    option: str  # That asks for it.
+    applies: Callable[[Problem], bool]
+    takes_several_targets: bool = False
+
+    def load(self) -> Callable[[Problem, Inner], Result]:
+        return import_module(f"{__name__}.{self.module}").run
+
+
+METHODS = (
+    Method("quantile.method", "loss", lambda problem: isinstance(problem.spec.loss, Quantile)),
+    Method("m_estimate.method", "loss", lambda problem: problem.spec.loss in ("huber", "mm")),
+    Method("errors_in_x", "x_std", lambda problem: problem.has_x_std),
+    Method("varying", "noise", lambda problem: problem.noise.varying is not None),
+    Method("ar1.method", "noise", lambda problem: problem.noise.ar1 is not None),
+    Method("known_covariance", "y_cov", lambda problem: problem.y_cov is not None),
+    Method(
+        "effects",
+        "effects",
+        lambda problem: problem.spec.effects is not None,
+        takes_several_targets=True,
+    ),
 )

@@ -23,7 +23,7 @@ from basisfit.numerics.threads import spans
 from basisfit.solve.constraints.hold import constrained
 from basisfit.solve.noise import Loss, Noise
 from basisfit.solve.passes import fixed_point
-from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.solve.weights import SAMPLE_ROWS, learn_weights
 
@@ -225,7 +225,7 @@ def _converged(problem: Problem, inner: _Inner, start: Solution) -> Result:
     return fixed_point(step, first.working * lengths, max(tolerance, rounding), _FAILURE)
 
 
-def _run(problem: Problem, inner: _Inner) -> Result:
+def run(problem: Problem, inner: _Inner) -> Result:
     chooses = problem.spec.chooses_curve(problem.scope)
     # With y_std alone as the noise, that in x would be taken for detail of the curve.
     chosen = inner(replace(problem, known_variance=None) if chooses else problem)
@@ -250,6 +250,3 @@ def _run(problem: Problem, inner: _Inner) -> Result:
     )
     noise = Noise(loss=OrthogonalDistance(), of_weights=learn_weights(as_read, solution))
     return Result(replace(solution, summary=summary), chosen.selection, noise)
-
-
-METHOD = Method("x_std", lambda problem: problem.has_x_std, _run)

@@ -14,7 +14,7 @@ from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.threads import spans
 from basisfit.solve.data import Data, usable
 from basisfit.solve.noise import Correlation, Noise
-from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.problem import Problem, Result
 from basisfit.summary.block import summarise_block
 from basisfit.summary.summary import Reduced, Summary
 
@@ -65,7 +65,7 @@ class _Whitened:
         return usable(replace(plain, reduced=reduced, tally=tally))
 
 
-def _run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
+def run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
     criterion = problem.spec.criterion
     if criterion == "loo" or isinstance(criterion, KFold):
         raise BasisfitError(
@@ -141,6 +141,3 @@ def _factored(covariance: Array, kept: Array) -> tuple[Array, Array]:
             "to the diagonal."
         )
     return variances, root
-
-
-METHOD = Method("y_cov", lambda problem: problem.y_cov is not None, _run)

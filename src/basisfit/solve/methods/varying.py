@@ -14,7 +14,7 @@ from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.solve.mean import fit_mean
 from basisfit.solve.passes import NotConverged, fixed_point, reweighted
-from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.solve.variance import gate
 from basisfit.solve.variance.forms import Curve, Form, Levels, Power, Terms
@@ -47,7 +47,7 @@ _TOLERANCE = 0.05  # In a log variance, at the worst row; well within its standa
 _FAILURE = 'The mean and the size of its noise did not settle together. Give noise="constant".'
 
 
-def _run(problem: Problem, inner: Inner) -> Result:
+def run(problem: Problem, inner: Inner) -> Result:
     plain = inner(problem)
     if problem.noise.on_evidence:
         return _on_evidence(problem, inner, plain)
@@ -277,6 +277,3 @@ class _Learner:
     def _scope(self) -> Names:
         side = (name for name in self.rows.side if name not in (TIME, SERIES, OFFSET))
         return tuple(dict.fromkeys([*self.problem.scope, *side]))
-
-
-METHOD = Method("noise", lambda problem: problem.noise.varying is not None, _run)

@@ -13,7 +13,7 @@ from basisfit.solve.methods.ar1.rich_mean import has_noise, rich_fit
 from basisfit.solve.methods.ar1.series import Order, RepeatedTimes, Series, series_of
 from basisfit.solve.methods.ar1.whitening import LaggedProducts, WhitenedData
 from basisfit.solve.noise import Correlation
-from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.problem import Problem, Result
 
 _DAYS = {"year": 365.25, "month": 30.4375, "week": 7, "day": 1, "hour": 1 / 24, "minute": 1 / 1440}
 _CALENDAR_SLACK = 0.02
@@ -39,7 +39,7 @@ class Autoregression(Correlation):
         return next((digits for digits in range(3, 16) if abs(round(self.rho, digits - 1)) < 1), 16)
 
 
-def _run(problem: Problem, inner: _Inner) -> Result:
+def run(problem: Problem, inner: _Inner) -> Result:
     if isinstance(held := problem.correlation, Autoregression):
         order = Order(held.time, held.by)
         return _whitened(
@@ -159,6 +159,3 @@ def _duration_text(days: float) -> str:
         if count and abs(days / length - count) < _CALENDAR_SLACK * (1 + (unit == "month")):
             return unit if count == 1 else f"{count} {unit}s"
     return f"{days:.4g} days" if days >= 1 else f"{days * 86_400:.4g} seconds"
-
-
-METHOD = Method("noise", lambda problem: problem.noise.ar1 is not None, _run)

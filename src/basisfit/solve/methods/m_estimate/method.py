@@ -26,7 +26,7 @@ from basisfit.solve.methods.m_estimate.iteration import (
     edf_of,
     rounding_of,
 )
-from basisfit.solve.methods.m_estimate.losses import BISQUARE, EFFICIENCY, HUBER, PSI, Huber, MLoss
+from basisfit.solve.methods.m_estimate.losses import BISQUARE, EFFICIENCY, HUBER, Huber, MLoss
 from basisfit.solve.methods.m_estimate.residuals import (
     Residuals,
     Sums,
@@ -35,7 +35,7 @@ from basisfit.solve.methods.m_estimate.residuals import (
 from basisfit.solve.methods.s_estimate import MEDIAN_DEVIATION
 from basisfit.solve.noise import Noise
 from basisfit.solve.passes import NotConverged
-from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Reduced, Summary, sample_size
 
@@ -224,7 +224,7 @@ def _bisquare_loss(u: Array) -> Array:
     return BISQUARE.losses(u).sum()
 
 
-def _run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
+def run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
     # Against a stated noise, a curve that passes through every outlier would be chosen.
     fitter = _Fitter(replace(problem, known_variance=None), inner)
     source = in_batches(problem.source)
@@ -299,6 +299,3 @@ def _variance_factor(sums: Sums, edf: float) -> float:
 def _widened(covariance: CovarianceFactor, by: float) -> CovarianceFactor:
     root, gains, unseen = covariance
     return CovarianceFactor(root * by, gains, unseen and unseen._replace(prior=unseen.prior * by))
-
-
-METHOD = Method("loss", lambda problem: problem.spec.loss in PSI, _run)

@@ -15,12 +15,12 @@ from basisfit.solve.methods.quantile.choice import choose
 from basisfit.solve.methods.quantile.curve import Curve, exact_curve
 from basisfit.solve.methods.quantile.errors import with_errors
 from basisfit.solve.passes import mapped
-from basisfit.solve.problem import Method, Problem, Result
+from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Summary
 
 
-def _run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
+def run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
     spec = problem.spec
     assert isinstance(spec.loss, Quantile)
     if option := spec.constraint(problem.scope):
@@ -77,6 +77,3 @@ def _solution(curve: Curve, summary: Summary, known_variance: Array | None) -> S
         log_evidence=None,
         known_variance=known_variance,
     )
-
-
-METHOD = Method("loss", lambda problem: isinstance(problem.spec.loss, Quantile), _run)
