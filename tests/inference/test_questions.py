@@ -440,3 +440,10 @@ def test_many_differences_from_one_row_are_those_of_a_few(data, formula, rng):
     x = rng.uniform(1, 5, 20_000)
     many, few = (fit.difference({"x": each, "z": 1.2}, {"x": 2, "z": 1.7}) for each in (x, x[:40]))
     assert_allclose([many.value[:40], many.upper[:40]], [few.value, few.upper], atol=1e-11)
+
+
+@pytest.mark.parametrize("formula", ["y ~ poly(x, 4)", "y ~ s(x)", "y ~ gaussian(x, 8)"])
+def test_the_mean_of_a_million_slopes_is_that_of_the_rows_that_they_repeat(data, formula):
+    fit = bf.lm(formula, data)
+    many, few = (fit.derivative({"x": np.tile(data.x, k)}, average=True) for k in (6000, 1))
+    assert_allclose([many.value, many.stderr], [few.value, few.stderr], rtol=1e-10)

@@ -22,6 +22,7 @@ from basisfit.numerics.linalg import norms
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.effects.found import Effects
 from basisfit.solve.solution import Solution
+from basisfit.summary.summary import Summary
 from basisfit.summary.thresholds import suits_sparse, suits_tiles, worth_compiling
 
 _BLAS_TASK_ENTRIES = 1 << 17
@@ -212,23 +213,46 @@ def slope_engine(
 ) -> Callable[[list[Array]], _Moments] | None:
     """A derivative and its leverage by cells, for many rows of one input."""
     summary = solution.summary
-    design = summary.design
     root = solution.covariance.shared_root()
     is_simple = root is not None and solution.undetermined is None
-    if not (
-        is_simple
-        and len(summary.offset) <= _MOST_CELL_TARGETS
-        and worth_compiling(rows, design.model.width)
-    ):
+    if not is_simple or len(summary.offset) > _MOST_CELL_TARGETS:
+        return None
+    if (cells := _slope_cells(summary, rows, order)) is None:
+        return None
+    span = np.ptp(cells.grid.edges)
+    sizes = np.sqrt(summary.total_squares() / summary.tally.weight) / span**order
+    columns = partial(column_derivatives, summary.design, wrt=0, order=order)
+    plain = partial(_by_blas, solution, columns, solution.working, True)
+    return _CellEngine(cells, solution.working, root, sizes, plain)
+
+
+def summed_slopes(summary: Summary, rows: Rows, x: Array, order: int) -> Array | None:
+    """Each column's derivative summed over many rows of one input, from their moments in each cell."""
+    low, high = summary.ranges()[:, 0]
+    cells = _slope_cells(summary, rows, order)
+    if cells is None or not low <= x.min() <= x.max() <= high:
+        return None
+    if (cells.errors > _CELL_TOLERANCE * np.abs(cells.series[0]).max(axis=0)).any():
+        return None
+    from basisfit.numerics import cell_kernels, compiled
+
+    count = len(cells.errors)
+    values = compiled.vector(x)
+    moments = compiled.aligned_zeros(count, 3 * ORDER)
+    no_pilot = compiled.aligned_zeros(count, 2)
+    cell_kernels.add_moments(
+        values, values, 0.0, compiled.vector(None), *cells.grid, no_pilot, moments
+    )
+    return np.tensordot(moments[:, :ORDER].T, cells.series, 2)
+
+
+def _slope_cells(summary: Summary, rows: Rows, order: int) -> CellSeries | None:
+    design = summary.design
+    if not worth_compiling(rows, design.model.width):
         return None
     low, high = summary.ranges()[:, 0]
     columns = partial(column_derivatives, design, wrt=0, order=order)
-    cells = CellSeries.of(design, low, high, rows.count, columns=columns)
-    if cells is None:
-        return None
-    sizes = np.sqrt(summary.total_squares() / summary.tally.weight) / (high - low) ** order
-    plain = partial(_by_blas, solution, columns, solution.working, True)
-    return _CellEngine(cells, solution.working, root, sizes, plain)
+    return CellSeries.of(design, low, high, rows.count, columns=columns)
 
 
 def _by_blas(

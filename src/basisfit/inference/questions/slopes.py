@@ -19,14 +19,15 @@ from basisfit.inference.questions.blocks import (
     joined,
 )
 from basisfit.inference.questions.estimate import Estimate, estimate_of
-from basisfit.io.rows import OFFSET, Rows, Source
+from basisfit.io.rows import OFFSET, Rows, Source, surely_finite
 from basisfit.model.derivatives import Motion, along_input, moving_columns
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
-from basisfit.solve.evaluate import Cautions, slope_engine
+from basisfit.solve.evaluate import Cautions, slope_engine, summed_slopes
 
 _MOST_ORDER = 8
-_BLOCK_ROWS = 4096
+_BLOCK_ENTRIES = 1 << 17
+_LEAST_BLOCK_ROWS = 256
 _CELL_WIDTH = 4  # The numbers that a row takes in the pass by cells.
 
 
@@ -149,7 +150,13 @@ def _summed(fitted: FittedModel, slope: Slope, rows: Rows) -> _Sum:
     """The total has the derivative of each working column, and then that of the offset."""
     x = checked_inputs(rows)
     of_offset = np.broadcast_to(slope.of_offset(rows), len(x))
-    known = np.isfinite(x.sum(axis=1)) & ~np.isnan(of_offset)
+    known = ~np.isnan(of_offset)
+    if not surely_finite(x):
+        known &= np.isfinite(x).all(axis=1)
+    if x.shape[1] == 1 and slope.plain is not None and known.all():
+        by_cells = summed_slopes(fitted.summary, rows, x, slope.order)
+        if by_cells is not None:
+            return np.append(by_cells, of_offset.sum()), len(x), cautions_at(fitted, x)
 
     def work(span: slice) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
@@ -159,7 +166,8 @@ def _summed(fitted: FittedModel, slope: Slope, rows: Rows) -> _Sum:
         return columns, (functions if known[span].all() else functions[known[span]]).sum(axis=0)
 
     total = np.append(np.zeros(fitted.model.width), of_offset[known].sum())
-    for columns, sums in in_order(work, spans(len(x), _BLOCK_ROWS), _BLOCK_ROWS * len(total)):
+    length = max(_BLOCK_ENTRIES // _width(fitted, slope), _LEAST_BLOCK_ROWS)
+    for columns, sums in in_order(work, spans(len(x), length), 16 * _BLOCK_ENTRIES):
         total[columns] += sums
     return total, int(known.sum()), cautions_at(fitted, x)
 
