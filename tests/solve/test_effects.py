@@ -453,3 +453,12 @@ def test_a_variance_of_zero_beside_a_far_greater_one_is_not_taken_for_unknown():
     fit = bf.lm("y ~ x + (1 | site / lot)", {"site": lot // 12, "lot": lot, "x": x, "y": y})
     assert fit.effects["site"].std < 0.01
     assert 0.5 < fit.effects["site:lot"].std < 3
+
+
+def test_variances_that_do_not_settle_are_an_error(rng, monkeypatch):
+    monkeypatch.setattr("basisfit.solve.effects.fitting._MOST_ROUNDS", 1)
+    g = np.arange(90) % 9
+    x = rng.random(90)
+    data = {"x": x, "g": g, "y": np.sin(6 * x) + 3 * np.cos(g) + rng.normal(0, 0.1, 90)}
+    with pytest.raises(bf.BasisfitError, match="did not settle"):
+        bf.lm("y ~ s(x) + (1 | g)", data)

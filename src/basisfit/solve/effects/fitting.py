@@ -17,10 +17,11 @@ from basisfit.solve.effects.links import Link, links_of, singletons_of
 from basisfit.solve.effects.partialling import PartialledData, Sums
 from basisfit.solve.effects.system import FixedSystem, RandomSystem, too_little_noise
 from basisfit.solve.effects.variances import Likelihood, first_point, ratios_at
+from basisfit.solve.passes import NotConverged
 from basisfit.solve.problem import Problem, Result
 from basisfit.summary.summary import sample_size
 
-_MOST_ROUNDS = 25
+_MOST_ROUNDS = 100
 _SETTLED = 1e-6  # Of a variance's point.
 _SETTLED_WITH_PENALTIES = 1e-4
 _GREATEST_SHARED_POINT = 14.0  # If two factors pass this, rounding swamps their determinant.
@@ -122,6 +123,11 @@ def _random(problem: Problem, inner: _Inner, incidence: Incidence) -> Result:
         if np.abs(best.point - point).max() < tolerance:
             break
         point = best.point
+    else:
+        raise NotConverged(
+            "The variances of the random intercepts and the curve did not settle together. Give "
+            "the curve a fixed size, such as poly(x, 3) or spline(x, 8)."
+        )
     if np.count_nonzero(point > _GREATEST_SHARED_POINT) > 1:
         raise too_little_noise()
     dofs = np.maximum(best.dofs, 1.0)
