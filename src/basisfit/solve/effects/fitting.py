@@ -21,9 +21,10 @@ from basisfit.solve.passes import NotConverged
 from basisfit.solve.problem import Problem, Result
 from basisfit.summary.summary import sample_size
 
-_MOST_ROUNDS = 100
+_MOST_ROUNDS = 25
 _SETTLED = 1e-6  # Of a variance's point.
 _SETTLED_WITH_PENALTIES = 1e-4
+_UNSETTLED = 1e-2  # A last move under this is a crawl where the likelihood is flat to rounding.
 _GREATEST_SHARED_POINT = 14.0  # If two factors pass this, rounding swamps their determinant.
 _FLAT = 1e-5  # Of the log likelihood, as a variance grows far.
 _NEARLY_FLAT = 0.1
@@ -97,6 +98,7 @@ def _random(problem: Problem, inner: _Inner, incidence: Incidence) -> Result:
     known: dict[Any, Sums] = {}
     ordering = None
     restarted = False
+    move = np.inf
     for _ in range(_MOST_ROUNDS):
         system = RandomSystem(incidence, ratios_at(incidence, point), ordering)
         ordering = system.ordering
@@ -120,16 +122,17 @@ def _random(problem: Problem, inner: _Inner, incidence: Incidence) -> Result:
             continue
         best = likelihood.maximum(point)
         tolerance = _SETTLED_WITH_PENALTIES if solution.penalties else _SETTLED
-        if np.abs(best.point - point).max() < tolerance:
+        move = np.abs(best.point - point).max()
+        if move < tolerance:
             break
         point = best.point
-    else:
+    if np.count_nonzero(point > _GREATEST_SHARED_POINT) > 1:
+        raise too_little_noise()
+    if move > _UNSETTLED:
         raise NotConverged(
             "The variances of the random intercepts and the curve did not settle together. Give "
             "the curve a fixed size, such as poly(x, 3) or spline(x, 8)."
         )
-    if np.count_nonzero(point > _GREATEST_SHARED_POINT) > 1:
-        raise too_little_noise()
     dofs = np.maximum(best.dofs, 1.0)
     result = result._replace(noise=replace(result.noise, dof=float(dofs.min(initial=np.inf))))
     return _with_effects(
