@@ -86,7 +86,7 @@ def run(job: RowJob, source: Source, reader: Reader, *, lazy: bool = True) -> li
             return results
     batches = source.fold(lambda rows: [job.of_rows(rows)], list.__add__)
     sum((cautions for _, cautions in batches), Cautions()).report()
-    outputs = map(_joined, zip(*(results for results, _ in batches), strict=True))
+    outputs = map(joined, zip(*(results for results, _ in batches), strict=True))
     return [output[:, 0] if single else output for output in outputs]
 
 
@@ -114,7 +114,7 @@ def design_matrix(design: Design, source: Source) -> Array:
 
     with np.errstate(all="ignore"):
         parts: list[Array] = source.fold(of_rows, list.__add__)
-    return _joined(parts)
+    return joined(parts)
 
 
 def means(block: Evaluated, out: Array) -> None:
@@ -171,5 +171,5 @@ def means_and_scales(noise: RowNoise, block: Evaluated, mean: Array, scale: Arra
     scales(noise, block, scale)
 
 
-def _joined(parts: Sequence[Array]) -> Array:
+def joined(parts: Sequence[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

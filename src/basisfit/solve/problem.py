@@ -93,3 +93,6 @@ class Result(NamedTuple):
     def with_reason(self, reason: str) -> "Result":
         """With one more cause of its noise model, ahead of those of the fit that it builds on."""
         return self._replace(noise=replace(self.noise, reasons=(reason, *self.noise.reasons)))
+
+
+Inner = Callable[[Problem], Result]  # The fit that a method builds on.

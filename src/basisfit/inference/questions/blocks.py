@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from basisfit.inference.fitted import FittedModel, Moments
+from basisfit.inference.rowwise import joined
 from basisfit.io.rows import EVERY_ROW, OFFSET, Part, Rows, Source, side_by_side, surely_finite
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
@@ -40,12 +41,12 @@ def checked_inputs(rows: Rows) -> Array:
 
 
 def all_inputs(source: Source) -> Array:
-    return joined(source.fold(partial(_listed, checked_inputs), list.__add__))
+    return joined(of_each_batch(source, checked_inputs))
 
 
 def inputs_and_offsets(source: Source) -> tuple[Array, Array | float]:
     """The offsets are 0 for a fit that has none."""
-    parts = source.fold(partial(_listed, _with_offsets), list.__add__)
+    parts = of_each_batch(source, _with_offsets)
     inputs, offsets = zip(*parts, strict=True)
     return joined([*inputs]), 0.0 if offsets[0] is None else joined([*offsets])
 
@@ -54,12 +55,12 @@ def _with_offsets(rows: Rows) -> tuple[Array, Array | None]:
     return checked_inputs(rows), rows.side.get(OFFSET)
 
 
+def of_each_batch(source: Source, work: Callable[[Rows], Part]) -> list[Part]:
+    return source.fold(partial(_listed, work), list.__add__)
+
+
 def _listed(work: Callable[[Rows], Part], rows: Rows) -> list[Part]:
     return [work(rows)]
-
-
-def joined(parts: list[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def cautions_at(fitted: FittedModel, x: Array) -> Cautions:

@@ -1,6 +1,5 @@
 """Derivatives of the curve with respect to one of the user's columns."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,9 +15,10 @@ from basisfit.inference.questions.blocks import (
     cautions_at,
     checked_inputs,
     in_blocks,
-    joined,
+    of_each_batch,
 )
 from basisfit.inference.questions.estimate import Estimate, estimate_of
+from basisfit.inference.rowwise import joined
 from basisfit.io.rows import OFFSET, Rows, Source, surely_finite
 from basisfit.model.derivatives import Motion, along_input, moving_columns
 from basisfit.numerics import Array
@@ -101,14 +101,10 @@ def derivative(
         return estimate_of(
             fitted, fitted.linear(total[None, :-1] / count).plus(total[-1] / count), level, ()
         )
-    parts = source.fold(partial(_listed, partial(slopes_at, fitted, slope)), list.__add__)
+    parts = of_each_batch(source, partial(slopes_at, fitted, slope))
     sum((cautions for _, cautions in parts), Cautions()).report()
     moments = Moments(*(joined([each[k] for each, _ in parts]) for k in range(2)))
     return estimate_of(fitted, moments, level)
-
-
-def _listed(work: Callable[[Rows], Any], rows: Rows) -> list[Any]:
-    return [work(rows)]
 
 
 def slopes_at(fitted: FittedModel, slope: Slope, rows: Rows) -> tuple[Moments, Cautions]:

@@ -1,6 +1,5 @@
 """Fixed effects and random intercepts: the mean is fitted with the levels partialled out."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from basisfit.solve.effects.partialling import PartialledData, Sums
 from basisfit.solve.effects.system import FixedSystem, RandomSystem, too_little_noise
 from basisfit.solve.effects.variances import Likelihood, first_point, ratios_at
 from basisfit.solve.passes import NotConverged
-from basisfit.solve.problem import Problem, Result
+from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.summary.summary import sample_size
 
 _MOST_ROUNDS = 25
@@ -30,10 +29,8 @@ _FLAT = 1e-5  # Of the log likelihood, as a variance grows far.
 _NEARLY_FLAT = 0.1
 _UNCHECKED = "not checked beside {}"
 
-_Inner = Callable[[Problem], Result]
 
-
-def fit_with_effects(problem: Problem, inner: _Inner) -> Result:
+def fit_with_effects(problem: Problem, inner: Inner) -> Result:
     terms = problem.spec.effects
     assert terms is not None
     if option := problem.spec.constraint(problem.scope):
@@ -51,7 +48,7 @@ def fit_with_effects(problem: Problem, inner: _Inner) -> Result:
     return result
 
 
-def _fixed(problem: Problem, inner: _Inner, incidence: Incidence) -> Result:
+def _fixed(problem: Problem, inner: Inner, incidence: Incidence) -> Result:
     links = links_of(incidence)
     absorbed = int(np.count_nonzero(incidence.counts)) - sum(link.number for link in links) - 1
     singletons = singletons_of(incidence)
@@ -91,7 +88,7 @@ def _normalised(loadings: Array, incidence: Incidence, links: list[Link]) -> Arr
     return loadings
 
 
-def _random(problem: Problem, inner: _Inner, incidence: Incidence) -> Result:
+def _random(problem: Problem, inner: Inner, incidence: Incidence) -> Result:
     """The variances and the penalties of any smooths take turns to raise one restricted likelihood."""
     _check_estimable(problem, incidence)
     point = first_point(incidence)

@@ -8,9 +8,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from basisfit.model.noise import Quantile
-from basisfit.solve.problem import Problem, Result
-
-Inner = Callable[[Problem], Result]
+from basisfit.solve.problem import Inner, Problem, Result
 
 
 class Method(NamedTuple):

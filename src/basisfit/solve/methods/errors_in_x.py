@@ -5,7 +5,6 @@ shift is a problem of its own. A Gauss-Newton step for the curve is then a weigh
 shifted inputs, to y + slope * shift with the variances y_std² + slope² * x_std².
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,11 +22,9 @@ from basisfit.numerics.threads import spans
 from basisfit.solve.constraints.hold import constrained
 from basisfit.solve.noise import Loss, Noise
 from basisfit.solve.passes import fixed_point
-from basisfit.solve.problem import Problem, Result
+from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.solve.weights import SAMPLE_ROWS, learn_weights
-
-_Inner = Callable[[Problem], Result]
 
 _BLOCK_ENTRIES = 1 << 17
 _CHOICES = (False, True, True)  # Whether the rows are shifted, each time that sizes are chosen.
@@ -182,7 +179,7 @@ def _linearised(curve: _Curve, rows: Rows, *, shifted: bool = True) -> Rows:
     )
 
 
-def _step(problem: Problem, inner: _Inner, curve: _Curve, *, shifted: bool = True) -> Result:
+def _step(problem: Problem, inner: Inner, curve: _Curve, *, shifted: bool = True) -> Result:
     source = problem.source
     change = partial(_linearised, curve, shifted=shifted)
     if isinstance(source, Rows):
@@ -190,7 +187,7 @@ def _step(problem: Problem, inner: _Inner, curve: _Curve, *, shifted: bool = Tru
     return inner(problem.on(Mapped(source, change, source.labels._replace(weights_are_std=False))))
 
 
-def _descended(problem: Problem, inner: _Inner, curve: _Curve) -> _Curve:
+def _descended(problem: Problem, inner: Inner, curve: _Curve) -> _Curve:
     """Steps that each lower the sum of squares, since faster ones may settle on a saddle."""
     best = curve
     least = np.inf
@@ -210,7 +207,7 @@ def _descended(problem: Problem, inner: _Inner, curve: _Curve) -> _Curve:
     return best
 
 
-def _converged(problem: Problem, inner: _Inner, start: Solution) -> Result:
+def _converged(problem: Problem, inner: Inner, start: Solution) -> Result:
     """With the sizes of the start."""
     problem = replace(problem, spec=problem.spec._replace(basis=start.summary.design.model.basis))
     first = _Curve.of(start) if start.penalties else _descended(problem, inner, _Curve.of(start))
@@ -225,7 +222,7 @@ def _converged(problem: Problem, inner: _Inner, start: Solution) -> Result:
     return fixed_point(step, first.working * lengths, max(tolerance, rounding), _FAILURE)
 
 
-def run(problem: Problem, inner: _Inner) -> Result:
+def run(problem: Problem, inner: Inner) -> Result:
     chooses = problem.spec.chooses_curve(problem.scope)
     # With y_std alone as the noise, that in x would be taken for detail of the curve.
     chosen = inner(replace(problem, known_variance=None) if chooses else problem)

@@ -1,6 +1,5 @@
 """Noise whose size is a fitted function, learned on a sample in turn with the mean."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.solve.mean import fit_mean
 from basisfit.solve.passes import NotConverged, fixed_point, reweighted
-from basisfit.solve.problem import Problem, Result
+from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.solve.variance import gate
 from basisfit.solve.variance.forms import Curve, Form, Levels, Power, Terms
@@ -22,8 +21,6 @@ from basisfit.solve.variance.function import LogVariance, doubts
 from basisfit.solve.variance.gate import Variable
 from basisfit.solve.variance.regression import CAP, Estimate, Squares, estimate, estimate_again
 from basisfit.solve.variance.residuals import Residuals, least_squares, neighbour_correlation
-
-Inner = Callable[[Problem], Result]
 
 _GATE_ROWS = 2000
 _SAMPLE_ROWS = 20_000

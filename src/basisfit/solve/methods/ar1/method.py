@@ -1,6 +1,5 @@
 """Generalised least squares under AR(1) noise: find rho, then fit the mean to whitened rows."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -13,12 +12,10 @@ from basisfit.solve.methods.ar1.rich_mean import has_noise, rich_fit
 from basisfit.solve.methods.ar1.series import Order, RepeatedTimes, Series, series_of
 from basisfit.solve.methods.ar1.whitening import LaggedProducts, WhitenedData
 from basisfit.solve.noise import Correlation
-from basisfit.solve.problem import Problem, Result
+from basisfit.solve.problem import Inner, Problem, Result
 
 _DAYS = {"year": 365.25, "month": 30.4375, "week": 7, "day": 1, "hour": 1 / 24, "minute": 1 / 1440}
 _CALENDAR_SLACK = 0.02
-
-_Inner = Callable[[Problem], Result]
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class Autoregression(Correlation):
         return next((digits for digits in range(3, 16) if abs(round(self.rho, digits - 1)) < 1), 16)
 
 
-def run(problem: Problem, inner: _Inner) -> Result:
+def run(problem: Problem, inner: Inner) -> Result:
     if isinstance(held := problem.correlation, Autoregression):
         order = Order(held.time, held.by)
         return _whitened(
@@ -100,7 +97,7 @@ def _order_asked(problem: Problem) -> Order:
     return Order(next(iter(dates), None), by)
 
 
-def _on_evidence(problem: Problem, inner: _Inner) -> Result:
+def _on_evidence(problem: Problem, inner: Inner) -> Result:
     classical = inner(problem)
     if problem.criterion.holds_out or not gate.is_suspect(problem, classical.solution):
         return classical
@@ -124,7 +121,7 @@ def _on_evidence(problem: Problem, inner: _Inner) -> Result:
 
 def _whitened(
     problem: Problem,
-    inner: _Inner,
+    inner: Inner,
     series: Series,
     order: Order,
     rho: float,
