@@ -22,7 +22,7 @@ with collection_paused():
     from basisfit.bases.spline import Smooth, Spline
     from basisfit.bases.surface import Surface
     from basisfit.errors import BasisfitError, BasisfitWarning, ExtrapolationWarning
-    from basisfit.inference.predictive import Predictive
+    from basisfit.inference.prediction.predictive import Predictive
     from basisfit.inference.questions.estimate import Estimate
     from basisfit.io.options import File
     from basisfit.model.choices import Holdout, KFold, Lasso, Prior

@@ -16,7 +16,7 @@ from basisfit.bases.base import Basis, On, Sum
 from basisfit.bases.polynomial import Linear
 from basisfit.bases.shapes import shapes_of
 from basisfit.errors import BasisfitError, TooFewRows, listing, missing_extra
-from basisfit.inference.rowwise import design_matrix
+from basisfit.inference.prediction.rowwise import design_matrix
 from basisfit.io.alignment import by_position
 from basisfit.io.array_reader import ArrayReader
 from basisfit.io.memory.arrays import columns_of

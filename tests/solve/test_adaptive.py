@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from reference import shared
 
 import basisfit as bf
-from basisfit.solve.restricted import Family, Likelihood, Regression
+from basisfit.solve.smoothing.restricted import Family, Regression, RestrictedLikelihood
 
 
 def peak(x):
@@ -25,7 +25,7 @@ def test_the_likelihood_matches_a_dense_formula_and_its_differences(rng, sign, k
     design, target = rng.normal(size=(7, 7)), rng.normal(size=7)
     loadings, features = rng.uniform(size=(7, 2)), rng.normal(size=(7, 2))
     family = Family(loadings, features, np.full(4, -9), np.full(4, 9), np.arange(4.0), sign)
-    likelihood = Likelihood(Regression(design, target, 3.0, 20, known_noise), family)
+    likelihood = RestrictedLikelihood(Regression(design, target, 3.0, 20, known_noise), family)
     at = rng.normal(size=4)
     variances = (loadings @ np.exp(at[:2])) ** -sign * np.exp(-features @ at[2:])
     marginal = np.eye(7) + design * variances @ design.T

@@ -7,8 +7,8 @@ from scipy.interpolate import make_lsq_spline
 
 import basisfit as bf
 from basisfit.model import conversion
-from basisfit.solve import penalties
 from basisfit.solve.methods.ar1 import method, whitening
+from basisfit.solve.penalised import penalties
 from basisfit.summary import sparse_columns
 
 

@@ -33,9 +33,9 @@ from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.choice.sizes import largest_model, refuse_open_counts
 from basisfit.solve.data import OneSummary, usable
-from basisfit.solve.least_squares import least_squares
 from basisfit.solve.noise import VarianceFunction
-from basisfit.solve.refine import MAX_ENTRIES
+from basisfit.solve.unpenalised.least_squares import least_squares
+from basisfit.solve.unpenalised.refine import MAX_ENTRIES
 from basisfit.storage import document, parts
 from basisfit.storage.noise import noise_from, noise_json
 from basisfit.summary.summarise import check_defined, summarise

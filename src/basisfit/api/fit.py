@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 
 from basisfit.api.questions import Questions
 from basisfit.checks import one_of, positive_number, whole_number
-from basisfit.inference import rowwise
 from basisfit.inference.anova import Anova
-from basisfit.inference.axis import Given
 from basisfit.inference.calibration import Inversion
+from basisfit.inference.calibration.inversion import invert
 from basisfit.inference.fitted import IntervalKind, check_new_row_options
 from basisfit.inference.influence import Diagnostics, diagnostics
-from basisfit.inference.inversion import invert
 from basisfit.inference.objective import Objective
-from basisfit.inference.predictive import Predictive, generator, t_stretch
-from basisfit.inference.rowwise import Job, run
+from basisfit.inference.prediction import rowwise
+from basisfit.inference.prediction.predictive import Predictive, generator, t_stretch
+from basisfit.inference.prediction.rowwise import BlockJob, run
+from basisfit.inference.questions.axis import Given
 from basisfit.inference.sandwich import Lags, with_sandwich
 from basisfit.io.alignment import row_index
 from basisfit.io.clusters import cluster_ways
@@ -105,7 +105,7 @@ class Fit(Questions):
         """
         fitted = self.internals
         source = fitted.reader.read(x, y, targets=True)
-        return run(Job(fitted.solution, rowwise.residuals, 1), source, fitted.reader)[0]
+        return run(BlockJob(fitted.solution, rowwise.residuals, 1), source, fitted.reader)[0]
 
     def interval(
         self,
@@ -188,7 +188,7 @@ class Fit(Questions):
         fitted.refuse_quantile("A Student's t for new rows", "interval")
         source = fitted.new_rows(x, weights, y_std)
         noise = fitted.row_noise(plug_in=plug_in)
-        job = Job(fitted.solution, partial(rowwise.means_and_scales, noise), 2, not plug_in)
+        job = BlockJob(fitted.solution, partial(rowwise.means_and_scales, noise), 2, not plug_in)
         means, scales = run(job, source, fitted.reader, lazy=False)
         return Predictive(means, scales, np.inf if plug_in else fitted.test_dof, row_index(x, "x"))
 
@@ -213,7 +213,9 @@ class Fit(Questions):
         10.0
         """
         fitted = self.internals
-        job = Job(fitted.solution, partial(rowwise.scales, fitted.row_noise(as_estimated=True)), 1)
+        job = BlockJob(
+            fitted.solution, partial(rowwise.scales, fitted.row_noise(as_estimated=True)), 1
+        )
         return run(job, fitted.new_rows(x, None, None), fitted.reader)[0]
 
     def design(self, x: AnyData) -> Array:

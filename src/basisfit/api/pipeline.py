@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.errors import BasisfitError, counted, listing, warn
-from basisfit.inference.axis import axis_of, days_since, used_columns
 from basisfit.inference.fitted import FittedModel
+from basisfit.inference.questions.axis import axis_of, days_since, used_columns
 from basisfit.io.memory.arrays import numbers
 from basisfit.io.reader import Reader
 from basisfit.io.rows import Rows, Source, surely_finite

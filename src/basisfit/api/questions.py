@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from basisfit.errors import BasisfitError
 from basisfit.inference.anova import FTest
-from basisfit.inference.axis import Given
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.predictive import critical_value
+from basisfit.inference.prediction.predictive import critical_value
 from basisfit.inference.questions import areas, detection, means, peaks, replicates, slopes
+from basisfit.inference.questions.axis import Given
 from basisfit.inference.questions.comparison import Comparison, comparison
 from basisfit.inference.questions.estimate import (
     DetectionLimit,

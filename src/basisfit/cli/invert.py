@@ -21,8 +21,8 @@ from basisfit.cli.common import (
 )
 from basisfit.cli.table_output import Writer, table_destination
 from basisfit.errors import BasisfitError
-from basisfit.inference.axis import axis_of
-from basisfit.inference.inversion import target_position
+from basisfit.inference.calibration.inversion import target_position
+from basisfit.inference.questions.axis import axis_of
 from basisfit.io.options import File, ReadingOptions
 
 

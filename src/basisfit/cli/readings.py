@@ -16,17 +16,17 @@ from basisfit.formula.arithmetic import columns_in
 from basisfit.formula.reader import as_formula_reader
 from basisfit.formula.source import numeric_expression
 from basisfit.formula.syntax import quoted
-from basisfit.inference.axis import (
+from basisfit.inference.calibration import Inversion, Misses
+from basisfit.inference.calibration.inversion import check_original, invert, target_position
+from basisfit.inference.fitted import FittedModel
+from basisfit.inference.prediction.original_scale import on_fitted_scale
+from basisfit.inference.questions.axis import (
     axis_of,
     dates_after,
     numeric_columns,
     used_columns,
     varied_column,
 )
-from basisfit.inference.calibration import Inversion, Misses
-from basisfit.inference.fitted import FittedModel
-from basisfit.inference.inversion import check_original, invert, target_position
-from basisfit.inference.original_scale import on_fitted_scale
 from basisfit.io.columns import NUMBER
 from basisfit.io.levels.labels import settle
 from basisfit.io.opening import open_table

@@ -24,7 +24,7 @@ from basisfit.cli.table_output import Columns, Writer, each_batch, extended, tab
 from basisfit.errors import BasisfitError
 from basisfit.inference.fitted import FittedModel, IntervalKind, Moments, check_new_row_options
 from basisfit.inference.influence import Diagnostics, diagnostics_job, fingerprint_of
-from basisfit.inference.predictive import critical_value
+from basisfit.inference.prediction.predictive import critical_value
 from basisfit.inference.questions.estimate import Estimate, estimate_of, within_constraints
 from basisfit.inference.questions.means import mean_job, part_of
 from basisfit.inference.questions.slopes import Slope, slopes_at
@@ -72,7 +72,7 @@ def predict(
 ) -> None:
     """Write DATA as CSV, with the prediction of the saved MODEL and its interval on each row."""
     from basisfit.formula.reader import as_formula_reader
-    from basisfit.inference.original_scale import check_undoable, undo_in_place
+    from basisfit.inference.prediction.original_scale import check_undoable, undo_in_place
 
     if original and (slope or terms):
         raise BasisfitError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from basisfit.api.tables import TableOptions
 from basisfit.api.windowed import windowed_table
-from basisfit.api.windows.reading import Stretch, WindowedTable
+from basisfit.api.windows.reading import TableStretch, WindowedTable
 from basisfit.api.windows.roller import OutOfOrder, Rolled, all_at_once, streamed
 from basisfit.api.windows.rolling import Rolling, Troubles
 from basisfit.cli.common import destination, say_inferred
@@ -60,7 +60,7 @@ def _write(file: IO[bytes], table: WindowedTable, parts: Iterable[Rolled]) -> Tr
     return troubles
 
 
-def _plainly_timed(rows: Stretch) -> Stretch:
+def _plainly_timed(rows: TableStretch) -> TableStretch:
     """Whole days are written without a time of day, and whole numbers without a point."""
     if rows.times is None:
         return rows

@@ -20,7 +20,7 @@ _MOST_DAYS = 1e8
 _MOST_STEPS = 500_000
 
 
-class Path:
+class VariablePath:
     """The variable is a column, or a part of a date such as hour(t)."""
 
     def __init__(self, reader: FormulaReader, name: str) -> None:

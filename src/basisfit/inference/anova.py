@@ -20,8 +20,8 @@ from basisfit.model.conversion import dense
 from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
-from basisfit.solve.rank import Rank, find_rank
 from basisfit.solve.solution import DENSITY, Solution
+from basisfit.solve.unpenalised.rank import Rank, find_rank
 from basisfit.tabulate import Parts, Tabular, aligned, as_html
 
 OVERALL = "(all terms)"

@@ -9,13 +9,13 @@ import numpy as np
 
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
-from basisfit.inference import rowwise
 from basisfit.inference.anova import Anova, anova
-from basisfit.inference.effects import random_limits
-from basisfit.inference.held_limits import HeldLimits
-from basisfit.inference.new_rows import NewRowVariance, scattered_variance
-from basisfit.inference.predictive import critical_value, usable_dof
-from basisfit.inference.rowwise import Job, RowNoise
+from basisfit.inference.prediction import rowwise
+from basisfit.inference.prediction.effects import random_limits
+from basisfit.inference.prediction.held_limits import HeldLimits
+from basisfit.inference.prediction.new_rows import NewRowVariance, scattered_variance
+from basisfit.inference.prediction.predictive import critical_value, usable_dof
+from basisfit.inference.prediction.rowwise import BlockJob, RowNoise
 from basisfit.io.reader import Reader
 from basisfit.io.rows import Source
 from basisfit.model.model import Model
@@ -26,7 +26,7 @@ from basisfit.solve.methods.m_estimate.losses import MLoss
 from basisfit.solve.noise import CLASSICAL, CheckLoss, Noise, VarianceFunction
 from basisfit.solve.passes import precisions, reweighted
 from basisfit.solve.solution import Solution
-from basisfit.solve.weights import MeanVariance, learn_weights
+from basisfit.solve.variance.weights import MeanVariance, learn_weights
 from basisfit.summary.summary import Summary
 from basisfit.tabulate import Tabular, styled
 
@@ -308,8 +308,8 @@ class FittedModel:
             source, partial(precisions, self.noise.variance, self.solution.without_rows())
         )
 
-    def means_job(self, source: Source, *, original: bool = False) -> Job:
-        return self._on_scale(Job(self.solution, rowwise.means, 1), original)
+    def means_job(self, source: Source, *, original: bool = False) -> BlockJob:
+        return self._on_scale(BlockJob(self.solution, rowwise.means, 1), original)
 
     def limits_job(
         self,
@@ -319,7 +319,7 @@ class FittedModel:
         *,
         with_mean: bool = False,
         original: bool = False,
-    ) -> Job:
+    ) -> BlockJob:
         """Its outputs are the lower and the upper limits, then any mean."""
         critical = critical_value(level, self.test_dof)
         fill = partial(rowwise.limits, self.row_noise(kind), critical)
@@ -333,13 +333,15 @@ class FittedModel:
         if sides := self.sides(critical):
             solution = sides[0].solution
             fill = partial(rowwise.sided_limits, fill, sides[1].solution.without_rows())
-        return self._on_scale(Job(solution, fill, 2 + with_mean, with_leverage=True), original)
+        return self._on_scale(BlockJob(solution, fill, 2 + with_mean, with_leverage=True), original)
 
-    def _on_scale(self, job: Job, original: bool) -> Job:
+    def _on_scale(self, job: BlockJob, original: bool) -> BlockJob:
         job = job._replace(with_offset=bool(self.reader.offset))
         if not original:
             return job
-        from basisfit.inference.original_scale import on_original_scale  # It loads the parser.
+        from basisfit.inference.prediction.original_scale import (
+            on_original_scale,  # It loads the parser.
+        )
 
         return on_original_scale(self.reader, job)
 

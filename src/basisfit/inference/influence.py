@@ -8,15 +8,15 @@ import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.rowwise import Job, run
+from basisfit.inference.prediction.rowwise import BlockJob, run
 from basisfit.inference.same_rows import Fingerprint
 from basisfit.io.rows import Source, Tally, side_by_side
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.evaluate import Evaluated
 from basisfit.solve.noise import CLASSICAL, Noise
-from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
+from basisfit.solve.unpenalised.rank import find_rank
 from basisfit.tabulate import Parts, Tabular
 
 FITTED_EXACTLY = 1e-10  # Of one minus the leverage: the fit passes through such a row.
@@ -96,14 +96,14 @@ def influence(
     return Diagnostics(leverage, studentized, cooks * pull**2, loo_residuals, loss_weights)
 
 
-def diagnostics_job(solution: Solution, noise: Noise) -> Job:
+def diagnostics_job(solution: Solution, noise: Noise) -> BlockJob:
     """Its outputs are the diagnostics, then each row's weight and weighted squared residual."""
     if (effects := solution.effects) and not (effects.are_fixed and effects.is_exact):
         cause = "several factors of this many levels" if effects.are_fixed else effects
         raise BasisfitError(f"diagnostics is not available with {cause}. Look at residuals().")
     solution = replace(solution.without_rows(), covariance=hat_covariance(solution, noise))
     outputs = len(Diagnostics._fields) + 2
-    return Job(solution, partial(_fill, solution, noise), outputs, with_leverage=True)
+    return BlockJob(solution, partial(_fill, solution, noise), outputs, with_leverage=True)
 
 
 def _fill(solution: Solution, noise: Noise, block: Evaluated, *outputs: Array) -> None:

@@ -13,7 +13,7 @@ from basisfit.io.memory.arrays import numbers
 from basisfit.model.conversion import Matrix, dense
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import solve_upper
-from basisfit.solve.evidence import gaussian_log_density
+from basisfit.solve.choice.evidence import gaussian_log_density
 from basisfit.solve.solution import Penalty, Solution
 
 

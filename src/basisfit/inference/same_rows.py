@@ -9,8 +9,8 @@ from basisfit.io.rows import Tally
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import norms
 from basisfit.solve.noise import Noise
-from basisfit.solve.rank import TOLERANCE
 from basisfit.solve.solution import Solution
+from basisfit.solve.unpenalised.rank import TOLERANCE
 
 
 class Fingerprint(NamedTuple):

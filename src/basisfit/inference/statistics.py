@@ -9,15 +9,15 @@ from typing import TypeAlias, TypeVar, cast
 import numpy as np
 
 from basisfit.bases.base import Basis
-from basisfit.inference.effects import LevelEffects, level_effects
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.predictive import two_sided_p
+from basisfit.inference.prediction.effects import LevelEffects, level_effects
+from basisfit.inference.prediction.predictive import two_sided_p
 from basisfit.io.rows import Labels
 from basisfit.model.choices import Prior
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
+from basisfit.solve.choice.evidence import g_prior_evidence, gaussian_log_density
 from basisfit.solve.choice.selection import Selection
-from basisfit.solve.evidence import g_prior_evidence, gaussian_log_density
 from basisfit.solve.methods.known_covariance import KnownCovariance
 from basisfit.solve.noise import Noise
 

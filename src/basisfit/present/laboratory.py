@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.errors import BasisfitError
+from basisfit.inference.calibration.standards import Standards, back_calculated, standards_of
 from basisfit.inference.questions.detection import detection_limit
 from basisfit.inference.questions.replicates import lack_of_fit
-from basisfit.inference.standards import Standards, back_calculated, standards_of
 from basisfit.inference.statistics import Statistics
 from basisfit.numerics import Array
 from basisfit.present.table import fixed, of_target, significant

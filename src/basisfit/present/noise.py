@@ -5,7 +5,7 @@ from math import isclose, log
 import numpy as np
 
 from basisfit.inference.fitted import FittedModel
-from basisfit.solve.weights import MeanVariance
+from basisfit.solve.variance.weights import MeanVariance
 
 
 def noise_facts(fitted: FittedModel) -> list[str]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike
 
-from basisfit.inference.axis import Given
-from basisfit.inference.predictive import Seed
+from basisfit.inference.prediction.predictive import Seed
+from basisfit.inference.questions.axis import Given
 from basisfit.io.reader import AnyData, ArrayData
 from basisfit.numerics import Array
 

@@ -40,12 +40,12 @@ def centred(result: Result, problem: Problem) -> Solution:
             return solution
         means = sums[1:] / sums[0]
     change = centring(model, means)
-    root, gains, unseen = solution.coef_covariance
-    unseen = unseen and unseen._replace(prior=change @ unseen.prior)
+    root, gains, null_space = solution.coef_covariance
+    null_space = null_space and null_space._replace(prior=change @ null_space.prior)
     return replace(
         solution,
         coef=change @ solution.coef,
-        coef_covariance=CovarianceFactor(change @ root, gains, unseen),
+        coef_covariance=CovarianceFactor(change @ root, gains, null_space),
         means=means,
     )
 

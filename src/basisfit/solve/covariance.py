@@ -18,25 +18,25 @@ from basisfit.numerics.linalg import norms
 
 
 class NullSpacePrior(NamedTuple):
-    """The prior's variance in the design's null space, along N = prior - root @ seen.
+    """The prior's variance in the design's null space, along N = prior - root @ projected.
 
     Wide data leave too many such directions to list.
     """
 
     prior: Matrix  # The penalised directions.
-    seen: Array  # The projected design: those directions on the rows, in the basis `root`.
+    projected: Array  # The projected design: those directions on the rows, in the basis `root`.
     gains: Array  # One for all targets, or one for each.
 
 
 class CovarianceFactor(NamedTuple):
-    """covariance = root @ diag(gains[:, target]) @ root', plus the null-space prior `unseen`.
+    """covariance = root @ diag(gains[:, target]) @ root', plus any prior in the `null_space`.
 
     Results have a last axis of length 1 where all targets share them.
     """
 
     root: Array
     gains: Array | None = None
-    unseen: NullSpacePrior | None = None
+    null_space: NullSpacePrior | None = None
 
     @staticmethod
     def of_targets(factors: "list[CovarianceFactor]") -> "CovarianceFactor":
@@ -49,12 +49,14 @@ class CovarianceFactor(NamedTuple):
 
     def mapped(self, change: Callable[[Array], Array]) -> "CovarianceFactor":
         """That of change(coefficients), for a linear `change` of each column of a matrix."""
-        unseen = self.unseen and self.unseen._replace(prior=change(dense(self.unseen.prior)))
-        return CovarianceFactor(change(self.root), self.gains, unseen)
+        null_space = self.null_space and self.null_space._replace(
+            prior=change(dense(self.null_space.prior))
+        )
+        return CovarianceFactor(change(self.root), self.gains, null_space)
 
     def shared_root(self) -> Array | None:
         """The root, where one small matrix serves every target."""
-        if self.unseen or (self.gains is not None and self.gains.shape[1] > 1):
+        if self.null_space or (self.gains is not None and self.gains.shape[1] > 1):
             return None
         return self.root if self.gains is None else self.root * np.sqrt(self.gains.T)
 
@@ -65,9 +67,9 @@ class CovarianceFactor(NamedTuple):
         target = min(target, self.gains.shape[1] - 1)
         used = self.gains[:, target] > 0
         root = self.root[:, used] * np.sqrt(self.gains[used, target])
-        if not self.unseen:
+        if not self.null_space:
             return root
-        prior, projected, gains = self.unseen
+        prior, projected, gains = self.null_space
         return np.hstack([root, (dense(prior) - self.root @ projected) * np.sqrt(gains[target])])
 
     def variances(self, rows: Array) -> Array:
@@ -76,9 +78,9 @@ class CovarianceFactor(NamedTuple):
         if self.gains is None:
             return np.einsum("ij,ij->i", loadings, loadings)[:, None]
         variances = np.square(loadings) @ self.gains
-        if self.unseen:
-            rest = dense(rows @ self.unseen.prior) - loadings @ self.unseen.seen
-            variances += np.outer(np.einsum("ij,ij->i", rest, rest), self.unseen.gains)
+        if self.null_space:
+            rest = dense(rows @ self.null_space.prior) - loadings @ self.null_space.projected
+            variances += np.outer(np.einsum("ij,ij->i", rest, rest), self.null_space.gains)
         return variances
 
     def deviations(self) -> Array:
@@ -86,8 +88,8 @@ class CovarianceFactor(NamedTuple):
         lengths = norms(self.root, 1)[:, None]
         if self.gains is None:
             return lengths
-        if self.unseen:
-            prior, projected, gains = self.unseen
+        if self.null_space:
+            prior, projected, gains = self.null_space
             crossed = 2 * (prior @ projected.T) - self.root @ (projected @ projected.T)
             null_squares = (prior * prior).sum(axis=1) - (crossed * self.root).sum(axis=1)
             null_variances = np.outer(np.maximum(null_squares, 0.0), gains)
@@ -107,8 +109,8 @@ class CovarianceFactor(NamedTuple):
             return self.root @ normal
         target = min(target, self.gains.shape[1] - 1)
         draws = self.root @ (normal * np.sqrt(self.gains[:, target, None]))
-        if self.unseen:
-            prior, projected, gains = self.unseen
+        if self.null_space:
+            prior, projected, gains = self.null_space
             normal = generator.standard_normal((projected.shape[1], count)) * np.sqrt(gains[target])
             draws += prior @ normal - self.root @ (projected @ normal)
         return draws

@@ -11,7 +11,7 @@ from basisfit.solve.constraints.hold import constrained
 from basisfit.solve.mean import fit_mean
 from basisfit.solve.methods import METHODS, Method
 from basisfit.solve.problem import Problem, Result
-from basisfit.solve.weights import SAMPLE_ROWS, learn_weights
+from basisfit.solve.variance.weights import SAMPLE_ROWS, learn_weights
 
 _NO_EVIDENCE = "no clear evidence against it"
 

@@ -15,19 +15,19 @@ import numpy as np
 from basisfit.numerics import Array
 
 
-class Part(ABC):
-    kinds: ClassVar[dict[str, type["Part"]]] = {}  # By the name in saved files.
+class NoisePart(ABC):
+    kinds: ClassVar[dict[str, type["NoisePart"]]] = {}  # By the name in saved files.
     no_second_look: ClassVar[str | None] = None  # An option that `robust` and `diagnostics` lack.
 
     def __init_subclass__(cls) -> None:
-        Part.kinds[cls.__name__] = cls
+        NoisePart.kinds[cls.__name__] = cls
 
     @abstractmethod
     def __str__(self) -> str:
         """A phrase that can follow "The noise is"."""
 
 
-class VarianceFunction(Part):
+class VarianceFunction(NoisePart):
     """The variance of a row, relative to that of the fit's noise at weight 1."""
 
     @property
@@ -44,13 +44,13 @@ class VarianceFunction(Part):
         return self(columns, mean)
 
 
-class Correlation(Part):
+class Correlation(NoisePart):
     """How the rows' noise is correlated."""
 
     rho: float | None = None
 
 
-class Scatter(Part):
+class Scatter(NoisePart):
     """How new rows lie about a curve that is not their mean."""
 
     @abstractmethod
@@ -62,7 +62,7 @@ class Scatter(Part):
         """Of a row's distance above the curve, in standard deviations of its noise."""
 
 
-class Loss(Part):
+class Loss(NoisePart):
     """What was minimised, where that was not the sum of squares."""
 
     @abstractmethod

@@ -8,14 +8,14 @@ import numpy as np
 from basisfit.bases.base import Basis
 from basisfit.io.rows import Labels
 from basisfit.solve.methods import METHODS
-from basisfit.solve.noise import Noise, Part
+from basisfit.solve.noise import Noise, NoisePart
 from basisfit.solve.solution import Solution
 from basisfit.storage import parts, solutions
 from basisfit.storage.document import Json, packed, unpacked
 
 
 def noise_json(value: Any) -> Json:
-    if isinstance(value, Noise | Part):
+    if isinstance(value, Noise | NoisePart):
         content = {each.name: noise_json(getattr(value, each.name)) for each in fields(value)}  # type: ignore[arg-type]
         return {"part": type(value).__name__, "fields": content}
     if isinstance(value, tuple):
@@ -45,8 +45,8 @@ def noise_from(item: Json) -> Any:
     return parts.basis_from(item["basis"])
 
 
-def _part_named(name: str) -> type[Part]:
-    if name not in Part.kinds:
+def _part_named(name: str) -> type[NoisePart]:
+    if name not in NoisePart.kinds:
         for method in METHODS:  # Each defines its own parts.
             method.load()
-    return Part.kinds[name]
+    return NoisePart.kinds[name]

@@ -23,7 +23,7 @@ _PLAIN = (
 )
 
 
-def _each(record: NullSpacePrior | Penalty | Undetermined | None) -> Json:
+def _each(record: Penalty | Undetermined | None) -> Json:
     return record and {name: packed(value) for name, value in record._asdict().items()}
 
 
@@ -42,7 +42,8 @@ def _spread_json(spread: CovarianceFactor) -> Json:
     return {
         "root": packed(spread.root),
         "gains": packed(spread.gains),
-        "unseen": _each(spread.unseen),
+        "unseen": spread.null_space
+        and dict(zip(("prior", "seen", "gains"), map(packed, spread.null_space), strict=True)),
     }
 
 
@@ -84,12 +85,14 @@ def solution_json(solution: Solution) -> Json:
 def _spread_from(item: Json, width: int, count: int) -> CovarianceFactor:
     root = unpacked(item["root"], (width, None))
     gains = optional(item["gains"], (root.shape[1], 1), (root.shape[1], count))
-    if not (unseen := item["unseen"]):
+    if not (null_space := item["unseen"]):
         return CovarianceFactor(root, gains)
-    prior = unpacked(unseen["prior"], (width, None))
-    seen = unpacked(unseen["seen"], (root.shape[1], prior.shape[1]))
+    prior = unpacked(null_space["prior"], (width, None))
+    projected = unpacked(null_space["seen"], (root.shape[1], prior.shape[1]))
     return CovarianceFactor(
-        root, gains, NullSpacePrior(prior, seen, unpacked(unseen["gains"], (gains.shape[1],)))
+        root,
+        gains,
+        NullSpacePrior(prior, projected, unpacked(null_space["gains"], (gains.shape[1],))),
     )
 
 

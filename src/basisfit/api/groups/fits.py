@@ -12,8 +12,8 @@ from basisfit.api.groups.solver import GroupSolver, solver_for
 from basisfit.api.tables import Request
 from basisfit.errors import BasisfitError, NoSuchKey, counted, dropped_rows, listing, warn
 from basisfit.inference.fitted import IntervalKind, check_new_row_options
-from basisfit.inference.predictive import two_sided_p
-from basisfit.inference.rowwise import run
+from basisfit.inference.prediction.predictive import two_sided_p
+from basisfit.inference.prediction.rowwise import run
 from basisfit.io.reader import PathLike, TableData
 from basisfit.io.table import Table
 from basisfit.numerics import Array

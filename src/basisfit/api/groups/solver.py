@@ -36,7 +36,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.choice.sizes import largest_model, open_slots, refuse_open_counts
 from basisfit.solve.data import OneSummary, SourceData, usable
-from basisfit.solve.rank import TOLERANCE
+from basisfit.solve.unpenalised.rank import TOLERANCE
 from basisfit.storage import document, fits, parts
 from basisfit.storage.noise import noise_from, noise_json
 from basisfit.summary.stack import ARRAYS, Stack, own_summaries, stack_of

@@ -27,7 +27,7 @@ _HONOURED = ("basis", "intercept", "weights", "y_std", "missing")
 _INSTEAD = "Leave it out, or fit a window's rows with bf.lm."
 
 
-class Stretch(NamedTuple):
+class TableStretch(NamedTuple):
     """Consecutive rows of the table, usable or not."""
 
     x: Array
@@ -38,15 +38,17 @@ class Stretch(NamedTuple):
     groups: Array | None  # Their numbers, or -1.
     times: Array | None
 
-    def taken(self, rows: Array | slice) -> "Stretch":
-        return Stretch._make(None if each is None else each[rows] for each in self)
+    def taken(self, rows: Array | slice) -> "TableStretch":
+        return TableStretch._make(None if each is None else each[rows] for each in self)
 
     @staticmethod
-    def join(parts: Sequence["Stretch"]) -> "Stretch":
+    def join(parts: Sequence["TableStretch"]) -> "TableStretch":
         if len(parts) == 1:
             return parts[0]
         fields = zip(*parts, strict=True)
-        return Stretch._make(None if each[0] is None else np.concatenate(each) for each in fields)
+        return TableStretch._make(
+            None if each[0] is None else np.concatenate(each) for each in fields
+        )
 
 
 def refuse_options(spec: Specification, given: RowOptions) -> None:
@@ -128,7 +130,7 @@ class WindowedTable:
             columns[name] = column
         return columns | ({self.time: times} if self.time and times is not None else {})
 
-    def stretches(self) -> Iterator[Stretch]:
+    def stretches(self) -> Iterator[TableStretch]:
         self.dropped = 0
         usable = 0
         with self.table.streamed((*self._source.all_requests, *self._time_requests)) as batches:
@@ -142,7 +144,7 @@ class WindowedTable:
         if not usable:
             raise no_usable_rows(self.dropped)
 
-    def _stretch(self, rows: Rows, column: Array | Times | None) -> Stretch:
+    def _stretch(self, rows: Rows, column: Array | Times | None) -> TableStretch:
         self.file_rows = rows.file_rows
         # A window costs as much as many rows of a single fit, so a file's length alone decides.
         whole = Rows([], [], None, rows.labels, max(rows.count, rows.file_rows or 0))
@@ -168,7 +170,7 @@ class WindowedTable:
                 raise BasisfitError(f"{self.time!r} is infinite at {place}. Give a finite time.")
         placed = _placed(rows, absent)
         self.dropped += int(np.count_nonzero(usable & ~placed))
-        return Stretch(x, y, weights, usable & placed, placed, groups, times)
+        return TableStretch(x, y, weights, usable & placed, placed, groups, times)
 
 
 def _placed(rows: Rows, absent: Mapping[str, Array]) -> Array:

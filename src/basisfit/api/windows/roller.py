@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from basisfit.api.windows.reading import Stretch, WindowedTable
+from basisfit.api.windows.reading import TableStretch, WindowedTable
 from basisfit.inference.windows.results import NOT_FULL, Estimates
 from basisfit.inference.windows.solver import WindowSolver
 from basisfit.io.rows import Block
@@ -12,11 +12,11 @@ from basisfit.io.windows import Bounds
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas, spans
 from basisfit.summary.summary import Summary
-from basisfit.summary.windows.runs import Series, Windows
+from basisfit.summary.windows.runs import KeyedRows, Windows
 
 _STREAMED_ENTRIES = 1 << 18  # Of the coefficients that are given out at a time.
 
-Rolled = tuple[Stretch, Estimates]
+Rolled = tuple[TableStretch, Estimates]
 
 
 class OutOfOrder(Exception):
@@ -25,7 +25,7 @@ class OutOfOrder(Exception):
 
 def all_at_once(table: WindowedTable) -> Rolled:
     """For rows in any order."""
-    rows = Stretch.join(list(table.stretches()))
+    rows = TableStretch.join(list(table.stretches()))
     return rows, _Roller(table).advance(rows, last=True)
 
 
@@ -33,24 +33,24 @@ def streamed(table: WindowedTable) -> Iterator[Rolled]:
     """For rows that are in order of time within each group. Raises `OutOfOrder` for others."""
     roller = _Roller(table)
     length = _STREAMED_ENTRIES // (table.model.width * len(table.labels.targets))
-    waiting: list[Stretch] = []
+    waiting: list[TableStretch] = []
     for stretch in table.stretches():
         for span in spans(len(stretch.x), length) or [slice(0)]:
             waiting.append(stretch.taken(span))
             # The rows kept are sorted again each time, so as many new ones must pay for that.
             if sum(len(each.x) for each in waiting) < max(roller.kept, 1):
                 continue
-            rows = Stretch.join(waiting)
+            rows = TableStretch.join(waiting)
             ready = _settled(rows)
             waiting = [rows.taken(slice(ready, None))]
             if ready:
                 rows = rows.taken(slice(ready))
                 yield rows, roller.advance(rows, last=False)
-    rows = Stretch.join(waiting)
+    rows = TableStretch.join(waiting)
     yield rows, roller.advance(rows, last=True)
 
 
-def _settled(rows: Stretch) -> int:
+def _settled(rows: TableStretch) -> int:
     """How many rows come before those of the last time, which the next stretch may go on with."""
     if rows.times is None or not rows.placed.any():
         return len(rows.x)
@@ -64,16 +64,16 @@ class _Roller:
 
     def __init__(self, table: WindowedTable) -> None:
         self._table = table
-        self._tail: list[Stretch] = []
+        self._tail: list[TableStretch] = []
         self._earlier: dict[int, Summary] = {}  # By group, for an expanding window.
 
     @property
     def kept(self) -> int:
         return sum(len(each.x) for each in self._tail)
 
-    def advance(self, new: Stretch, *, last: bool) -> Estimates:
+    def advance(self, new: TableStretch, *, last: bool) -> Estimates:
         table = self._table
-        rows = Stretch.join([*self._tail, new])
+        rows = TableStretch.join([*self._tail, new])
         order = _order(rows)
         if order is not None:
             rows = rows.taken(order)
@@ -96,7 +96,7 @@ class _Roller:
         if table.window.expands:
             full = n >= table.model.width
         block = Block(usable.x, usable.y, usable.weights)
-        series = Series(block, table.model, table.labels, earlier, table.file_rows)
+        series = KeyedRows(block, table.model, table.labels, earlier, table.file_rows)
         windows = Windows(starts, stops, places)
         with np.errstate(all="ignore"), serial_blas():
             estimates = self._solved(series, windows, n, full, len(new.x))
@@ -105,7 +105,7 @@ class _Roller:
         return estimates
 
     def _solved(
-        self, series: Series, windows: Windows, n: Array, full: Array, count: int
+        self, series: KeyedRows, windows: Windows, n: Array, full: Array, count: int
     ) -> Estimates:
         """The windows of the tail's rows have negative places, and are passed over."""
         if self._tail:
@@ -130,21 +130,21 @@ class _Roller:
             estimates.copy(originals, places[repeats])
         return estimates
 
-    def _check_order(self, rows: Stretch, heads: Array, new: Array) -> None:
+    def _check_order(self, rows: TableStretch, heads: Array, new: Array) -> None:
         early = new[:-1] & ~new[1:]
         if rows.times is not None and not self._table.window.rows:
             early |= ~new[:-1] & new[1:] & (rows.times[1:] == rows.times[:-1])
         if (early & (heads[1:] == heads[:-1])).any():
             raise OutOfOrder
 
-    def _summarised(self, rows: Stretch, heads: Array) -> Iterator[tuple[slice, int]]:
+    def _summarised(self, rows: TableStretch, heads: Array) -> Iterator[tuple[slice, int]]:
         """The rows of each group that has a summary of earlier ones."""
         for group in self._earlier:
             head = 0 if rows.groups is None else int(np.searchsorted(rows.groups, group))
             yield slice(head, int(np.searchsorted(heads, head, "right"))), group
 
     def _keep(
-        self, rows: Stretch, heads: Array, bounds: Bounds, series: Series, windows: Windows
+        self, rows: TableStretch, heads: Array, bounds: Bounds, series: KeyedRows, windows: Windows
     ) -> None:
         """Each group's last window, and the row before it, which shows that the window is full."""
         ends = np.flatnonzero(np.diff(heads, append=-1))
@@ -161,7 +161,7 @@ class _Roller:
         self._tail = [rows.taken(needed)]
 
 
-def _order(rows: Stretch) -> Array | None:
+def _order(rows: TableStretch) -> Array | None:
     """The rows that have a place, by group and time; None if all have and are in that order."""
     order = None if rows.placed.all() else np.flatnonzero(rows.placed)
     for key in (rows.times, rows.groups):
@@ -174,7 +174,7 @@ def _order(rows: Stretch) -> Array | None:
     return order
 
 
-def _heads(rows: Stretch) -> Array:
+def _heads(rows: TableStretch) -> Array:
     """For each of the ordered rows, the first row of its group."""
     if rows.groups is None:
         return np.zeros(len(rows.x), int)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from basisfit.api.windows.reading import Stretch, WindowedTable
+from basisfit.api.windows.reading import TableStretch, WindowedTable
 from basisfit.errors import counted, dropped_rows, listing, warn
 from basisfit.inference.windows.results import Estimates
 from basisfit.numerics import Array
@@ -51,7 +51,12 @@ class Rolling(Tabular):
     """
 
     def __init__(
-        self, table: WindowedTable, rows: Stretch, estimates: Estimates, *, as_pandas: bool = False
+        self,
+        table: WindowedTable,
+        rows: TableStretch,
+        estimates: Estimates,
+        *,
+        as_pandas: bool = False,
     ) -> None:
         for array in estimates:
             array.flags.writeable = False
@@ -138,7 +143,7 @@ class Troubles:
         self._first: list[int] = []
         self._any_fit = False
 
-    def note(self, rows: Stretch, estimates: Estimates) -> None:
+    def note(self, rows: TableStretch, estimates: Estimates) -> None:
         table = self._table
         flagged = estimates.flagged(known_noise=table.labels.weights_are_std)
         flagged = flagged[rows.placed[flagged]]  # The others are reported as dropped.

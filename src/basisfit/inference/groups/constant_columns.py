@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.numerics import Array
-from basisfit.solve.rank import TOLERANCE
+from basisfit.solve.unpenalised.rank import TOLERANCE
 from basisfit.summary.stack import Stack
 from basisfit.summary.thresholds import GROUP_INFLATION
 

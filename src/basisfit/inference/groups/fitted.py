@@ -9,22 +9,22 @@ import numpy as np
 
 from basisfit.checks import one_of
 from basisfit.formula.reader import FormulaReader, FormulaSource
-from basisfit.inference import rowwise
 from basisfit.inference.fitted import FittedModel, IntervalKind
 from basisfit.inference.groups.constant_columns import ConstantColumns
 from basisfit.inference.groups.index import GroupIndex
 from basisfit.inference.groups.results import Outcome, Results, solve_stack
 from basisfit.inference.groups.weights import GroupWeights
-from basisfit.inference.new_rows import stated_weights, with_stated_std
-from basisfit.inference.predictive import critical_value
-from basisfit.inference.rowwise import RowNoise
+from basisfit.inference.prediction import rowwise
+from basisfit.inference.prediction.new_rows import stated_weights, with_stated_std
+from basisfit.inference.prediction.predictive import critical_value
+from basisfit.inference.prediction.rowwise import RowNoise
 from basisfit.io.rows import Rows, side_by_side
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import spans
 from basisfit.solve.evaluate import Cautions, Evaluated, far_rows
-from basisfit.solve.least_squares import least_squares
+from basisfit.solve.unpenalised.least_squares import least_squares
 from basisfit.summary.stack import Stack, rows_by_group
 
 _BLOCK_ENTRIES = 1 << 20
@@ -132,7 +132,7 @@ class GroupJob(NamedTuple):
                     output[members] = result
         return outputs, cautions
 
-    def _job_of(self, group: int, fitted: FittedModel) -> rowwise.Job:
+    def _job_of(self, group: int, fitted: FittedModel) -> rowwise.BlockJob:
         if self.level is None:
             return fitted.means_job(self.source)
         fitted = self.groups.weights.given_to(group, fitted)

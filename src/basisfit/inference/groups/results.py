@@ -10,7 +10,7 @@ import numpy as np
 
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.groups.constant_columns import ConstantColumns
-from basisfit.inference.predictive import usable_dof
+from basisfit.inference.prediction.predictive import usable_dof
 from basisfit.model.conversion import shifted_by
 from basisfit.numerics import Array
 from basisfit.summary.stack import Stack

@@ -12,7 +12,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import scattered
 from basisfit.solve.noise import VarianceFunction
 from basisfit.solve.solution import Solution
-from basisfit.solve.weights import SAMPLE_ROWS, MeanVariance, learn_weights
+from basisfit.solve.variance.weights import SAMPLE_ROWS, MeanVariance, learn_weights
 from basisfit.summary.stack import Stack, rows_by_group
 
 _MOST_LEARNING_GROUPS = 20_000  # More keep only their mean variance.

@@ -12,8 +12,8 @@ from basisfit.inference.fitted import FittedModel
 from basisfit.inference.influence import hat_covariance
 from basisfit.inference.notes import advice
 from basisfit.inference.notes.causes import Causes, find_causes
-from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, Residuals, span_of
-from basisfit.inference.notes.serial import Series, correlation
+from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, WeightedResiduals, span_of
+from basisfit.inference.notes.serial import ResidualSeries, correlation
 from basisfit.inference.sandwich import unassessed_note
 from basisfit.io.rows import Block
 from basisfit.numerics import Array
@@ -76,7 +76,7 @@ def _of_coefficients(fitted: FittedModel) -> Iterator[Note]:
         )
 
 
-def _residuals(fitted: FittedModel, block: Block, k: int) -> Residuals:
+def _residuals(fitted: FittedModel, block: Block, k: int) -> WeightedResiduals:
     """Under another loss, each is taken by its pull on the fit, which is what averages to 0."""
     summary = fitted.summary
     model = fitted.model
@@ -92,10 +92,10 @@ def _residuals(fitted: FittedModel, block: Block, k: int) -> Residuals:
     if len(model.inputs) > 1:
         axes[FITTED] = means
     categories = {name: block.x[:, i] for i, name in levels.items()}
-    return Residuals(values, roots, columns * roots[:, None], None, axes, categories)
+    return WeightedResiduals(values, roots, columns * roots[:, None], None, axes, categories)
 
 
-def _of_residuals(fitted: FittedModel, k: int, rows: Residuals) -> Iterator[Note]:
+def _of_residuals(fitted: FittedModel, k: int, rows: WeightedResiduals) -> Iterator[Note]:
     noise = fitted.noise
     sandwich = fitted.solution.sandwich
     sample = fitted.summary.sample
@@ -124,21 +124,23 @@ def _of_residuals(fitted: FittedModel, k: int, rows: Residuals) -> Iterator[Note
         )
 
 
-def _hat_root(fitted: FittedModel, k: int, rows: Residuals) -> Array:
+def _hat_root(fitted: FittedModel, k: int, rows: WeightedResiduals) -> Array:
     """That of a fit to these rows alone, unless a penalty holds the fit in place."""
     solution = fitted.solution
     if rows.span is not None and not solution.penalties:
         return rows.span
     if fitted.noise.correlation or fitted.noise.loss:  # Their covariances give no hat matrix.
         return rows.columns[:, :0]
-    return rows.columns @ hat_covariance(solution)._replace(unseen=None).full_root(k)
+    return rows.columns @ hat_covariance(solution)._replace(null_space=None).full_root(k)
 
 
 def _dates(fitted: FittedModel, block: Block) -> Array | None:
     return block.x[:, fitted.reader.dates[0]] if fitted.reader.dates else None
 
 
-def _serial_note(fitted: FittedModel, k: int, rows: Residuals, causes: Causes) -> Note | None:
+def _serial_note(
+    fitted: FittedModel, k: int, rows: WeightedResiduals, causes: Causes
+) -> Note | None:
     """The sample of a large table has gaps, so neighbours are sought among its first rows."""
     summary = fitted.summary
     assert summary.sample is not None
@@ -147,13 +149,15 @@ def _serial_note(fitted: FittedModel, k: int, rows: Residuals, causes: Causes) -
     if dates is None and _is_sorted(targets) and not any(map(_is_sorted, summary.sample.x.T)):
         return None  # Sorting by the target makes any residuals follow each other.
     rho = causes.rho
-    series = Series.of(len(targets), dates, rows.categories)
+    series = ResidualSeries.of(len(targets), dates, rows.categories)
     if len(targets) < summary.tally.n:
         if dates is not None:
             rho = correlation(series.closest(dates, _CLOSEST_PAIRS), rows.values) or rho
         if summary.head is not None and not fitted.noise.loss:
             head = _residuals(fitted, summary.head, k)
-            first = Series.of(len(head.values), _dates(fitted, summary.head), head.categories)
+            first = ResidualSeries.of(
+                len(head.values), _dates(fitted, summary.head), head.categories
+            )
             rho = correlation(first, head.values) or rho
             if not series.repeats and (first.repeats or first.by):
                 series = first
@@ -168,7 +172,7 @@ def _is_sorted(values: Array) -> bool:
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 
-def _has_unseen_outliers(fitted: FittedModel, k: int, rows: Residuals) -> bool:
+def _has_unseen_outliers(fitted: FittedModel, k: int, rows: WeightedResiduals) -> bool:
     n = fitted.summary.tally.n
     sampled = np.mean(np.square(rows.values))
     return len(rows.values) < n / 2 and bool(3 * sampled < fitted.solution.rss[k] / n)

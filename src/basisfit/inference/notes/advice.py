@@ -9,7 +9,7 @@ from basisfit.inference.fitted import FittedModel
 from basisfit.inference.notes.causes import Causes
 from basisfit.inference.notes.outliers import DECIDING_PULL, Outliers
 from basisfit.inference.notes.residuals import FITTED
-from basisfit.inference.notes.serial import Series
+from basisfit.inference.notes.serial import ResidualSeries
 from basisfit.inference.notes.uneven import Uneven
 
 _MOST_INPUTS_SHOWN = 4
@@ -36,7 +36,7 @@ def curve_note(fitted: FittedModel, causes: Causes) -> Note:
 
 
 def serial_note(
-    fitted: FittedModel, rho: float, date: str | None, series: Series, *, close_call: bool
+    fitted: FittedModel, rho: float, date: str | None, series: ResidualSeries, *, close_call: bool
 ) -> Note:
     lags = 'robust(..., lags="auto") (--lags auto)'
     if fitted.quantile:

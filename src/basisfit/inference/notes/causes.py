@@ -6,8 +6,8 @@ import numpy as np
 
 from basisfit.inference.notes.curves import Bend, find_bend, flexible_span, unexplained
 from basisfit.inference.notes.outliers import Outliers, find_outliers, on_a_curve
-from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, Residuals, robust_scale
-from basisfit.inference.notes.serial import Series, correlation, curve_odds
+from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, WeightedResiduals, robust_scale
+from basisfit.inference.notes.serial import ResidualSeries, correlation, curve_odds
 from basisfit.inference.notes.uneven import Uneven, uneven_noise
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
@@ -34,7 +34,7 @@ class Causes(NamedTuple):
 
 
 def find_causes(
-    rows: Residuals, hat_root: Array, dates: Array | None, *, with_outliers: bool
+    rows: WeightedResiduals, hat_root: Array, dates: Array | None, *, with_outliers: bool
 ) -> Causes:
     """The hat matrix is `hat_root` times its transpose.
 
@@ -63,7 +63,9 @@ def find_causes(
     return again._replace(uneven=uneven, outliers=outliers)
 
 
-def _evened(rows: Residuals, hat_root: Array, uneven: Uneven) -> tuple[Residuals, Array]:
+def _evened(
+    rows: WeightedResiduals, hat_root: Array, uneven: Uneven
+) -> tuple[WeightedResiduals, Array]:
     evened = rows.divided(uneven.sizes)
     if hat_root is not rows.span or evened.span is None:
         return evened, hat_root
@@ -76,7 +78,7 @@ def _standardised(values: Array, hat_root: Array, least_slack: float) -> Array:
 
 
 def _of_even_noise(
-    rows: Residuals, hat_root: Array, dates: Array | None, with_outliers: bool
+    rows: WeightedResiduals, hat_root: Array, dates: Array | None, with_outliers: bool
 ) -> Causes:
     whole = _curve_or_correlation(rows, dates)
     outliers = find_outliers(rows, hat_root) if with_outliers else None
@@ -91,22 +93,24 @@ def _of_even_noise(
     alone = outliers.remote or len(outliers.rows) == 1
     if whole.bend and (rest.bend or not alone) and on_a_curve(outliers, rows, whole.bend):
         return whole
-    if rest.rho and not _sudden(outliers, Series.of(len(rows.values), dates, rows.categories)):
+    if rest.rho and not _sudden(
+        outliers, ResidualSeries.of(len(rows.values), dates, rows.categories)
+    ):
         return whole
     return rest._replace(outliers=outliers)
 
 
-def _sudden(outliers: Outliers, series: Series) -> bool:
+def _sudden(outliers: Outliers, series: ResidualSeries) -> bool:
     """Whether the series jumps to them, as correlated noise does not."""
     before, after = series.pairs(outliers.residuals)
     steps = np.abs(after - before)
     return bool(steps.max() > _SUDDEN * np.median(steps))
 
 
-def _curve_or_correlation(rows: Residuals, dates: Array | None) -> Causes:
+def _curve_or_correlation(rows: WeightedResiduals, dates: Array | None) -> Causes:
     """A curve along time and correlated noise each look like the other."""
     bend = find_bend(rows)
-    series = Series.of(len(rows.values), dates, rows.categories)
+    series = ResidualSeries.of(len(rows.values), dates, rows.categories)
     rho = correlation(series, rows.values)
     if bend and _follows_time(series, rows.axes[bend[0]]):
         rho = correlation(series, rows.values, if_clear=False)
@@ -122,12 +126,12 @@ def _curve_or_correlation(rows: Residuals, dates: Array | None) -> Causes:
     return Causes(best, None, close_call) if odds[best] > 0 else Causes((), rho, close_call)
 
 
-def _follows_time(series: Series, values: Array) -> bool:
+def _follows_time(series: ResidualSeries, values: Array) -> bool:
     return bool(np.corrcoef(*series.pairs(values))[0, 1] > _ALONG_TIME)
 
 
 def _uneven_beside(
-    causes: Causes, rows: Residuals, hat_root: Array, dates: Array | None
+    causes: Causes, rows: WeightedResiduals, hat_root: Array, dates: Array | None
 ) -> Uneven | None:
     """In what is left of the residuals once the other causes have had their share."""
     outliers = causes.outliers
@@ -143,7 +147,7 @@ def _uneven_beside(
     if outliers and _is_shifted(outliers) and not _fill_a_level(outliers, rows):
         standardised[outliers.rows] = np.nan
     if causes.rho:  # The sizes of correlated noise drift, but not those of its innovations.
-        series = Series.of(len(values), dates, rows.categories)
+        series = ResidualSeries.of(len(values), dates, rows.categories)
         before, after = series.pairs(standardised)
         standardised = np.full(len(values), np.nan)
         standardised[series.order[1:][series.follows]] = after - causes.rho * before
@@ -157,7 +161,7 @@ def _is_shifted(outliers: Outliers) -> bool:
     return len(own) > 2 and abs(np.sign(own).mean()) > _ONE_SIDED
 
 
-def _fill_a_level(outliers: Outliers, rows: Residuals) -> bool:
+def _fill_a_level(outliers: Outliers, rows: WeightedResiduals) -> bool:
     """A resistant fit may side with a part of a noisy level, which leaves the rest on one side."""
     for codes in rows.categories.values():
         own = codes[outliers.rows]

@@ -8,7 +8,7 @@ import numpy as np
 from basisfit.inference.notes.residuals import (
     FALSE_ALARM,
     FITTED,
-    Residuals,
+    WeightedResiduals,
     orthonormal,
     span_of,
 )
@@ -23,7 +23,7 @@ _MOST_CROSSED = 8  # Inputs, and levels of a category.
 _FLEXIBLE_TERMS = 12
 
 
-def find_bend(rows: Residuals) -> Bend:
+def find_bend(rows: WeightedResiduals) -> Bend:
     """Where a few more terms would explain the most, if beyond chance; otherwise empty."""
     if rows.span is None or not rows.axes:
         return ()
@@ -42,7 +42,7 @@ def find_bend(rows: Residuals) -> Bend:
     return found
 
 
-def _candidates(rows: Residuals) -> Iterator[tuple[Bend, Array, float]]:
+def _candidates(rows: WeightedResiduals) -> Iterator[tuple[Bend, Array, float]]:
     """Each with its terms, and Bonferroni's allowance for its kind."""
     numbers = [name for name in rows.axes if name != FITTED][:_MOST_CROSSED]
     few = [name for name, codes in rows.categories.items() if np.ptp(codes) < _MOST_CROSSED]
@@ -67,7 +67,7 @@ def _chance(span: Array, residuals: Array, spare: int) -> float:
     return float(fdtrc(span.shape[1], spare, scores @ scores / span.shape[1] / noise))
 
 
-def further_terms(rows: Residuals, bend: Bend, degrees: int) -> Array:
+def further_terms(rows: WeightedResiduals, bend: Bend, degrees: int) -> Array:
     """What the model lacks of a product, or of the Chebyshev polynomials from degree 2 upwards."""
     assert rows.span is not None
     values = rows.axes[bend[0]]
@@ -86,7 +86,7 @@ def further_terms(rows: Residuals, bend: Bend, degrees: int) -> Array:
     return extra[:, norms(extra, 0) > 1e-4]
 
 
-def flexible_span(rows: Residuals, bend: Bend) -> Array:
+def flexible_span(rows: WeightedResiduals, bend: Bend) -> Array:
     """The model's span, and as many further terms as the rows can bear."""
     assert rows.span is not None
     count = min(_FLEXIBLE_TERMS, (len(rows.values) - rows.span.shape[1]) // 4)

@@ -14,7 +14,7 @@ from basisfit.inference.notes.curves import Bend, flexible_span, unexplained
 from basisfit.inference.notes.residuals import (
     FALSE_ALARM,
     FITTED,
-    Residuals,
+    WeightedResiduals,
     robust_scale,
 )
 from basisfit.numerics import TINY, Array
@@ -51,7 +51,7 @@ class _Deletion(NamedTuple):
     pull: float
 
 
-def find_outliers(rows: Residuals, hat_root: Array) -> Outliers | None:
+def find_outliers(rows: WeightedResiduals, hat_root: Array) -> Outliers | None:
     """The hat matrix is `hat_root` times its transpose, and the values are its residuals."""
     count = len(rows.values)
     start = rows.values
@@ -105,7 +105,7 @@ def _candidates(
         yield np.flatnonzero(remote), _REMOTE_ALLOWANCE
 
 
-def _remote_rows(rows: Residuals) -> Array:
+def _remote_rows(rows: WeightedResiduals) -> Array:
     remote = np.zeros(len(rows.values), bool)
     for name, values in rows.axes.items():
         distances = np.abs(values - np.median(values))
@@ -143,7 +143,7 @@ def _without(members: Array, residuals: Array, hat_root: Array) -> _Deletion | N
     return _Deletion(after, distances, log_chance, float(pull))
 
 
-def on_a_curve(outliers: Outliers, rows: Residuals, bend: Bend) -> bool:
+def on_a_curve(outliers: Outliers, rows: WeightedResiduals, bend: Bend) -> bool:
     """Whether further terms fit all the rows about as well as the model fits the rest."""
     assert rows.span is not None
     count, width = rows.span.shape
@@ -157,7 +157,7 @@ def on_a_curve(outliers: Outliers, rows: Residuals, bend: Bend) -> bool:
     return bool(left < max(2 * variance, 0.02 * np.mean(np.square(rows.values))))
 
 
-def _pure_error(rows: Residuals, values: Array) -> float:
+def _pure_error(rows: WeightedResiduals, values: Array) -> float:
     """The variance among rows with the same inputs; 0 unless most rows have a replicate."""
     inputs = np.column_stack([*rows.axes.values(), *rows.categories.values()])
     _, codes, counts = np.unique(inputs, axis=0, return_inverse=True, return_counts=True)

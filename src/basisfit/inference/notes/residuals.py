@@ -12,7 +12,7 @@ FITTED = "the fitted value"
 _MEDIAN_DEVIATION = 0.6745  # Of a standard Gaussian.
 
 
-class Residuals(NamedTuple):
+class WeightedResiduals(NamedTuple):
     """The values and the columns are times each row's root weight."""
 
     values: Array
@@ -22,9 +22,9 @@ class Residuals(NamedTuple):
     axes: dict[str, Array]  # The inputs that are numbers, and perhaps `FITTED`.
     categories: dict[str, Array]
 
-    def taken(self, rows: Array) -> "Residuals":
+    def taken(self, rows: Array) -> "WeightedResiduals":
         columns = self.columns[rows]
-        return Residuals(
+        return WeightedResiduals(
             self.values[rows],
             self.roots[rows],
             columns,
@@ -33,7 +33,7 @@ class Residuals(NamedTuple):
             {name: values[rows] for name, values in self.categories.items()},
         )
 
-    def divided(self, sizes: Array) -> "Residuals":
+    def divided(self, sizes: Array) -> "WeightedResiduals":
         """As they would be had the fit known that each row's noise is of this size."""
         columns = self.columns / sizes[:, None]
         return self._replace(

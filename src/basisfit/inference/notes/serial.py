@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.inference.notes.curves import Bend, further_terms, unexplained
-from basisfit.inference.notes.residuals import FALSE_ALARM, Residuals, robust_scale
+from basisfit.inference.notes.residuals import FALSE_ALARM, WeightedResiduals, robust_scale
 from basisfit.numerics import Array
 
 _LEAST_RHO = 0.2  # Below this, the errors are within a fifth of the truth.
@@ -18,7 +18,7 @@ _CURVE_ODDS = 6.0  # In BIC, for a curve on top of correlated noise.
 _SMOOTH_GROWTH = 2.5  # Of squared differences, from one step to two. AR(1) noise stays below 2.
 
 
-class Series(NamedTuple):
+class ResidualSeries(NamedTuple):
     """Rows in order of time."""
 
     order: Array
@@ -27,21 +27,21 @@ class Series(NamedTuple):
     repeats: bool = False  # Whether dates repeat within a series.
 
     @staticmethod
-    def of(count: int, dates: Array | None, categories: dict[str, Array]) -> "Series":
+    def of(count: int, dates: Array | None, categories: dict[str, Array]) -> "ResidualSeries":
         follows = np.ones(max(count - 1, 0), bool)
         if dates is None:
-            return Series(np.arange(count), follows)
+            return ResidualSeries(np.arange(count), follows)
         order = np.argsort(dates, kind="stable")
         if np.diff(dates[order]).all():
-            return Series(order, follows)
+            return ResidualSeries(order, follows)
         for name, levels in categories.items():
             within = np.lexsort((dates, levels))
             same = np.diff(levels[within]) == 0
             if np.diff(dates[within])[same].all() and same.mean() > 0.5:
-                return Series(within, same, name)
-        return Series(order, follows, repeats=True)
+                return ResidualSeries(within, same, name)
+        return ResidualSeries(order, follows, repeats=True)
 
-    def closest(self, dates: Array, share: float) -> "Series":
+    def closest(self, dates: Array, share: float) -> "ResidualSeries":
         """With only that share of the pairs whose dates are the nearest."""
         gaps = np.diff(dates[self.order])
         near = gaps <= np.quantile(gaps[self.follows], share)
@@ -51,7 +51,7 @@ class Series(NamedTuple):
         return values[self.order[:-1][self.follows]], values[self.order[1:][self.follows]]
 
 
-def correlation(series: Series, residuals: Array, *, if_clear: bool = True) -> float | None:
+def correlation(series: ResidualSeries, residuals: Array, *, if_clear: bool = True) -> float | None:
     """That of neighbours, if it is positive and large enough to matter; `if_clear`, beyond chance."""
     from scipy.special import ndtri
 
@@ -69,7 +69,7 @@ def correlation(series: Series, residuals: Array, *, if_clear: bool = True) -> f
     return float(rho) if (clear or not if_clear) and rho > _LEAST_RHO else None
 
 
-def curve_odds(rows: Residuals, bend: Bend, series: Series, rho: float) -> float:
+def curve_odds(rows: WeightedResiduals, bend: Bend, series: ResidualSeries, rho: float) -> float:
     """How much lower the BIC is with further terms than with correlated noise alone."""
     assert rows.span is not None
     count, width = rows.span.shape

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.inference.notes.residuals import FITTED, Residuals, orthonormal, span_of
+from basisfit.inference.notes.residuals import FITTED, WeightedResiduals, orthonormal, span_of
 from basisfit.numerics import Array
 from basisfit.solve.variance.gate import replicates_p_value
 
@@ -31,12 +31,12 @@ class Uneven(NamedTuple):
         low, high = np.quantile(self.sizes, (0, 1) if self.by_level else _ENDS)
         return float(high / low)
 
-    def refined(self, rows: Residuals, standardised: Array) -> "Uneven":
+    def refined(self, rows: WeightedResiduals, standardised: Array) -> "Uneven":
         """From the residuals of a fit that these sizes weighted, whose error hides less."""
         return self._replace(sizes=self.sizes * _sizes_along(rows, self.along, standardised))
 
 
-def uneven_noise(rows: Residuals, standardised: Array, level: float) -> Uneven | None:
+def uneven_noise(rows: WeightedResiduals, standardised: Array, level: float) -> Uneven | None:
     """Along the likeliest input of those whose chance is below the level. NaN leaves a row out."""
     known = np.isfinite(standardised)
     sizes = np.abs(standardised[known])
@@ -94,7 +94,7 @@ def _odd_level(values: Array, sizes: Array) -> float:
     return float(2 * tests * ndtr(-z.max()))
 
 
-def _sizes_along(rows: Residuals, along: str, standardised: Array) -> Array:
+def _sizes_along(rows: WeightedResiduals, along: str, standardised: Array) -> Array:
     """Fisher scoring for a gamma regression with a log link, clipped so that it resists outliers."""
     smooth = _by_rank(rows.axes[along]) if along in rows.axes else _by_level(rows.categories[along])
     sizes = np.abs(standardised) / (np.nanmedian(np.abs(standardised)) or 1.0)

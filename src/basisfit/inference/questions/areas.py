@@ -9,8 +9,8 @@ import numpy as np
 
 from basisfit.checks import confidence_level
 from basisfit.errors import BasisfitError
-from basisfit.inference.axis import Axis, Given, axis_of
 from basisfit.inference.fitted import FittedModel, Moments
+from basisfit.inference.questions.axis import Axis, Given, axis_of
 from basisfit.inference.questions.blocks import cautions_at
 from basisfit.inference.questions.estimate import Estimate, estimate_of
 from basisfit.numerics import EPSILON, Array

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from basisfit.inference.fitted import FittedModel, Moments
-from basisfit.inference.rowwise import joined
+from basisfit.inference.prediction.rowwise import joined
 from basisfit.io.rows import EVERY_ROW, OFFSET, Part, Rows, Source, side_by_side, surely_finite
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans

@@ -6,12 +6,12 @@ import numpy as np
 
 from basisfit.checks import whole_number
 from basisfit.errors import BasisfitError
-from basisfit.inference.axis import Given, axis_of, grid_size
+from basisfit.inference.calibration.inversion import band_parts, target_position
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.inversion import band_parts, target_position
-from basisfit.inference.predictive import critical_value
+from basisfit.inference.prediction.predictive import critical_value
+from basisfit.inference.prediction.rowwise import BlockJob
+from basisfit.inference.questions.axis import Given, axis_of, grid_size
 from basisfit.inference.questions.estimate import DetectionLimit
-from basisfit.inference.rowwise import Job
 from basisfit.numerics import Array
 
 _NEAR_BLANK = np.geomspace(
@@ -39,7 +39,7 @@ def detection_limit(
     false_alarm, miss = (_one_sided(*each, dof) for each in (("alpha", alpha), ("beta", beta)))
     axis = axis_of(fitted.reader, fitted.summary.ranges(), given=given)
     lowest, highest = axis.span()
-    job = Job(fitted.solution, partial(band_parts, fitted.row_noise()), 3, with_leverage=True)
+    job = BlockJob(fitted.solution, partial(band_parts, fitted.row_noise()), 3, with_leverage=True)
 
     def parts(x: Array) -> list[Array]:
         return [each[:, k] for each in job.of_rows(axis.rows(x, fitted.reader.labels))[0]]

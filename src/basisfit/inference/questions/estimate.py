@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 
 from basisfit.inference.fitted import FittedModel, Moments
-from basisfit.inference.predictive import critical_value
+from basisfit.inference.prediction.predictive import critical_value
 from basisfit.numerics import Array
 from basisfit.tabulate import Parts, Tabular
 

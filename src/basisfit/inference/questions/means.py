@@ -9,9 +9,10 @@ import numpy as np
 
 from basisfit.checks import confidence_level
 from basisfit.errors import BasisfitError
-from basisfit.inference import rowwise
 from basisfit.inference.fitted import FittedModel, Moments, positions_of_term
-from basisfit.inference.predictive import critical_value
+from basisfit.inference.prediction import rowwise
+from basisfit.inference.prediction.predictive import critical_value
+from basisfit.inference.prediction.rowwise import BlockJob
 from basisfit.inference.questions.blocks import (
     all_inputs,
     cautions_at,
@@ -25,7 +26,6 @@ from basisfit.inference.questions.estimate import (
     within_constraints,
 )
 from basisfit.inference.questions.simultaneous import simultaneous_critical
-from basisfit.inference.rowwise import Job
 from basisfit.io.rows import Labels, Rows
 from basisfit.model.conversion import dense
 from basisfit.model.model import INTERCEPT
@@ -68,10 +68,12 @@ def mean(
     return within_constraints(fitted, critical, ask)
 
 
-def mean_job(fitted: FittedModel) -> Job:
+def mean_job(fitted: FittedModel) -> BlockJob:
     """Its outputs are the mean and its standard error."""
     fill = partial(rowwise.means_and_scales, fitted.row_noise("mean"))
-    return Job(fitted.solution, fill, 2, with_leverage=True, with_offset=bool(fitted.reader.offset))
+    return BlockJob(
+        fitted.solution, fill, 2, with_leverage=True, with_offset=bool(fitted.reader.offset)
+    )
 
 
 def part_of(fitted: FittedModel, terms: Terms | None, *, centred: bool) -> FittedModel:

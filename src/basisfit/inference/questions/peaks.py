@@ -11,9 +11,9 @@ import numpy as np
 
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, warn
-from basisfit.inference.axis import Axis, Given, axis_of, grid_size
 from basisfit.inference.fitted import FittedModel, Moments
-from basisfit.inference.predictive import critical_value
+from basisfit.inference.prediction.predictive import critical_value
+from basisfit.inference.questions.axis import Axis, Given, axis_of, grid_size
 from basisfit.inference.questions.blocks import cautions_at, in_blocks
 from basisfit.inference.questions.estimate import Estimate, Peak, estimate_of
 from basisfit.model.derivatives import moving_columns

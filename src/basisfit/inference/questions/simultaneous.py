@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.inference.anova import f_p_value
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.predictive import critical_value
+from basisfit.inference.prediction.predictive import critical_value
 from basisfit.io.rows import spread_out, surely_finite
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import norms

@@ -8,8 +8,9 @@ import numpy as np
 
 from basisfit.checks import confidence_level, whole_number
 from basisfit.errors import BasisfitError
-from basisfit.inference.axis import varied_column
 from basisfit.inference.fitted import FittedModel, Moments
+from basisfit.inference.prediction.rowwise import joined
+from basisfit.inference.questions.axis import varied_column
 from basisfit.inference.questions.blocks import (
     blank_missing,
     cautions_at,
@@ -18,7 +19,6 @@ from basisfit.inference.questions.blocks import (
     of_each_batch,
 )
 from basisfit.inference.questions.estimate import Estimate, estimate_of
-from basisfit.inference.rowwise import joined
 from basisfit.io.rows import OFFSET, Rows, Source, surely_finite
 from basisfit.model.derivatives import Motion, along_input, moving_columns
 from basisfit.numerics import Array

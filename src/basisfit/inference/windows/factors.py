@@ -8,7 +8,7 @@ from basisfit.model.layout import ANCHORED
 from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero
-from basisfit.solve.rank import TOLERANCE
+from basisfit.solve.unpenalised.rank import TOLERANCE
 from basisfit.summary.stack import inverted
 from basisfit.summary.thresholds import WINDOW_FAINT, WINDOW_FLOOR, WINDOW_OFF_CENTRE
 from basisfit.summary.windows.runs import Runs

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.inference.groups.results import NO_ROWS, NO_SPARE_ROWS, rank_flag
-from basisfit.inference.predictive import usable_dof
+from basisfit.inference.prediction.predictive import usable_dof
 from basisfit.numerics import Array
 
 NOT_FULL = -1  # In place of a rank.

@@ -19,13 +19,13 @@ from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import inflation_of, invert_upper, norms
 from basisfit.numerics.threads import in_order, spans
-from basisfit.solve.least_squares import least_squares
-from basisfit.solve.rank import find_rank
+from basisfit.solve.unpenalised.least_squares import least_squares
+from basisfit.solve.unpenalised.rank import find_rank
 from basisfit.summary import thresholds
 from basisfit.summary.summary import Summary
 from basisfit.summary.windows.runs import (
+    KeyedRows,
     Runs,
-    Series,
     Windows,
     about_cores,
     about_shared_rows,
@@ -45,7 +45,7 @@ _LayOut = Callable[[Windows, Array, Array], tuple[Runs, Array]]
 class WindowSolver:
     """Fills in `estimates`, whose `n` is known already."""
 
-    series: Series
+    series: KeyedRows
     estimates: Estimates
     compiled: bool
 

@@ -20,7 +20,7 @@ from basisfit.io.cells.numbers import without_sentinels
 from basisfit.io.columns import NUMBER, TEXT, Coded, Column, Kind, Place, Times
 from basisfit.io.levels.codes import factorized, labelled, to_coded
 from basisfit.io.memory.series import frame_columns, is_pandas
-from basisfit.io.memory.typed import Text, Typed, length, typed
+from basisfit.io.memory.typed import TextColumn, Typed, length, typed
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import numbered_from_zero
 from basisfit.io.table import Batch, Requests, Table
@@ -59,7 +59,7 @@ class FrameTable(Table):
         column = self._column(name)
         if isinstance(column, Times):
             return Kind("date", None, column.zoned)
-        if not isinstance(column, Text):
+        if not isinstance(column, TextColumn):
             return NUMBER
         sample = column.sample()
         if not numeric and (column.categorical or self._are_labels(column, sample)):
@@ -74,11 +74,11 @@ class FrameTable(Table):
     def free_text(self, name: str) -> tuple[list[str], int]:
         """The distinct values of a column of text that is not a category, and its rows."""
         column = self._column(name)
-        if isinstance(column, Text) and not column.categorical:
+        if isinstance(column, TextColumn) and not column.categorical:
             return column.distinct(), len(column)
         return [], 0
 
-    def _are_labels(self, column: Text, sample: pl.Series) -> bool:
+    def _are_labels(self, column: TextColumn, sample: pl.Series) -> bool:
         """A rare label can settle it, so all are looked at unless the sample rules it out."""
         some = set(sample.to_list()) - {None}
         if some and not any(cell.strip()[:1] in _NUMBER_STARTS for cell in some):
@@ -89,7 +89,7 @@ class FrameTable(Table):
 
     def example(self, name: str) -> object:
         column = self._column(name)
-        if isinstance(column, Text):
+        if isinstance(column, TextColumn):
             if column.declared is not None and column.codes is not None:
                 code = column.codes.max(initial=-1)
                 return column.declared[code] if code >= 0 else None
@@ -123,7 +123,7 @@ class FrameTable(Table):
         column = self._column(name)
         if kind.name == "category":
             return self._coded(name, column)
-        if isinstance(column, Text):
+        if isinstance(column, TextColumn):
             decimal = partial(chosen_decimal, self, {name: column.sample()}, usual=".")
             return from_text(column.cells(), name, kind, decimal, self.options, self._place)
         if isinstance(column, Times) == (kind.name == "date"):
@@ -140,7 +140,7 @@ class FrameTable(Table):
     def _coded(self, name: str, column: Typed) -> Coded:
         if isinstance(column, Times):
             return to_coded(pl.Series(column.values.astype("datetime64[us]")), self.options)
-        if not isinstance(column, Text):
+        if not isinstance(column, TextColumn):
             if column.dtype.kind == "f" and (np.abs(column) >= _LARGEST_EXACT).any():
                 return self._identifiers(name)
             numbers = column.view(np.uint8) if column.dtype == bool else column

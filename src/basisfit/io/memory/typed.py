@@ -27,7 +27,7 @@ _SAMPLE_ROWS = 2000
 
 
 @dataclass
-class Text:
+class TextColumn:
     """values[codes], or the values themselves where there are no codes."""
 
     values: pl.Series
@@ -58,7 +58,7 @@ class Text:
         return self.cells(len(self) // _SAMPLE_ROWS + 1)
 
 
-Typed = Array | Times | Text
+Typed = Array | Times | TextColumn
 
 
 def length(column: Typed) -> int:
@@ -90,8 +90,8 @@ def typed(values: Any, what: str) -> Typed:
     if array.dtype.kind in "Mm":
         return _from_numpy_times(array.reshape(-1))
     if array.dtype.kind == "U":
-        return Text(pl.Series(array.reshape(-1)))
-    return Text(_as_text(array.reshape(-1)))
+        return TextColumn(pl.Series(array.reshape(-1)))
+    return TextColumn(_as_text(array.reshape(-1)))
 
 
 def _from_pandas(series: "pd.Series", what: str) -> Typed:
@@ -119,7 +119,7 @@ def _from_pandas(series: "pd.Series", what: str) -> Typed:
         codes, distinct = series.factorize()
     except TypeError:
         raise BasisfitError(f"{what} holds collections. Give numbers, text or dates.") from None
-    return Text(_as_text(distinct), codes)
+    return TextColumn(_as_text(distinct), codes)
 
 
 def _from_arrow(array: "pa.Array | pa.ChunkedArray", what: str) -> Typed:
@@ -132,8 +132,8 @@ def _from_arrow(array: "pa.Array | pa.ChunkedArray", what: str) -> Typed:
     return _categories(whole.dictionary.to_pylist(), codes, ordered=array.type.ordered)
 
 
-def _categories(values: list[object], codes: Array, *, ordered: bool = True) -> Text:
-    return Text(_as_text(values), codes, categorical=True, declared=values, ordered=ordered)
+def _categories(values: list[object], codes: Array, *, ordered: bool = True) -> TextColumn:
+    return TextColumn(_as_text(values), codes, categorical=True, declared=values, ordered=ordered)
 
 
 def _from_polars(series: pl.Series, what: str) -> Typed:
@@ -148,7 +148,7 @@ def _from_polars(series: pl.Series, what: str) -> Typed:
         return _from_numpy_times(series.to_numpy())
     if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
         raise BasisfitError(f"{what} holds {series.dtype} values. Give numbers, text or dates.")
-    return Text(series, categorical=series.dtype != pl.String)
+    return TextColumn(series, categorical=series.dtype != pl.String)
 
 
 def _pandas_clock(series: "pd.Series") -> Array:

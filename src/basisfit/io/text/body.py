@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from basisfit.errors import BasisfitError
 from basisfit.io.options import ReadOptions
-from basisfit.io.text.layout import Layout
+from basisfit.io.text.layout import TableLayout
 from basisfit.io.text.shapes import Record, shapes_of
 
 
 class Body:
     """Follows the records below a header, in one or many pieces, to where the table ends."""
 
-    def __init__(self, layout: Layout, options: ReadOptions, title: str) -> None:
+    def __init__(self, layout: TableLayout, options: ReadOptions, title: str) -> None:
         self.shape = layout.shape
         self.options = options
         self.title = title

@@ -18,7 +18,7 @@ from basisfit.io.text.chunks import Chunk, TextFile
 from basisfit.io.text.records import records_in
 from basisfit.io.text.separator import SEPARATORS, find_separator, split
 from basisfit.io.text.shapes import Record, shapes_of
-from basisfit.io.text.sheet import LAST_ROWS, Piece, SheetTable
+from basisfit.io.text.sheet import LAST_ROWS, CellRange, SheetTable
 from basisfit.io.text.whole_rows import RowParser
 from basisfit.numerics.threads import may_use_threads, overlapped
 
@@ -84,12 +84,14 @@ class DelimitedTable(SheetTable):
     def _records(self, lines: Iterable[str], first_line: int) -> list[Record]:
         return list(records_in(lines, first_line, sep=self.sep, width=self.width, title=self.title))
 
-    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Piece]:
+    def read(
+        self, numbers: Sequence[int], texts: Sequence[int], decimal: str
+    ) -> Iterator[CellRange]:
         starts_with_number = self.layout.shape.usual.startswith("n")
         parser = RowParser(
             self.sep.encode(), self.width, starts_with_number, numbers, texts, decimal
         )
-        waiting: list[Piece] = []
+        waiting: list[CellRange] = []
         for piece in self._pieces(parser):
             if waiting and (len(waiting) == CHUNKS_PER_BATCH or piece.types != waiting[0].types):
                 yield _joined(waiting)
@@ -114,7 +116,7 @@ class DelimitedTable(SheetTable):
             return overlapped(parsed, chunks, _OVERLAPPED_PARSES)
         return map(parsed, chunks)
 
-    def _pieces(self, parser: RowParser) -> Iterator[Piece]:
+    def _pieces(self, parser: RowParser) -> Iterator[CellRange]:
         """One for each chunk, and at least one."""
         used = [*parser.numbers, *parser.texts]
         quoted = list(filter(self._is_quoted, parser.texts))
@@ -133,7 +135,7 @@ class DelimitedTable(SheetTable):
                 piece = self._piece_of(rows, used)
             else:
                 columns = {int(series.name): series for series in frame}
-                piece = Piece(columns, lines, partial(self._place, range(first, first + lines)))
+                piece = CellRange(columns, lines, partial(self._place, range(first, first + lines)))
                 body.last_line = first + lines - 1
                 tail = chunk[-_TAIL_BYTES:].decode(errors="replace").split("\n")[:-1][-LAST_ROWS:]
                 rows = self._records(tail, first + lines - len(tail))
@@ -150,7 +152,9 @@ class DelimitedTable(SheetTable):
         if first == self._lines_before + 1:
             yield self._piece_of([], used)
 
-    def _without_bare_markers(self, piece: Piece, quoted: Sequence[int]) -> dict[int, pl.Series]:
+    def _without_bare_markers(
+        self, piece: CellRange, quoted: Sequence[int]
+    ) -> dict[int, pl.Series]:
         columns = dict(piece.columns)
         for j in quoted:
             if (bare := columns[j].is_in(_BARE_MARKERS).fill_null(False)).any():
@@ -177,7 +181,7 @@ class DelimitedTable(SheetTable):
                 return j + 1
         return 1
 
-    def _piece_of(self, records: list[Record], used: Sequence[int]) -> Piece:
+    def _piece_of(self, records: list[Record], used: Sequence[int]) -> CellRange:
         for record in records:
             cells = record.cells
             if _HASHED_CELL.match(cells[0]) and not self._hashes_are_data:
@@ -197,7 +201,7 @@ class DelimitedTable(SheetTable):
             j: pl.Series([record.cells[j] for record in records], dtype=pl.String) for j in used
         }
         lines = [record.line for record in records]
-        return Piece(columns, len(lines), partial(self._place, lines))
+        return CellRange(columns, len(lines), partial(self._place, lines))
 
     def _swallows_rows(self, cells: list[str]) -> bool:
         """Whether nearly every line of a record with a quoted line end is a row of the table."""
@@ -216,7 +220,7 @@ class DelimitedTable(SheetTable):
             )
 
 
-def _joined(pieces: list[Piece]) -> Piece:
+def _joined(pieces: list[CellRange]) -> CellRange:
     starts = list(accumulate((piece.count for piece in pieces), initial=0))
     places = [piece.place for piece in pieces]  # Kept without the pieces, whose memory is freed.
 
@@ -227,4 +231,4 @@ def _joined(pieces: list[Piece]) -> Piece:
     columns = {
         j: pl.concat([each.columns[j] for each in pieces], rechunk=True) for j in pieces[0].columns
     }
-    return Piece(columns, starts[-1], place, pieces[-1].done)
+    return CellRange(columns, starts[-1], place, pieces[-1].done)

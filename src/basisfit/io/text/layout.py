@@ -10,7 +10,7 @@ from basisfit.errors import BasisfitError, counted
 from basisfit.io.cells.numbers import is_number
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import loosely
-from basisfit.io.text.shapes import Record, Shape, shapes_of
+from basisfit.io.text.shapes import Record, RowShape, shapes_of
 
 _WORDS_PER_NUMBER = 10  # In the length of a run, so that prose does not outweigh a small table.
 _HEADER_ROWS = 4  # With the rows of units below it.
@@ -25,18 +25,18 @@ _UNIT = re.compile(
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     headings: tuple[str, ...]  # Empty where a column has none.
     has_header: bool
     last_line: int  # The rows follow this line.
-    shape: Shape
+    shape: RowShape
     notes: tuple[str, ...] = ()
     spacing: int = 1  # From one row to the next, in lines. CR CR LF as a line end makes it 2.
 
 
 def find_layout(
     records: Sequence[Record], wanted: Sequence[str], options: ReadOptions, title: str
-) -> Layout:
+) -> TableLayout:
     """`records` are the first that are not empty. Names that the formula `wanted` settle any doubt."""
     rows = [record for record in records if not record.is_comment]
     if not rows:
@@ -47,14 +47,14 @@ def find_layout(
     start = head.first_row() if header is None else header
     if start:
         notes.append(f"{counted(start, 'title line')} skipped")
-    layout = Layout(head.numbered, False, rows[start].line - 1, head.shape)
+    layout = TableLayout(head.numbered, False, rows[start].line - 1, head.shape)
     if header is not None:
         units = list(takewhile(head.is_below_header, range(header + 1, head.first)))
         notes += [f"a row of units skipped, {rows[row]}" for row in units]
         if header == head.first:
             notes.append(f"numbers as the header, {rows[header]}")
         last_line = rows[header + len(units)].last_line
-        layout = Layout(head.names(rows[header]), True, last_line, head.shape)
+        layout = TableLayout(head.names(rows[header]), True, last_line, head.shape)
     elif options.header is None:  # np.savetxt writes the header as a comment.
         above = [r for r in records if r.is_comment and r.line <= layout.last_line]
         named = [head.names(r)[: head.width] for r in above if len(r.cells) >= head.width]
@@ -77,7 +77,7 @@ class _Head:
         self.shapes = shapes_of([row.cells for row in rows], options)
         run = self.run = self._first_long_run()
         below = takewhile(self._goes_on, range(run[-1] + 1, len(rows)))
-        self.shape = Shape.of([self.shapes[row] for row in [*run[len(run) // 2 :], *below]])
+        self.shape = RowShape.of([self.shapes[row] for row in [*run[len(run) // 2 :], *below]])
         self.width = len(self.shape.usual)
         self.numbered = tuple(f"c{j + 1}" for j in range(self.width))
         # Rows above the run may be the table's too, unless the header in use comes after them.

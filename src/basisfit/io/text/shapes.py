@@ -44,14 +44,14 @@ def shapes_of(rows: Sequence[Sequence[str]], options: ReadOptions) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Shape:
+class RowShape:
     """What the rows of a table are like."""
 
     usual: str  # For each column: n for numbers, w for text, or a space if it is mostly empty.
     gaps: frozenset[int]  # The columns that have empty cells.
 
     @staticmethod
-    def of(run: Sequence[str]) -> "Shape":
+    def of(run: Sequence[str]) -> "RowShape":
         def usual(column: str) -> str:
             numbers = column.count("n")
             texts = column.count("w") + column.count("d")
@@ -60,7 +60,7 @@ class Shape:
         width = mode(map(len, reversed(run)))
         columns = ["".join(row[j : j + 1] for row in run) for j in range(width)]
         gaps = frozenset(j for j, column in enumerate(columns) if " " in column)
-        return Shape("".join(map(usual, columns)), gaps)
+        return RowShape("".join(map(usual, columns)), gaps)
 
     @cached_property
     def numeric(self) -> list[int]:

@@ -26,7 +26,7 @@ _DECIMAL_COMMA = r"^([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)$"
 
 
 @dataclass
-class Piece:
+class CellRange:
     """Some columns of some rows, by position: text, or numbers where they parsed at once."""
 
     columns: dict[int, pl.Series]
@@ -92,7 +92,9 @@ class SheetTable(Table):
         return sum(j < len(cells) and bool(cells[j].strip()) for cells in self._sample)
 
     @abstractmethod
-    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Piece]:
+    def read(
+        self, numbers: Sequence[int], texts: Sequence[int], decimal: str
+    ) -> Iterator[CellRange]:
         """Every row that is not empty. The columns at `numbers` may come back parsed."""
 
     def refuse_totals(self, last: list[Record]) -> None:
@@ -170,7 +172,7 @@ class SheetTable(Table):
             original = partial(self._original, piece, decimal)
             yield Batch(columns, piece.count, piece.place, index, original, piece.done)
 
-    def _converted(self, piece: Piece, name: str, kind: Kind, decimal: str) -> Column:
+    def _converted(self, piece: CellRange, name: str, kind: Kind, decimal: str) -> Column:
         cells = piece.columns[self.positions[name]]
         if cells.dtype == pl.Float64:
             return without_sentinels(cells.to_numpy(), self.options)
@@ -182,7 +184,7 @@ class SheetTable(Table):
             )
         return from_text(cells, name, kind, lambda: decimal, self.options, piece.place)
 
-    def _original(self, piece: Piece, decimal: str) -> list[tuple[str, pl.Series]]:
+    def _original(self, piece: CellRange, decimal: str) -> list[tuple[str, pl.Series]]:
         """Without columns that have neither a heading nor values, and with decimal points."""
         shown = [j for j, heading in enumerate(self.headings) if heading or self._filled(j)]
         columns = [piece.columns[j].str.strip_chars() for j in shown]

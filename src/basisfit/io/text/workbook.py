@@ -17,7 +17,7 @@ from basisfit.io.columns import Kind
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Batch, Requests, loosely
 from basisfit.io.text.shapes import Record
-from basisfit.io.text.sheet import LAST_ROWS, Piece, SheetTable
+from basisfit.io.text.sheet import LAST_ROWS, CellRange, SheetTable
 from basisfit.io.text.totals import TOTAL
 from basisfit.io.text.workbook_xml import Markup, markup_of
 
@@ -82,12 +82,14 @@ class WorkbookTable(SheetTable):
             self._check_calculated(name)
         return super().batches(requests, whole=whole)
 
-    def read(self, numbers: Sequence[int], texts: Sequence[int], decimal: str) -> Iterator[Piece]:
+    def read(
+        self, numbers: Sequence[int], texts: Sequence[int], decimal: str
+    ) -> Iterator[CellRange]:
         columns = {
             j: pl.Series([row.cells[j] for row in self._rows], dtype=pl.String)
             for j in (*numbers, *texts)
         }
-        yield Piece(columns, len(self._rows), self._place)
+        yield CellRange(columns, len(self._rows), self._place)
 
     def _place(self, row: int) -> str:
         return f"row {self._rows[row].line} of {self.title}"

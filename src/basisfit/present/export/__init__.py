@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from basisfit.bases.expression import Argument, Equations
 from basisfit.checks import flag, one_of
 from basisfit.errors import BasisfitError, listing
-from basisfit.inference.axis import Given
+from basisfit.inference.calibration.inversion import target_position
 from basisfit.inference.fitted import position_of
-from basisfit.inference.inversion import target_position
+from basisfit.inference.questions.axis import Given
 from basisfit.inference.statistics import Statistics
 from basisfit.io.cells.numbers import is_number
 from basisfit.present.export.build import build, fit_arguments

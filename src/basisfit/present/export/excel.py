@@ -22,7 +22,7 @@ from basisfit.bases.expression import (
     shifted,
 )
 from basisfit.errors import BasisfitError, counted, listing
-from basisfit.present.export.pieces import Stretch, stretches_of
+from basisfit.present.export.pieces import TruncatedPowers, stretches_of
 from basisfit.present.export.printer import ATOM, PRODUCT, Printer, comparisons, polynomials
 from basisfit.present.export.sheets import Cubes, as_cubes
 from basisfit.present.options import CellAddresses
@@ -228,7 +228,7 @@ class Excel(Printer):
         above = self._bisect(x, breaks[half + 1 :], values[half + 1 :])
         return f"IF({x}<{self.show(breaks[half])},{below},{above})"
 
-    def _stretch(self, curve: Curve, stretch: Stretch) -> str:
+    def _stretch(self, curve: Curve, stretch: TruncatedPowers) -> str:
         u = shifted(curve.operand, stretch.origin)
         constant, *rest = stretch.coefficients
         numbers = [Number(constant, _ROUNDING * curve.height), *(Number(c, math.inf) for c in rest)]

@@ -15,10 +15,10 @@ from basisfit.bases.expression import Argument, Equations, Expression
 from basisfit.errors import BasisfitError
 from basisfit.formula.reader import as_formula_reader
 from basisfit.formula.syntax import quoted
-from basisfit.inference.axis import Given, axis_of, checked_given
+from basisfit.inference.calibration.monotone import Monotone, monotone
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.monotone import Monotone, monotone
-from basisfit.inference.original_scale import column_of, undone
+from basisfit.inference.prediction.original_scale import column_of, undone
+from basisfit.inference.questions.axis import Given, axis_of, checked_given
 from basisfit.present.export.c import C, c_string
 from basisfit.present.export.python import Python
 from basisfit.present.export.variables import input_expression

@@ -11,7 +11,7 @@ from basisfit.bases.expression import PRECISE, Curve, Piece
 _MOST_CANCELLATION = 40  # The size of a stretch's terms, in heights of the curve.
 
 
-class Stretch(NamedTuple):
+class TruncatedPowers(NamedTuple):
     """Adjacent pieces as one: polynomial(u) + sum(weight * |u - knot| ** degree), u = x - origin."""
 
     start: float
@@ -28,7 +28,7 @@ class Stretch(NamedTuple):
         return powers + sum(abs(weight) * (reach + abs(knot)) ** degree for knot, weight in kinks)
 
 
-def stretches_of(curve: Curve) -> list[Stretch]:
+def stretches_of(curve: Curve) -> list[TruncatedPowers]:
     """The pieces between the breaks, joined as far as rounding allows.
 
     A knot within a stretch takes two numbers where a piece takes five or more.
@@ -53,12 +53,12 @@ def stretches_of(curve: Curve) -> list[Stretch]:
     return stretches
 
 
-def _stretch(pieces: Sequence[Piece], end: float) -> Stretch:
+def _stretch(pieces: Sequence[Piece], end: float) -> TruncatedPowers:
     # A knot adds jump * max(v, 0) ** degree, which is jump * (v ** degree + |v| ** degree) / 2.
     start = pieces[0].origin
     origin = round((start + end) / 2, 2 - floor(log10(end - start)))
     ends = zip(pieces[0].about(origin), pieces[-1].about(origin), strict=True)
-    return Stretch(
+    return TruncatedPowers(
         start,
         origin,
         [float((a + b) / 2) for a, b in ends],

@@ -7,7 +7,7 @@ from basisfit.numerics.threads import serial_blas
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.style import GREY, INK, PALETTE, add_legend, legend_label, letter
 from basisfit.present.plot.view import View
-from basisfit.solve.elastic_net import coefficient_path
+from basisfit.solve.penalised.elastic_net import coefficient_path
 
 _NAMED = PALETTE[:-1]  # Black marks the fit.
 

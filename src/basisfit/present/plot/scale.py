@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from basisfit.bases.domain import checked_domain, finite_numbers
 from basisfit.formula.reader import FormulaReader
 from basisfit.formula.readings import category_of
-from basisfit.inference.axis import dates_after, days_since
+from basisfit.inference.questions.axis import dates_after, days_since
 from basisfit.io.reader import Reader
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import scattered

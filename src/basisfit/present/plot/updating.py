@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from basisfit.checks import flag, whole_number
 from basisfit.errors import BasisfitError, counted
-from basisfit.inference.predictive import Seed, generator
+from basisfit.inference.prediction.predictive import Seed, generator
 from basisfit.inference.statistics import Statistics
 from basisfit.numerics import Array
 from basisfit.present.options import Key

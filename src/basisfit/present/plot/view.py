@@ -10,8 +10,8 @@ import numpy as np
 from basisfit.checks import whole_number
 from basisfit.errors import BasisfitError, counted
 from basisfit.inference.fitted import FittedModel, position_of
-from basisfit.inference.predictive import critical_value, generator, t_stretch
-from basisfit.inference.rowwise import Job, scales
+from basisfit.inference.prediction.predictive import critical_value, generator, t_stretch
+from basisfit.inference.prediction.rowwise import BlockJob, scales
 from basisfit.inference.statistics import Statistics
 from basisfit.io.rows import EVERY_ROW, Labels, Rows
 from basisfit.model.design import Design
@@ -24,7 +24,7 @@ _BLOCK_ENTRIES = 1 << 20
 _GRID_SIZES = (301, 2003, 10_007)
 
 
-class Band(NamedTuple):
+class Ribbon(NamedTuple):
     """A mean, and the limits for it and for a new observation."""
 
     mean: Array
@@ -177,7 +177,7 @@ class View:
             return self.residuals, "residual"
         return self.residuals * np.sqrt(weights / variance), "standardised residual"
 
-    def estimate(self, x: Array, level: float, centre: Array | None = None) -> Band:
+    def estimate(self, x: Array, level: float, centre: Array | None = None) -> Ribbon:
         """Margins are NaN where the data leave the mean open."""
         fitted = self.fit.internals
         origin = 0.0 if centre is None else centre
@@ -200,7 +200,7 @@ class View:
             lower, upper = map(self.own, job.of_rows(rows)[0])
         if self.solution.sparsity:  # A lasso's bias is unknown, so only new rows have limits.
             below = above = np.full(len(mean), np.nan)
-        return Band(mean, (mean - below, mean + above), (lower, upper))
+        return Ribbon(mean, (mean - below, mean + above), (lower, upper))
 
     def difference(self, x: Array, other: Array, level: float) -> tuple[Array, Array]:
         """The mean at each row less that at the other's, and the half-width of its interval."""
@@ -217,7 +217,7 @@ class View:
     def noise_deviation(self, x: Array, *, plug_in: bool = False) -> Array:
         """Of a new observation at each row."""
         fitted = self.fit.internals
-        job = Job(self.solution, partial(scales, fitted.row_noise(plug_in=plug_in)), 1)
+        job = BlockJob(self.solution, partial(scales, fitted.row_noise(plug_in=plug_in)), 1)
         return self.own(job.of_rows(self._rows(x))[0][0])
 
     def sampled_curves(self, x: Array, count: Any, seed: Any) -> Array:

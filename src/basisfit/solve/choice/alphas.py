@@ -8,7 +8,7 @@ import numpy as np
 from basisfit.numerics import Array
 from basisfit.solve.choice.criteria import Criterion, Scores, tie_margin
 from basisfit.solve.choice.selection import Selection, Trials
-from basisfit.solve.elastic_net import ElasticNet, Part, UnitColumns, net_of
+from basisfit.solve.penalised.elastic_net import ElasticNet, Standardised, UnitColumns, net_of
 from basisfit.solve.solution import Sparsity
 
 _STEPS_PER_DECADE = 20
@@ -44,7 +44,11 @@ def best_alphas(
 
 
 def _search(
-    columns: UnitColumns, tests: list[Part], sparsity: Sparsity, criterion: Criterion, target: int
+    columns: UnitColumns,
+    tests: list[Standardised],
+    sparsity: Sparsity,
+    criterion: Criterion,
+    target: int,
 ) -> _Search:
     summary = columns.summary.of_target(target)
     n = summary.tally.n

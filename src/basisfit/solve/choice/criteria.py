@@ -18,10 +18,10 @@ from basisfit.solve.choice.cross_validation import (
     squares_on,
     with_complements,
 )
+from basisfit.solve.choice.evidence import gaussian_log_density
 from basisfit.solve.choice.folds import fold_summaries, whole_of
+from basisfit.solve.choice.path import ShrinkagePath
 from basisfit.solve.choice.selection import Trials
-from basisfit.solve.evidence import gaussian_log_density
-from basisfit.solve.path import Path
 from basisfit.summary.summarise import summarise
 from basisfit.summary.summary import Summary, merge
 from basisfit.summary.survey import SourceSurvey
@@ -95,7 +95,7 @@ class Criterion:
         self._splits: dict[Model, list[Split]] = {}
         self._tests: dict[Model, list[Summary]] = {}
 
-    def assess(self, summary: Summary, make: Callable[[Summary], Path]) -> Scores:
+    def assess(self, summary: Summary, make: Callable[[Summary], ShrinkagePath]) -> Scores:
         """`make` gives the same candidates on any rows, in the working columns of `summary`."""
         path = make(summary)
         tested = self._held_out(summary, path, make) if self.holds_out else None
@@ -148,7 +148,7 @@ class Criterion:
         )
 
     def _held_out(
-        self, summary: Summary, path: Path, make: Callable[[Summary], Path]
+        self, summary: Summary, path: ShrinkagePath, make: Callable[[Summary], ShrinkagePath]
     ) -> tuple[Array, float]:
         """The candidates' sums of squares on rows that they did not see, and those rows' weight."""
         if self.name == "loo":

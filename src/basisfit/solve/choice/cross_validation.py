@@ -14,7 +14,7 @@ from basisfit.io.rows import Rows, Source, Tally
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import in_order, spans
-from basisfit.solve.path import Path
+from basisfit.solve.choice.path import ShrinkagePath
 from basisfit.summary.products import weighted_rows
 from basisfit.summary.summary import Partial, Summary, merge
 
@@ -25,7 +25,7 @@ _LEAST_SPAN = 128
 _INTERPOLATED = 1e-10  # Of 1 - leverage, below which the unpenalised fit passes through a row.
 
 
-def leave_one_out(source: Source, path: Path) -> Array:
+def leave_one_out(source: Source, path: ShrinkagePath) -> Array:
     """PRESS in one pass, (candidates, targets)."""
     candidates = path.lost.shape[1]
     length = max(_LEAVE_ONE_OUT_ENTRIES // max(*path.root.shape, candidates), _LEAST_SPAN)
@@ -38,7 +38,7 @@ def leave_one_out(source: Source, path: Path) -> Array:
     return source.fold(of_rows, np.add)
 
 
-def _press(path: Path, rows: Rows, span: slice) -> Array:
+def _press(path: ShrinkagePath, rows: Rows, span: slice) -> Array:
     """Each candidate's residuals and 1 - leverage are the unpenalised fit's, plus what it shrinks."""
     columns, residuals = weighted_rows(rows.clean(span), path.summary.design, path.summary.offset)
     basis = columns @ path.root
@@ -59,7 +59,7 @@ def _press(path: Path, rows: Rows, span: slice) -> Array:
     return totals
 
 
-def squares_on(path: Path, test: Summary) -> Array:
+def squares_on(path: ShrinkagePath, test: Summary) -> Array:
     """Each candidate's residual sum of squares on the test rows, (candidates, targets)."""
     factor, targets, residual_ss = test.moved_to(path.summary.design, path.summary.offset).reduced
     basis = factor @ path.root

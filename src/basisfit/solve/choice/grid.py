@@ -5,7 +5,7 @@ from numpy.polynomial.polynomial import polyder, polyval
 
 from basisfit.numerics import Array
 from basisfit.solve.choice.criteria import tie_margin
-from basisfit.solve.spectrum import Spectrum
+from basisfit.solve.penalised.spectrum import Spectrum
 
 # In logarithms: this far below the weakest component a penalty changes no digit, and this far
 # above the strongest it leaves none that matter.

@@ -13,9 +13,9 @@ from basisfit.solve.choice.criteria import Scores, tie_margin
 from basisfit.solve.choice.pinning import Pinning
 from basisfit.solve.choice.selection import Selection, Trials
 from basisfit.solve.choice.widening import excess_variance, widening
-from basisfit.solve.nested import nested_path
 from basisfit.solve.problem import Problem, Solver
 from basisfit.solve.solution import Solution
+from basisfit.solve.unpenalised.nested import nested_path
 from basisfit.summary.summary import Summary
 
 _WIDEST = 600  # Columns that the open sizes may add together.

@@ -12,7 +12,7 @@ import numpy as np
 from basisfit.io.rows import Tally
 from basisfit.numerics import Array
 from basisfit.solve.choice.criteria import Scores
-from basisfit.solve.evidence import gaussian_log_density
+from basisfit.solve.choice.evidence import gaussian_log_density
 
 # In simulations, a band over 1.6 times as wide follows chance gains of large sizes, and covers no more.
 _MOST_WIDENING = 1.6**2

@@ -29,7 +29,7 @@ _TAMED = 1e-2  # Of the free weights' size.
 _SPLITS = 8  # Of the gap around a dip. Each exchange then makes it about 64 times shallower.
 
 
-class Linear(NamedTuple):
+class LinearConditions(NamedTuple):
     """Conditions on rows @ working, each with the text that it is printed as."""
 
     rows: Array
@@ -37,12 +37,14 @@ class Linear(NamedTuple):
     texts: list[str]
 
     @staticmethod
-    def at_least_zero(rows: Array, text: str) -> "Linear":
-        return Linear(rows, np.zeros(len(rows)), [text] * len(rows))
+    def at_least_zero(rows: Array, text: str) -> "LinearConditions":
+        return LinearConditions(rows, np.zeros(len(rows)), [text] * len(rows))
 
-    def plus(self, other: "Linear") -> "Linear":
+    def plus(self, other: "LinearConditions") -> "LinearConditions":
         rows = np.vstack([self.rows, other.rows])
-        return Linear(rows, np.append(self.limits, other.limits), self.texts + other.texts)
+        return LinearConditions(
+            rows, np.append(self.limits, other.limits), self.texts + other.texts
+        )
 
     def shortfalls(self, working: Array) -> Array:
         return self.limits - self.rows @ working
@@ -77,15 +79,17 @@ class Region:
         self._fixed, self._bounds = _linear_parts(solution, constraints, k)
         self._held = self._bounds
         for each in self.conditions:
-            self._held = self._held.plus(Linear.at_least_zero(each.first_rows(), each.text))
+            self._held = self._held.plus(
+                LinearConditions.at_least_zero(each.first_rows(), each.text)
+            )
         self._places: dict[tuple[int, int], Array] = {}
         self._negligible = float(np.sqrt(solution.summary.rounding_squares()[k]))
 
-    def sufficient(self) -> Linear:
+    def sufficient(self) -> LinearConditions:
         """Finitely many inequalities that imply all the others."""
         found = self._bounds
         for each in self.conditions:
-            found = found.plus(Linear.at_least_zero(each.sufficient(), each.text))
+            found = found.plus(LinearConditions.at_least_zero(each.sufficient(), each.text))
         return found
 
     def nearest(self, working: Array, root: Array) -> Move:
@@ -178,30 +182,32 @@ class Region:
                     continue
                 places = np.append(np.linspace(gap[0], gap[1], _SPLITS, endpoint=False)[1:], place)
                 self._places[number, piece] = np.union1d(known, places)
-                more = Linear.at_least_zero(condition.rows(piece, places), condition.text)
+                more = LinearConditions.at_least_zero(condition.rows(piece, places), condition.text)
                 self._held = self._held.plus(more)
         return len(self._held.texts) > count
 
 
-def _linear_parts(solution: Solution, constraints: Constraints, k: int) -> tuple[Linear, Linear]:
+def _linear_parts(
+    solution: Solution, constraints: Constraints, k: int
+) -> tuple[LinearConditions, LinearConditions]:
     """The equalities, and the inequalities of the bounds. The offset moves to the limits."""
     design = solution.summary.design
     names = design.model.names
     offset = solution.summary.offset[k]
     points = design.columns(constraints.points) if len(constraints.points) else np.empty((0, 0))
     texts = [f"through {text}" for text in constraints.point_texts]
-    fixed = Linear(points.reshape(-1, len(names)), constraints.heights - offset, texts)
+    fixed = LinearConditions(points.reshape(-1, len(names)), constraints.heights - offset, texts)
     low, high = constraints.bounds
     bounded = np.isfinite(constraints.bounds).any(axis=0)
     rows = np.empty((0, len(names)))
     if bounded.any():
         rows = dense(solution.to_user()[np.flatnonzero(bounded)])
 
-    def side(chosen: Array, ends: Array, sign: int, relation: str) -> Linear:
+    def side(chosen: Array, ends: Array, sign: int, relation: str) -> LinearConditions:
         columns = np.flatnonzero(chosen)
         limits = ends[columns] - offset * (columns == 0)
         texts = [bound_text(names[j], relation, ends[j]) for j in columns]
-        return Linear(sign * rows[chosen[bounded]], sign * limits, texts)
+        return LinearConditions(sign * rows[chosen[bounded]], sign * limits, texts)
 
     lower = side(np.isfinite(low) & (low < high), low, 1, ">=")
     upper = side(np.isfinite(high) & (low < high), high, -1, "<=")

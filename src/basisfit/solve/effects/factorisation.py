@@ -16,7 +16,7 @@ _FEW_LEVELS = 200
 _DENSE_FROM_SHARE = 0.3  # Of the triangle. LAPACK is then quicker than SuperLU.
 
 
-class Factor(NamedTuple):
+class CholeskyFactor(NamedTuple):
     """Of S = R'R."""
 
     solve: Callable[[Array], Array]  # By S.
@@ -50,14 +50,14 @@ class Ordering(NamedTuple):
             found.append(Ordering(order, int((places - earliest).sum())))
         return min(found, key=lambda ordering: ordering.entries)
 
-    def factor(self, matrix: sparse.csr_array) -> Factor | None:
+    def factor(self, matrix: sparse.csr_array) -> CholeskyFactor | None:
         """None where rounding leaves the matrix indefinite."""
         if self.entries > _DENSE_FROM_SHARE * len(self.order) ** 2 / 2:
             root = cholesky(matrix.toarray())
             if root is None:
                 return None
             solve = partial(cho_solve, (root, False), check_finite=False)
-            return Factor(solve, partial(solve_upper, root), root.diagonal() ** 2)
+            return CholeskyFactor(solve, partial(solve_upper, root), root.diagonal() ** 2)
         from scipy.sparse.linalg import splu
 
         order = self.order
@@ -74,7 +74,7 @@ class Ordering(NamedTuple):
             draws = parts.L @ (np.sqrt(pivots)[:, None] * noise)
             return parts.solve(draws[parts.perm_r])[places]
 
-        return Factor(lambda right: parts.solve(right[order])[places], spread, pivots)
+        return CholeskyFactor(lambda right: parts.solve(right[order])[places], spread, pivots)
 
 
 def forest_solver(matrix: sparse.csr_array, leading: int) -> Callable[[Array], Array]:

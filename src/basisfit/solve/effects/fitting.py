@@ -13,9 +13,9 @@ from basisfit.numerics import Array
 from basisfit.solve.effects.found import Effects
 from basisfit.solve.effects.incidence import Incidence
 from basisfit.solve.effects.links import Link, links_of, singletons_of
-from basisfit.solve.effects.partialling import PartialledData, Sums
+from basisfit.solve.effects.partialling import LevelSums, PartialledData
 from basisfit.solve.effects.system import FixedSystem, RandomSystem, too_little_noise
-from basisfit.solve.effects.variances import Likelihood, first_point, ratios_at
+from basisfit.solve.effects.variances import VarianceLikelihood, first_point, ratios_at
 from basisfit.solve.passes import NotConverged
 from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.summary.summary import sample_size
@@ -92,7 +92,7 @@ def _random(problem: Problem, inner: Inner, incidence: Incidence) -> Result:
     """The variances and the penalties of any smooths take turns to raise one restricted likelihood."""
     _check_estimable(problem, incidence)
     point = first_point(incidence)
-    known: dict[Any, Sums] = {}
+    known: dict[Any, LevelSums] = {}
     ordering = None
     restarted = False
     move = np.inf
@@ -104,7 +104,7 @@ def _random(problem: Problem, inner: Inner, incidence: Incidence) -> Result:
         solution = result.solution
         sums = data.sums_for(solution.summary)
         ratios = np.where(point > 0, system.ratios, 0.0)
-        likelihood = Likelihood(solution, system, sums.by_level, data.loadings(sums))
+        likelihood = VarianceLikelihood(solution, system, sums.by_level, data.loadings(sums))
         flat = _FLAT if restarted else _NEARLY_FLAT
         if spanned := _spanned(likelihood, point, incidence, solution.rank, flat):
             if restarted:
@@ -169,7 +169,7 @@ def _check_estimable(problem: Problem, incidence: Incidence) -> None:
 
 
 def _spanned(
-    likelihood: Likelihood, point: Array, incidence: Incidence, rank: int, flat: float
+    likelihood: VarianceLikelihood, point: Array, incidence: Incidence, rank: int, flat: float
 ) -> str | None:
     """A factor whose every level the columns fit, so that no error contrast shows its variance."""
     for name, span, step in zip(
@@ -184,7 +184,7 @@ def _spanned(
 
 
 def _with_effects(
-    problem: Problem, result: Result, data: PartialledData, sums: Sums, **found: Any
+    problem: Problem, result: Result, data: PartialledData, sums: LevelSums, **found: Any
 ) -> Result:
     """The summary counts every row again, and its sample has the effects taken from the targets."""
     incidence = data.system.incidence

@@ -9,11 +9,11 @@ from basisfit.io.rows import Block, Rows, Selection
 from basisfit.model.effects import EffectTerms
 from basisfit.numerics import Array
 from basisfit.solve.effects.rows import usable_rows
-from basisfit.solve.noise import Part
+from basisfit.solve.noise import NoisePart
 
 
 @dataclass(frozen=True, eq=False)
-class Effects(Part):
+class Effects(NoisePart):
     """Arrays have a row for each slot. A row's mean is that of its columns less their loadings,
     plus the loadings of its targets; so it follows any coefficients.
     """

@@ -19,7 +19,7 @@ _SPAN_ROWS = 1 << 16
 _LANES = 8
 
 
-class Part(NamedTuple):
+class BatchIncidence(NamedTuple):
     """The usable rows of one batch."""
 
     slots: Array  # (factors, rows)
@@ -43,7 +43,7 @@ class Incidence:
         self.compiled = False
         self._file: IO[bytes] | None = None
         self._middles: list[int] = []  # Of each part: no level of the first factor spans it.
-        self._last: Part | None = None
+        self._last: BatchIncidence | None = None
         for rows in source.batches():
             if self._last is not None:
                 self._file = self._file or stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -52,7 +52,7 @@ class Incidence:
             self._last = self._counted(rows)
             self.compiled = self.compiled or compiles(rows)
 
-    def _counted(self, rows: Rows) -> Part:
+    def _counted(self, rows: Rows) -> BatchIncidence:
         assert rows.slots is not None
         slots = rows.slots
         weights = rows.unchecked(EVERY_ROW)[2]
@@ -72,15 +72,15 @@ class Incidence:
             counts = np.bincount(own, minlength=self.size)
             self.counts += counts
             self.weights += counts if weights is None else np.bincount(own, weights, self.size)
-        return Part(slots, weights)
+        return BatchIncidence(slots, weights)
 
-    def __iter__(self) -> Iterator[Part]:
+    def __iter__(self) -> Iterator[BatchIncidence]:
         if self._file is not None:
             self._file.seek(0)
             for _ in self._middles[1:]:
                 slots = np.load(self._file)
                 weights = np.load(self._file)
-                yield Part(slots, weights if len(weights) else None)
+                yield BatchIncidence(slots, weights if len(weights) else None)
         assert self._last is not None
         yield self._last
 
@@ -96,7 +96,9 @@ class Incidence:
         """sums += D[targets]' W D[sources] values. The targets are the first factor, or the rest."""
         for (slots, weights), middle in zip(self, self._middles, strict=True):
             if self.compiled:
-                self._in_halves(Part(slots, weights), middle, (sources, targets), values, sums)
+                self._in_halves(
+                    BatchIncidence(slots, weights), middle, (sources, targets), values, sums
+                )
                 continue
             for span in spans(slots.shape[1], max(_SPAN_ROWS, self.size)):
                 rows = _indicators(slots[sources, span], self.size) @ values
@@ -105,7 +107,12 @@ class Incidence:
                 sums += _indicators(slots[targets, span], self.size).T @ rows
 
     def _in_halves(
-        self, part: Part, middle: int, roles: tuple[slice, slice], values: Array, sums: Array
+        self,
+        part: BatchIncidence,
+        middle: int,
+        roles: tuple[slice, slice],
+        values: Array,
+        sums: Array,
     ) -> None:
         """A thread for each. They share the later factors' levels, so the second sums those apart."""
         from basisfit.numerics import compiled, level_kernels

@@ -44,7 +44,7 @@ _LEAST_BLOCK_ROWS = 256
 _ABSORBED = 1e-10  # The share of a column's length below which nothing is left of it.
 
 
-class Sums(NamedTuple):
+class LevelSums(NamedTuple):
     """Of one model, whatever the ridge."""
 
     plain: Summary
@@ -58,9 +58,9 @@ class PartialledData:
     plain: Data
     system: System
     absorbed: int = 0
-    sums: dict[Model, Sums] = field(default_factory=dict)
+    sums: dict[Model, LevelSums] = field(default_factory=dict)
     read_rows: None = None
-    _last: tuple[Sums, Array] | None = None
+    _last: tuple[LevelSums, Array] | None = None
 
     @property
     def survey(self) -> SourceSurvey | None:
@@ -84,10 +84,10 @@ class PartialledData:
             )
         for model, plain in zip(new, self.plain.summaries(new) if new else (), strict=True):
             work = partial(_level_sums, plain.without_rows(), size)
-            self.sums[model] = Sums(plain, self._source.fold(work, np.add))
+            self.sums[model] = LevelSums(plain, self._source.fold(work, np.add))
         return [self._summary(self.sums[model]) for model in models]
 
-    def sums_for(self, summary: Summary) -> Sums:
+    def sums_for(self, summary: Summary) -> LevelSums:
         """In the working columns of `summary`, which may be only some of a larger model's."""
         found = self.sums.get(summary.design.model)
         if found and found.plain.design is summary.design:
@@ -95,15 +95,15 @@ class PartialledData:
         whole = next(each for each in reversed(self.sums.values()) if _holds(each.plain, summary))
         work = partial(_level_sums, summary.without_rows(), self.system.incidence.size)
         plain = whole.plain.moved_to(summary.design, summary.offset)
-        return Sums(plain, self._source.fold(work, np.add))
+        return LevelSums(plain, self._source.fold(work, np.add))
 
-    def loadings(self, sums: Sums) -> Array:
+    def loadings(self, sums: LevelSums) -> Array:
         if self._last is None or self._last[0] is not sums:
             lengths = nonzero(_lengths(sums.plain.reduced))
             self._last = sums, np.ascontiguousarray(self.system.solve(sums.by_level, lengths))
         return self._last[1]
 
-    def _summary(self, sums: Sums) -> Summary:
+    def _summary(self, sums: LevelSums) -> Summary:
         plain = sums.plain
         loadings = self.loadings(sums)
         width = plain.design.model.width

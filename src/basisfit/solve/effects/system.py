@@ -15,7 +15,12 @@ from scipy import sparse
 
 from basisfit.errors import BasisfitError, listing
 from basisfit.numerics import Array
-from basisfit.solve.effects.factorisation import MOST_ENTRIES, Factor, Ordering, forest_solver
+from basisfit.solve.effects.factorisation import (
+    MOST_ENTRIES,
+    CholeskyFactor,
+    Ordering,
+    forest_solver,
+)
 from basisfit.solve.effects.incidence import Incidence
 from basisfit.solve.effects.links import Link
 from basisfit.solve.passes import NotConverged
@@ -96,7 +101,7 @@ class System:
         others = solve_rest(sums[self.first :] - between.T @ own)
         return np.vstack([own - self.inverse * (between @ others), others])
 
-    def _spread_by(self, factor: Factor | None) -> Spread:
+    def _spread_by(self, factor: CholeskyFactor | None) -> Spread:
         """A root of S⁻¹ is kept whole if it is small, and else as a count sketch (Charikar, 2002)."""
         own = np.append(self.inverse, np.zeros(self.rest))
         if factor is None:
@@ -207,7 +212,7 @@ class FixedSystem(System):
         return self._explicit + sparse.diags_array(added[self.first :], format="csr")
 
     @cached_property
-    def _factor(self) -> Factor | None:
+    def _factor(self) -> CholeskyFactor | None:
         if self._explicit is None:
             return None
         ordering = Ordering.of(self._pinned, self.incidence.terms.sizes[1])

@@ -58,7 +58,7 @@ class _Derivatives(NamedTuple):
     hessian: Array  # Of the first value.
 
 
-class Likelihood:
+class VarianceLikelihood:
     """About a `solution` that was found under `system`. `sums` and `loadings` are of its columns."""
 
     def __init__(
@@ -67,8 +67,8 @@ class Likelihood:
         summary = solution.summary
         factor, targets, _ = summary.reduced
         working = solution.working[:, 0]
-        root = solution.covariance._replace(unseen=None).full_root()
-        self._coef_root = solution.coef_covariance._replace(unseen=None).full_root()
+        root = solution.covariance._replace(null_space=None).full_root()
+        self._coef_root = solution.coef_covariance._replace(null_space=None).full_root()
         # In these coordinates the penalised cross products are diagonal.
         change = np.block([[root, -working[:, None]], [np.zeros(root.shape[1]), 1.0]])
         fitted = factor @ working

@@ -24,7 +24,7 @@ from basisfit.solve.noise import Loss, Noise
 from basisfit.solve.passes import fixed_point
 from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.solution import Solution
-from basisfit.solve.weights import SAMPLE_ROWS, learn_weights
+from basisfit.solve.variance.weights import SAMPLE_ROWS, learn_weights
 
 _BLOCK_ENTRIES = 1 << 17
 _CHOICES = (False, True, True)  # Whether the rows are shifted, each time that sizes are chosen.

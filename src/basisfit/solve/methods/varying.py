@@ -16,10 +16,10 @@ from basisfit.solve.passes import NotConverged, fixed_point, reweighted
 from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.solve.variance import gate
-from basisfit.solve.variance.forms import Curve, Form, Levels, Power, Terms
+from basisfit.solve.variance.forms import CategoryForm, Form, FormulaForm, PowerForm, SplineForm
 from basisfit.solve.variance.function import LogVariance, doubts
 from basisfit.solve.variance.gate import Variable
-from basisfit.solve.variance.regression import CAP, Estimate, Squares, estimate, estimate_again
+from basisfit.solve.variance.regression import CAP, Squares, VarianceFit, estimate, estimate_again
 from basisfit.solve.variance.residuals import Residuals, least_squares, neighbour_correlation
 
 _GATE_ROWS = 2000
@@ -116,7 +116,7 @@ class _Found(NamedTuple):
     """A function, and the fit from whose residuals it was estimated."""
 
     form: Form
-    estimate: Estimate
+    estimate: VarianceFit
     result: Result
     residuals: Residuals
 
@@ -218,11 +218,11 @@ class _Learner:
             pilot=pilot,
         )
 
-    def _level(self, fitted: Estimate) -> float:
+    def _level(self, fitted: VarianceFit) -> float:
         """The fit's sigma carries it, unless the noise was stated."""
         return 0.0 if self.problem.known_variance is None else float(fitted.coef[0])
 
-    def _logs(self, fitted: Estimate) -> Array:
+    def _logs(self, fitted: VarianceFit) -> Array:
         return fitted.fitted - fitted.coef[0] + self._level(fitted)
 
     def _refit(self, problem: Problem, logs: Array) -> tuple[Result, Residuals]:
@@ -234,7 +234,7 @@ class _Learner:
         logs = np.log(np.maximum(np.square(residuals.studentised), self.floors))
         return Squares(logs, residuals.shares / self.dispersion)
 
-    def _dispersion(self, residuals: Residuals, fitted: Estimate) -> float:
+    def _dispersion(self, residuals: Residuals, fitted: VarianceFit) -> float:
         """How much less the squares say than those of independent Gaussian noise would."""
         bound = np.sqrt(CAP)
         standard = np.clip(residuals.studentised * np.exp(-fitted.fitted / 2), -bound, bound)
@@ -258,7 +258,7 @@ class _Learner:
     def _forms(self, model: Model, residuals: Residuals) -> list[Form]:
         assert self.problem.noise.varying is not None
         if isinstance(terms := self.problem.noise.varying.terms, Basis):
-            return [Terms.placed_on(terms, self._scope(), self.columns)]
+            return [FormulaForm.placed_on(terms, self._scope(), self.columns)]
         mean, *inputs = _variables(model, self.rows, residuals.mean)
         if len(inputs) > _MOST_VARIABLES:
             ranking = gate.p_values(residuals.studentised, inputs).argsort(kind="stable")
@@ -266,10 +266,10 @@ class _Learner:
         forms: list[Form | None] = []
         for name, values, levels in [*inputs, mean]:
             if levels:
-                forms.append(Levels(name, levels))
+                forms.append(CategoryForm(name, levels))
             else:
-                forms += [Power.placed_on(name, values), Curve.placed_on(name, values)]
-        return [form for form in forms if form] or [Levels(None, 1)]
+                forms += [PowerForm.placed_on(name, values), SplineForm.placed_on(name, values)]
+        return [form for form in forms if form] or [CategoryForm(None, 1)]
 
     def _scope(self) -> Names:
         side = (name for name in self.rows.side if name not in (TIME, SERIES, OFFSET))

@@ -6,13 +6,13 @@ import numpy as np
 
 from basisfit.errors import BasisfitError, warn
 from basisfit.numerics import Array
-from basisfit.solve import penalties
 from basisfit.solve.choice.criteria import Scores
 from basisfit.solve.choice.grid import global_minimum, strength_grid
+from basisfit.solve.penalised import penalties
+from basisfit.solve.penalised.spectrum import Spectrum
 from basisfit.solve.problem import Outcome, Problem, Solver
 from basisfit.solve.solution import Solution
 from basisfit.solve.solvers.ridge import GRID_STEP, assess
-from basisfit.solve.spectrum import Spectrum
 from basisfit.summary.summary import Summary
 
 

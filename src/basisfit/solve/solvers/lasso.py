@@ -17,10 +17,10 @@ from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.solve.choice.alphas import best_alphas
 from basisfit.solve.covariance import CovarianceFactor
-from basisfit.solve.elastic_net import ElasticNet, UnitColumns, net_of
+from basisfit.solve.penalised.elastic_net import ElasticNet, UnitColumns, net_of
 from basisfit.solve.problem import Outcome, Problem, Solver
-from basisfit.solve.rank import independent_rows
 from basisfit.solve.solution import Penalty, Solution, Sparsity
+from basisfit.solve.unpenalised.rank import independent_rows
 from basisfit.summary.summary import Summary
 
 

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from basisfit.solve.choice.criteria import Scores
-from basisfit.solve.least_squares import least_squares
-from basisfit.solve.nested import nested_path
 from basisfit.solve.problem import Outcome, Problem, Solver
+from basisfit.solve.unpenalised.least_squares import least_squares
+from basisfit.solve.unpenalised.nested import nested_path
 from basisfit.summary.summary import Summary
 
 

@@ -7,16 +7,16 @@ import numpy as np
 from basisfit.checks import AUTO
 from basisfit.errors import warn
 from basisfit.numerics import Array
-from basisfit.solve import penalties
 from basisfit.solve.choice.criteria import Criterion, Scores, tie_margin
 from basisfit.solve.choice.grid import global_minimum, strength_grid
+from basisfit.solve.choice.path import ShrinkagePath
 from basisfit.solve.choice.selection import Selection
-from basisfit.solve.least_squares import least_squares
-from basisfit.solve.path import Path
-from basisfit.solve.penalties import PenaltyShape
+from basisfit.solve.penalised import penalties
+from basisfit.solve.penalised.penalties import PenaltyShape
+from basisfit.solve.penalised.spectrum import Spectrum
 from basisfit.solve.problem import Outcome, Problem, Solver
 from basisfit.solve.solution import Solution
-from basisfit.solve.spectrum import Spectrum
+from basisfit.solve.unpenalised.least_squares import least_squares
 from basisfit.summary.summary import Summary
 
 _LISTED_STRENGTHS = 60
@@ -82,7 +82,7 @@ def assess(
     strengths: Array,
     variance: Array | None,
 ) -> Scores:
-    def path(rows: Summary) -> Path:
+    def path(rows: Summary) -> ShrinkagePath:
         own = spectrum if rows is summary else Spectrum(rows, spectrum.shape)
         return own.path(strengths, variance)
 

@@ -8,15 +8,15 @@ from basisfit.checks import AUTO
 from basisfit.errors import BasisfitError
 from basisfit.model.specification import Specification
 from basisfit.numerics import Array
-from basisfit.solve import penalties
 from basisfit.solve.choice.criteria import Scores
 from basisfit.solve.covariance import CovarianceFactor
-from basisfit.solve.penalties import PenaltyShape
+from basisfit.solve.penalised import penalties
+from basisfit.solve.penalised.penalties import PenaltyShape
+from basisfit.solve.penalised.spectrum import Spectrum
 from basisfit.solve.problem import Outcome, Problem, Solver
-from basisfit.solve.reml import tune
+from basisfit.solve.smoothing.reml import tune
 from basisfit.solve.solution import Penalty, Solution
 from basisfit.solve.solvers.ridge import best_of_all
-from basisfit.solve.spectrum import Spectrum
 from basisfit.summary.summary import Summary
 
 

@@ -14,8 +14,8 @@ from basisfit.io.rows import Block, Labels, Rows, spread_out
 from basisfit.model.design import Design
 from basisfit.model.model import Model, inputs_used, learned, model_of
 from basisfit.numerics import Array, bsplines
-from basisfit.solve.noise import Part
-from basisfit.solve.roughness import rough_terms
+from basisfit.solve.noise import NoisePart
+from basisfit.solve.penalised.roughness import rough_terms
 from basisfit.summary.survey import SourceSurvey
 
 _POWER_DEVIATION = 2.0  # Of the prior on a variance's power: 1 and 2 are usual.
@@ -30,7 +30,7 @@ _CUBIC = 3
 _ANCHOR_ROWS = 64
 
 
-class Form(Part):
+class Form(NoisePart):
     """Columns of which the log variance is a weighted sum."""
 
     @property
@@ -76,19 +76,19 @@ class OfOne(Form):
 
 
 @dataclass(frozen=True, eq=False)
-class Power(OfOne):
+class PowerForm(OfOne):
     """Of values that have one sign."""
 
     low: float
     high: float
 
     @staticmethod
-    def placed_on(name: str | None, values: Array) -> "Power | None":
+    def placed_on(name: str | None, values: Array) -> "PowerForm | None":
         low = float(values.min())
         high = float(values.max())
         if low <= 0 <= high:
             return None
-        return Power(name, min(low, low * _POWER_REACH), max(high, high * _POWER_REACH))
+        return PowerForm(name, min(low, low * _POWER_REACH), max(high, high * _POWER_REACH))
 
     def design(self, columns: Mapping[str, Array], mean: Array) -> Array:
         values = np.clip(self.values(columns, mean), self.low, self.high)
@@ -103,20 +103,20 @@ class Power(OfOne):
 
 
 @dataclass(frozen=True, eq=False)
-class Curve(OfOne):
+class SplineForm(OfOne):
     """A P-spline (Eilers and Marx, 1996), on an axis along which the `knots` are evenly spaced."""
 
     knots: Array
 
     @staticmethod
-    def placed_on(name: str | None, values: Array) -> "Curve | None":
+    def placed_on(name: str | None, values: Array) -> "SplineForm | None":
         distinct, counts = np.unique(values, return_counts=True)
         if len(distinct) < 2:
             return None
         ranks = counts.cumsum() - counts / 2
         axis = (1 - _EVEN_SHARE) * _from_0_to_1(ranks) + _EVEN_SHARE * _from_0_to_1(distinct)
         intervals = np.clip(len(values) // _ROWS_PER_INTERVAL, _LEAST_INTERVALS, _MOST_INTERVALS)
-        return Curve(name, np.interp(np.linspace(0, 1, intervals + 1), axis, distinct))
+        return SplineForm(name, np.interp(np.linspace(0, 1, intervals + 1), axis, distinct))
 
     def design(self, columns: Mapping[str, Array], mean: Array) -> Array:
         intervals = len(self.knots) - 1
@@ -146,7 +146,7 @@ def _from_0_to_1(rising: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Levels(OfOne):
+class CategoryForm(OfOne):
     """A value for each of a category's levels, drawn towards their mean."""
 
     count: int
@@ -159,7 +159,7 @@ class Levels(OfOne):
 
 
 @dataclass(frozen=True, eq=False)
-class Terms(Form):
+class FormulaForm(Form):
     """The terms that the user wrote."""
 
     basis: Basis
@@ -168,7 +168,7 @@ class Terms(Form):
     anchors: Array  # A few rows, which place the working columns.
 
     @staticmethod
-    def placed_on(basis: Basis, scope: Names, columns: Mapping[str, Array]) -> "Terms":
+    def placed_on(basis: Basis, scope: Names, columns: Mapping[str, Array]) -> "FormulaForm":
         if any(leaf.auto_sizes(names) for leaf, names in basis.leaves(scope)):
             raise BasisfitError("The noise's terms take no automatic size. Give a size, or s(x).")
         if any(shapes_of(leaf) for leaf, _ in basis.leaves(scope)):
@@ -183,7 +183,7 @@ class Terms(Form):
         for feature, used in model.features:
             if feature.is_categorical or feature.highest_frequency():
                 bounds[:, used] = [[-np.inf], [np.inf]]
-        return Terms(model.basis, scope, bounds, x[spread_out(len(x), _ANCHOR_ROWS)])
+        return FormulaForm(model.basis, scope, bounds, x[spread_out(len(x), _ANCHOR_ROWS)])
 
     @property
     def _model(self) -> Model:

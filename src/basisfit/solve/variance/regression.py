@@ -31,7 +31,7 @@ class Squares(NamedTuple):
     shares: Array
 
 
-class Estimate(NamedTuple):
+class VarianceFit(NamedTuple):
     """The level comes first in `coef`, and the other columns are taken about their `centres`."""
 
     centres: Array
@@ -43,7 +43,7 @@ class Estimate(NamedTuple):
     fitted: Array
 
 
-def estimate(design: Array, priors: list[Array], squares: Squares) -> Estimate:
+def estimate(design: Array, priors: list[Array], squares: Squares) -> VarianceFit:
     """At the strengths of greatest evidence, by Laplace's approximation."""
     likelihood = _Likelihood(design, squares)
     fixed, *free = (_with_level(prior) for prior in priors)
@@ -70,7 +70,7 @@ def estimate(design: Array, priors: list[Array], squares: Squares) -> Estimate:
     return likelihood.estimate(prior, coef)
 
 
-def estimate_again(design: Array, earlier: Estimate, squares: Squares) -> Estimate:
+def estimate_again(design: Array, earlier: VarianceFit, squares: Squares) -> VarianceFit:
     """At the same strengths."""
     likelihood = _Likelihood(design, squares)
     return likelihood.estimate(earlier.prior, likelihood.maximised(earlier.prior, earlier.coef))
@@ -127,11 +127,11 @@ class _Likelihood:
             'The noise\'s size did not settle. Give it fewer terms, or noise="constant".'
         )
 
-    def estimate(self, prior: Array, coef: Array) -> Estimate:
+    def estimate(self, prior: Array, coef: Array) -> VarianceFit:
         posterior = self.information + prior
         covariance = np.linalg.inv(posterior)
         occam = np.linalg.slogdet(prior)[1] - np.linalg.slogdet(posterior)[1]
-        return Estimate(
+        return VarianceFit(
             centres=self.centres,
             coef=coef,
             prior=prior,

@@ -20,7 +20,7 @@ from basisfit.summary.summary import Summary, merge
 from basisfit.summary.thresholds import WINDOW_EDGE_ENTRIES, WINDOW_EDGE_ROWS, WINDOW_FLOOR
 
 
-class Series(NamedTuple):
+class KeyedRows(NamedTuple):
     """Usable rows, in order. A window that starts at a key of `earlier` has those rows too."""
 
     block: Block
@@ -115,7 +115,7 @@ class Runs(NamedTuple):
         return np.repeat(values, np.diff(self.firsts), axis=0)
 
 
-def about_shared_rows(series: Series, windows: Windows, firsts: Array) -> Runs:
+def about_shared_rows(series: KeyedRows, windows: Windows, firsts: Array) -> Runs:
     """With no core. Each run is centred on the last row of its first window."""
     model = series.model
     x, y, weights, _ = series.block
@@ -145,7 +145,9 @@ def about_shared_rows(series: Series, windows: Windows, firsts: Array) -> Runs:
     )
 
 
-def about_cores(series: Series, windows: Windows, firsts: Array, cores: Sequence[Summary]) -> Runs:
+def about_cores(
+    series: KeyedRows, windows: Windows, firsts: Array, cores: Sequence[Summary]
+) -> Runs:
     """Each run has the working columns of its core: all the rows that its windows share."""
     width = series.model.width
     x, y, weights, _ = series.block

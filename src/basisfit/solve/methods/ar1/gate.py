@@ -13,13 +13,13 @@ import numpy as np
 
 from basisfit.io.rows import Block, Rows
 from basisfit.numerics import Array
-from basisfit.solve.least_squares import least_squares
 from basisfit.solve.methods.ar1.rich_mean import RichFit
 from basisfit.solve.methods.ar1.series import Order
 from basisfit.solve.methods.ar1.whitening import correlations
 from basisfit.solve.passes import means_at
 from basisfit.solve.problem import Problem
 from basisfit.solve.solution import Solution
+from basisfit.solve.unpenalised.least_squares import least_squares
 
 _LEAST_ROWS = 30
 _SCREEN_ROWS = 2000

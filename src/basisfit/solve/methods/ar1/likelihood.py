@@ -23,13 +23,13 @@ _LEAST_CURVATURE = 2.0  # The likelihood is flat towards rho = 1, where it is fa
 _LEAST_DOF = 2.0
 
 
-class Estimate(NamedTuple):
+class RhoEstimate(NamedTuple):
     rho: float
     deviance: float  # -2 log L, less its value for independent noise.
     dof: float  # Of intervals.
 
 
-class Likelihood:
+class RhoLikelihood:
     """It is searched on a scale where it is nearly a parabola: Fisher's z for even steps.
 
     A `rich` mean hides slow noise, so that the likelihood may rise all the way to rho = 1. A prior
@@ -59,7 +59,7 @@ class Likelihood:
         volume = np.log(pivots[:-1]).sum() + whitened.log_determinant
         return misfit + volume + prior - self._independent
 
-    def maximum(self) -> Estimate:
+    def maximum(self) -> RhoEstimate:
         """A grid brackets it, and Newton's method finds it, or else bisection."""
         top = np.log(2 * _LONGEST_MEMORY * max(self.products.duration, 1)) / 2
         bottom = -top if self._is_even else _LEAST_UNEVEN
@@ -83,9 +83,9 @@ class Likelihood:
                 target = (low + high) / 2
             if abs(target - point) < _TOLERANCE:
                 if here > 0 and not self._is_even:  # This scale never reaches 0.
-                    return Estimate(0.0, 0.0, self._dof)
+                    return RhoEstimate(0.0, 0.0, self._dof)
                 (rho,) = self._rhos(np.array([target]))
-                return Estimate(rho, here, self._satterthwaite(around, curvature))
+                return RhoEstimate(rho, here, self._satterthwaite(around, curvature))
             point = target
         raise NotConverged("The search for rho did not converge. Give it, as in bf.AR1(rho=0.5).")
 

@@ -7,7 +7,7 @@ from basisfit.errors import BasisfitError, listing
 from basisfit.io.rows import SERIES, TIME
 from basisfit.model.model import Model
 from basisfit.solve.methods.ar1 import gate
-from basisfit.solve.methods.ar1.likelihood import Likelihood
+from basisfit.solve.methods.ar1.likelihood import RhoLikelihood
 from basisfit.solve.methods.ar1.rich_mean import has_noise, rich_fit
 from basisfit.solve.methods.ar1.series import Order, RepeatedTimes, Series, series_of
 from basisfit.solve.methods.ar1.whitening import LaggedProducts, WhitenedData
@@ -74,7 +74,7 @@ def run(problem: Problem, inner: Inner) -> Result:
         series = series_of(problem.source, order)
         products = known[model] = LaggedProducts(series, summary)
         if has_noise(products):
-            estimate = Likelihood(products, problem.known_variance, rich=False).maximum()
+            estimate = RhoLikelihood(products, problem.known_variance, rich=False).maximum()
     if estimate is None:
         result = inner(problem)
         part = Autoregression(0.0, series.clock.step, _step_text(problem, order, series), 0, *order)

@@ -16,7 +16,7 @@ from basisfit.bases.spline import Smooth
 from basisfit.model.model import Model
 from basisfit.solve.choice.sizes import open_slots
 from basisfit.solve.data import SourceData
-from basisfit.solve.methods.ar1.likelihood import Estimate, Likelihood
+from basisfit.solve.methods.ar1.likelihood import RhoEstimate, RhoLikelihood
 from basisfit.solve.methods.ar1.series import Series
 from basisfit.solve.methods.ar1.whitening import LaggedProducts
 from basisfit.solve.problem import Problem
@@ -33,9 +33,9 @@ _PLAUSIBLE = 3.84  # A rise in the deviance: the edge of a 95% interval.
 
 
 class RichFit(NamedTuple):
-    estimate: Estimate
+    estimate: RhoEstimate
     products: LaggedProducts  # Of the mean that gave it.
-    richest: Estimate
+    richest: RhoEstimate
     strain: float  # The most by which this rho raises the deviance of a richer mean.
     richer: "RichFit | None"  # With twice the functions, if that was tried.
 
@@ -44,14 +44,14 @@ def rich_fit(problem: Problem, classical: Solution, series: Series) -> RichFit |
     """None where the mean leaves no noise to look at."""
     sample = series.runs(SAMPLE_ROWS)
     data = SourceData(sample.rows, problem.scope, problem.spec.intercept)
-    tried: list[tuple[Likelihood, Estimate]] = []
+    tried: list[tuple[RhoLikelihood, RhoEstimate]] = []
     found = None
     for model in _means(problem, classical, sample.count):
         (summary,) = data.summaries([model])
         products = LaggedProducts(sample, summary)
         if not has_noise(products):
             break
-        likelihood = Likelihood(products, problem.known_variance, rich=True)
+        likelihood = RhoLikelihood(products, problem.known_variance, rich=True)
         estimate = likelihood.maximum()
         rises = (each.deviances([estimate.rho])[0] - own.deviance for each, own in tried)
         strain = max(rises, default=0.0)

@@ -27,7 +27,7 @@ from basisfit.numerics.linalg import cholesky, norms
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.data import Data
 from basisfit.solve.methods.ar1.series import Series
-from basisfit.solve.rank import find_rank
+from basisfit.solve.unpenalised.rank import find_rank
 from basisfit.summary.products import weighted_rows
 from basisfit.summary.sparse_inputs import SparseBlock
 from basisfit.summary.summary import Reduced, Summary

@@ -15,7 +15,7 @@ from basisfit.numerics.linalg import norms
 from basisfit.solve.constraints.region import Region
 from basisfit.solve.methods.m_estimate.losses import Psi
 from basisfit.solve.methods.m_estimate.residuals import (
-    Residuals,
+    ResidualRows,
     over_spans,
     standardised,
     with_targets,
@@ -23,8 +23,8 @@ from basisfit.solve.methods.m_estimate.residuals import (
 )
 from basisfit.solve.methods.s_estimate import PenaltyRows
 from basisfit.solve.passes import fixed_point
-from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
+from basisfit.solve.unpenalised.rank import find_rank
 from basisfit.summary.summarise import summarise
 from basisfit.summary.summary import Partial, Summary, merge
 
@@ -52,7 +52,7 @@ def rounding_of(solution: Solution) -> float:
     return float(total / np.sqrt(summary.tally.n))
 
 
-class Frame(NamedTuple):
+class Coordinates(NamedTuple):
     """Coordinates about a solution: the working coefficients are its own plus `root` @ point.
 
     The solution's precision is the identity in them. So the penalty is what its rows leave of that,
@@ -64,11 +64,11 @@ class Frame(NamedTuple):
     penalty: PenaltyRows
 
     @staticmethod
-    def of(solution: Solution) -> "Frame":
+    def of(solution: Solution) -> "Coordinates":
         solution = solution.without_rows()
         if not solution.penalties:
             root = find_rank(solution.summary).root
-            return Frame(solution, root, PenaltyRows(root[:0], np.empty(0)))
+            return Coordinates(solution, root, PenaltyRows(root[:0], np.empty(0)))
         root = solution.covariance.full_root()
         factor, targets, _ = solution.summary.reduced
         seen = factor @ root
@@ -77,7 +77,7 @@ class Frame(NamedTuple):
         sizes = np.sqrt(shares[shares > _UNPENALISED])
         directions = directions.T[shares > _UNPENALISED]
         penalty = PenaltyRows(directions * sizes[:, None], -(directions @ gradient) / sizes)
-        return Frame(solution, root, penalty)
+        return Coordinates(solution, root, penalty)
 
     @property
     def edf(self) -> float:
@@ -87,31 +87,35 @@ class Frame(NamedTuple):
         """Only its working coefficients are moved."""
         return replace(self.solution, working=self.solution.working + (self.root @ point)[:, None])
 
-    def moved(self, point: Array) -> "Frame":
+    def moved(self, point: Array) -> "Coordinates":
         solution = self.at(point)
         change = to_user(solution.summary.design) @ (self.root @ point)[:, None]
         rows, targets = self.penalty
         solution = replace(solution, coef=solution.coef + change)
-        return Frame(solution, self.root, PenaltyRows(rows, targets - rows @ point))
+        return Coordinates(solution, self.root, PenaltyRows(rows, targets - rows @ point))
 
-    def within(self, directions: Array) -> "Frame":
+    def within(self, directions: Array) -> "Coordinates":
         rows, targets = self.penalty
-        return Frame(self.solution, self.root @ directions, PenaltyRows(rows @ directions, targets))
+        return Coordinates(
+            self.solution, self.root @ directions, PenaltyRows(rows @ directions, targets)
+        )
 
-    def widened(self, directions: Array) -> "Frame":
+    def widened(self, directions: Array) -> "Coordinates":
         """With more coordinates, which no row sees and a unit penalty holds."""
         rows, targets = self.penalty
         count = directions.shape[1]
         penalty = PenaltyRows(block_diag(rows, np.eye(count)), np.pad(targets, (0, count)))
-        return Frame(self.solution, np.hstack([self.root, directions]), penalty)
+        return Coordinates(self.solution, np.hstack([self.root, directions]), penalty)
 
-    def moved_as(self, part: "Frame") -> "Frame":
+    def moved_as(self, part: "Coordinates") -> "Coordinates":
         """To where one that came from `within` is."""
-        return Frame(part.solution, self.root, self.penalty._replace(targets=part.penalty.targets))
+        return Coordinates(
+            part.solution, self.root, self.penalty._replace(targets=part.penalty.targets)
+        )
 
 
-class Estimate(NamedTuple):
-    frame: Frame
+class MEstimate(NamedTuple):
+    frame: Coordinates
     scale: float
 
 
@@ -125,14 +129,16 @@ class Iteration(NamedTuple):
     scale: float | None = None
     region: Region | None = None  # Of the frame's working columns.
 
-    def settled(self, frame: Frame, tolerance: float, guess: float | None = None) -> Estimate:
+    def settled(
+        self, frame: Coordinates, tolerance: float, guess: float | None = None
+    ) -> MEstimate:
         """Until a step moves the fitted values by less than `tolerance` scales."""
         least = max(self.least_scale, rounding_of(frame.solution))
         plain = float(np.sqrt(frame.solution.rss[0] / self.n))
         scales = [max(self.scale or guess or plain, least)]
 
         def step(point: Array) -> tuple[Array, Array]:
-            residuals = Residuals.of(self.source, frame.at(point))
+            residuals = ResidualRows.of(self.source, frame.at(point))
             scale = self.scale or residuals.median_scale(self.n, frame.edf, scales[-1])
             scales.append(max(scale, least))
             point = point + _step(self, frame, point, residuals, scales[-1])
@@ -144,7 +150,7 @@ class Iteration(NamedTuple):
         while limit > _STALE_SCALE * (now := (tolerance * scales[-1] + least) * np.sqrt(self.n)):
             limit = now
             point = fixed_point(step, point, limit, _FAILURE, descends=True)
-        return Estimate(frame.moved(point), scales[-1])
+        return MEstimate(frame.moved(point), scales[-1])
 
 
 class _Pass(NamedTuple):
@@ -156,7 +162,7 @@ class _Pass(NamedTuple):
 
 
 def _step(
-    iteration: Iteration, frame: Frame, point: Array, residuals: Residuals, scale: float
+    iteration: Iteration, frame: Coordinates, point: Array, residuals: ResidualRows, scale: float
 ) -> Array:
     """Reweighted least squares, lengthened to what Newton's step is on average."""
     design = frame.solution.summary.design

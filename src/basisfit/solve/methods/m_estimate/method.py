@@ -20,16 +20,16 @@ from basisfit.solve.constraints.region import Region
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.methods.m_estimate import start
 from basisfit.solve.methods.m_estimate.iteration import (
-    Estimate,
-    Frame,
+    Coordinates,
     Iteration,
+    MEstimate,
     edf_of,
     rounding_of,
 )
 from basisfit.solve.methods.m_estimate.losses import BISQUARE, EFFICIENCY, HUBER, Huber, MLoss
 from basisfit.solve.methods.m_estimate.residuals import (
-    Residuals,
-    Sums,
+    LossSums,
+    ResidualRows,
     in_batches,
 )
 from basisfit.solve.methods.s_estimate import MEDIAN_DEVIATION
@@ -55,19 +55,19 @@ class _Described(NamedTuple):
     """Least squares on the working rows of an estimate, and that estimate's sums and scale."""
 
     result: Result
-    sums: Sums
+    sums: LossSums
     scale: float
 
     @property
     def edf(self) -> float:
         return edf_of(self.result.solution)
 
-    def frame(self) -> Frame:
-        return Frame.of(self.result.solution)
+    def frame(self) -> Coordinates:
+        return Coordinates.of(self.result.solution)
 
     def at(self, solution: Solution, iteration: Iteration) -> "_Described":
         """With a solution near its own, and the sums there."""
-        sums = Residuals.of(iteration.source, solution).sums(iteration.psi, self.scale)
+        sums = ResidualRows.of(iteration.source, solution).sums(iteration.psi, self.scale)
         sums = sums._replace(slopes=self.sums.mean_slope * sums.presence)  # As in its summary.
         return _Described(self.result._replace(solution=solution), sums, self.scale)
 
@@ -82,8 +82,8 @@ class _Fitter:
         spec = self.problem.spec
         return spec.chooses_curve(self.problem.scope) or not isinstance(spec.penalty, float)
 
-    def described(self, iteration: Iteration, estimate: Estimate) -> _Described:
-        residuals_of = partial(Residuals.of, solution=estimate.frame.solution, with_means=True)
+    def described(self, iteration: Iteration, estimate: MEstimate) -> _Described:
+        residuals_of = partial(ResidualRows.of, solution=estimate.frame.solution, with_means=True)
         residuals = residuals_of(iteration.source)
         sums = residuals.sums(iteration.psi, estimate.scale)
         if not sums.presence:
@@ -94,7 +94,7 @@ class _Fitter:
             problem.holdout = residuals_of(problem.holdout).working_rows(*step)
         return _Described(self.inner(problem), sums, estimate.scale)
 
-    def chosen(self, iteration: Iteration, frame: Frame) -> _Described:
+    def chosen(self, iteration: Iteration, frame: Coordinates) -> _Described:
         """Alternates until a choice comes again. Those that take turns are equally good."""
         scale = None
         seen = [frame.edf]
@@ -111,7 +111,9 @@ class _Fitter:
             "Give its size, or its penalty."
         )
 
-    def fitted(self, iteration: Iteration, frame: Frame, scale: float | None = None) -> _Described:
+    def fitted(
+        self, iteration: Iteration, frame: Coordinates, scale: float | None = None
+    ) -> _Described:
         if not self.chooses:
             return self.described(iteration, iteration.settled(frame, _TOLERANCE, scale))
         described = self.chosen(iteration, frame)
@@ -123,7 +125,7 @@ class _Fitter:
         result = constrained(free.result, problem)
         if not result.solution.is_held:
             return free._replace(result=result)
-        estimate = Estimate(free.frame(), free.scale)
+        estimate = MEstimate(free.frame(), free.scale)
         if problem.spec.loss == "mm":
             estimate = self.held_start(iteration, free, problem)
             iteration = iteration._replace(psi=BISQUARE, scale=estimate.scale)
@@ -134,7 +136,7 @@ class _Fitter:
             described = self.described(iteration, estimate)
         return described.at(constrained(described.result, problem).solution, iteration)
 
-    def held_start(self, iteration: Iteration, free: _Described, problem: Problem) -> Estimate:
+    def held_start(self, iteration: Iteration, free: _Described, problem: Problem) -> MEstimate:
         """Of two allowed curves, that with the lower S-scale: the nearest to the free one, and a
         convex loss's, since constraints that the rows deny may leave none near the first.
         """
@@ -142,20 +144,20 @@ class _Fitter:
         convex = iteration._replace(psi=_NEARLY_MEDIAN, region=region)
         starts = []
         for frame in (nearest, convex.settled(nearest, start.ROUGHLY).frame):
-            residuals = Residuals.of(iteration.source, frame.solution)
+            residuals = ResidualRows.of(iteration.source, frame.solution)
             guess = max(residuals.median_scale(iteration.n, free.edf, free.scale), free.scale)
             scale = residuals.breakdown_scale(iteration.n, free.edf, guess, free.scale)
-            starts.append(Estimate(frame, scale))
+            starts.append(MEstimate(frame, scale))
         return min(starts, key=lambda each: each.scale)
 
-    def huber(self, iteration: Iteration, frame: Frame, sample: Block) -> _Described:
+    def huber(self, iteration: Iteration, frame: Coordinates, sample: Block) -> _Described:
         count = len(sample.x)
         if frame.solution.penalties or not 10 * frame.edf < count < iteration.n / 10:
             return self.fitted(iteration, frame)
         on_sample = iteration._replace(source=Rows.of(sample, iteration.source.labels), n=count)
         return self.fitted(iteration, *on_sample.settled(frame, start.ROUGHLY))
 
-    def mm(self, iteration: Iteration, frame: Frame, sample: Block) -> _Described:
+    def mm(self, iteration: Iteration, frame: Coordinates, sample: Block) -> _Described:
         """A loss that rejects rows would never find a peak that it had missed, so a convex one leads.
 
         That may follow a run of outliers instead, so sizes are also grown from the smallest, which
@@ -168,7 +170,7 @@ class _Fitter:
         if self.problem.spec.is_penalised(self.problem.scope):
             return self.mm_from(convex, leader.frame(), sample, self.least_scale(convex, leader))
         zeros = self.problem.on(start.clipped(convex.source, 0.0, 0.0))
-        starts = [leader.frame(), Frame.of(self.inner(zeros).solution)]
+        starts = [leader.frame(), Coordinates.of(self.inner(zeros).solution)]
         fits = (self.mm_from(convex, each, sample) for each in starts)
         return min(fits, key=lambda fit: fit.scale)
 
@@ -180,7 +182,7 @@ class _Fitter:
         )
 
     def mm_from(
-        self, convex: Iteration, frame: Frame, sample: Block, least_scale: float = 0.0
+        self, convex: Iteration, frame: Coordinates, sample: Block, least_scale: float = 0.0
     ) -> _Described:
         """The bisquare from the S-estimate, at its scale (Yohai, 1987).
 
@@ -189,7 +191,7 @@ class _Fitter:
         for _ in range(_MOST_STARTS):
             sample = start.enough_rows(convex.source, sample, convex.n, frame.root.shape[1])
             if least_scale and convex.n < 2 * frame.edf:  # Any half of the rows can be met exactly.
-                estimate = Estimate(frame, least_scale)
+                estimate = MEstimate(frame, least_scale)
             else:
                 estimate = start.s_start(convex, frame, sample)
                 estimate = estimate._replace(scale=max(estimate.scale, least_scale))
@@ -205,7 +207,7 @@ class _Fitter:
         return described
 
 
-def _within(described: _Described, problem: Problem) -> tuple[Frame, Region]:
+def _within(described: _Described, problem: Problem) -> tuple[Coordinates, Region]:
     """Its frame at the nearest point that meets the constraints, and the region of all that do."""
     solution = centred(described.result, problem)
     region = Region(solution, constraints_on(solution, problem))
@@ -214,9 +216,9 @@ def _within(described: _Described, problem: Problem) -> tuple[Frame, Region]:
     return frame.moved(move.to_fixed + move.onward), region
 
 
-def _bisquare_objective(source: Source, estimate: Estimate) -> float:
+def _bisquare_objective(source: Source, estimate: MEstimate) -> float:
     frame, scale = estimate
-    loss = Residuals.of(source, frame.solution).total(_bisquare_loss, scale)
+    loss = ResidualRows.of(source, frame.solution).total(_bisquare_loss, scale)
     return float(2 * scale**2 * loss + frame.penalty.targets @ frame.penalty.targets)
 
 
@@ -230,7 +232,7 @@ def run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
     source = in_batches(problem.source)
     sample = sample_of(source, start.SAMPLE_ROWS).clean()
     first = inner(fitter.problem.on(start.tamed(source, sample))).solution
-    frame = Frame.of(first)
+    frame = Coordinates.of(first)
     iteration = Iteration(source, first.summary.tally.n, HUBER, rounding_of(first))
     fit = fitter.mm if problem.spec.loss == "mm" else fitter.huber
     described = fit(iteration, frame, sample)
@@ -285,7 +287,7 @@ def _result(problem: Problem, described: _Described, plain: Summary, sample: Blo
     return Result(solution, selection, Noise(loss=loss, scale=variance))
 
 
-def _variance_factor(sums: Sums, edf: float) -> float:
+def _variance_factor(sums: LossSums, edf: float) -> float:
     """The working rows' variance in squared scales, with Huber's correction for few rows."""
     count = sums.presence
     slope = sums.mean_slope
@@ -297,5 +299,7 @@ def _variance_factor(sums: Sums, edf: float) -> float:
 
 
 def _widened(covariance: CovarianceFactor, by: float) -> CovarianceFactor:
-    root, gains, unseen = covariance
-    return CovarianceFactor(root * by, gains, unseen and unseen._replace(prior=unseen.prior * by))
+    root, gains, null_space = covariance
+    return CovarianceFactor(
+        root * by, gains, null_space and null_space._replace(prior=null_space.prior * by)
+    )

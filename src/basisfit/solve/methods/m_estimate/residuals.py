@@ -79,7 +79,7 @@ def targets_of(rows: Rows) -> Array:
     return replace(rows, x=[], weights=None).unchecked(EVERY_ROW)[1][0][:, 0]
 
 
-class Sums(NamedTuple):
+class LossSums(NamedTuple):
     """Over the rows, of functions of u."""
 
     slopes: float
@@ -96,14 +96,14 @@ class Sums(NamedTuple):
         return max(self.slopes / self.presence, _LEAST_SLOPE)
 
 
-class Residuals(NamedTuple):
+class ResidualRows(NamedTuple):
     """`source` has the fit's rows, with each residual in place of its target."""
 
     source: Source
 
     @staticmethod
-    def of(source: Source, solution: Solution, *, with_means: bool = False) -> "Residuals":
-        return Residuals(mapped(source, partial(_residual_rows, solution, with_means)))
+    def of(source: Source, solution: Solution, *, with_means: bool = False) -> "ResidualRows":
+        return ResidualRows(mapped(source, partial(_residual_rows, solution, with_means)))
 
     def working_rows(self, psi: Psi, scale: float, slope: float, least: float = 0.0) -> Source:
         """Rows on which least squares is Newton's step, with `slope` for psi'. They need the means.
@@ -133,8 +133,8 @@ class Residuals(NamedTuple):
         failure = 'The residuals have no clear scale. Use loss="huber".'
         return fixed_point(step, np.log([max(start, least)]), _SCALE_TOLERANCE**0.5, failure)
 
-    def sums(self, psi: Psi, scale: float) -> Sums:
-        return Sums(*self.total(partial(_sums, psi), scale).tolist())
+    def sums(self, psi: Psi, scale: float) -> LossSums:
+        return LossSums(*self.total(partial(_sums, psi), scale).tolist())
 
     def total(self, sums: Callable[[Array], Array], scale: float) -> Array:
         return self.source.fold(partial(_total_of_rows, sums, scale), np.add)
@@ -204,7 +204,7 @@ def _sums(psi: Psi, u: Array) -> Array:
     slopes = psi.slopes(u)
     pulls = u * weights
     inlying = u[np.abs(u) <= OUTLYING]
-    sums = Sums(
+    sums = LossSums(
         slopes=slopes.sum(),
         slope_squares=float(slopes @ slopes),
         psi_squares=float(pulls @ pulls),

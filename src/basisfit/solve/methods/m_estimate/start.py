@@ -8,10 +8,15 @@ from basisfit.io.rows import Block, Rows, Source
 from basisfit.io.sampling import sample_of
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
-from basisfit.solve.methods.m_estimate.iteration import Estimate, Frame, Iteration, rounding_of
+from basisfit.solve.methods.m_estimate.iteration import (
+    Coordinates,
+    Iteration,
+    MEstimate,
+    rounding_of,
+)
 from basisfit.solve.methods.m_estimate.losses import Bisquare
 from basisfit.solve.methods.m_estimate.residuals import (
-    Residuals,
+    ResidualRows,
     targets_of,
     with_targets,
 )
@@ -61,7 +66,7 @@ def enough_rows(source: Source, sample: Block, n: int, width: int) -> Block:
     return sample
 
 
-def s_start(convex: Iteration, frame: Frame, sample: Block) -> Estimate:
+def s_start(convex: Iteration, frame: Coordinates, sample: Block) -> MEstimate:
     """The S-estimate of the sample, with the scale of its residuals on all the rows."""
     summary = frame.solution.summary
     columns, targets = weighted_rows(sample, summary.design, summary.offset)
@@ -82,12 +87,12 @@ def s_start(convex: Iteration, frame: Frame, sample: Block) -> Estimate:
     frame = frame.moved(found.coef)
     least = max(convex.least_scale, rounding_of(frame.solution))
     if is_whole:
-        return Estimate(frame, max(found.scale, least))
+        return MEstimate(frame, max(found.scale, least))
     if (rare := _rarely_seen(columns)).size:
         frame = frame.moved_as(convex.settled(frame.within(rare), ROUGHLY).frame)
 
-    def scale_at(frame: Frame, guess: float) -> float:
-        residuals = Residuals.of(convex.source, frame.solution)
+    def scale_at(frame: Coordinates, guess: float) -> float:
+        residuals = ResidualRows.of(convex.source, frame.solution)
         return residuals.breakdown_scale(convex.n, frame.edf, guess, least)
 
     scale = scale_at(frame, found.scale)
@@ -95,7 +100,7 @@ def s_start(convex: Iteration, frame: Frame, sample: Block) -> Estimate:
         descent = convex._replace(psi=Bisquare(BREAKDOWN_TUNING), scale=scale)
         frame = descent.settled(frame, _VERY_ROUGHLY).frame
         scale = scale_at(frame, scale)
-    return Estimate(frame, scale)
+    return MEstimate(frame, scale)
 
 
 def _rarely_seen(columns: Array) -> Array:

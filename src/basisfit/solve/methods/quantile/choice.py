@@ -8,8 +8,8 @@ import numpy as np
 
 from basisfit.io.rows import EVERY_ROW, Rows
 from basisfit.io.sampling import sample_of
-from basisfit.solve.methods.quantile.curve import Curve, exact_curve
-from basisfit.solve.methods.quantile.errors import Window
+from basisfit.solve.methods.quantile.curve import QuantileFit, exact_curve
+from basisfit.solve.methods.quantile.errors import NearestResiduals
 from basisfit.solve.passes import mapped, means_at
 from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solution import Solution
@@ -21,7 +21,9 @@ _TAIL = 0.05
 _TIED_SPARSITY = 0.15  # About 0.4 of that of Gaussian noise with the same spread.
 
 
-def choose(problem: Problem, inner: Callable[[Problem], Result], q: float) -> tuple[Result, Curve]:
+def choose(
+    problem: Problem, inner: Callable[[Problem], Result], q: float
+) -> tuple[Result, QuantileFit]:
     """The targets are renewed at each exact minimum, until the choice comes round again.
 
     The loss has corners, so choices may cycle rather than settle. Each is an exact minimum.
@@ -33,7 +35,7 @@ def choose(problem: Problem, inner: Callable[[Problem], Result], q: float) -> tu
         renewed.holdout = problem.holdout and mapped(problem.holdout, working)
         chosen = inner(renewed)
         curve = exact_curve(chosen.solution, problem.source, q, working.weight)
-        sparsity = max(Window.of(curve.residuals[curve.free_rows()], q).sparsity, least)
+        sparsity = max(NearestResiduals.of(curve.residuals[curve.free_rows()], q).sparsity, least)
         state = curve.edf, sparsity
         repeats = any(np.allclose(state, earlier, _SETTLED, 0.0) for earlier in seen)
         seen.append(state)
@@ -73,7 +75,7 @@ def _first_targets(
         # Tied targets have no density, and a curve that took it as infinite would chase each row.
         spread = np.ptp(np.quantile(residuals, [_TAIL, 1 - _TAIL]))
         least = max(least, _TIED_SPARSITY * spread / (q * (1 - q)) ** 0.5)
-    sparsity = max(Window.of(residuals, q).sparsity, least)
+    sparsity = max(NearestResiduals.of(residuals, q).sparsity, least)
     shift = float(np.quantile(residuals, q))
     return _WorkingTargets(mean.without_rows(), q, sparsity, shift=shift), least
 

@@ -10,16 +10,16 @@ from basisfit.io.rows import Block, Source
 from basisfit.io.sampling import sample_of
 from basisfit.numerics import Array
 from basisfit.solve.methods.quantile import pooling
-from basisfit.solve.methods.quantile.frame import Frame
+from basisfit.solve.methods.quantile.frame import OrthonormalBasis
 from basisfit.solve.methods.quantile.pooling import Minimum
 from basisfit.solve.solution import Solution
 
 
-class Curve(NamedTuple):
+class QuantileFit(NamedTuple):
     """An exact minimum, in the frame of a least-squares fit."""
 
     guide: Solution
-    frame: Frame
+    frame: OrthonormalBasis
     minimum: Minimum
     sample: Block
     functions: Array  # This and the rest are of the sample.
@@ -41,9 +41,9 @@ class Curve(NamedTuple):
         return replace(self.guide, working=working)
 
 
-def exact_curve(guide: Solution, source: Source, q: float, weight: float = 1.0) -> Curve:
+def exact_curve(guide: Solution, source: Source, q: float, weight: float = 1.0) -> QuantileFit:
     """With the columns and the penalty of `guide`, whose rows had the further factor `weight`."""
-    frame = Frame.of(guide, weight)
+    frame = OrthonormalBasis.of(guide, weight)
     count = guide.summary.tally.n
     size = pooling.sample_size(count, len(frame.start), q)
     minimum = None
@@ -61,7 +61,9 @@ def exact_curve(guide: Solution, source: Source, q: float, weight: float = 1.0) 
     residuals = targets - functions @ minimum.coef
     rounding = frame.rounding(sample, pooling.typical_size(residuals))
     residuals[np.abs(residuals) <= rounding] = 0.0
-    return Curve(guide, frame, minimum, sample, functions, residuals, float(np.median(rounding)))
+    return QuantileFit(
+        guide, frame, minimum, sample, functions, residuals, float(np.median(rounding))
+    )
 
 
 def _sample(source: Source, guide: Solution, size: int) -> Block:

@@ -7,7 +7,7 @@ import numpy as np
 
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
-from basisfit.solve.methods.quantile.curve import Curve
+from basisfit.solve.methods.quantile.curve import QuantileFit
 from basisfit.solve.methods.quantile.interior import weighted_gram
 from basisfit.solve.methods.quantile.scatter import scatter_of
 from basisfit.solve.noise import CheckLoss, Noise
@@ -22,7 +22,7 @@ _FEW_BEYOND = 5  # Rows on the rarer side of the curve, for each parameter.
 _MANY_TIES = 0.01  # Of the rows.
 
 
-class Window(NamedTuple):
+class NearestResiduals(NamedTuple):
     """The residuals that lie nearest to their quantile."""
 
     low: float
@@ -31,13 +31,13 @@ class Window(NamedTuple):
     sparsity: float  # The reciprocal of their density at the quantile.
 
     @staticmethod
-    def of(residuals: Array, q: float) -> "Window":
+    def of(residuals: Array, q: float) -> "NearestResiduals":
         """At the bandwidth of Hall and Sheather (1988), widened until it is not all ties."""
         from scipy.special import ndtri
 
         count = len(residuals)
         if count < 2:
-            return Window(0.0, 0.0, 1.0, 0.0)
+            return NearestResiduals(0.0, 0.0, 1.0, 0.0)
         score = ndtri(q)
         density = np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
         half = (1.5 * (_Z * density) ** 2 / (2 * score**2 + 1) / count) ** (1 / 3)
@@ -49,11 +49,11 @@ class Window(NamedTuple):
             if high > low or half >= 1:
                 # A slope against normal scores is free of the bias that a wide window brings.
                 sparsity = (high - low) / np.ptp(ndtri(ends)) / density
-                return Window(low, high, ends[1] - ends[0], sparsity)
+                return NearestResiduals(low, high, ends[1] - ends[0], sparsity)
             half *= 2
 
 
-def with_errors(solution: Solution, curve: Curve, q: float) -> tuple[Solution, Noise]:
+def with_errors(solution: Solution, curve: QuantileFit, q: float) -> tuple[Solution, Noise]:
     count = solution.summary.tally.n
     is_known = solution.known_variance is not None
     scale = _variance_about_mean(solution)
@@ -68,7 +68,7 @@ def with_errors(solution: Solution, curve: Curve, q: float) -> tuple[Solution, N
     if weights is not None:
         sizes *= _power_of_weights(weights, curve.residuals / sizes)
     standardised = np.where(free, curve.residuals / sizes, np.nan)
-    window = Window.of(standardised[free], q)
+    window = NearestResiduals.of(standardised[free], q)
 
     # Covariances are kept for noise of variance 1.
     unit = variance**-0.5 if variance else 0.0
@@ -121,7 +121,7 @@ def _variance_about_mean(solution: Solution) -> Array:
 
 
 def _sandwich_root(
-    curve: Curve, standardised: Array, sizes: Array, window: Window, q: float
+    curve: QuantileFit, standardised: Array, sizes: Array, window: NearestResiduals, q: float
 ) -> Array:
     """(H + P)⁻¹ (J + k P) (H + P)⁻¹, as a root; J is q (1 - q) I, and k P allows for the bias.
 
@@ -160,7 +160,7 @@ def _covariance(
     return CovarianceFactor(np.hstack([root, prior * guide._replace(gains=gains).full_root()]))
 
 
-def _posterior(solution: Solution, curve: Curve) -> CovarianceFactor | None:
+def _posterior(solution: Solution, curve: QuantileFit) -> CovarianceFactor | None:
     """That of least squares with as strong a penalty, which gives leverages and each term's edf."""
     if not solution.penalties:
         return None
@@ -173,7 +173,7 @@ def _posterior(solution: Solution, curve: Curve) -> CovarianceFactor | None:
     return CovarianceFactor(frame.root * scales @ axes / np.sqrt(values))
 
 
-def _cautions(curve: Curve, q: float) -> tuple[str, ...]:
+def _cautions(curve: QuantileFit, q: float) -> tuple[str, ...]:
     found = []
     if curve.guide.summary.tally.n * min(q, 1 - q) < _FEW_BEYOND * curve.edf:
         found.append("too few rows lie beyond it for its errors to be more than rough")

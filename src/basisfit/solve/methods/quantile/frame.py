@@ -20,7 +20,7 @@ _ROUNDINGS = 256
 _RESOLUTION = 1e-10  # Of the solver, relative to a typical residual.
 
 
-class Frame(NamedTuple):
+class OrthonormalBasis(NamedTuple):
     """Functions that are orthonormal on the weighted rows, and in which the penalty is diagonal.
 
     A row's weight here is the square of its weight in the loss.
@@ -36,7 +36,7 @@ class Frame(NamedTuple):
     start: Array  # The least-squares fit.
 
     @staticmethod
-    def of(fit: Solution, weight: float) -> "Frame":
+    def of(fit: Solution, weight: float) -> "OrthonormalBasis":
         """`weight` is a factor that the fit's rows had, beyond their own weights."""
         root, gains, _ = fit.covariance
         kept = np.ones(fit.rank) if gains is None else gains[: fit.rank, 0]
@@ -44,7 +44,7 @@ class Frame(NamedTuple):
         factor = fit.summary.reduced.factor
         start = (factor @ root[:, used]).T @ (factor @ fit.working[:, 0])
         stretch = weight**0.5
-        return Frame(
+        return OrthonormalBasis(
             design=fit.summary.design,
             offset=float(fit.summary.offset[0]),
             root=root[:, used] * stretch,

@@ -10,13 +10,13 @@ from basisfit.io.rows import EVERY_ROW, Rows, Source
 from basisfit.model.noise import Quantile
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
-from basisfit.solve.least_squares import least_squares
 from basisfit.solve.methods.quantile.choice import choose
-from basisfit.solve.methods.quantile.curve import Curve, exact_curve
+from basisfit.solve.methods.quantile.curve import QuantileFit, exact_curve
 from basisfit.solve.methods.quantile.errors import with_errors
 from basisfit.solve.passes import mapped
 from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solution import Solution
+from basisfit.solve.unpenalised.least_squares import least_squares
 from basisfit.summary.summary import Summary
 
 
@@ -57,7 +57,7 @@ def _squared(rows: Rows) -> Rows:
     return replace(rows, weights=np.square(weights), complete=False)
 
 
-def _solution(curve: Curve, summary: Summary, known_variance: Array | None) -> Solution:
+def _solution(curve: QuantileFit, summary: Summary, known_variance: Array | None) -> Solution:
     """`summary` is of the rows as they were given. The covariance is still that of the guide."""
     guide = curve.guide
     working = curve.solution().working

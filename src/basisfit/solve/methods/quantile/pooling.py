@@ -15,7 +15,7 @@ import numpy as np
 from basisfit.io.rows import Block, Source, spread_out
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
-from basisfit.solve.methods.quantile.frame import Frame, over_blocks
+from basisfit.solve.methods.quantile.frame import OrthonormalBasis, over_blocks
 from basisfit.solve.methods.quantile.interior import Program, check_loss, minimise, weighted_gram
 
 _BAND_ERRORS = 3.3  # The pilot's standard errors, to each side, within which rows are kept.
@@ -79,7 +79,7 @@ def _most_held(width: int) -> int:
     return max(_HELD_ENTRIES // (width + _SOLVER_VECTORS), _LEAST_HELD * width)
 
 
-def of_block(frame: Frame, block: Block, q: float) -> Minimum:
+def of_block(frame: OrthonormalBasis, block: Block, q: float) -> Minimum:
     columns, targets = frame.working_rows(block)
     program = Program(frame.functions(columns), targets, q, frame.ridge)
     coef = minimise(program, frame.start)
@@ -88,7 +88,9 @@ def of_block(frame: Frame, block: Block, q: float) -> Minimum:
     return Sides.of(residuals, rounding, block, q).minimum(coef, q)
 
 
-def by_pooling(frame: Frame, source: Source, sample: Block, count: int, q: float) -> Minimum | None:
+def by_pooling(
+    frame: OrthonormalBasis, source: Source, sample: Block, count: int, q: float
+) -> Minimum | None:
     """None where the sample is too poor a guide."""
     pilot = _Pilot.of(frame, sample, count, q)
     held = _most_held(len(pilot.coef))
@@ -147,7 +149,7 @@ def _summed(keys: Array, rows: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class _Pilot:
-    frame: Frame
+    frame: OrthonormalBasis
     q: float
     coef: Array
     whitening: Array  # A row's length after this is in proportion to the pilot's error there.
@@ -159,7 +161,7 @@ class _Pilot:
     planes: Array  # They cut the inputs into cells, whose rows tend to change sides together.
 
     @staticmethod
-    def of(frame: Frame, sample: Block, count: int, q: float) -> "_Pilot":
+    def of(frame: OrthonormalBasis, sample: Block, count: int, q: float) -> "_Pilot":
         columns, targets = frame.working_rows(sample)
         functions = frame.functions(columns)
         size, width = functions.shape

@@ -40,7 +40,7 @@ class RowNoise(NamedTuple):
         return np.sqrt(total, out=total)
 
 
-class Job(NamedTuple):
+class BlockJob(NamedTuple):
     """`fill` takes a block and its part of each output."""
 
     solution: Solution
@@ -60,12 +60,12 @@ class Job(NamedTuple):
         with np.errstate(all="ignore"):
             return results, evaluate(self.solution, rows, consume, with_leverage=self.with_leverage)
 
-    def without_rows(self) -> "Job":
+    def without_rows(self) -> "BlockJob":
         return self._replace(solution=self.solution.without_rows())
 
 
 class RowJob(Protocol):
-    """A `Job`, or one for fits by group."""
+    """A `BlockJob`, or one for fits by group."""
 
     @property
     def outputs(self) -> int: ...

@@ -11,8 +11,8 @@ from basisfit.model.conversion import Matrix, change_of_design
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import graded_qr, nonzero, norms, solve_upper
-from basisfit.solve.rank import Pivoted
 from basisfit.solve.solution import Undetermined
+from basisfit.solve.unpenalised.rank import Pivoted
 from basisfit.summary.summary import Summary
 
 _LISTED_DIRECTIONS = 500  # A null space larger than this is not given a basis.

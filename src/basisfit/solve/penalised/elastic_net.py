@@ -10,9 +10,9 @@ from basisfit.model.conversion import change_of_design
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
-from basisfit.solve.active_set import ActiveSet
-from basisfit.solve.rank import TOLERANCE
+from basisfit.solve.penalised.active_set import ActiveSet
 from basisfit.solve.solution import Sparsity
+from basisfit.solve.unpenalised.rank import TOLERANCE
 from basisfit.summary.summary import Reduced, Summary
 
 _WARM_STEP = 0.5  # Between the strengths that lead down to a given one.
@@ -23,7 +23,7 @@ _PATH_BEYOND = 10  # and ends this far below the fit.
 _ROUNDING = 1e-15  # Of a constant column's length, as left by centring it.
 
 
-class Part(NamedTuple):
+class Standardised(NamedTuple):
     """A summary in the reported columns, centred and scaled, with the targets beside them."""
 
     top: Array  # With an intercept, its row: the root of the weight times 1 and the means.
@@ -31,12 +31,12 @@ class Part(NamedTuple):
     residual_ss: Array
     weight: float
 
-    def of_target(self, k: int) -> "Part":
+    def of_target(self, k: int) -> "Standardised":
         count = len(self.residual_ss)
         if count == 1:
             return self
         top, rest = (np.column_stack([m[:, :-count], m[:, k - count]]) for m in self[:2])
-        return Part(top, rest, self.residual_ss[[k]], self.weight)
+        return Standardised(top, rest, self.residual_ss[[k]], self.weight)
 
 
 class UnitColumns:
@@ -57,7 +57,7 @@ class UnitColumns:
         self.lengths = np.where(lengths > least[free:], lengths, np.inf)  # Constants become 0.
         self.whole = self.part(summary)
 
-    def part(self, rows: Summary) -> Part:
+    def part(self, rows: Summary) -> Standardised:
         """Other rows, on the same scale."""
         free = self.free
         factor, targets, residual_ss = rows.moved_to(rows.design, self.summary.offset).reduced
@@ -66,7 +66,7 @@ class UnitColumns:
         # The constant is left out of each column, since it would only cancel again.
         columns = factor[:, free:] @ self.to_working[free:, free:] / self.lengths
         top = np.hstack([factor[:free, :free], columns[:free], targets[:free]])
-        return Part(
+        return Standardised(
             top, np.hstack([columns[free:], targets[free:]]), residual_ss, rows.tally.weight
         )
 
@@ -75,7 +75,7 @@ class ElasticNet:
     """The solutions for one target on some parts of the rows, as alpha falls."""
 
     def __init__(
-        self, columns: UnitColumns, parts: Sequence[Part], sparsity: Sparsity, target: int
+        self, columns: UnitColumns, parts: Sequence[Standardised], sparsity: Sparsity, target: int
     ) -> None:
         self.columns = columns
         self.parts = parts
@@ -127,7 +127,7 @@ class ElasticNet:
     def edf(self) -> float:
         return self.columns.free + self.solver.edf()
 
-    def squares_on(self, part: Part, coef: Array) -> Array:
+    def squares_on(self, part: Standardised, coef: Array) -> Array:
         """The residual sum of squares for each row of `coef`, with the intercept that it implies."""
         used = np.append(np.flatnonzero(coef.any(axis=0)), -1)
         weights = np.column_stack([-coef, np.ones(len(coef))])[:, used]

@@ -16,7 +16,7 @@ from basisfit.model.conversion import to_user_exactly
 from basisfit.numerics import EPSILON, Array, extended
 from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import spans
-from basisfit.solve.rank import Rank
+from basisfit.solve.unpenalised.rank import Rank
 from basisfit.summary.summary import Summary
 
 MAX_ENTRIES = 100_000

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.inference.predictive import critical_value
-from basisfit.inference.rowwise import RowNoise, limits
+from basisfit.inference.prediction.predictive import critical_value
+from basisfit.inference.prediction.rowwise import RowNoise, limits
 from basisfit.numerics import Array
 from basisfit.solve.effects.found import Effects
 from basisfit.solve.evaluate import Evaluated

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.inference.axis import Axis, grid_size
+from basisfit.inference.calibration.inversion import first_turn, mean_along
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.inversion import first_turn, mean_along
+from basisfit.inference.questions.axis import Axis, grid_size
 
 _ROUNDING = 1e-14  # Of the curve's values.
 

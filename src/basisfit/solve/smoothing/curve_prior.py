@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.numerics import TINY, Array
-from basisfit.solve.restricted import Evaluation, Family, Likelihood, Regression
-from basisfit.solve.roughness import Block
-from basisfit.solve.tilt import Penalty, PenaltyBasis, best_penalties
+from basisfit.solve.penalised.roughness import PenaltyBlock
+from basisfit.solve.smoothing.restricted import Evaluation, Family, Regression, RestrictedLikelihood
+from basisfit.solve.smoothing.tilt import BlockPenalty, PenaltyBasis, best_penalties
 
 # Margins, in -2 log evidence. Real noise has outliers and an uneven size, which pass for local
 # features: on real tables, a smaller margin for bends raised the held-out error.
@@ -48,18 +48,18 @@ _LEAST_NUGGET_VALUES = 3
 
 
 class _Candidate(NamedTuple):
-    penalty: Penalty
+    penalty: BlockPenalty
     loss: float  # With its margin, and the cost of its parameters.
 
 
-def may_change(block: Block, even: Penalty) -> bool:
+def may_change(block: PenaltyBlock, even: BlockPenalty) -> bool:
     """Whether the block is a spline's curve, and not a straight one."""
     return block.widths is not None and not even.basis.held and even.edf() > _STRAIGHT
 
 
 def better_penalty(
-    regression: Regression, block: Block, even: Penalty, loss: float
-) -> Penalty | None:
+    regression: Regression, block: PenaltyBlock, even: BlockPenalty, loss: float
+) -> BlockPenalty | None:
     """The best form, if it beats `even`, whose -2 log evidence is `loss`."""
     candidates = list(_with_varying_stiffness(regression, block, even))
     # A tilt says that the curve is smoother than the classical prior has it, and a walk is rougher.
@@ -71,7 +71,7 @@ def better_penalty(
 
 
 def _with_varying_stiffness(
-    regression: Regression, block: Block, even: Penalty
+    regression: Regression, block: PenaltyBlock, even: BlockPenalty
 ) -> Iterator[_Candidate]:
     """The stiffness is found at tilt 0, where the penalty is diagonal along x, and then tilted."""
     assert block.widths is not None
@@ -94,7 +94,7 @@ def _with_varying_stiffness(
         return _Candidate(best.penalties[0], best.loss + cost)
 
     calm = np.arange(2 + waves) < 2
-    likelihood = Likelihood(
+    likelihood = RestrictedLikelihood(
         regression, family._replace(low=family.low * calm, high=family.high * calm)
     )
     # The untilted strength that keeps as many functions as the tilted one does.
@@ -110,7 +110,7 @@ def _with_varying_stiffness(
     if spaced.parameters[1] > 0 and spaced.loss < start.loss - _SPACING_MARGIN:
         yield tilted(spaced, _SPACING_MARGIN)
     if waves and spaced.promise() > _LEAST_PROMISE:
-        bent = Likelihood(regression, family).maximum(spaced, _ENOUGH)
+        bent = RestrictedLikelihood(regression, family).maximum(spaced, _ENOUGH)
         yield tilted(bent, _BENDS_MARGIN + _occam_factor(bent))
 
 
@@ -134,7 +134,9 @@ def _occam_factor(found: Evaluation) -> float:
     return float(weights @ weights + np.log(np.maximum(np.linalg.eigvalsh(profiled), 1)).sum())
 
 
-def _with_walk(regression: Regression, block: Block, even: Penalty) -> Iterator[_Candidate]:
+def _with_walk(
+    regression: Regression, block: PenaltyBlock, even: BlockPenalty
+) -> Iterator[_Candidate]:
     """Along the principal axes of the walk's covariance, the two parts' variances add."""
     kept = round(even.edf())
     if block.walk is None or kept < _LEAST_WALK_EDF:
@@ -153,12 +155,12 @@ def _with_walk(regression: Regression, block: Block, even: Penalty) -> Iterator[
         precisions=np.zeros(2),
         sign=-1,
     )
-    likelihood = Likelihood(regression._replace(design=regression.design @ axes), family)
+    likelihood = RestrictedLikelihood(regression._replace(design=regression.design @ axes), family)
     found = likelihood.maximum(likelihood.at(np.full(2, -even.parameters[0] - 1)), _ENOUGH)
     logs, _ = family.log_penalties(found.parameters)
     basis = PenaltyBasis.of_curve(regression.design, logs - logs.mean(), axes)
     basis = basis._replace(log_roughness=np.zeros(block.size))
-    yield _Candidate(Penalty(basis, np.array([logs.mean(), 0.0])), found.loss + _WALK_MARGIN)
+    yield _Candidate(BlockPenalty(basis, np.array([logs.mean(), 0.0])), found.loss + _WALK_MARGIN)
 
 
 def _with_nugget(regression: Regression, basis: PenaltyBasis) -> Iterator[_Candidate]:

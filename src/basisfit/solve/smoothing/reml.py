@@ -14,12 +14,12 @@ from scipy.linalg import cho_solve
 from basisfit.model.conversion import compact, dense
 from basisfit.numerics import TINY, Array
 from basisfit.numerics.linalg import block_diagonal, cholesky, norms
-from basisfit.solve.curve_prior import better_penalty, may_change
-from basisfit.solve.format_1 import tilted_by_spacing
-from basisfit.solve.penalties import PenaltyShape
-from basisfit.solve.restricted import Regression
-from basisfit.solve.roughness import Block
-from basisfit.solve.tilt import Best, PenaltyBasis, best_penalties
+from basisfit.solve.penalised.penalties import PenaltyShape
+from basisfit.solve.penalised.roughness import PenaltyBlock
+from basisfit.solve.smoothing.curve_prior import better_penalty, may_change
+from basisfit.solve.smoothing.format_1 import tilted_by_spacing
+from basisfit.solve.smoothing.restricted import Regression
+from basisfit.solve.smoothing.tilt import Best, PenaltyBasis, best_penalties
 from basisfit.summary.summary import Reduced, Summary
 
 _LEAST_DOF = 1.0
@@ -106,7 +106,7 @@ def _leaving_a_dof(regression: Regression, best: Best) -> Best:
 
 
 def _adapted(
-    regression: Regression, even: Best, blocks: tuple[Block, ...], spans: list[slice]
+    regression: Regression, even: Best, blocks: tuple[PenaltyBlock, ...], spans: list[slice]
 ) -> Best:
     """With each curve's penalty in the form that the evidence prefers."""
     penalties = list(even.penalties)

@@ -10,12 +10,12 @@ from functools import partial
 import numpy as np
 
 from basisfit.inference.same_rows import Fingerprint, check_same_rows
-from basisfit.inference.scores import Scores, over_components
+from basisfit.inference.sandwich.scores import RowScores, over_components
 from basisfit.io.rows import Rows, Tally
 from basisfit.numerics import Array
 from basisfit.solve.methods.m_estimate.losses import MLoss
 from basisfit.solve.methods.m_estimate.residuals import (
-    Residuals,
+    ResidualRows,
     standardised,
     without_gaps,
 )
@@ -25,11 +25,11 @@ _REJECTED = 1e-100  # A weight that keeps a row's place among lags and clusters.
 _LEAST_CURVATURE = 0.1  # Of its mean. The few rows of a rare level can give none at all.
 
 
-def of_m_estimate(scores: Scores, loss: MLoss) -> tuple[Scores, Array]:
+def of_m_estimate(scores: RowScores, loss: MLoss) -> tuple[RowScores, Array]:
     """From the scores of the fit's rows, those of its working rows, and the bread."""
     solution = scores.solution
     (components,) = scores.components
-    residuals = Residuals.of(scores.source, solution, with_means=True)
+    residuals = ResidualRows.of(scores.source, solution, with_means=True)
     check_same_rows(solution, *residuals.source.fold(_fingerprint, Fingerprint.plus))
     work = partial(_curvature, loss)
     curvature = over_components(solution, components.root, residuals.source, work)
@@ -39,7 +39,7 @@ def of_m_estimate(scores: Scores, loss: MLoss) -> tuple[Scores, Array]:
     source = reweighted(working, partial(_alike, 1 / loss.inflation))
     variance = loss.scale**2 if solution.known_variance is None else solution.known_variance[0]
     solution = replace(solution, rss=np.array([variance * solution.dof]))
-    return Scores(solution, scores.components, source, are_checked=True), bread
+    return RowScores(solution, scores.components, source, are_checked=True), bread
 
 
 def _fingerprint(rows: Rows) -> Fingerprint:

@@ -74,7 +74,7 @@ class Evaluation(NamedTuple):
         return float(-self.gradient @ _newton_step(self, np.ones(len(self.gradient), bool)) / 2)
 
 
-class Likelihood:
+class RestrictedLikelihood:
     """The evidence of one regression, as a function of a family's parameters."""
 
     def __init__(self, regression: Regression, family: Family) -> None:

@@ -17,7 +17,7 @@ from basisfit.model.model import Model
 from basisfit.numerics import Array
 
 if TYPE_CHECKING:
-    from basisfit.formula.path import Path
+    from basisfit.formula.path import VariablePath
 
 Given: TypeAlias = Mapping[str, object] | Mapping[int, float]
 
@@ -58,7 +58,7 @@ class Axis(NamedTuple):
     plain: int | None  # The input that is the column itself, if one is.
     side: dict[str, Array]  # Given values that only the noise reads.
     origin: str | None = None
-    path: "Path | None" = None  # A formula's arithmetic along it.
+    path: "VariablePath | None" = None  # A formula's arithmetic along it.
 
     def offset(self, x: Array, order: int = 0) -> Array:
         """The formula's at each x, or its derivative; 0 where there is none."""
@@ -222,7 +222,7 @@ def _check_present(values: Array) -> None:
 def _of_formula(reader: Any, ranges: Array, name: str, given: dict[str, object]) -> Axis:
     from basisfit.formula.arithmetic import columns_in
     from basisfit.formula.calculus import reads
-    from basisfit.formula.path import Path
+    from basisfit.formula.path import VariablePath
     from basisfit.formula.readings import is_reading, key_of
 
     def used(nodes: Any) -> list[str]:
@@ -230,7 +230,7 @@ def _of_formula(reader: Any, ranges: Array, name: str, given: dict[str, object])
 
     nodes = reader.input_nodes
     moving = {index: node for index, node in enumerate(nodes) if reads(node, name)}
-    path = Path(reader, name)
+    path = VariablePath(reader, name)
     allowed = used([*reader.mean_nodes, *reader.side_nodes.values()])
     _check_complete(name, path.needed, given, allowed)
     sides = {

@@ -21,11 +21,11 @@ from basisfit.model.layout import ANCHORED
 from basisfit.model.nodes import Nodes
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import inverse_norm, nonzero, norms
-from basisfit.solve.minimum_norm import find_undetermined
-from basisfit.solve.overlap import repeated_directions
-from basisfit.solve.rank import rank_of
-from basisfit.solve.roughness import Block, RoughTerm, rough_terms
+from basisfit.solve.penalised.overlap import repeated_directions
+from basisfit.solve.penalised.roughness import PenaltyBlock, RoughTerm, rough_terms
 from basisfit.solve.solution import Undetermined
+from basisfit.solve.unpenalised.minimum_norm import find_undetermined
+from basisfit.solve.unpenalised.rank import rank_of
 from basisfit.summary.summary import Reduced, Summary
 
 _LEAST_BUMP_SCALE = 0.03  # Relative to the largest standard deviation in its term.
@@ -43,16 +43,18 @@ class PenaltyShape(NamedTuple):
     free: int
     measure: Matrix | None  # u[free:] from working coefficients; None where u is the user's.
     graded: bool  # Raw powers make rows and columns of hugely different sizes.
-    blocks: tuple[Block, ...] = ()  # The smooths', which end u. All before them share one strength.
+    blocks: tuple[
+        PenaltyBlock, ...
+    ] = ()  # The smooths', which end u. All before them share one strength.
     undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
     has_units: bool = (
         False  # Despite its `measure`, u is in the user's units, which may differ hugely.
     )
 
-    def all_blocks(self) -> tuple[Block, ...]:
+    def all_blocks(self) -> tuple[PenaltyBlock, ...]:
         """Every penalised entry's block. What is no smooth's comes first, and keeps its shape."""
         shared = self.working.shape[1] - self.free - sum(block.size for block in self.blocks)
-        return (Block(shared, np.ones((shared, 1))), *self.blocks) if shared else self.blocks
+        return (PenaltyBlock(shared, np.ones((shared, 1))), *self.blocks) if shared else self.blocks
 
     def count_strengths(self) -> int:
         blocks = self.all_blocks()

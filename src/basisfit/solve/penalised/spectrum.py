@@ -17,12 +17,12 @@ from basisfit.model.conversion import Matrix, to_user
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, norms, solve_upper, wide_svd
 from basisfit.numerics.threads import matmul
+from basisfit.solve.choice.evidence import g_prior_evidence, gaussian_log_density
+from basisfit.solve.choice.path import ShrinkagePath
 from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
-from basisfit.solve.evidence import g_prior_evidence, gaussian_log_density
-from basisfit.solve.path import Path
-from basisfit.solve.penalties import PenaltyShape
-from basisfit.solve.rank import independent_rows
+from basisfit.solve.penalised.penalties import PenaltyShape
 from basisfit.solve.solution import Penalty, Solution
+from basisfit.solve.unpenalised.rank import independent_rows
 from basisfit.summary.summary import Summary
 
 _LISTED_DIRECTIONS = 500  # A null space larger than this is not given a basis.
@@ -123,13 +123,15 @@ class Spectrum:
         alone = g_prior_evidence(rss, explained, free, summary.tally, intercept, variance)
         return alone + restricted - gaussian_log_density(rss, rows, variance)
 
-    def path(self, strengths: Array, variance: Array | None) -> Path:
+    def path(self, strengths: Array, variance: Array | None) -> ShrinkagePath:
         """Each strength as a candidate for every target. Unknown noise has no `variance`."""
         kept, lost = self._shrinkage(strengths)
         log_lost = np.log(lost[self.shape.free :]).sum(axis=0)[:, None]
         evidence = self._evidence(lost.T @ np.square(self.scores), log_lost, variance)
         root = self.root[:, : self.rank]
-        return Path(self.summary, root, self.scores, self.residual_ss, kept, lost, evidence)
+        return ShrinkagePath(
+            self.summary, root, self.scores, self.residual_ss, kept, lost, evidence
+        )
 
     def solve(self, strengths: Array, variance: Array | None) -> Solution:
         """`strengths` holds one for all targets, or one for each."""

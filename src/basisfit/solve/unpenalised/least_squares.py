@@ -7,11 +7,11 @@ import numpy as np
 from basisfit.io.rows import Block
 from basisfit.model.conversion import to_user
 from basisfit.numerics.linalg import norms
-from basisfit.solve import refine
 from basisfit.solve.covariance import CovarianceFactor
-from basisfit.solve.minimum_norm import find_undetermined, shorten
-from basisfit.solve.rank import find_rank
 from basisfit.solve.solution import Solution
+from basisfit.solve.unpenalised import refine
+from basisfit.solve.unpenalised.minimum_norm import find_undetermined, shorten
+from basisfit.solve.unpenalised.rank import find_rank
 from basisfit.summary.summary import Summary
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from basisfit.numerics import Array
-from basisfit.solve.roughness import RoughTerm
+from basisfit.solve.penalised.roughness import RoughTerm
 from basisfit.summary.summary import Summary
 
 _REPEATED = 1e-8  # What is left of a direction, relative to its length.

@@ -8,12 +8,12 @@ import numpy as np
 from basisfit.errors import BasisfitError
 from basisfit.formula.reader import as_formula_reader
 from basisfit.formula.readings import calendar_columns, category_of, is_level_test, readings_in
-from basisfit.inference import rowwise
-from basisfit.inference.axis import axis_of, numeric_columns
+from basisfit.inference.calibration.inversion import invert
+from basisfit.inference.calibration.monotone import monotone
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.inversion import invert
-from basisfit.inference.monotone import monotone
-from basisfit.inference.original_scale import undone
+from basisfit.inference.prediction import rowwise
+from basisfit.inference.prediction.original_scale import undone
+from basisfit.inference.questions.axis import axis_of, numeric_columns
 from basisfit.io.rows import Rows
 from basisfit.numerics import Array
 
@@ -62,7 +62,7 @@ def standards_of(fitted: FittedModel, target: int) -> Standards | None:
         for row in codes
     ]
     rows = Rows.of(sample, fitted.reader.labels)
-    residuals = rowwise.Job(fitted.solution, rowwise.residuals, 1).of_rows(rows)[0][0]
+    residuals = rowwise.BlockJob(fitted.solution, rowwise.residuals, 1).of_rows(rows)[0][0]
     order = np.lexsort([x, setting.ravel()])
     columns = (setting.ravel(), x, sample.y[:, target], residuals[:, target])
     setting, x, y, residuals = (each[order] for each in columns)

@@ -23,7 +23,7 @@ class Components(NamedTuple):
 def components_of(solution: Solution) -> list[Components]:
     """One set for all targets, or one for each. The null-space prior is no part of them."""
     working, user = (
-        each._replace(unseen=None) for each in (solution.covariance, solution.coef_covariance)
+        each._replace(null_space=None) for each in (solution.covariance, solution.coef_covariance)
     )
     if working.gains is None:
         return [Components(working.root, user.root, np.ones(working.root.shape[1]))]
@@ -38,16 +38,16 @@ def components_of(solution: Solution) -> list[Components]:
 def with_roots(classical: CovarianceFactor, roots: list[Array]) -> CovarianceFactor:
     """Each target's root in place of the classical one, with any null-space prior as it was."""
     new = CovarianceFactor.of_targets([CovarianceFactor(root) for root in roots])
-    if not classical.unseen:
+    if not classical.null_space:
         return new
     # That prior is written in the classical root, which therefore stays, with no gain.
-    _, seen, prior_gains = classical.unseen
+    _, projected, prior_gains = classical.null_space
     gains = np.ones((new.root.shape[1], 1)) if new.gains is None else new.gains
     return CovarianceFactor(
         np.hstack([classical.root, new.root]),
-        np.pad(gains, ((len(seen), 0), (0, 0))),
-        classical.unseen._replace(
-            seen=np.pad(seen, ((0, len(gains)), (0, 0))),
+        np.pad(gains, ((len(projected), 0), (0, 0))),
+        classical.null_space._replace(
+            projected=np.pad(projected, ((0, len(gains)), (0, 0))),
             gains=np.broadcast_to(prior_gains, len(roots)).copy(),
         ),
     )

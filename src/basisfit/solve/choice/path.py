@@ -8,7 +8,7 @@ from basisfit.numerics import Array
 from basisfit.summary.summary import Summary
 
 
-class Path(NamedTuple):
+class ShrinkagePath(NamedTuple):
     """Candidate c has the working coefficients root @ (kept[:, c] * scores).
 
     The columns of `root` are orthonormal on the rows. `lost` is 1 - `kept`, but accurate where tiny.

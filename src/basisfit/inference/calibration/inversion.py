@@ -10,12 +10,12 @@ import numpy as np
 
 from basisfit.checks import whole_number
 from basisfit.errors import BasisfitError, counted
-from basisfit.inference import rowwise
-from basisfit.inference.axis import Axis, Given, axis_of, grid_size
 from basisfit.inference.calibration import Band, Calibration, Inversion, Misses
 from basisfit.inference.fitted import FittedModel, position_of
-from basisfit.inference.predictive import critical_value
-from basisfit.inference.rowwise import Job, RowNoise
+from basisfit.inference.prediction import rowwise
+from basisfit.inference.prediction.predictive import critical_value
+from basisfit.inference.prediction.rowwise import BlockJob, RowNoise
+from basisfit.inference.questions.axis import Axis, Given, axis_of, grid_size
 from basisfit.io.alignment import aligned, row_index
 from basisfit.io.memory.arrays import numbers
 from basisfit.io.rows import EVERY_ROW, Selection
@@ -48,7 +48,7 @@ def invert(
     k = target_position(fitted, target)
     readings = _readings(y)
     if original:
-        from basisfit.inference.original_scale import on_fitted_scale
+        from basisfit.inference.prediction.original_scale import on_fitted_scale
 
         check_original(y_std)
         readings = on_fitted_scale(fitted.reader, k, readings)
@@ -81,10 +81,10 @@ def check_original(y_std: object) -> None:
 
 
 def mean_along(fitted: FittedModel, k: int, axis: Axis, x: Array) -> Array:
-    return _along(fitted, k, axis, Job(fitted.solution, rowwise.means, 1), x)[0]
+    return _along(fitted, k, axis, BlockJob(fitted.solution, rowwise.means, 1), x)[0]
 
 
-def _along(fitted: FittedModel, k: int, axis: Axis, job: Job, x: Array) -> list[Array]:
+def _along(fitted: FittedModel, k: int, axis: Axis, job: BlockJob, x: Array) -> list[Array]:
     rows = axis.rows(x.ravel(), fitted.reader.labels)
     return [result[:, k].reshape(x.shape) for result in job.of_rows(rows)[0]]
 
@@ -101,7 +101,7 @@ def _calibration(
     criticals = critical_value(level, fitted.test_dof)
     critical = np.broadcast_to(criticals, len(fitted.summary.offset))[k]
     jobs = [
-        Job(side.solution, partial(band_parts, noise), 3, with_leverage=True)
+        BlockJob(side.solution, partial(band_parts, noise), 3, with_leverage=True)
         for side in fitted.sides(criticals) or [fitted]
     ]
 

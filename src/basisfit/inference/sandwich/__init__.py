@@ -13,21 +13,21 @@ import numpy as np
 
 from basisfit.checks import AUTO, one_of, whole_number
 from basisfit.errors import BasisfitError, counted, listing, warn
-from basisfit.inference.components import components_of, with_roots
-from basisfit.inference.effect_clusters import counted_as_in_fixest
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.m_scores import of_m_estimate
-from basisfit.inference.meat import ClusterMeat, LagMeat, RowMeat
 from basisfit.inference.same_rows import check_same_rows
-from basisfit.inference.scores import Scores
+from basisfit.inference.sandwich.components import components_of, with_roots
+from basisfit.inference.sandwich.effect_clusters import counted_as_in_fixest
+from basisfit.inference.sandwich.m_scores import of_m_estimate
+from basisfit.inference.sandwich.meat import ClusterMeat, LagMeat, RowMeat
+from basisfit.inference.sandwich.scores import RowScores
 from basisfit.io.rows import Source
 from basisfit.io.spool import in_order_of, sorted_rows
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import norms
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.data import usable
-from basisfit.solve.least_squares import least_squares
 from basisfit.solve.solution import Sandwich, Solution
+from basisfit.solve.unpenalised.least_squares import least_squares
 from basisfit.summary.summarise import summarise
 from basisfit.summary.summary import merge
 
@@ -101,7 +101,7 @@ def _robust(
     counted_as = solution.without_rows()
     if solution.effects is not None and ways:
         counted_as, source = counted_as_in_fixest(counted_as, source, ways)
-    scores = Scores(counted_as, components_of(solution), source)
+    scores = RowScores(counted_as, components_of(solution), source)
     bread = None
     if fitted.m_loss is not None:
         scores, bread = of_m_estimate(scores, fitted.m_loss)
@@ -179,7 +179,7 @@ def unassessed_note(solution: Solution) -> str | None:
     )
 
 
-def _heteroskedastic(scores: Scores, kind: str) -> _Estimate:
+def _heteroskedastic(scores: RowScores, kind: str) -> _Estimate:
     one_of("kind", kind, list(_LEVERAGE_POWERS))
     solution = scores.solution
     (totals,) = scores.summed([RowMeat()], _LEVERAGE_POWERS[kind])
@@ -198,7 +198,7 @@ def _per_dof(solution: Solution, matrices: list[Array], factor: float) -> list[A
     return [factor / dof * matrix for matrix, dof in zip(matrices, dofs, strict=True)]
 
 
-def _serial(scores: Scores, lags: Lags, dates: Sequence[int]) -> _Estimate:
+def _serial(scores: RowScores, lags: Lags, dates: Sequence[int]) -> _Estimate:
     solution, source = scores.solution, scores.source
     time = next((date for date in dates if in_order_of(source, [date])), None)
     if time is None and len(dates) > 1:
@@ -228,7 +228,7 @@ def _serial(scores: Scores, lags: Lags, dates: Sequence[int]) -> _Estimate:
     return _Estimate(list(map(meat.matrix, totals)), f"{name} over {periods:,} dates", periods - 1)
 
 
-def _best_lags(scores: Scores, time: int | None) -> int:
+def _best_lags(scores: RowScores, time: int | None) -> int:
     """Andrews's (1991) rule, which takes each component's scores for an AR(1) series."""
     bandwidth = 0.0
     for alone, paired in zip(*scores.summed([LagMeat(0, time), LagMeat(1, time)]), strict=True):
@@ -243,7 +243,7 @@ def _best_lags(scores: Scores, time: int | None) -> int:
     return max(min(int(bandwidth), MAX_LAGS, alone.periods // 2 - 1), 0)
 
 
-def _clustered(scores: Scores, ways: int) -> _Estimate:
+def _clustered(scores: RowScores, ways: int) -> _Estimate:
     """CR1. Two ways add up less their crossing (Cameron, Gelbach and Miller), scaled as in fixest."""
     meats = [ClusterMeat(0)] if ways == 1 else [ClusterMeat(0), ClusterMeat(1), ClusterMeat(0, 1)]
     totals = scores.summed(meats)

@@ -9,14 +9,14 @@ from basisfit.bases.base import Feature, Monomial
 from basisfit.errors import BasisfitError
 from basisfit.model.model import Model
 from basisfit.numerics import Array
-from basisfit.solve import format_1
+from basisfit.solve.smoothing import format_1
 
 _NULL_SINGULAR_VALUE = 1e-11  # Relative to the largest.
 _NULL_LOADING = 1e-13  # Of loadings that sum to 1.
 _OFF_DIAGONAL = 1e-7
 
 
-class Block(NamedTuple):
+class PenaltyBlock(NamedTuple):
     """A run of a smooth's penalised entries u, which shares no strength with any other.
 
     With `loadings`, (size, strengths), the penalty is the sum of (loadings @ strengths) * u².
@@ -35,7 +35,7 @@ class _Coordinates(NamedTuple):
 
     matrix: Array
     free: int
-    loadings: Array | None = None  # As in `Block`.
+    loadings: Array | None = None  # As in `PenaltyBlock`.
 
 
 class _Margin(NamedTuple):
@@ -55,7 +55,7 @@ class RoughTerm(NamedTuple):
     measure: Array
     free: int
     is_smooth: bool
-    blocks: tuple[Block, ...]  # The penalised entries, in order. Only a smooth's are heeded.
+    blocks: tuple[PenaltyBlock, ...]  # The penalised entries, in order. Only a smooth's are heeded.
 
 
 def rough_terms(model: Model, sizes: Array) -> list[RoughTerm]:
@@ -86,9 +86,9 @@ def rough_terms(model: Model, sizes: Array) -> list[RoughTerm]:
         is_curve = not shared and loadings is None and free > 0
         along = (margins[0].log_widths, margins[0].walk) if is_curve else ()
         is_smooth = any(margin.feature.smooths for margin in margins)
-        block = Block(len(measure) - free, loadings, *along)
+        block = PenaltyBlock(len(measure) - free, loadings, *along)
         if format_1.is_of_format_1(features := [margin.feature for margin in margins]):
-            block = Block(block.size, old_spacing=format_1.log_spacing(features, block.size))
+            block = PenaltyBlock(block.size, old_spacing=format_1.log_spacing(features, block.size))
         terms.append(RoughTerm(columns, measure, free, is_smooth, (block,)))
     return terms
 

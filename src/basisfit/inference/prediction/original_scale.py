@@ -12,7 +12,7 @@ import numpy as np
 from basisfit.errors import BasisfitError
 from basisfit.formula import arithmetic
 from basisfit.formula.syntax import Node
-from basisfit.inference.rowwise import Job
+from basisfit.inference.prediction.rowwise import BlockJob
 from basisfit.numerics import Array
 from basisfit.solve.evaluate import Evaluated
 
@@ -123,7 +123,7 @@ def _solved(a: float, b: float, c: float, d: float, u: Array) -> Array:
     return np.where(np.isinf(u), -d / c, (d * u - b) / (a - c * u))
 
 
-def on_original_scale(reader: Any, job: Job) -> Job:
+def on_original_scale(reader: Any, job: BlockJob) -> BlockJob:
     """For a job whose outputs are the mean; or the lower and the upper limits, then any mean."""
     if reader.formula is None:
         return job

@@ -11,7 +11,7 @@ import numpy as np
 from basisfit.bases.base import Feature
 from basisfit.bases.spline import Smooth, Spline
 from basisfit.numerics import Array
-from basisfit.solve.tilt import PenaltyBasis
+from basisfit.solve.smoothing.tilt import PenaltyBasis
 
 # Knots are very uneven where an interval passes both of these.
 _UNEVEN_OF_RANGE = 0.1

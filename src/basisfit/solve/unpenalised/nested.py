@@ -11,13 +11,15 @@ import scipy.linalg
 
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, nonzero, norms, solve_upper
-from basisfit.solve.evidence import g_prior_evidence
-from basisfit.solve.path import Path
-from basisfit.solve.rank import TOLERANCE
+from basisfit.solve.choice.evidence import g_prior_evidence
+from basisfit.solve.choice.path import ShrinkagePath
+from basisfit.solve.unpenalised.rank import TOLERANCE
 from basisfit.summary.summary import Summary
 
 
-def nested_path(summary: Summary, additions: Sequence[Array], variance: Array | None) -> Path:
+def nested_path(
+    summary: Summary, additions: Sequence[Array], variance: Array | None
+) -> ShrinkagePath:
     """Candidate i is the least-squares fit on the columns of the first i + 1 additions."""
     factor, targets, residual_ss = summary.reduced
     lengths = nonzero(norms(factor, 0))
@@ -40,7 +42,7 @@ def nested_path(summary: Summary, additions: Sequence[Array], variance: Array | 
     root[basic] = solve_upper(unit[:rank, basic], np.eye(rank)) / lengths[basic, None]
     kept = (np.arange(rank)[:, None] < ranks).astype(np.float64)
     residual_ss = residual_ss + column_squares(scores[rank:])
-    path = Path(summary, root, scores[:rank], residual_ss, kept=kept, lost=1 - kept)
+    path = ShrinkagePath(summary, root, scores[:rank], residual_ss, kept=kept, lost=1 - kept)
     rss = path.rss()
     explained = np.maximum(summary.total_squares() - rss, 0.0)
     intercept = summary.design.model.intercept

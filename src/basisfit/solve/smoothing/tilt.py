@@ -12,7 +12,7 @@ import numpy as np
 
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import block_diagonal
-from basisfit.solve.restricted import Family, Likelihood, Regression
+from basisfit.solve.smoothing.restricted import Family, Regression, RestrictedLikelihood
 
 _BELOW, _ABOVE = 20, 16  # How far a log strength may go past the log eigenvalues.
 _LEAST_SINGULAR = 1e-8  # Relative to the largest. No row sees a function below it.
@@ -80,7 +80,7 @@ def _spectrum(columns: Array) -> tuple[Array, Array, int]:
     return right, 2 * np.log(singular), int((found > least).sum())
 
 
-class Penalty(NamedTuple):
+class BlockPenalty(NamedTuple):
     """One block's penalty."""
 
     basis: PenaltyBasis
@@ -97,7 +97,7 @@ class Penalty(NamedTuple):
 
 
 class Best(NamedTuple):
-    penalties: list[Penalty]
+    penalties: list[BlockPenalty]
     loss: float  # -2 log evidence.
 
     def directions(self) -> Array:
@@ -134,7 +134,7 @@ def best_penalties(
         precisions=np.zeros(len(fixed)),
     )
     design = regression.design @ block_diagonal([basis.directions for basis in bases])
-    likelihood = Likelihood(regression._replace(design=design), family)
+    likelihood = RestrictedLikelihood(regression._replace(design=design), family)
     best = likelihood.maximum(likelihood.best_of(starts), enough)
     *strengths, tilts = np.split(best.parameters, np.cumsum(counts))
-    return Best(list(map(Penalty, bases, map(np.append, strengths, tilts))), best.loss)
+    return Best(list(map(BlockPenalty, bases, map(np.append, strengths, tilts))), best.loss)

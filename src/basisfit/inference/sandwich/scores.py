@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.inference.components import Components
 from basisfit.inference.influence import FITTED_EXACTLY
-from basisfit.inference.meat import Meat, RowMeat
 from basisfit.inference.same_rows import check_same_rows
+from basisfit.inference.sandwich.components import Components
+from basisfit.inference.sandwich.meat import Meat, RowMeat
 from basisfit.io.rows import Block, Grouping, Rows, Source, Tally
 from basisfit.model.conversion import Matrix
 from basisfit.model.sparse import SparseDesign
@@ -36,7 +36,7 @@ class _Sums(NamedTuple):
     rss: Array
 
 
-class Scores(NamedTuple):
+class RowScores(NamedTuple):
     """Each row's weighted residual times its components."""
 
     solution: Solution

@@ -1,0 +1,1 @@
+"""Means, scales and limits at new rows."""

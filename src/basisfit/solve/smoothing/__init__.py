@@ -1,0 +1,1 @@
+"""The strengths and forms of smooths' penalties, by restricted maximum likelihood."""
