@@ -14,7 +14,7 @@ from basisfit.api.arrays import fit
 from basisfit.api.fit import Fit
 from basisfit.bases.base import Basis, On, Sum
 from basisfit.bases.polynomial import Linear
-from basisfit.bases.shapes import shapes_of
+from basisfit.bases.traits import traits_of
 from basisfit.errors import BasisfitError, TooFewRows, listing, missing_extra
 from basisfit.inference.prediction.rowwise import design_matrix
 from basisfit.io.alignment import by_position
@@ -408,7 +408,7 @@ class BasisFeatures(TransformerMixin, _WithBasis):
         assert_all_finite(np.asarray(X), input_name="X")
         scope = self._names(None)
         self._reader = ArrayReader(scope, False, Labels(inputs_used(basis, scope)), True)
-        if any(shapes_of(leaf) for leaf, _ in basis.leaves(scope)):
+        if traits_of(basis, scope).has_shapes:
             raise BasisfitError("Columns alone cannot hold a shape=. Use BasisRegressor.")
         if open_slots(basis, scope):
             if y is None:

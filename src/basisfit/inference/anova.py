@@ -161,7 +161,7 @@ def f_p_value(f: Array, df: float | Array, dof: float | Array) -> Array:
 
 def anova(solution: Solution, variance: Array, dof: float | Array, single_target: bool) -> Anova:
     """Every test, given each target's noise `variance` and its degrees of freedom."""
-    model = solution.summary.design.model
+    model = solution.model
     wald = _Wald(solution)
     edf = solution.column_edf() if wald.penalised else None
     untestable: defaultdict[str, list[str]] = defaultdict(list)

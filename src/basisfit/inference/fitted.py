@@ -66,7 +66,7 @@ class FittedModel:
 
     @property
     def model(self) -> Model:
-        return self.solution.summary.design.model
+        return self.solution.model
 
     @property
     def quantile(self) -> CheckLoss | None:

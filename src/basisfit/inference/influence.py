@@ -140,17 +140,6 @@ def diagnostics(fitted: FittedModel, source: Source) -> Diagnostics:
     return fitted.styled(Diagnostics(*outputs[:-2]))
 
 
-def of_sample(solution: Solution, noise: Noise = CLASSICAL) -> tuple[Array, Array, Diagnostics]:
-    """The working columns, residuals and diagnostics of the rows that the fit keeps."""
-    summary = solution.summary
-    sample = summary.sample
-    assert sample is not None
-    columns = summary.design.columns(sample.x)
-    residuals = sample.y - summary.offset - columns @ solution.working
-    leverage = hat_covariance(solution, noise).variances(columns)
-    return columns, residuals, influence(solution, residuals, leverage, sample.weights, noise)
-
-
 def hat_covariance(solution: Solution, noise: Noise = CLASSICAL) -> CovarianceFactor:
     """Robust errors and other losses change the covariance, but not the leverage."""
     if noise.loss is not None and not solution.penalties:

@@ -52,6 +52,7 @@ class Model:
             (feature, [variables.of_input[name] for name in names])
             for feature, names in variables.features
         ]
+        self.categories = {used[0]: f for f, used in self.features if f.is_categorical}  # By input.
         self.piece_widths = [len(self.inputs), *(feature.size for feature, _ in self.features)]
         self.feature_variables = list(variables.features.values())
         fixed = {

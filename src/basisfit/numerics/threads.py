@@ -23,6 +23,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _SCRATCH_BYTES = 96 << 20  # For all the tasks that are under way.
+CACHE_ENTRIES = 1 << 17  # A block of so many numbers stays in a core's cache.
 _THREADED_PRODUCT = 100_000_000  # Multiplications.
 
 
@@ -196,6 +197,11 @@ def spans(count: int, most: int) -> list[slice]:
     if parts > 2:  # So that two or four threads finish together.
         parts = min(-(-parts // 4) * 4, count)
     return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
+
+
+def cache_spans(count: int, width: int, least: int = 256) -> list[slice]:
+    """`spans` that stay in the cache, where each row takes `width` numbers."""
+    return spans(count, max(CACHE_ENTRIES // width, least))
 
 
 def spans_within(span: slice, most: int) -> list[slice]:

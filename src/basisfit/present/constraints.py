@@ -14,7 +14,7 @@ def constraint_facts(solution: Solution, k: int) -> list[str]:
     held = solution.constraints
     if held is None:
         return []
-    model = solution.summary.design.model
+    model = solution.model
     fixed = [f"through {text}" for text in held.point_texts]
     asked = [
         shape_text(name, model.inputs[curve.input])

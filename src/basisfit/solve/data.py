@@ -67,6 +67,24 @@ class SourceData:
 
 
 @dataclass
+class DerivedData:
+    """The rows and knots of `plain`. A subclass summarises them in its own way."""
+
+    plain: Data
+
+    @property
+    def read_rows(self) -> None:
+        return None
+
+    @property
+    def survey(self) -> SourceSurvey | None:
+        return self.plain.survey
+
+    def model(self, basis: Basis) -> Model:
+        return self.plain.model(basis)
+
+
+@dataclass
 class OneSummary:
     """A stream's or a group's rows: one summary, made before any choice, and no second look."""
 

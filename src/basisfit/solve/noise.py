@@ -44,6 +44,23 @@ class VarianceFunction(NoisePart):
         return self(columns, mean)
 
 
+@dataclass(frozen=True, eq=False)
+class OfOneVariable(NoisePart):
+    """A function of one input, or of the mean where `column` is None."""
+
+    column: str | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return () if self.column is None else (self.column,)
+
+    def values(self, columns: Mapping[str, Array], mean: Array) -> Array:
+        return mean if self.column is None else columns[self.column]
+
+    def __str__(self) -> str:
+        return self.column or "the mean"
+
+
 class Correlation(NoisePart):
     """How the rows' noise is correlated."""
 

@@ -39,15 +39,43 @@ def precisions(variance: VarianceFunction, solution: Solution, rows: Rows) -> Ar
     return 1 / variance(rows.columns(variance.columns), means_at(solution, rows))
 
 
+def weights_of(rows: Rows) -> Array | None:
+    """In float64, or 1 / y_std²."""
+    return replace(rows, x=[], y=[]).unchecked(EVERY_ROW)[2]
+
+
+def targets_of(rows: Rows) -> Array:
+    """The first target, in float64."""
+    return replace(rows, x=[], weights=None).unchecked(EVERY_ROW)[1][0][:, 0]
+
+
+def with_targets(rows: Rows, targets: Array, factors: Array | None = None) -> Rows:
+    """With each row's weight times its factor."""
+    weights = weights_of(rows)
+    if factors is not None:  # A row of weight 0 has no factor, and must not count as missing.
+        weights = factors if weights is None else np.where(weights == 0, 0.0, weights * factors)
+    labels = rows.labels._replace(weights_are_std=False)
+    return replace(rows, y=[targets[:, None]], weights=weights, labels=labels, complete=False)
+
+
 def reweighted(source: Source, factors: Callable[[Rows], Array]) -> Source:
     """With each row's weight, or 1 / y_std², times its factor. Missing rows' factors are ignored."""
     labels = source.labels._replace(weights_are_std=False)
 
     def change(rows: Rows) -> Rows:
-        weights = factors(rows)
-        if rows.weights is not None:
-            weights = weights * replace(rows, x=[], y=[]).unchecked(EVERY_ROW)[2]
+        own = weights_of(rows)
+        weights = factors(rows) if own is None else factors(rows) * own
         return replace(rows, weights=weights, labels=labels, complete=False)
+
+    return mapped(source, change)
+
+
+def clipped(source: Source, low: float, high: float) -> Source:
+    """With its targets brought within these limits."""
+
+    def change(rows: Rows) -> Rows:
+        rows.kept()  # Refuses values that are not allowed, before they are hidden.
+        return with_targets(rows, np.clip(targets_of(rows), low, high))
 
     return mapped(source, change)
 

@@ -9,6 +9,7 @@ from basisfit.model.centring import centring
 from basisfit.model.contrasts import working_contrasts
 from basisfit.model.conversion import Matrix, change_of_design, to_user
 from basisfit.model.design import Design
+from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.effects.found import Effects
@@ -106,6 +107,24 @@ class Solution:
     effects: Effects | None = None
 
     @property
+    def model(self) -> Model:
+        return self.summary.design.model
+
+    @property
+    def edf(self) -> float:
+        """The first target's effective parameters."""
+        return float(self.summary.tally.n - np.ravel(self.dof)[0])
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the first target's residuals are only rounding error."""
+        return bool(self.rss[0] <= self.summary.rounding_squares()[0])
+
+    def mean_at(self, x: Array) -> Array:
+        """The first target's, at a few rows and without any effects. `evaluate` takes many."""
+        return self.summary.design.columns(x) @ self.working[:, 0] + self.summary.offset[0]
+
+    @property
     def is_held(self) -> bool:
         """Whether a constraint has moved it."""
         held = self.constraints
@@ -124,8 +143,7 @@ class Solution:
 
     def centred(self, columns: Matrix) -> Matrix:
         """The user's columns, from those of `Design.raw`."""
-        model = self.summary.design.model
-        return columns if self.means is None else columns @ centring(model, -self.means)
+        return columns if self.means is None else columns @ centring(self.model, -self.means)
 
     def without_rows(self) -> "Solution":
         return replace(self, summary=self.summary.without_rows())
@@ -145,15 +163,16 @@ class Solution:
         Given the columns of some terms as `wanted`, the others get 0.
         """
         root, gains, _ = (self.sandwich and self.sandwich.posterior) or self.covariance
-        design, factor = self.summary.design, self.summary.reduced.factor
+        design = self.summary.design
+        factor = self.summary.reduced.factor
         # The shares of a term and of its interactions would otherwise depend on the baseline.
         mixed = self.precisions is not None or not design.model.layout.is_flat
         contrasts = working_contrasts(design) if self.penalties and mixed else None
         own = factor @ contrasts.matrix[:, wanted] if contrasts else factor[:, wanted]
         is_all = own.shape[1] == factor.shape[1]
-        seen = own.T @ (factor @ root) if is_all else (own.T @ factor) @ root
+        projected = own.T @ (factor @ root) if is_all else (own.T @ factor) @ root
         root = contrasts.inverse[wanted] @ root if contrasts else root[wanted]
-        found = (root * seen) @ (np.ones((root.shape[1], 1)) if gains is None else gains)
+        found = (root * projected) @ (np.ones((root.shape[1], 1)) if gains is None else gains)
         shares = np.zeros((factor.shape[1], found.shape[1]))
         shares[wanted] = found
         for group in contrasts.groups if contrasts else ():

@@ -10,6 +10,7 @@ from basisfit.api.suggestion.columns import Profile
 from basisfit.api.suggestion.screening import Screen, squares
 from basisfit.errors import listing
 from basisfit.numerics import Array
+from basisfit.numerics.statistics import doubled_ranks
 
 _ROWS = 400  # An identity shows in few rows.
 _LEAST_SPARE_ROWS = 5
@@ -78,8 +79,7 @@ def restatements(target: Profile, inputs: list[Profile]) -> Restatements:
 
 def _ranks(values: Array) -> Array:
     """Centred and of unit length, so that two have Spearman's correlation for their product."""
-    ordered = np.sort(values)
-    ranks = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")
+    ranks = doubled_ranks(values)
     centred = ranks - ranks.mean()
     return centred / (np.linalg.norm(centred) or 1)
 

@@ -86,7 +86,7 @@ def _residuals(fitted: FittedModel, block: Block, k: int) -> WeightedResiduals:
     values = (block.y[:, k] - means) * roots
     if fitted.noise.loss:
         values = values * fitted.noise.loss.weights(values)
-    levels = {used[0]: f.term_name(()) for f, used in model.features if f.is_categorical}
+    levels = {i: category.term_name(()) for i, category in model.categories.items()}
     inputs = enumerate(model.inputs[:_MOST_INPUTS])
     axes = {name: block.x[:, i] for i, name in inputs if i not in levels}
     if len(model.inputs) > 1:

@@ -6,11 +6,12 @@ import numpy as np
 
 from basisfit.inference.notes.curves import Bend, find_bend, flexible_span, unexplained
 from basisfit.inference.notes.outliers import Outliers, find_outliers, on_a_curve
-from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, WeightedResiduals, robust_scale
+from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, WeightedResiduals
 from basisfit.inference.notes.serial import ResidualSeries, correlation, curve_odds
 from basisfit.inference.notes.uneven import Uneven, uneven_noise
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
+from basisfit.numerics.statistics import robust_scale
 
 _ALONG_TIME = 0.8  # The correlation of an input's neighbouring values, if it can pass for time.
 _MOST_CURVES_TRIED = 2

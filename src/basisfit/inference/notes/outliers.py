@@ -11,14 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.inference.notes.curves import Bend, flexible_span, unexplained
-from basisfit.inference.notes.residuals import (
-    FALSE_ALARM,
-    FITTED,
-    WeightedResiduals,
-    robust_scale,
-)
+from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, WeightedResiduals
 from basisfit.numerics import TINY, Array
 from basisfit.numerics.linalg import column_squares
+from basisfit.numerics.statistics import robust_scale
 from basisfit.solve.methods.s_estimate import s_estimate
 
 _CUTOFFS = (2.5, 3.5, 5.0, 10.0, 30.0)  # In standard deviations.

@@ -9,7 +9,6 @@ from basisfit.numerics.linalg import nonzero, norms
 
 FALSE_ALARM = 1e-3
 FITTED = "the fitted value"
-_MEDIAN_DEVIATION = 0.6745  # Of a standard Gaussian.
 
 
 class WeightedResiduals(NamedTuple):
@@ -51,7 +50,3 @@ def span_of(columns: Array) -> Array:
 def orthonormal(matrix: Array, tolerance: float) -> Array:
     left, singular, _ = np.linalg.svd(matrix, full_matrices=False)
     return left[:, singular > tolerance]
-
-
-def robust_scale(values: Array) -> float:
-    return float(np.median(np.abs(values))) / _MEDIAN_DEVIATION

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.inference.notes.curves import Bend, further_terms, unexplained
-from basisfit.inference.notes.residuals import FALSE_ALARM, WeightedResiduals, robust_scale
+from basisfit.inference.notes.residuals import FALSE_ALARM, WeightedResiduals
 from basisfit.numerics import Array
+from basisfit.numerics.statistics import robust_scale
 
 _LEAST_RHO = 0.2  # Below this, the errors are within a fifth of the truth.
 _LEAST_PAIRS = 10

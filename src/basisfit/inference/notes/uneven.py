@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.inference.notes.residuals import FITTED, WeightedResiduals, orthonormal, span_of
 from basisfit.numerics import Array
+from basisfit.numerics.statistics import doubled_ranks
 from basisfit.solve.variance.gate import replicates_p_value
 
 _LEAST_ROWS = 15
@@ -69,7 +70,7 @@ def _trend(values: Array, sizes: Array) -> float:
 
     n = len(sizes)
     centred = sizes - sizes.mean()
-    powers = np.vander(_ranks(values) / n - 1, max(_LEVELS) + 1, increasing=True)[:, 1:]
+    powers = np.vander(doubled_ranks(values) / n - 1, max(_LEVELS) + 1, increasing=True)[:, 1:]
     powers -= powers.mean(axis=0)
     chances = []
     for degree, share in _LEVELS.items():
@@ -86,7 +87,7 @@ def _odd_level(values: Array, sizes: Array) -> float:
     from scipy.special import ndtr
 
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks = _ranks(sizes)
+    ranks = doubled_ranks(sizes)
     n = len(sizes)
     sums = np.bincount(codes, ranks - ranks.mean())
     z = np.abs(sums) / np.sqrt(ranks.var(ddof=1) * counts * (n - counts) / n)
@@ -108,7 +109,7 @@ def _by_rank(values: Array) -> Callable[[Array], Array]:
     """A broken line in the ranks. The normal scores let it go on rising along a long tail."""
     from scipy.special import ndtri
 
-    shares = _ranks(values) / (2 * len(values))
+    shares = doubled_ranks(values) / (2 * len(values))
     knots = np.linspace(0, 1, np.clip(len(values) // _ROWS_PER_KNOT + 1, 3, _MOST_KNOTS))
     hats = [np.interp(shares, knots, unit) for unit in np.eye(len(knots))]
     span = span_of(np.column_stack([*hats, ndtri(shares)]))
@@ -119,9 +120,3 @@ def _by_level(values: Array) -> Callable[[Array], Array]:
     """Each level's mean, drawn towards 0 as if by one more row."""
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     return lambda scores: (np.bincount(codes, scores) / (counts + 1))[codes]
-
-
-def _ranks(values: Array) -> Array:
-    """From 1 to 2n - 1, and alike for ties."""
-    ordered = np.sort(values)
-    return np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")

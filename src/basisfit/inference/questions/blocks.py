@@ -9,11 +9,8 @@ from basisfit.inference.fitted import FittedModel, Moments
 from basisfit.inference.prediction.rowwise import joined
 from basisfit.io.rows import EVERY_ROW, OFFSET, Part, Rows, Source, side_by_side, surely_finite
 from basisfit.numerics import Array
-from basisfit.numerics.threads import in_order, spans
+from basisfit.numerics.threads import CACHE_ENTRIES, cache_spans, in_order
 from basisfit.solve.evaluate import Cautions, far_rows
-
-_BLOCK_ENTRIES = 1 << 17
-_LEAST_BLOCK_ROWS = 256
 
 
 def in_blocks(
@@ -26,8 +23,7 @@ def in_blocks(
         with np.errstate(all="ignore"):
             found.estimate[span], found.variance[span] = work(span)
 
-    length = max(_BLOCK_ENTRIES // width, _LEAST_BLOCK_ROWS)
-    for _ in in_order(fill, spans(count, length), 16 * _BLOCK_ENTRIES):
+    for _ in in_order(fill, cache_spans(count, width), 16 * CACHE_ENTRIES):
         pass
     return found
 

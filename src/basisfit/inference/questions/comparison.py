@@ -247,7 +247,6 @@ def _shared_points(small: FittedModel, large: FittedModel) -> tuple[Array, Array
     random = np.random.default_rng(0)
     low, high = large.summary.ranges()
     x = random.uniform(low, high, (count, len(inputs)))
-    for feature, used in large.model.features:
-        if feature.is_categorical:
-            x[:, used[0]] = random.permutation(count) % (feature.size + 1)
+    for i, category in large.model.categories.items():
+        x[:, i] = random.permutation(count) % (category.size + 1)
     return x[:, [inputs.index(name) for name in small.model.inputs]], x

@@ -22,12 +22,10 @@ from basisfit.inference.questions.estimate import Estimate, estimate_of
 from basisfit.io.rows import OFFSET, Rows, Source, surely_finite
 from basisfit.model.derivatives import Motion, along_input, moving_columns
 from basisfit.numerics import Array
-from basisfit.numerics.threads import in_order, spans
+from basisfit.numerics.threads import CACHE_ENTRIES, cache_spans, in_order
 from basisfit.solve.evaluate import Cautions, slope_engine, summed_slopes
 
 _MOST_ORDER = 8
-_BLOCK_ENTRIES = 1 << 17
-_LEAST_BLOCK_ROWS = 256
 _CELL_WIDTH = 4  # The numbers that a row takes in the pass by cells.
 
 
@@ -162,8 +160,8 @@ def _summed(fitted: FittedModel, slope: Slope, rows: Rows) -> _Sum:
         return columns, (functions if known[span].all() else functions[known[span]]).sum(axis=0)
 
     total = np.append(np.zeros(fitted.model.width), of_offset[known].sum())
-    length = max(_BLOCK_ENTRIES // _width(fitted, slope), _LEAST_BLOCK_ROWS)
-    for columns, sums in in_order(work, spans(len(x), length), 16 * _BLOCK_ENTRIES):
+    tasks = cache_spans(len(x), _width(fitted, slope))
+    for columns, sums in in_order(work, tasks, 16 * CACHE_ENTRIES):
         total[columns] += sums
     return total, int(known.sum()), cautions_at(fitted, x)
 

@@ -171,7 +171,7 @@ def _residual_dof(solution: Solution) -> int:
 def unassessed_note(solution: Solution) -> str | None:
     if solution.sandwich is None or solution.sandwich.unassessed is None:
         return None
-    names = solution.summary.design.model.names
+    names = solution.model.names
     shown = listing((names[j] for j in np.flatnonzero(solution.sandwich.unassessed)), 6)
     return (
         f"Clustered errors are NaN for {shown}: each rests on a single cluster, whose own noise "

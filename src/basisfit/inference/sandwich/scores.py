@@ -17,14 +17,13 @@ from basisfit.model.conversion import Matrix
 from basisfit.model.sparse import SparseDesign
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, gram_of, norms
-from basisfit.numerics.threads import in_order, spans
+from basisfit.numerics.threads import CACHE_ENTRIES, in_order, spans
 from basisfit.solve.effects.rows import partialled, usable_rows
 from basisfit.solve.solution import Solution
 from basisfit.summary.products import weighted_rows
 from basisfit.summary.sparse_inputs import SparseBlock
 from basisfit.summary.thresholds import suits_sparse_matrix
 
-_BLOCK_ENTRIES = 1 << 17
 _SPARSE_BLOCK_ENTRIES = 1 << 22
 _ONE_SIDED_CANCELLATION = 1e3  # The sums lose this factor in accuracy.
 _LEAST_KEPT = 1e-8  # Of a component that the rows still see.
@@ -77,7 +76,7 @@ def _added(merges: list[Callable[[Any, Any], Any]], first: _Sums, second: _Sums)
 
 
 def _is_sparse(solution: Solution, rows: Rows) -> bool:
-    model = solution.summary.design.model
+    model = solution.model
     return solution.effects is None and suits_sparse_matrix(model, rows.count)
 
 
@@ -154,7 +153,7 @@ def _of_rows(
 
     keys = [group.keys if group else () for group in groupings]
     least = max(meats[0].least_rows, min(len(keys[-1]), (1 << 22) // width))
-    length = max((_SPARSE_BLOCK_ENTRIES if is_sparse else _BLOCK_ENTRIES) // width, least)
+    length = max((_SPARSE_BLOCK_ENTRIES if is_sparse else CACHE_ENTRIES) // width, least)
     parts = in_order(work, spans(rows.count, length) or [slice(0, 0)], 32 * length * width)
     total = reduce(partial(_added, [meat.merge_in_batch for meat in meats]), parts)
     for sums in total.meats if is_one_sided else ():
@@ -186,7 +185,7 @@ def over_components(
         def of_span(span: slice) -> Array:
             return work(rows, span, _weighted(solution, rows, span)[1] @ root)
 
-        length = max(_BLOCK_ENTRIES // len(root), len(root))
+        length = max(CACHE_ENTRIES // len(root), len(root))
         tasks = spans(rows.count, length) or [slice(0, 0)]
         return reduce(np.add, in_order(of_span, tasks, 32 * length * len(root)))
 

@@ -16,6 +16,7 @@ from basisfit.inference.statistics import Statistics
 from basisfit.io.rows import EVERY_ROW, Labels, Rows
 from basisfit.model.design import Design
 from basisfit.numerics import Array
+from basisfit.numerics.statistics import extent_of
 from basisfit.numerics.threads import spans
 from basisfit.present.plot.points import points_of
 from basisfit.present.plot.scale import Scale
@@ -83,7 +84,7 @@ class View:
     @cached_property
     def _ranges(self) -> Array:
         known = np.vstack([self.summary.ranges(), self.x])
-        return np.array([known.min(axis=0), known.max(axis=0)])
+        return extent_of(known)
 
     def scale(self, index: int) -> Scale:
         return Scale.of(self.fit.internals.reader, index, *self._ranges[:, index].tolist())

@@ -96,10 +96,9 @@ class ShapedCurve(NamedTuple):
 
     def rows(self, model: Model, extent: Array) -> Iterator[Array]:
         """One for each of its levels, with other numbers in the middle of their range."""
-        categories = [used[0] for feature, used in model.features if feature.is_categorical]
         for codes in product(*self.levels.values()):
             row = extent.mean(axis=0)
-            row[categories] = 0.0
+            row[list(model.categories)] = 0.0
             row[list(self.levels)] = codes
             yield row
 

@@ -11,6 +11,7 @@ from basisfit.model.conversion import dense
 from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, nonzero, norms
+from basisfit.numerics.statistics import extent_of
 from basisfit.solve.centring import centred
 from basisfit.solve.choice.sizes import open_slots
 from basisfit.solve.constraints.region import ROUNDING, Move, Region, bound_text
@@ -58,12 +59,11 @@ def constrained(result: Result, problem: Problem) -> Result:
 
 def constraints_on(solution: Solution, problem: Problem) -> Constraints:
     """Before any is known to bind."""
-    model = solution.summary.design.model
+    model = solution.model
     extent = solution.summary.ranges() if problem.extent is None else problem.extent
     points, heights, texts = problem.through or (extent[:0], np.empty(0), ())
-    both = np.vstack([extent, points])
     return Constraints(
-        extent=np.array([both.min(axis=0), both.max(axis=0)]),
+        extent=extent_of(np.vstack([extent, points])),
         points=points,
         heights=heights,
         point_texts=texts,
@@ -190,7 +190,7 @@ def _moved(solution: Solution, parts: list[_Held], constraints: Constraints) -> 
     moved = steps.any(axis=0)
     terms = abs(to_user) @ (np.abs(solution.working) + np.abs(steps)) + np.abs(solution.coef)
     coef[(np.abs(coef) <= ROUNDING * terms) & moved] = 0.0
-    names = solution.summary.design.model.names
+    names = solution.model.names
     for ends, relation in zip(constraints.bounds, (">=", "<="), strict=True):
         for j in np.flatnonzero(np.isfinite(ends)):
             text = bound_text(names[j], relation, ends[j])

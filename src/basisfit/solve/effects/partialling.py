@@ -14,7 +14,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import scipy.linalg
 
-from basisfit.bases.base import Basis
 from basisfit.errors import BasisfitError
 from basisfit.io.rows import Rows, Source
 from basisfit.model.model import Model
@@ -28,18 +27,16 @@ from basisfit.numerics.linalg import (
     nonzero,
     norms,
 )
-from basisfit.numerics.threads import in_order, spans
-from basisfit.solve.data import Data
+from basisfit.numerics.threads import CACHE_ENTRIES, cache_spans, in_order
+from basisfit.solve.data import DerivedData
 from basisfit.solve.effects.rows import add_to_levels, compiles, partialled, table_of, usable_rows
 from basisfit.solve.effects.system import RandomSystem, System
 from basisfit.summary.summary import Reduced, Summary
-from basisfit.summary.survey import SourceSurvey
 from basisfit.summary.thresholds import CHOLESKY_INFLATION
 
 _Total = TypeVar("_Total")
 
 _MOST_LOADINGS = 400_000_000
-_BLOCK_ENTRIES = 1 << 17
 _LEAST_BLOCK_ROWS = 256
 _ABSORBED = 1e-10  # The share of a column's length below which nothing is left of it.
 
@@ -52,27 +49,18 @@ class LevelSums(NamedTuple):
 
 
 @dataclass
-class PartialledData:
+class PartialledData(DerivedData):
     """A `Data` whose summaries count `absorbed` fewer rows, as the error contrasts do."""
 
-    plain: Data
     system: System
     absorbed: int = 0
     sums: dict[Model, LevelSums] = field(default_factory=dict)
-    read_rows: None = None
     _last: tuple[LevelSums, Array] | None = None
-
-    @property
-    def survey(self) -> SourceSurvey | None:
-        return self.plain.survey
 
     @property
     def _source(self) -> Source:
         assert self.plain.survey is not None
         return self.plain.survey.source
-
-    def model(self, basis: Basis) -> Model:
-        return self.plain.model(basis)
 
     def summaries(self, models: Sequence[Model]) -> list[Summary]:
         size = self.system.incidence.size
@@ -163,7 +151,7 @@ def _merged(first: Array, second: Array) -> Array:
 
 def _blocks(rows: Rows, summary: Summary) -> list[slice]:
     size = summary.design.model.width + len(summary.offset)
-    return spans(rows.count, max(_BLOCK_ENTRIES // size, _LEAST_BLOCK_ROWS, size)) or [slice(0, 0)]
+    return cache_spans(rows.count, size, max(size, _LEAST_BLOCK_ROWS)) or [slice(0, 0)]
 
 
 def _level_sums(summary: Summary, size: int, rows: Rows) -> Array:
@@ -175,7 +163,7 @@ def _level_sums(summary: Summary, size: int, rows: Rows) -> Array:
         return slots, table
 
     sums = np.zeros((size, summary.design.model.width + len(summary.offset)))
-    for slots, table in in_order(work, _blocks(rows, summary), 24 * _BLOCK_ENTRIES):
+    for slots, table in in_order(work, _blocks(rows, summary), 24 * CACHE_ENTRIES):
         add_to_levels(slots, table, sums, compiled=compiles(rows))
     return sums
 
@@ -191,7 +179,7 @@ def _over_blocks(
     def work(span: slice) -> _Total:
         return of_block(partialled(summary, loadings, rows, span)[1][start:].T)
 
-    return reduce(merge, in_order(work, _blocks(rows, summary), 24 * _BLOCK_ENTRIES))
+    return reduce(merge, in_order(work, _blocks(rows, summary), 24 * CACHE_ENTRIES))
 
 
 def _without_absorbed(within: Reduced, lengths: Array) -> Reduced:

@@ -11,22 +11,21 @@ from functools import partial
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.io.rows import EVERY_ROW, X_STD, Block, Mapped, Rows, side_by_side
+from basisfit.io.rows import EVERY_ROW, X_STD, Block, Rows, side_by_side
 from basisfit.io.sampling import sample_of
 from basisfit.model.conversion import change_of_design
 from basisfit.model.derivatives import column_derivatives
 from basisfit.model.design import Design
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import nonzero, norms
-from basisfit.numerics.threads import spans
+from basisfit.numerics.threads import cache_spans
 from basisfit.solve.constraints.hold import constrained
 from basisfit.solve.noise import Loss, Noise
-from basisfit.solve.passes import fixed_point
+from basisfit.solve.passes import fixed_point, mapped
 from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.solve.variance.weights import SAMPLE_ROWS, learn_weights
 
-_BLOCK_ENTRIES = 1 << 17
 _CHOICES = (False, True, True)  # Whether the rows are shifted, each time that sizes are chosen.
 _STARTS = np.linspace(-4, 4, 17)  # Shifts, in x_std.
 _SLIGHT_SAG = 0.02  # Of a row's noise: how far the curve may leave its tangent within x_std.
@@ -162,7 +161,7 @@ def _linearised(curve: _Curve, rows: Rows, *, shifted: bool = True) -> Rows:
         row = int((x_std < 0).argmax())
         raise BasisfitError(f"x_std is {x_std[row]} at {rows.place(row)}. Each must be 0 or more.")
     usable = np.arange(rows.count)[rows.kept()]
-    for span in spans(len(usable), max(_BLOCK_ENTRIES // curve.design.model.width, 1)):
+    for span in cache_spans(len(usable), curve.design.model.width):
         own = usable[span]
         if not shifted:
             added = np.square(curve.derivative(x[own], 1) * x_std[own])
@@ -180,11 +179,8 @@ def _linearised(curve: _Curve, rows: Rows, *, shifted: bool = True) -> Rows:
 
 
 def _step(problem: Problem, inner: Inner, curve: _Curve, *, shifted: bool = True) -> Result:
-    source = problem.source
     change = partial(_linearised, curve, shifted=shifted)
-    if isinstance(source, Rows):
-        return inner(problem.on(change(source)))
-    return inner(problem.on(Mapped(source, change, source.labels._replace(weights_are_std=False))))
+    return inner(problem.on(mapped(problem.source, change)))
 
 
 def _descended(problem: Problem, inner: Inner, curve: _Curve) -> _Curve:
@@ -209,7 +205,7 @@ def _descended(problem: Problem, inner: Inner, curve: _Curve) -> _Curve:
 
 def _converged(problem: Problem, inner: Inner, start: Solution) -> Result:
     """With the sizes of the start."""
-    problem = replace(problem, spec=problem.spec._replace(basis=start.summary.design.model.basis))
+    problem = replace(problem, spec=problem.spec._replace(basis=start.model.basis))
     first = _Curve.of(start) if start.penalties else _descended(problem, inner, _Curve.of(start))
     lengths = nonzero(norms(start.summary.reduced.factor, 0))
 

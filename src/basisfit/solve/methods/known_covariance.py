@@ -1,20 +1,19 @@
 """Generalised least squares (Aitken, 1935): for a covariance L L', least squares on L⁻¹X and L⁻¹y."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from basisfit.bases.base import Basis
 from basisfit.errors import BasisfitError, no_usable_rows
 from basisfit.io.rows import Block, Source, Tally
 from basisfit.model.choices import KFold
 from basisfit.model.model import Model
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.threads import spans
-from basisfit.solve.data import Data, usable
+from basisfit.solve.data import DerivedData, usable
 from basisfit.solve.noise import Correlation, Noise
-from basisfit.solve.problem import Problem, Result
+from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.summary.block import summarise_block
 from basisfit.summary.summary import Reduced, Summary
 
@@ -33,19 +32,10 @@ class KnownCovariance(Correlation):
         return "of the covariance that y_cov states, by generalised least squares"
 
 
-class _Whitened:
-    """`block` has the weights of its rows' own variances, and `root` is of their correlations."""
-
-    read_rows = None
-
-    def __init__(self, data: Data, block: Block, root: Array) -> None:
-        self.survey = data.survey
-        self._data = data
-        self._block = block
-        self._root = root
-
-    def model(self, basis: Basis) -> Model:
-        return self._data.model(basis)
+@dataclass
+class _Whitened(DerivedData):
+    block: Block  # With the weights of its rows' own variances.
+    root: Array  # Of their correlations.
 
     def summaries(self, models: Sequence[Model]) -> list[Summary]:
         return list(map(self._summary, models))
@@ -53,19 +43,19 @@ class _Whitened:
     def _summary(self, model: Model) -> Summary:
         from scipy.linalg import solve_triangular
 
-        x, y, weights, dropped = self._block
+        x, y, weights, dropped = self.block
         assert weights is not None
-        plain = usable(summarise_block(self._block, model))
+        plain = usable(summarise_block(self.block, model))
         rows = np.column_stack([np.ones(len(x)), plain.design.columns(x), y - plain.offset])
-        white = solve_triangular(self._root, rows * np.sqrt(weights)[:, None], lower=True)
+        white = solve_triangular(self.root, rows * np.sqrt(weights)[:, None], lower=True)
         ones = white[:, 0]
-        log_precision = plain.tally.log_weight - 2 * np.log(self._root.diagonal()).sum()
+        log_precision = plain.tally.log_weight - 2 * np.log(self.root.diagonal()).sum()
         tally = Tally(len(x), dropped, float(ones @ ones), float(log_precision))
         reduced = Reduced.of(white[:, 1:-1].copy("F"), white[:, -1:].copy("F"))
         return usable(replace(plain, reduced=reduced, tally=tally))
 
 
-def run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
+def run(problem: Problem, inner: Inner) -> Result:
     criterion = problem.spec.criterion
     if criterion == "loo" or isinstance(criterion, KFold):
         raise BasisfitError(
@@ -81,7 +71,7 @@ def run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
 
 def _usable_rows(source: Source, shape: tuple[int, ...]) -> tuple[Block, Array]:
     """With their numbers among all the rows."""
-    count = source.fold(lambda rows: rows.count, lambda first, second: first + second)
+    count = source.fold(lambda rows: rows.count, int.__add__)
     if count > MOST_ROWS:
         raise BasisfitError(
             f"y_cov= takes at most {MOST_ROWS:,} rows, and there are {count:,}. "

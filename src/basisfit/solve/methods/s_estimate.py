@@ -11,9 +11,9 @@ from scipy.linalg.lapack import dgetrf, dgetrs
 
 from basisfit.numerics import EPSILON, TINY, Array
 from basisfit.numerics.linalg import nonzero, norms
+from basisfit.numerics.statistics import MEDIAN_DEVIATION
 
 BREAKDOWN_TUNING = 1.547645  # The bisquare's mean is then a half, for Gaussian noise of scale 1.
-MEDIAN_DEVIATION = 0.6745
 _SEED = 1984
 _SUBSETS = 500
 _CLEAN_SUBSETS = 25  # Expected, even if half the rows are outliers.

@@ -11,6 +11,7 @@ from basisfit.io.rows import OFFSET, SERIES, TIME, Rows
 from basisfit.io.sampling import sample_of
 from basisfit.model.model import Model
 from basisfit.numerics import Array
+from basisfit.numerics.statistics import neighbour_correlation
 from basisfit.solve.mean import fit_mean
 from basisfit.solve.passes import NotConverged, fixed_point, reweighted
 from basisfit.solve.problem import Inner, Problem, Result
@@ -20,7 +21,7 @@ from basisfit.solve.variance.forms import CategoryForm, Form, FormulaForm, Power
 from basisfit.solve.variance.function import LogVariance, doubts
 from basisfit.solve.variance.gate import Variable
 from basisfit.solve.variance.regression import CAP, Squares, VarianceFit, estimate, estimate_again
-from basisfit.solve.variance.residuals import Residuals, least_squares, neighbour_correlation
+from basisfit.solve.variance.residuals import Residuals, least_squares
 
 _GATE_ROWS = 2000
 _SAMPLE_ROWS = 20_000
@@ -54,8 +55,7 @@ def run(problem: Problem, inner: Inner) -> Result:
 
 
 def _has_noise(solution: Solution, least_dof: int) -> bool:
-    is_exact = solution.rss[0] <= solution.summary.rounding_squares()[0]
-    return bool(np.min(solution.dof) >= least_dof and not is_exact)
+    return bool(np.min(solution.dof) >= least_dof and not solution.is_exact)
 
 
 def _on_evidence(problem: Problem, inner: Inner, plain: Result) -> Result:
@@ -83,7 +83,7 @@ def _clear_p_value(problem: Problem, solution: Solution) -> float | None:
         return None
     residuals = Residuals.of(solution, rows)
     told = residuals.shares > 0
-    variables = _variables(solution.summary.design.model, rows, residuals.mean)
+    variables = _variables(solution.model, rows, residuals.mean)
     if not told.all():
         variables = [each._replace(values=each.values[told]) for each in variables]
     p_value = gate.clear_p_value(residuals.studentised[told], variables)
@@ -100,11 +100,7 @@ def _usable_sample(problem: Problem, size: int) -> Rows:
 
 def _variables(model: Model, rows: Rows, mean: Array) -> list[Variable]:
     """The mean, then the inputs and any offset."""
-    levels = {
-        model.inputs[used[0]]: feature.size + 1
-        for feature, used in model.features
-        if feature.is_categorical
-    }
+    levels = {model.inputs[i]: category.size + 1 for i, category in model.categories.items()}
     inputs = [
         Variable(name, values, levels.get(name, 0))
         for name, values in rows.columns([*rows.labels.inputs, OFFSET]).items()
@@ -122,11 +118,11 @@ class _Found(NamedTuple):
 
 
 def _is_wide(result: Result) -> bool:
-    return result.solution.summary.design.model.width > _WIDE_COLUMNS
+    return result.solution.model.width > _WIDE_COLUMNS
 
 
 def _with_basis_of(result: Result, problem: Problem) -> Problem:
-    basis = result.solution.summary.design.model.basis
+    basis = result.solution.model.basis
     return replace(problem, spec=problem.spec._replace(basis=basis))
 
 
@@ -252,7 +248,7 @@ class _Learner:
             design = form.design(self.columns, residuals.mean)
             return _Found(form, estimate(design, form.priors(design), squares), result, residuals)
 
-        found = map(tried, self._forms(result.solution.summary.design.model, residuals))
+        found = map(tried, self._forms(result.solution.model, residuals))
         return max(found, key=lambda each: each.estimate.log_evidence)
 
     def _forms(self, model: Model, residuals: Residuals) -> list[Form]:

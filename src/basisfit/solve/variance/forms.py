@@ -8,13 +8,14 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from basisfit.bases.base import Basis, Names
-from basisfit.bases.shapes import shapes_of
+from basisfit.bases.traits import traits_of
 from basisfit.errors import BasisfitError
 from basisfit.io.rows import Block, Labels, Rows, spread_out
 from basisfit.model.design import Design
 from basisfit.model.model import Model, inputs_used, learned, model_of
 from basisfit.numerics import Array, bsplines
-from basisfit.solve.noise import NoisePart
+from basisfit.numerics.statistics import extent_of
+from basisfit.solve.noise import NoisePart, OfOneVariable
 from basisfit.solve.penalised.roughness import rough_terms
 from basisfit.summary.survey import SourceSurvey
 
@@ -40,7 +41,7 @@ class Form(NoisePart):
 
     @property
     def reads_mean(self) -> bool:
-        return False
+        return not self.columns
 
     @abstractmethod
     def design(self, columns: Mapping[str, Array], mean: Array) -> Array:
@@ -51,32 +52,11 @@ class Form(NoisePart):
         """Precisions of the weights: a fixed one, then any whose strength is to be chosen."""
 
     def describe(self, coef: Array) -> str:
-        return str(self)
+        return f"with {self}"
 
 
 @dataclass(frozen=True, eq=False)
-class OfOne(Form):
-    """A function of one input, or with no name, of the mean."""
-
-    name: str | None
-
-    @property
-    def columns(self) -> Names:
-        return () if self.name is None else (self.name,)
-
-    @property
-    def reads_mean(self) -> bool:
-        return self.name is None
-
-    def values(self, columns: Mapping[str, Array], mean: Array) -> Array:
-        return mean if self.name is None else columns[self.name]
-
-    def __str__(self) -> str:
-        return f"with {self.name or 'the mean'}"
-
-
-@dataclass(frozen=True, eq=False)
-class PowerForm(OfOne):
+class PowerForm(OfOneVariable, Form):
     """Of values that have one sign."""
 
     low: float
@@ -99,11 +79,11 @@ class PowerForm(OfOne):
         return [np.eye(1) / _POWER_DEVIATION**2]
 
     def describe(self, coef: Array) -> str:
-        return f"as {self.name or 'the mean'} to the power {coef[0] / 2:.2f}"
+        return f"as {self} to the power {coef[0] / 2:.2f}"
 
 
 @dataclass(frozen=True, eq=False)
-class SplineForm(OfOne):
+class SplineForm(OfOneVariable, Form):
     """A P-spline (Eilers and Marx, 1996), on an axis along which the `knots` are evenly spaced."""
 
     knots: Array
@@ -137,8 +117,8 @@ class SplineForm(OfOne):
 
 @lru_cache(maxsize=_MOST_INTERVALS)
 def _curve_priors(size: int) -> tuple[Array, Array]:
-    bends = np.diff(np.eye(size), 2, axis=0)
-    return np.eye(size) / (size * _LOG_DEVIATION**2 / _CUBIC), bends.T @ bends
+    differences = np.diff(np.eye(size), 2, axis=0)
+    return np.eye(size) / (size * _LOG_DEVIATION**2 / _CUBIC), differences.T @ differences
 
 
 def _from_0_to_1(rising: Array) -> Array:
@@ -146,7 +126,7 @@ def _from_0_to_1(rising: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class CategoryForm(OfOne):
+class CategoryForm(OfOneVariable, Form):
     """A value for each of a category's levels, drawn towards their mean."""
 
     count: int
@@ -169,9 +149,10 @@ class FormulaForm(Form):
 
     @staticmethod
     def placed_on(basis: Basis, scope: Names, columns: Mapping[str, Array]) -> "FormulaForm":
-        if any(leaf.auto_sizes(names) for leaf, names in basis.leaves(scope)):
+        traits = traits_of(basis, scope)
+        if traits.has_open_sizes:
             raise BasisfitError("The noise's terms take no automatic size. Give a size, or s(x).")
-        if any(shapes_of(leaf) for leaf, _ in basis.leaves(scope)):
+        if traits.has_shapes:
             raise BasisfitError("The noise's terms take no shape=. Leave it out.")
         inputs = inputs_used(basis, scope)
         if not inputs:
@@ -179,7 +160,7 @@ class FormulaForm(Form):
         x = np.column_stack([columns[name] for name in inputs])
         survey = SourceSurvey(Rows.of(Block(x, x[:, :1]), Labels(inputs, ("noise",))))
         model = model_of(learned(basis, scope, True, survey), scope, True)
-        bounds = np.array([x.min(axis=0), x.max(axis=0)])
+        bounds = extent_of(x)
         for feature, used in model.features:
             if feature.is_categorical or feature.highest_frequency():
                 bounds[:, used] = [[-np.inf], [np.inf]]
@@ -217,4 +198,4 @@ class FormulaForm(Form):
         return [prior[1:, 1:] for prior in priors]
 
     def __str__(self) -> str:
-        return f"with {' + '.join(term.name for term in self._model.terms)}"
+        return " + ".join(term.name for term in self._model.terms)

@@ -7,13 +7,12 @@ import numpy as np
 
 from basisfit.io.rows import OFFSET, Labels, Rows
 from basisfit.numerics import Array
-from basisfit.numerics.threads import spans
+from basisfit.numerics.threads import cache_spans
 from basisfit.solve.noise import VarianceFunction
 from basisfit.solve.passes import means_at
 from basisfit.solve.solution import Solution
 from basisfit.solve.variance.forms import Form
 
-_BLOCK_ENTRIES = 1 << 17
 _MARGIN = 1.5  # How far a log variance may go beyond those of the fitted rows.
 # A log variance that errs with variance v makes Student's t of 2 / v degrees of freedom, whose 95%
 # limits are as wide as a Gaussian's of variance exp(v (1.96² + 1) / 4).
@@ -38,7 +37,7 @@ class LogVariance(VarianceFunction):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.pilot.summary.design.model.inputs if self.pilot else self.form.columns
+        return self.pilot.model.inputs if self.pilot else self.form.columns
 
     def __call__(self, columns: Mapping[str, Array], mean: Array) -> Array:
         return self._by_blocks(self._logs, columns, mean)
@@ -63,7 +62,7 @@ class LogVariance(VarianceFunction):
             x = [columns[name][:, None] for name in self.columns]
             mean = means_at(self.pilot, Rows(x, [], None, Labels(self.columns), len(mean)))
         result = np.empty(len(mean))
-        for span in spans(len(mean), _BLOCK_ENTRIES // len(self.coef)):
+        for span in cache_spans(len(mean), len(self.coef)):
             block = {name: column[span] for name, column in columns.items()}
             result[span] = logs(self.form.design(block, mean[span]) - self.centres)
         return np.exp(result, out=result)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.numerics import Array
-from basisfit.solve.variance.residuals import neighbour_correlation
+from basisfit.numerics.statistics import neighbour_correlation
 
 _LEVEL = 0.005  # For all the variables together.
 _SECOND_LEVEL = 0.02

@@ -67,9 +67,3 @@ def least_squares(rows: Rows, residuals: Residuals) -> Array:
         rounding *= rows.weights
     heaped = counts >= max(_HEAP_ROWS, _HEAP_SHARE * rows.count)
     return floors + np.clip(rounding, _HEAP_SQUARE * typical * heaped[which], typical)
-
-
-def neighbour_correlation(values: Array) -> float:
-    """Of each value with the next, about 0."""
-    total = values @ values
-    return float(values[1:] @ values[:-1] / total) if total else 0.0

@@ -15,7 +15,7 @@ import numpy as np
 from basisfit.io.rows import Block
 from basisfit.model.model import Model
 from basisfit.numerics import TINY, Array
-from basisfit.solve.noise import VarianceFunction
+from basisfit.solve.noise import OfOneVariable, VarianceFunction
 from basisfit.solve.solution import Solution
 
 SAMPLE_ROWS = 2000
@@ -48,24 +48,7 @@ class MeanVariance(VarianceFunction):
 
 
 @dataclass(frozen=True, eq=False)
-class _Factor(VarianceFunction):
-    """A function of one input, or of the mean where `column` is None."""
-
-    column: str | None
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return () if self.column is None else (self.column,)
-
-    def _axis(self, columns: Mapping[str, Array], mean: Array) -> Array:
-        return mean if self.column is None else columns[self.column]
-
-    def __str__(self) -> str:
-        return f"a function of {self.column or 'the mean'}"
-
-
-@dataclass(frozen=True, eq=False)
-class ExactPower(_Factor):
+class ExactPower(OfOneVariable, VarianceFunction):
     """A law that every weight obeyed, so it is trusted outside the data too."""
 
     power: float
@@ -73,11 +56,14 @@ class ExactPower(_Factor):
     value: float  # At the reference.
 
     def __call__(self, columns: Mapping[str, Array], mean: Array) -> Array:
-        return self.value * np.abs(self._axis(columns, mean) / self.reference) ** self.power
+        return self.value * np.abs(self.values(columns, mean) / self.reference) ** self.power
+
+    def __str__(self) -> str:
+        return f"a function of {super().__str__()}"
 
 
 @dataclass(frozen=True, eq=False)
-class Interpolated(_Factor):
+class Interpolated(OfOneVariable, VarianceFunction):
     """Its logarithm is straight between the knots, and level beyond them."""
 
     logarithmic: bool  # The knots are of log |x|.
@@ -86,7 +72,7 @@ class Interpolated(_Factor):
     sign: int = 0  # That all the x had, if they had one.
 
     def __call__(self, columns: Mapping[str, Array], mean: Array) -> Array:
-        axis = self._axis(columns, mean)
+        axis = self.values(columns, mean)
         if self.logarithmic:
             axis = np.log(np.maximum(self.sign * axis, TINY) if self.sign else np.abs(axis))
         return np.exp(np.interp(axis, self.knots, self.logs))
@@ -107,7 +93,7 @@ class ProductOfFactors(VarianceFunction):
         return self.scale * np.prod([factor(columns, mean) for factor in self.factors], axis=0)
 
     def __str__(self) -> str:
-        return " times ".join(map(str, self.factors))
+        return " times ".join(f"a function of {factor}" for factor in self.factors)
 
 
 class _Term(NamedTuple):
@@ -127,12 +113,11 @@ def learn_weights(sample: Block, solution: Solution) -> VarianceFunction | None:
     constant = MeanVariance(float(variances.mean()))
     if len(logs) < _LEAST_ROWS or np.ptp(logs) < _ROUNDING:
         return constant
-    design = solution.summary.design
-    model = design.model
-    levels = {i for feature, used in model.features if feature.is_categorical for i in used}
+    model = solution.model
+    levels = set(model.categories)
     if exact := _exact_power(model.inputs, sample.x, logs, levels):
         return exact
-    mean = design.columns(sample.x) @ solution.working[:, 0] + solution.summary.offset[0]
+    mean = solution.mean_at(sample.x)
     # Weights such as 1 / y² stand for the same power of the mean.
     if exact := _exact_power((None, None), np.column_stack([sample.y[:, 0], mean]), logs, set()):
         return exact

@@ -13,6 +13,7 @@ import numpy as np
 
 from basisfit.io.rows import Block, Rows
 from basisfit.numerics import Array
+from basisfit.numerics.statistics import neighbour_correlation, robust_scale
 from basisfit.solve.methods.ar1.rich_mean import RichFit
 from basisfit.solve.methods.ar1.series import Order
 from basisfit.solve.methods.ar1.whitening import correlations
@@ -36,7 +37,6 @@ _WIDESPREAD_SCORE = 2.0
 _MEDIAN_EFFICIENCY = 0.67  # Of nine normal values.
 _SMOOTH_INNOVATIONS = 0.7  # Their own correlation, which is 0 for AR(1) noise.
 _ROUNDING_QUANTA = 0.6  # The difference of two rounding errors has a deviation of 0.41 quanta.
-_NORMAL_MAD = 0.6745
 _SORTED_SHARE = 0.9
 _LEAST_INDEPENDENT = 12  # Rows' worth of noise, to tell it from a curve in time.
 _MOST_SCATTER = 1.5  # About a curve in time, in variances of the noise that was found.
@@ -45,19 +45,18 @@ _MOST_LOSS = 1.04  # In mean square, beside the classical fit, where no input is
 
 def orders(problem: Problem, classical: Solution) -> Iterator[Order]:
     """As one series, then with each category of the model as the series."""
-    model = classical.summary.design.model
+    model = classical.model
     time = problem.source.labels.inputs[problem.dates[0]] if problem.dates else None
     yield Order(time)
-    categories = (model.inputs[used[0]] for each, used in model.features if each.is_categorical)
-    for name in dict.fromkeys(categories if time else ()):
-        yield Order(time, (name,))
+    for i in model.categories if time else ():
+        yield Order(time, (model.inputs[i],))
 
 
 def is_suspect(problem: Problem, classical: Solution) -> bool:
     """A cheap first look at the classical residuals of the earliest rows, which clears most fits."""
     summary = classical.summary
     count = summary.tally.n
-    if count < _LEAST_ROWS or classical.rss[0] <= summary.rounding_squares()[0]:
+    if count < _LEAST_ROWS or classical.is_exact:
         return False
     block = _earliest(problem, count)
     for time, by in orders(problem, classical):
@@ -73,12 +72,12 @@ def is_suspect(problem: Problem, classical: Solution) -> bool:
         if len(block.x) < _LEAST_ROWS:
             return False
         residuals = _residuals(problem, classical, block)
-        found = _neighbour_correlation(residuals)
+        found = neighbour_correlation(residuals)
         # Fitting makes neighbours' residuals differ in sign, by up to this much.
         bias = _fitting_bias(count, count - shared)
         limit = _SCREEN_SCORE / np.sqrt(len(residuals))
-        return bool(found + bias > limit or found + bias < -limit)
-    return _is_greedy(count - classical.dof, count)
+        return bool(abs(found + bias) > limit)
+    return _is_greedy(classical.edf, count)
 
 
 def _is_greedy(parameters: float, count: int) -> bool:
@@ -90,9 +89,9 @@ def _shared_parameters(problem: Problem, classical: Solution, block: Block) -> f
 
     Those of a category's levels count only as often as neighbours are of one level.
     """
-    model = classical.summary.design.model
-    parameters = classical.summary.tally.n - float(classical.dof)
-    places = {model.inputs[used[0]]: used[0] for f, used in model.features if f.is_categorical}
+    model = classical.model
+    parameters = classical.edf
+    places = {model.inputs[i]: i for i in model.categories}
     if len(block.x) < _LEAST_ROWS:
         return parameters
     apart = np.zeros(model.width)
@@ -138,10 +137,6 @@ def _residuals(problem: Problem, solution: Solution, block: Block) -> Array:
     return residuals if block.weights is None else residuals * np.sqrt(block.weights)
 
 
-def _neighbour_correlation(values: Array) -> float:
-    return float(values[1:] @ values[:-1] / (values @ values))
-
-
 def _fitting_bias(count: int, dof: float) -> float:
     """Minus the correlation that is left in white noise when a fit takes its lowest frequencies."""
     return float(np.sin(np.pi * (1 - dof / count)) / np.pi * count / dof)
@@ -167,7 +162,7 @@ def is_clear(problem: Problem, found: RichFit) -> bool:
     innovations = later - phi * earlier
     return (
         _is_widespread(later, earlier, rho, _fitting_bias(series.count, solution.dof))
-        and _neighbour_correlation(np.sign(innovations)) < _SMOOTH_INNOVATIONS
+        and neighbour_correlation(np.sign(innovations)) < _SMOOTH_INNOVATIONS
         and not _is_rounding(stretch.block, innovations)
         and not _is_sorted_by_target(stretch.block)
     )
@@ -184,7 +179,7 @@ def _is_widespread(later: Array, earlier: Array, rho: float, bias: float) -> boo
 
 def _is_rounding(block: Block, innovations: Array) -> bool:
     """Whether most targets are multiples of a power of ten that would explain the innovations."""
-    deviation = np.median(np.abs(innovations)) / _NORMAL_MAD
+    deviation = robust_scale(innovations)
     if block.weights is not None:
         deviation /= np.sqrt(np.median(block.weights))
     multiples = block.y / 10 ** np.ceil(np.log10(deviation / _ROUNDING_QUANTA))

@@ -91,7 +91,7 @@ def _means(problem: Problem, classical: Solution, rows: int) -> Iterator[Model]:
         yield summary.design.model
         return
     size = _RICHEST_SIZE
-    while size < _SPARE * (summary.tally.n - classical.dof):
+    while size < _SPARE * classical.edf:
         size *= 2
     most = min(rows // _ROWS_PER_COLUMN, _MOST_COLUMNS)
     while size > _CUBIC_SIZE and with_splines(size).rough_width(scope) > most:

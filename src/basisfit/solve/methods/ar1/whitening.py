@@ -18,20 +18,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from basisfit.bases.base import Basis
 from basisfit.io.rows import Block
 from basisfit.model.model import Model
 from basisfit.model.sparse import SparseDesign
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import cholesky, norms
+from basisfit.numerics.linalg import cholesky, nonzero, norms
 from basisfit.numerics.threads import in_order, spans
-from basisfit.solve.data import Data
+from basisfit.solve.data import DerivedData
 from basisfit.solve.methods.ar1.series import Series
 from basisfit.solve.unpenalised.rank import find_rank
 from basisfit.summary.products import weighted_rows
 from basisfit.summary.sparse_inputs import SparseBlock
 from basisfit.summary.summary import Reduced, Summary
-from basisfit.summary.survey import SourceSurvey
 from basisfit.summary.thresholds import suits_sparse_matrix
 
 if TYPE_CHECKING:
@@ -219,28 +217,19 @@ def _triangle(gram: Array) -> Array:
     if factor is not None:
         return factor
     lengths = np.sqrt(np.abs(gram.diagonal()))
-    scales = np.where(lengths > 0, lengths, 1.0)
+    scales = nonzero(lengths)
     values, vectors = np.linalg.eigh(gram / scales / scales[:, None])
     half = np.sqrt(np.maximum(values, _LEAST_PIVOT))[:, None] * vectors.T
     return np.linalg.qr(half).R * lengths
 
 
 @dataclass
-class WhitenedData:
+class WhitenedData(DerivedData):
     """A `Data` whose summaries are of whitened rows. Their samples are of the rows as they were."""
 
-    plain: Data
     series: Series
     rho: float
     known: dict[Model, LaggedProducts]
-    read_rows: None = None
-
-    @property
-    def survey(self) -> SourceSurvey | None:
-        return self.plain.survey
-
-    def model(self, basis: Basis) -> Model:
-        return self.plain.model(basis)
 
     def summaries(self, models: Sequence[Model]) -> list[Summary]:
         new = [model for model in models if model not in self.known]

@@ -18,11 +18,10 @@ from basisfit.solve.methods.m_estimate.residuals import (
     ResidualRows,
     over_spans,
     standardised,
-    with_targets,
     without_gaps,
 )
 from basisfit.solve.methods.s_estimate import PenaltyRows
-from basisfit.solve.passes import fixed_point
+from basisfit.solve.passes import fixed_point, with_targets
 from basisfit.solve.solution import Solution
 from basisfit.solve.unpenalised.rank import find_rank
 from basisfit.summary.summarise import summarise
@@ -38,10 +37,6 @@ _FAILURE = (
     "Many rows may lie near a second curve, or have equal targets. "
     "Use a smaller basis, or loss=bf.Quantile(0.5)."
 )
-
-
-def edf_of(solution: Solution) -> float:
-    return float(np.ravel(solution.summary.tally.n - solution.dof)[0])
 
 
 def rounding_of(solution: Solution) -> float:
@@ -81,7 +76,7 @@ class Coordinates(NamedTuple):
 
     @property
     def edf(self) -> float:
-        return edf_of(self.solution)
+        return self.solution.edf
 
     def at(self, point: Array) -> Solution:
         """Only its working coefficients are moved."""

@@ -4,7 +4,6 @@ Where the model has sizes or strengths to choose, the working rows choose them, 
 alternate until the choice stays.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 from basisfit.io.rows import Block, Rows, Source, spread_out
 from basisfit.io.sampling import sample_of
 from basisfit.numerics import Array
+from basisfit.numerics.statistics import MEDIAN_DEVIATION
 from basisfit.solve.centring import centred
 from basisfit.solve.constraints.hold import constrained, constraints_on, open_directions
 from basisfit.solve.constraints.region import Region
@@ -23,7 +23,6 @@ from basisfit.solve.methods.m_estimate.iteration import (
     Coordinates,
     Iteration,
     MEstimate,
-    edf_of,
     rounding_of,
 )
 from basisfit.solve.methods.m_estimate.losses import BISQUARE, EFFICIENCY, HUBER, Huber, MLoss
@@ -32,10 +31,9 @@ from basisfit.solve.methods.m_estimate.residuals import (
     ResidualRows,
     in_batches,
 )
-from basisfit.solve.methods.s_estimate import MEDIAN_DEVIATION
 from basisfit.solve.noise import Noise
-from basisfit.solve.passes import NotConverged
-from basisfit.solve.problem import Problem, Result
+from basisfit.solve.passes import NotConverged, clipped
+from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Reduced, Summary, sample_size
 
@@ -60,7 +58,7 @@ class _Described(NamedTuple):
 
     @property
     def edf(self) -> float:
-        return edf_of(self.result.solution)
+        return self.result.solution.edf
 
     def frame(self) -> Coordinates:
         return Coordinates.of(self.result.solution)
@@ -75,7 +73,7 @@ class _Described(NamedTuple):
 @dataclass
 class _Fitter:
     problem: Problem
-    inner: Callable[[Problem], Result]
+    inner: Inner
 
     @property
     def chooses(self) -> bool:
@@ -169,7 +167,7 @@ class _Fitter:
         leader = self.chosen(convex, frame)
         if self.problem.spec.is_penalised(self.problem.scope):
             return self.mm_from(convex, leader.frame(), sample, self.least_scale(convex, leader))
-        zeros = self.problem.on(start.clipped(convex.source, 0.0, 0.0))
+        zeros = self.problem.on(clipped(convex.source, 0.0, 0.0))
         starts = [leader.frame(), Coordinates.of(self.inner(zeros).solution)]
         fits = (self.mm_from(convex, each, sample) for each in starts)
         return min(fits, key=lambda fit: fit.scale)
@@ -226,7 +224,7 @@ def _bisquare_loss(u: Array) -> Array:
     return BISQUARE.losses(u).sum()
 
 
-def run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
+def run(problem: Problem, inner: Inner) -> Result:
     # Against a stated noise, a curve that passes through every outlier would be chosen.
     fitter = _Fitter(replace(problem, known_variance=None), inner)
     source = in_batches(problem.source)

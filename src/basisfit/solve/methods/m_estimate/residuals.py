@@ -9,17 +9,13 @@ import numpy as np
 
 from basisfit.io.rows import EVERY_ROW, Labels, Rows, Source, surely_finite
 from basisfit.numerics import TINY, Array
+from basisfit.numerics.statistics import MEDIAN_DEVIATION
 from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.evaluate import Evaluated, evaluate
 from basisfit.solve.methods.m_estimate.losses import OUTLYING, Psi
 from basisfit.solve.methods.m_estimate.median import order_statistic
-from basisfit.solve.methods.s_estimate import (
-    BREAKDOWN_TUNING,
-    MEDIAN_DEVIATION,
-    bisquare_slack,
-    mean_loss,
-)
-from basisfit.solve.passes import fixed_point, mapped
+from basisfit.solve.methods.s_estimate import BREAKDOWN_TUNING, bisquare_slack, mean_loss
+from basisfit.solve.passes import fixed_point, mapped, targets_of, with_targets
 from basisfit.solve.solution import Solution
 
 Part = TypeVar("Part")
@@ -64,19 +60,6 @@ def _place(place: Callable[[int], str], first: int, row: int) -> str:
 def in_batches(source: Source) -> Source:
     is_long = isinstance(source, Rows) and source.count > _MOST_BATCH_ROWS
     return Batched(source) if isinstance(source, Rows) and is_long else source
-
-
-def with_targets(rows: Rows, targets: Array, factors: Array | None = None) -> Rows:
-    """With each row's weight times its factor."""
-    weights = replace(rows, x=[], y=[]).unchecked(EVERY_ROW)[2]
-    if factors is not None:  # A row of weight 0 has no factor, and must not count as missing.
-        weights = factors if weights is None else np.where(weights == 0, 0.0, weights * factors)
-    labels = rows.labels._replace(weights_are_std=False)
-    return replace(rows, y=[targets[:, None]], weights=weights, labels=labels, complete=False)
-
-
-def targets_of(rows: Rows) -> Array:
-    return replace(rows, x=[], weights=None).unchecked(EVERY_ROW)[1][0][:, 0]
 
 
 class LossSums(NamedTuple):

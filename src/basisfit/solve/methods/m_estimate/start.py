@@ -1,10 +1,8 @@
 """Where the iterations start: from a sample, and from targets that no outlier can overflow."""
 
-from functools import partial
-
 import numpy as np
 
-from basisfit.io.rows import Block, Rows, Source
+from basisfit.io.rows import Block, Source
 from basisfit.io.sampling import sample_of
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
@@ -15,13 +13,9 @@ from basisfit.solve.methods.m_estimate.iteration import (
     rounding_of,
 )
 from basisfit.solve.methods.m_estimate.losses import Bisquare
-from basisfit.solve.methods.m_estimate.residuals import (
-    ResidualRows,
-    targets_of,
-    with_targets,
-)
+from basisfit.solve.methods.m_estimate.residuals import ResidualRows
 from basisfit.solve.methods.s_estimate import BREAKDOWN_TUNING, PenaltyRows, s_estimate
-from basisfit.solve.passes import mapped
+from basisfit.solve.passes import clipped
 from basisfit.summary.products import weighted_rows
 
 SAMPLE_ROWS = 2000
@@ -44,15 +38,6 @@ def tamed(source: Source, sample: Block) -> Source:
         return source
     reach = _WILD * np.median(deviations[deviations > 0])
     return clipped(source, centre - reach, centre + reach)
-
-
-def clipped(source: Source, low: float, high: float) -> Source:
-    return mapped(source, partial(_clipped, low, high))
-
-
-def _clipped(low: float, high: float, rows: Rows) -> Rows:
-    rows.kept()  # Refuses values that are not allowed, before they are hidden.
-    return with_targets(rows, np.clip(targets_of(rows), low, high))
 
 
 def enough_rows(source: Source, sample: Block, n: int, width: int) -> Block:

@@ -1,17 +1,15 @@
 """Sizes and strengths for a quantile, chosen by least squares on working targets."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from basisfit.io.rows import EVERY_ROW, Rows
+from basisfit.io.rows import Rows
 from basisfit.io.sampling import sample_of
 from basisfit.solve.methods.quantile.curve import QuantileFit, exact_curve
 from basisfit.solve.methods.quantile.errors import NearestResiduals
-from basisfit.solve.passes import mapped, means_at
-from basisfit.solve.problem import Problem, Result
+from basisfit.solve.passes import clipped, mapped, means_at, targets_of, weights_of
+from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.solution import Solution
 
 _MOST_ROUNDS = 8
@@ -21,9 +19,7 @@ _TAIL = 0.05
 _TIED_SPARSITY = 0.15  # About 0.4 of that of Gaussian noise with the same spread.
 
 
-def choose(
-    problem: Problem, inner: Callable[[Problem], Result], q: float
-) -> tuple[Result, QuantileFit]:
+def choose(problem: Problem, inner: Inner, q: float) -> tuple[Result, QuantileFit]:
     """The targets are renewed at each exact minimum, until the choice comes round again.
 
     The loss has corners, so choices may cycle rather than settle. Each is an exact minimum.
@@ -50,9 +46,7 @@ def choose(
         )
 
 
-def _first_targets(
-    problem: Problem, inner: Callable[[Problem], Result], q: float
-) -> tuple["_WorkingTargets", float]:
+def _first_targets(problem: Problem, inner: Inner, q: float) -> tuple["_WorkingTargets", float]:
     """About the mean's curve, moved to the quantile; and the least sparsity to allow."""
     spec = problem.spec
     if spec.penalty and not spec.has_smooths(problem.scope):  # It is in the check loss's units.
@@ -61,8 +55,8 @@ def _first_targets(
     source = problem.source
     if len(targets := sample.clean().y):
         low, high = np.quantile(targets, [_TAIL, 1 - _TAIL])
-        if spread := high - low:
-            source = mapped(source, partial(_clipped, low - spread, high + spread))
+        if spread := high - low:  # No wild target may drag the mean.
+            source = clipped(source, low - spread, high + spread)
     mean = inner(replace(problem.on(source), spec=spec)).solution
     residuals = sample.y[0][:, 0] - means_at(mean, sample)
     if sample.weights is not None:
@@ -78,14 +72,6 @@ def _first_targets(
     sparsity = max(NearestResiduals.of(residuals, q).sparsity, least)
     shift = float(np.quantile(residuals, q))
     return _WorkingTargets(mean.without_rows(), q, sparsity, shift=shift), least
-
-
-def _clipped(low: float, high: float, rows: Rows) -> Rows:
-    """So that no wild target drags the mean."""
-    _, (y, *_), weights = replace(rows, x=[]).unchecked(EVERY_ROW)
-    rows.kept()  # Refuses values while they are as they were given.
-    labels = rows.labels._replace(weights_are_std=False)
-    return replace(rows, y=[np.clip(y, low, high)], weights=weights, labels=labels)
 
 
 @dataclass(frozen=True)
@@ -104,11 +90,11 @@ class _WorkingTargets:
         return 1 / (2 * self.sparsity)
 
     def __call__(self, rows: Rows) -> Rows:
-        _, (y, *_), weights = replace(rows, x=[]).unchecked(EVERY_ROW)
+        weights = weights_of(rows)
         weights = np.ones(rows.count) if weights is None else weights
         roots = np.sqrt(np.where(weights > 0, weights, 1.0))
         fitted = means_at(self.curve, rows) + self.shift / roots
-        residuals = (y[:, 0] - fitted) * roots
+        residuals = (targets_of(rows) - fitted) * roots
         scores = np.where(
             np.abs(residuals) <= self.rounding, self.tie_score, self.q - (residuals < 0)
         )

@@ -28,7 +28,7 @@ class QuantileFit(NamedTuple):
 
     @property
     def edf(self) -> float:
-        return float(self.guide.summary.tally.n - np.ravel(self.guide.dof)[0])
+        return self.guide.edf
 
     def free_rows(self) -> Array:
         """A mask without the rows that the curve meets only because it was fitted to them."""

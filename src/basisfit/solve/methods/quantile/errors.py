@@ -62,7 +62,7 @@ def with_errors(solution: Solution, curve: QuantileFit, q: float) -> tuple[Solut
     x, _, weights, _ = curve.sample
     # From a residual at weight 1 to that in the loss.
     factors = np.ones(len(x)) if weights is None or is_known else weights**0.25
-    model = solution.summary.design.model
+    model = solution.model
     scatter = scatter_of(model, x[free], (curve.residuals / factors)[free], variance)
     sizes = factors * scatter.sizes(x)
     if weights is not None:
@@ -115,7 +115,7 @@ def _power_of_weights(weights: Array, residuals: Array) -> Array:
 def _variance_about_mean(solution: Solution) -> Array:
     """The residuals' own mean is not 0, and the first rotated residual holds it."""
     factor, targets, _ = solution.summary.reduced
-    shift = (targets[0] - factor[0] @ solution.working) * solution.summary.design.model.intercept
+    shift = (targets[0] - factor[0] @ solution.working) * solution.model.intercept
     dof = np.ravel(solution.dof)[0]
     return np.maximum(solution.rss - shift**2, 0.0) / (dof if dof >= 1 else np.nan)
 

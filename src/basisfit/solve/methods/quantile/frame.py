@@ -1,6 +1,7 @@
 """The coordinates in which a quantile is solved, and the rows in them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -8,13 +9,11 @@ import numpy as np
 from basisfit.io.rows import Block, Rows, Source
 from basisfit.model.design import Design
 from basisfit.numerics import EPSILON, Array
-from basisfit.numerics.threads import in_order, spans
+from basisfit.numerics.threads import cache_spans, in_order
 from basisfit.solve.solution import Solution
 
 Part = TypeVar("Part")
 
-_BLOCK_ENTRIES = 1 << 17
-_LEAST_BLOCK_ROWS = 256
 _LEAST_GAIN = 1e-10  # A function that the penalty shrinks further is left out.
 _ROUNDINGS = 256
 _RESOLUTION = 1e-10  # Of the solver, relative to a typical residual.
@@ -78,15 +77,10 @@ def over_blocks(
     source: Source, width: int, work: Callable[[Block], Part], merge: Callable[[Part, Part], Part]
 ) -> Part:
     """A pass that never holds more than a few blocks' columns."""
-    length = max(_BLOCK_ENTRIES // width, _LEAST_BLOCK_ROWS)
 
     def of_batch(rows: Rows) -> Part:
-        tasks = spans(rows.count, length) or [slice(0)]
+        tasks = cache_spans(rows.count, width) or [slice(0)]
         with np.errstate(all="ignore"):
-            parts: Iterator[Part] = in_order(lambda span: work(rows.clean(span)), tasks)
-            total = next(parts)
-            for part in parts:
-                total = merge(total, part)
-        return total
+            return reduce(merge, in_order(lambda span: work(rows.clean(span)), tasks))
 
     return source.fold(of_batch, merge)

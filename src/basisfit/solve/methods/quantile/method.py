@@ -1,26 +1,25 @@
 """Quantile regression: sizes and strengths, then the exact minimum, then its errors."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.io.rows import EVERY_ROW, Rows, Source
+from basisfit.io.rows import Rows, Source
 from basisfit.model.noise import Quantile
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
 from basisfit.solve.methods.quantile.choice import choose
 from basisfit.solve.methods.quantile.curve import QuantileFit, exact_curve
 from basisfit.solve.methods.quantile.errors import with_errors
-from basisfit.solve.passes import mapped
-from basisfit.solve.problem import Problem, Result
+from basisfit.solve.passes import mapped, weights_of
+from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.solve.unpenalised.least_squares import least_squares
 from basisfit.summary.summary import Summary
 
 
-def run(problem: Problem, inner: Callable[[Problem], Result]) -> Result:
+def run(problem: Problem, inner: Inner) -> Result:
     spec = problem.spec
     assert isinstance(spec.loss, Quantile)
     if option := spec.constraint(problem.scope):
@@ -49,7 +48,7 @@ def _squared_weights(source: Source) -> Source:
 
 
 def _squared(rows: Rows) -> Rows:
-    weights = replace(rows, x=[], y=[]).unchecked(EVERY_ROW)[2]
+    weights = weights_of(rows)
     if weights is None:
         return rows
     if not (weights >= 0).all():

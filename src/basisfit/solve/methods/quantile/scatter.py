@@ -131,7 +131,4 @@ def _link(logs: Array, sizes: Array) -> tuple[Array, Array]:
 
 
 def _fitted(solution: Solution | None, x: Array) -> Array:
-    if solution is None:
-        return np.zeros(len(x))
-    summary = solution.summary
-    return summary.design.columns(x) @ solution.working[:, 0] + summary.offset[0]
+    return np.zeros(len(x)) if solution is None else solution.mean_at(x)
