@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import basisfit as bf
 from basisfit.cli.invert import invert
-from basisfit.cli.rows import predict
+from basisfit.cli.predict import predict
 from basisfit.sklearn import BasisRegressor
 
 NEW = np.array([1.5, 20.0, 90.0])

@@ -271,8 +271,8 @@ class Fit(Questions):
         targets = len(solution.rss)
         with np.errstate(all="ignore"):
             held = fitted.held_limits
-            spread = solution.covariance if held else solution.coef_covariance
-            deviations = [spread.draws(n, k, random).T for k in range(targets)]
+            covariance = solution.covariance if held else solution.coef_covariance
+            deviations = [covariance.draws(n, k, random).T for k in range(targets)]
             stretch = t_stretch(np.asarray(fitted.test_dof), (n, 1, targets), random)
             draws = np.stack(deviations, axis=-1) * (np.sqrt(fitted.noise_variance) * stretch)
             for k in range(targets) if held else ():

@@ -41,7 +41,7 @@ def _is_tiny(spec: Specification, source: Source, reader: Reader) -> bool:
     """BLAS starts no threads on so little, and holding it to one would take a tenth of the time."""
     if type(source) is not Rows or spec.penalty or spec.prior or spec.chooses_curve(reader.scope):
         return False
-    width = spec.basis.rough_width(reader.scope) + len(source.labels.targets) + 1
+    width = spec.basis.estimated_width(reader.scope) + len(source.labels.targets) + 1
     return width < _UNTHREADED_WIDTH and source.count * width < _UNTHREADED_ENTRIES
 
 

@@ -357,7 +357,7 @@ class Feature(Basis):
         columns: list[Monomial] = [(number,) for number in numbers]
         return [Term(name, inputs, columns, self.value_names(name), self.extrapolates_badly)]
 
-    def rough_width(self, inputs: Names) -> int:
+    def estimated_width(self, inputs: Names) -> int:
         return self.size * len(inputs)
 
     def auto_sizes(self, inputs: Names) -> list[int]:

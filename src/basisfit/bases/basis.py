@@ -238,7 +238,7 @@ class Basis(ABC):
         """
         return change(self, inputs)
 
-    def rough_width(self, inputs: Names) -> int:
+    def estimated_width(self, inputs: Names) -> int:
         """Estimate the number of columns, before anything is learned.
 
         Parameters
@@ -252,7 +252,7 @@ class Basis(ABC):
 
         Examples
         --------
-        >>> bf.Linear().rough_width(("a", "b"))
+        >>> bf.Linear().estimated_width(("a", "b"))
         2
         """
         return len(inputs)
@@ -470,8 +470,8 @@ class Sum(Composite):
     def mapped(self, inputs: Names, change: Change) -> Basis:
         return Sum(tuple(part.mapped(inputs, change) for part in self.parts))
 
-    def rough_width(self, inputs: Names) -> int:
-        return sum(part.rough_width(inputs) for part in self.parts)
+    def estimated_width(self, inputs: Names) -> int:
+        return sum(part.estimated_width(inputs) for part in self.parts)
 
     def __repr__(self) -> str:
         return f"({' + '.join(map(repr, self.parts))})"
@@ -509,8 +509,8 @@ class Product(Composite):
     def mapped(self, inputs: Names, change: Change) -> Basis:
         return type(self)(self.left.mapped(inputs, change), self.right.mapped(inputs, change))
 
-    def rough_width(self, inputs: Names) -> int:
-        return self.left.rough_width(inputs) * self.right.rough_width(inputs)
+    def estimated_width(self, inputs: Names) -> int:
+        return self.left.estimated_width(inputs) * self.right.estimated_width(inputs)
 
     def __repr__(self) -> str:
         return f"({self.left!r} * {self.right!r})"
@@ -556,8 +556,8 @@ class On(Composite):
     def mapped(self, inputs: Names, change: Change) -> Basis:
         return On(self.basis.mapped(self.picked(inputs), change), self.columns)
 
-    def rough_width(self, inputs: Names) -> int:
-        return self.basis.rough_width(self.picked(inputs))
+    def estimated_width(self, inputs: Names) -> int:
+        return self.basis.estimated_width(self.picked(inputs))
 
     def __repr__(self) -> str:
         return f"{self.basis!r}.on({', '.join(map(repr, self.columns))})"

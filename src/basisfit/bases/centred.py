@@ -158,7 +158,7 @@ class Gaussian(_Centred):
         squares = total(call("power", distance, Number(2.0)) for distance in distances)
         return call("exp", product(Number(-0.5), squares))
 
-    def rough_width(self, inputs: Names) -> int:
+    def estimated_width(self, inputs: Names) -> int:
         return self.size
 
     def learn(self, inputs: Names, survey: Survey) -> Basis:

@@ -1,8 +1,22 @@
 """Which term carries the constant in a model without an intercept."""
 
+from dataclasses import replace
 from itertools import count
 
 from basisfit.bases.basis import Basis, Names
+
+
+class OmitsConstant(Basis):
+    """Functions that sum to 1. The first gives way to the intercept, unless it is `with_constant`."""
+
+    with_constant: bool
+    omits_constant = True
+
+    def spans_constant(self) -> bool:
+        return self.with_constant
+
+    def carrying_constant(self, carries: bool) -> Basis:
+        return replace(self, with_constant=carries)  # type: ignore[type-var]
 
 
 def with_constant_placed(basis: Basis, scope: Names, intercept: bool) -> Basis:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from basisfit.bases.base import Basis, Names, Roughness, SummedFeature, Survey
+from basisfit.bases.constant import OmitsConstant
 from basisfit.bases.domain import checked_period
 from basisfit.bases.expression import Curve, Expression, Number, Piece, call
 from basisfit.bases.spline import MAX_SPLINES, Spline
@@ -22,7 +23,7 @@ _PHASE_DIGITS = 6  # Phases that agree to these are one.
 
 
 @dataclass(frozen=True, repr=False)
-class Cyclic(SummedFeature):
+class Cyclic(OmitsConstant, SummedFeature):
     """n + 1 B-splines on even knots round a circle. The first gives way to the intercept."""
 
     n: int
@@ -32,7 +33,6 @@ class Cyclic(SummedFeature):
     is_open: bool = field(default=False, repr=False)  # n was left to the fit.
 
     smooths = True
-    omits_constant = True
     extrapolates_badly = False
 
     def __post_init__(self) -> None:
@@ -42,7 +42,7 @@ class Cyclic(SummedFeature):
         )
 
     @staticmethod
-    def suited_to(values: Array, period: float, most: int = FIRST_SIZE) -> "Cyclic":
+    def suited_to(values: Array, period: float, most: int) -> "Cyclic":
         """With no more functions than the rows afford, and no knots closer than the phases are."""
         phases = np.unique(np.round(values / period % 1, _PHASE_DIGITS) % 1)
         if len(phases) == 1:
@@ -86,12 +86,6 @@ class Cyclic(SummedFeature):
 
     def value_names(self, term: str) -> list[str]:
         return [f"{term}[{index}]" for index in range(1 - self.with_constant, self.n + 1)]
-
-    def spans_constant(self) -> bool:
-        return self.with_constant
-
-    def carrying_constant(self, carries: bool) -> Basis:
-        return replace(self, with_constant=carries)
 
     def grown(self, inputs: Names, survey: Survey) -> Basis:
         if not self.is_open:

@@ -67,8 +67,10 @@ class Interaction(Composite):
             blocks=tuple(tuple(f.mapped(inputs, change) for f in block) for block in self.blocks),
         )
 
-    def rough_width(self, inputs: Names) -> int:
-        return sum(prod(factor.rough_width(inputs) for factor in block) for block in self.blocks)
+    def estimated_width(self, inputs: Names) -> int:
+        return sum(
+            prod(factor.estimated_width(inputs) for factor in block) for block in self.blocks
+        )
 
     def __repr__(self) -> str:
         return " + ".join(" * ".join(map(repr, block)) for block in self.blocks)

@@ -62,7 +62,7 @@ class Polynomial(Basis):
         self._settle(degree=size_or_auto("degree", self.degree, 0, MAX_DEGREE))
         self._settle(shape=checked_shape(self.shape))
 
-    def rough_width(self, inputs: Names) -> int:
+    def estimated_width(self, inputs: Names) -> int:
         return comb(len(inputs) + int(self.degree), len(inputs)) - 1
 
     def auto_sizes(self, inputs: Names) -> list[int]:
@@ -73,7 +73,7 @@ class Polynomial(Basis):
     def terms(self, inputs: Names, variables: Variables) -> list[Term]:
         if self.degree == 0:
             return []
-        width = self.rough_width(inputs)
+        width = self.estimated_width(inputs)
         check_width(width, f"A polynomial of degree {self.degree} on {len(inputs):,} inputs")
         products = [
             factors

@@ -37,7 +37,7 @@ def with_smooths_settled(basis: Basis, scope: Names, survey: Survey) -> Basis:
             curves = [_curve(leaf, name, most, survey) for name in names]
             each = tuple(On(curve, (i,)) for i, curve in enumerate(curves))
             leaf = Sum(each) if len(names) > 1 else curves[0]
-        if count > 1 and count * leaf.rough_width(names) > _MOST_COLUMNS:
+        if count > 1 and count * leaf.estimated_width(names) > _MOST_COLUMNS:
             raise BasisfitError(
                 f"The model has {count:,} smooths of {listing(names)}, which are too many to fit "
                 "together. Use bf.lm_by, which fits each group on its own."
@@ -64,7 +64,7 @@ def _with_surfaces(basis: Basis, scope: Names) -> Basis:
 def _curve(smooth: Smooth, name: str, most: int, survey: Survey) -> Basis:
     if smooth.period is None:
         alone = smooth.learn((name,), survey)
-        return alone if alone.rough_width((name,)) <= most else replace(smooth, n=most)
+        return alone if alone.estimated_width((name,)) <= most else replace(smooth, n=most)
     if smooth.n is None and smooth.domain is None:
         values = survey.sample((name,))[:, 0]
         cyclic = Cyclic.suited_to(values, float(smooth.period), min(most, FIRST_SIZE))
@@ -79,7 +79,7 @@ def _copies(basis: Basis, scope: Names) -> dict[tuple[Basis, Names], int]:
     for term in basis.factors_by_term(scope):
         factors = list(islice(leaves, len(term)))
         # Two open smooths in one product each take a share of the columns.
-        widths = [2 * _FEW if leaf.can_grow() else leaf.rough_width(on) for leaf, on in factors]
+        widths = [2 * _FEW if leaf.can_grow() else leaf.estimated_width(on) for leaf, on in factors]
         for i, factor in enumerate(factors):
             copies[factor] = copies.get(factor, 0) + prod(widths[:i] + widths[i + 1 :])
     return {factor: max(count, 1) for factor, count in copies.items()}

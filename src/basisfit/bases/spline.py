@@ -11,6 +11,7 @@ import numpy as np
 
 from basisfit.bases.base import AUTO_COUNTS, Basis, Names, PiecewiseFeature, Roughness, Survey
 from basisfit.bases.basis import Size
+from basisfit.bases.constant import OmitsConstant
 from basisfit.bases.domain import Domain, checked_domain, checked_period, domain_of, finite_numbers
 from basisfit.bases.expression import PRECISE, Piece
 from basisfit.bases.shapes import Shapes, checked_shape
@@ -31,7 +32,7 @@ _GAP_SHARE = 0.4  # The most of a knot interval that one gap in the data may cou
 
 
 @dataclass(frozen=True, repr=False)
-class Spline(PiecewiseFeature):
+class Spline(OmitsConstant, PiecewiseFeature):
     """B-splines on evenly spaced knots, continued as a straight line outside them.
 
     The B-spline at the left end is left out, as the intercept takes its place. In a model with
@@ -69,7 +70,6 @@ class Spline(PiecewiseFeature):
     formula_arguments = ("n",)
     formula_keywords: ClassVar[tuple[str, ...]] = ("degree", "shape")
     takes_shape = True
-    omits_constant = True
 
     def __post_init__(self) -> None:
         self._settle(degree=whole_number("degree", self.degree, 1, _MAX_DEGREE))
@@ -119,12 +119,6 @@ class Spline(PiecewiseFeature):
             return self
         low, high = domain_of(inputs[0], self.domain, survey)
         return self._with_knots(np.linspace(low, high, self.size - self.degree + 2))
-
-    def spans_constant(self) -> bool:
-        return self.with_constant
-
-    def carrying_constant(self, carries: bool) -> Basis:
-        return replace(self, with_constant=carries)
 
     def _with_knots(self, knots: Array) -> Basis:
         return replace(self, n=None, knots=np.unique(knots))
@@ -224,9 +218,8 @@ class Smooth(Spline):
 
     _: KW_ONLY
     period: float | str | None = None
-    centred: bool = field(
-        default=True, repr=False
-    )  # False in format 1, whose penalty it then keeps.
+    # False in format 1, whose penalty it then keeps.
+    centred: bool = field(default=True, repr=False)
 
     formula_name = "s"
     formula_keywords = ("period", "shape")

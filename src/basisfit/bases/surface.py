@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from basisfit.bases.base import Basis, Names, Roughness, SummedFeature, Survey
+from basisfit.bases.constant import OmitsConstant
 from basisfit.bases.cyclic import Cyclic
 from basisfit.bases.domain import Domain, checked_domain, checked_period, finite_numbers
 from basisfit.bases.expression import Expression, Sheet, Side, product, total
@@ -28,7 +29,7 @@ ROWS_PER_FUNCTION = 1.5
 
 
 @dataclass(frozen=True, repr=False)
-class Surface(SummedFeature):
+class Surface(OmitsConstant, SummedFeature):
     """A smooth function of two to four inputs, with its own smoothness in each direction.
 
     It is `s(a, b)` in formulas. Its functions are the products of each input's cubic B-splines,
@@ -60,7 +61,6 @@ class Surface(SummedFeature):
     with_constant: bool = field(default=False, repr=False)
 
     smooths = True
-    omits_constant = True
 
     def __post_init__(self) -> None:
         def size(n: object) -> int | None:
@@ -96,7 +96,7 @@ class Surface(SummedFeature):
     def reach(self) -> int:
         return prod(margin.reach for margin in self.margins)
 
-    def rough_width(self, inputs: Names) -> int:
+    def estimated_width(self, inputs: Names) -> int:
         return self.size if self.margins else _FIRST_SIZES[2] ** 2
 
     def full_name(self, inputs: Names) -> str:
@@ -105,12 +105,6 @@ class Surface(SummedFeature):
     def value_names(self, term: str) -> list[str]:
         names = [f"{term}[{','.join(map(str, place))}]" for place in np.ndindex(self.shape)]
         return names[not self.with_constant :]
-
-    def spans_constant(self) -> bool:
-        return self.with_constant
-
-    def carrying_constant(self, carries: bool) -> Basis:
-        return replace(self, with_constant=carries)
 
     def can_grow(self) -> bool:
         return not self.margins and self.domain is None and not isinstance(self.n, int)

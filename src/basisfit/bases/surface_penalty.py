@@ -65,10 +65,12 @@ def surface_roughness(modes: Sequence[Modes], with_constant: bool) -> Roughness:
 def _loadings(modes: Sequence[Modes]) -> Array:
     """A column for each strength. REML mixes them, and so finds the penalty's shape as well."""
     places = np.indices([len(each.matrix) for each in modes]).reshape(len(modes), -1)
-    bends = [each.roughness[at] for each, at in zip(modes, places, strict=True)]
-    columns = [*bends, *(bend**_STEEP_POWER / _STEEP_SCALE for bend in bends)]
+    roughness = [each.roughness[at] for each, at in zip(modes, places, strict=True)]
+    columns = [*roughness, *(each**_STEEP_POWER / _STEEP_SCALE for each in roughness)]
     for i, j in combinations(range(len(modes)), 2):
         interacts = (places[i] > 0) & (places[j] > 0)
-        twist = np.maximum(bends[i], _LINE_ROUGHNESS) * np.maximum(bends[j], _LINE_ROUGHNESS)
-        columns += [interacts * twist / _TWIST_SCALE, interacts * (1 + bends[i] + bends[j])]
+        twist = np.maximum(roughness[i], _LINE_ROUGHNESS) * np.maximum(
+            roughness[j], _LINE_ROUGHNESS
+        )
+        columns += [interacts * twist / _TWIST_SCALE, interacts * (1 + roughness[i] + roughness[j])]
     return np.column_stack(columns)

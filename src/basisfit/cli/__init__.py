@@ -12,10 +12,11 @@ import click
 
 from basisfit import __version__
 from basisfit.cli.compare import compare
+from basisfit.cli.diagnose import diagnose
 from basisfit.cli.export import export
 from basisfit.cli.fit import fit
 from basisfit.cli.invert import invert
-from basisfit.cli.rows import diagnose, predict
+from basisfit.cli.predict import predict
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.io.outputs import Stopped, unwinding_when_stopped
 

@@ -5,15 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import IO, TYPE_CHECKING, TypeAlias
 
-from basisfit.cli.common import destination, plain
+import numpy as np
+
+from basisfit.cli.common import destination, plain, say_inferred
 from basisfit.errors import BasisfitError
 from basisfit.io.rows import Rows
+from basisfit.numerics import Array
+from basisfit.solve.evaluate import Cautions
 
 if TYPE_CHECKING:
     import polars as pl
 
     from basisfit.formula.reader import FormulaSource
 
+AddedColumns: TypeAlias = list[tuple[str, Array]]  # Each array has a column for each target.
 Columns: TypeAlias = "list[tuple[str, pl.Series]]"
 
 
@@ -91,3 +96,29 @@ def _in_order(columns: Columns, order: list[str]) -> Columns:
     found = {loosely(name): series for name, series in columns}
     blank = columns[0][1].clear(len(columns[0][1]))
     return [(name, found.get(loosely(name), blank)) for name in order]
+
+
+def write_extended(
+    file: IO[bytes],
+    source: "FormulaSource",
+    results: Callable[[Rows], tuple[AddedColumns, Cautions]],
+) -> None:
+    """The source's table as CSV, with the `results` of each batch beside it."""
+    targets = source.reader.labels.targets
+    writer = Writer(file)
+    total = Cautions()
+
+    def write(columns: Columns, rows: Rows) -> None:
+        nonlocal total
+        named, cautions = results(rows)
+        total += cautions
+        added = (
+            (f"{name}_{target}" if len(targets) > 1 else name, np.ascontiguousarray(each[:, k]))
+            for k, target in enumerate(targets)
+            for name, each in named
+        )
+        writer.write(extended(columns, added))
+
+    each_batch(source, write)
+    say_inferred(source.table.notes)
+    total.report()

@@ -11,11 +11,10 @@ from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, listing
 from basisfit.inference.anova import Anova, anova
 from basisfit.inference.prediction import rowwise
-from basisfit.inference.prediction.effects import random_limits
 from basisfit.inference.prediction.held_limits import HeldLimits
 from basisfit.inference.prediction.new_rows import NewRowVariance, scattered_variance
 from basisfit.inference.prediction.predictive import critical_value, usable_dof
-from basisfit.inference.prediction.rowwise import BlockJob, RowNoise
+from basisfit.inference.prediction.rowwise import BlockJob, RowNoise, random_limits
 from basisfit.io.reader import Reader
 from basisfit.io.rows import Source
 from basisfit.model.model import Model
@@ -152,9 +151,9 @@ class FittedModel:
         return self.estimated_variance if known is None else known
 
     @property
-    def sound_spread(self) -> float:
+    def inlier_variance(self) -> float:
         """The variance of rows that are no outliers, over the square of a robust scale; else 1."""
-        return 1.0 if self.m_loss is None else self.m_loss.spread
+        return 1.0 if self.m_loss is None else self.m_loss.inlier_variance
 
     @property
     def curve_variance(self) -> Array:
@@ -199,9 +198,8 @@ class FittedModel:
             )
         estimate = functions @ working
         if self.model.intercept and (columns is None or 0 in columns):
-            estimate += (
-                functions[:, :1] * self.summary.offset
-            )  # It belongs to the intercept's weight.
+            # The summary's offset belongs to the intercept.
+            estimate += functions[:, :1] * self.summary.offset
         variance = covariance.variances(functions) * self.curve_variance
         if undetermined is not None:
             variance[undetermined.leaves_open(functions)] = np.nan
@@ -274,7 +272,7 @@ class FittedModel:
         if kind == "mean":
             self.refuse_lasso('An interval of kind="mean"')
             return of_curve
-        variance = variance * self.sound_spread
+        variance = variance * self.inlier_variance
         of_row = NewRowVariance(
             variance, self.reader, self.of_weights, self.noise.variance, as_estimated
         )
@@ -339,9 +337,8 @@ class FittedModel:
         job = job._replace(with_offset=bool(self.reader.offset))
         if not original:
             return job
-        from basisfit.inference.prediction.original_scale import (
-            on_original_scale,  # It loads the parser.
-        )
+        # It loads the parser.
+        from basisfit.inference.prediction.original_scale import on_original_scale
 
         return on_original_scale(self.reader, job)
 

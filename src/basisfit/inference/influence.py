@@ -144,9 +144,8 @@ def hat_covariance(solution: Solution, noise: Noise = CLASSICAL) -> CovarianceFa
     """Robust errors and other losses change the covariance, but not the leverage."""
     if noise.loss is not None and not solution.penalties:
         return CovarianceFactor(find_rank(solution.summary).root)
-    if (
-        noise.loss is not None and solution.sandwich is None
-    ):  # The leverages add up to the effective parameters.
+    if noise.loss is not None and solution.sandwich is None:
+        # The leverages add up to the effective parameters.
         excess = solution.column_edf().sum() / (solution.summary.tally.n - solution.dof)
         return CovarianceFactor(solution.covariance.full_root() / np.sqrt(excess))
     if solution.sandwich is None:

@@ -9,8 +9,8 @@ from typing import TypeAlias, TypeVar, cast
 import numpy as np
 
 from basisfit.bases.base import Basis
+from basisfit.inference.effects import LevelEffects, level_effects
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.prediction.effects import LevelEffects, level_effects
 from basisfit.inference.prediction.predictive import two_sided_p
 from basisfit.io.rows import Labels
 from basisfit.model.choices import Prior

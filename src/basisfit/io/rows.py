@@ -149,6 +149,10 @@ class Rows:
         labels = labels._replace(weights_are_std=False)
         return Rows([block.x], [block.y], block.weights, labels, len(block.x), file_rows=file_rows)
 
+    @staticmethod
+    def of_inputs(x: Array, names: tuple[str, ...]) -> "Rows":
+        return Rows([x], [], None, Labels(names), len(x))
+
     def fold(self, work: Callable[["Rows"], Part], merge: Callable[[Part, Part], Part]) -> Part:
         return work(self)
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from basisfit.checks import AUTO, positive_number, whole_number
 from basisfit.errors import BasisfitError
+from basisfit.io.reader import AnyData, ArrayData
 
 MAX_FOLDS = 1000
 
@@ -131,6 +132,6 @@ class Holdout:
     True
     """
 
-    x: object
-    y: object = None
+    x: AnyData
+    y: ArrayData | None = None
     weights: ArrayLike | str | None = None

@@ -85,8 +85,8 @@ class Quantile:
             raise BasisfitError(f"q is {self.q!r}; give a number between 0 and 1, such as 0.9.")
 
 
-NoisePart: TypeAlias = Literal["varying", "ar1"] | Varying | AR1
-NoiseOption: TypeAlias = Literal["constant", "auto"] | NoisePart | Sequence[NoisePart]
+_Part: TypeAlias = Literal["varying", "ar1"] | Varying | AR1
+NoiseOption: TypeAlias = Literal["constant", "auto"] | _Part | Sequence[_Part]
 LossOption: TypeAlias = Literal["squared", "huber", "mm"] | Quantile
 
 

@@ -75,9 +75,8 @@ class Span:
             for index, form in enumerate(forms):
                 table[[rows[key] for key in form], index] = list(form.values())
             left, right = np.hsplit(table, [len(columns)])
-            weights = np.linalg.lstsq(left, right)[0].round(
-                9
-            )  # Whole numbers, if there is one way.
+            # Whole numbers, if there is one way.
+            weights = np.linalg.lstsq(left, right)[0].round(9)
             if np.allclose(left @ weights, right, atol=1e-6):
                 return columns, weights
         return None

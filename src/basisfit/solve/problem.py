@@ -78,9 +78,8 @@ class Outcome(NamedTuple):
 class Solver(NamedTuple):
     applies: Callable[[Specification, Names], bool]
     run: Callable[[Summary, Problem], Outcome]
-    summarise: Callable[[Problem, Model], Summary | None] = lambda problem, model: (
-        None
-    )  # A short cut.
+    # A short cut.
+    summarise: Callable[[Problem, Model], Summary | None] = lambda problem, model: None
 
 
 class Result(NamedTuple):

@@ -54,7 +54,7 @@ def check_effects(solution: Solution, levels: "EffectLevels | None") -> None:
     size = sum(effects.sizes)
     arrays = [
         effects.counts,
-        effects.own,
+        effects.diagonal,
         effects.root,
         *(s for s in effects.sets if s is not None),
     ]

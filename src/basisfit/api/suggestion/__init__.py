@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.api.suggestion.columns import Profile, profiles_of
 from basisfit.api.suggestion.roles import Roles, default_target, most_columns, roles_of
-from basisfit.api.suggestion.screening import Screen, curvature_chances, powers, squares
+from basisfit.api.suggestion.screening import Screen, curvature_p_values, powers, squares
 from basisfit.api.suggestion.seasons import Season, seasons
 from basisfit.api.tables import Request, fit_table
 from basisfit.checks import AUTO
@@ -25,7 +25,7 @@ from basisfit.numerics.threads import serial_blas
 
 _LEAST_VALUES_TO_BEND = 5
 _MOST_CURVES = 12  # Past so many candidates, only those whose residuals clearly curve are tried.
-_CHANCE_OF_CURVE = 0.01
+_CURVE_LEVEL = 0.01
 _HIGHEST_DEGREE = 3  # Beyond it, a smooth behaves better between the data and outside them.
 _SPARE_ROWS_TO_SMOOTH = 15  # A smooth may take more parameters than the degree did.
 # In log-likelihood, by which the target's logarithm must fit better: in all, and for each row.
@@ -150,17 +150,16 @@ def _degrees(
     room = most_columns(len(y), 1 / 3) - sum(block.shape[1] for block in straight)
     bendable = [p for p in degrees if not p.is_category and p.distinct >= _LEAST_VALUES_TO_BEND]
     if len(bendable) > _MOST_CURVES:
-        chances = curvature_chances(bendable, Screen(straight, len(y)).residuals(y))
-        clearest = chances.argsort()[:_MOST_CURVES]
-        bendable = [bendable[i] for i in clearest if chances[i] < _CHANCE_OF_CURVE / len(chances)]
+        p_values = curvature_p_values(bendable, Screen(straight, len(y)).residuals(y))
+        clearest = p_values.argsort()[:_MOST_CURVES]
+        bendable = [bendable[i] for i in clearest if p_values[i] < _CURVE_LEVEL / len(p_values)]
     if not bendable or room < 0:
         return degrees
     terms = [f"poly({p.term}, auto)" if p in bendable else p.term for p in degrees]
     model = trial(terms + [each.term for each in cycles])
     widths = {t.inputs[0]: len(t.columns) for t in model.terms if not t.name.startswith("fourier(")}
-    highest = max(
-        len(y) // 3 // len(straight), _HIGHEST_DEGREE
-    )  # Its share of a third of the rows.
+    # Its share of a third of the rows.
+    highest = max(len(y) // 3 // len(straight), _HIGHEST_DEGREE)
     for p in bendable:
         degrees[p] = min(widths.get(p.name) or 1, highest)
         if p.counts_rows and p.name not in widths and len(degrees) > 1:

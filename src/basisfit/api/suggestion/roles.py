@@ -7,7 +7,7 @@ import numpy as np
 
 from basisfit.api.suggestion.columns import EPOCH, Profile
 from basisfit.api.suggestion.restating import restatements
-from basisfit.api.suggestion.screening import Screen, chance, powers, squares, strongest
+from basisfit.api.suggestion.screening import Screen, f_test, powers, squares, strongest
 from basisfit.numerics import Array
 
 _LEAST_SHARE_KEPT = 0.7  # Of the target's rows, once those with a missing input are dropped.
@@ -18,7 +18,7 @@ _PRODUCT_ROUNDING = 1e-5
 _LEAST_OTHERS = 4
 _LEAST_CODES = 5
 _MOST_IMBALANCE = 3  # Of the commonest code's rows, over the median's.
-_CHANCE_OF_CODES = 1e-3
+_CODES_LEVEL = 1e-3
 _MOST_CODE_AGREEMENT = 0.25
 _EXPLAINS = 0.01  # The p-value at which inputs are taken to explain something.
 
@@ -117,7 +117,7 @@ def _holds_codes(column: Profile, y: Array) -> bool:
     return bool(
         squares(jumps) > between / 2
         and jumps[1:] @ jumps[:-1] < _MOST_CODE_AGREEMENT * squares(jumps)
-        and chance(squares(cubic), within, count - 4, len(y) - count) < _CHANCE_OF_CODES
+        and f_test(squares(cubic), within, count - 4, len(y) - count) < _CODES_LEVEL
     )
 
 

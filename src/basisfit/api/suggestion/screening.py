@@ -11,7 +11,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, nonzero, norms
 
 _DEPENDENT = 1e-11  # The share of a column's sum of squares that the others must leave open.
-_CHANCE = 0.05  # That forward selection takes a column with no effect.
+_ENTRY_LEVEL = 0.05  # The chance that forward selection takes a column with no effect.
 
 
 class Screen:
@@ -70,15 +70,15 @@ class Screen:
 
     def p_value(self, y: Array) -> float:
         """Of the overall F test."""
-        return chance(squares(y - y.mean()), squares(self.residuals(y)), self.width, self.dof)
+        return f_test(squares(y - y.mean()), squares(self.residuals(y)), self.width, self.dof)
 
 
 def squares(values: Array) -> float:
     return float(values @ values)
 
 
-def chance(before: float, after: float, added: int, dof: int) -> float:
-    """The F test of a fall in the sum of squares."""
+def f_test(before: float, after: float, added: int, dof: int) -> float:
+    """The p-value of a fall in the sum of squares."""
     if not added or dof < 1 or after >= before:
         return 1.0
     return float(fdtrc(added, dof, (before - after) / added / after * dof)) if after > 0 else 0.0
@@ -100,9 +100,9 @@ def strongest(inputs: list[Profile], y: Array, most_columns: int) -> list[Profil
                 after = squares(rest - basis @ (basis.T @ rest))
                 dof = len(y) - 1 - width - added
                 if is_new:
-                    trials[each] = (chance(squares(rest), after, added, dof), after, basis)
+                    trials[each] = (f_test(squares(rest), after, added, dof), after, basis)
         best = min(trials, key=lambda each: trials[each][:2], default=None)
-        if best is None or (chosen and trials[best][0] > _CHANCE / len(inputs)):
+        if best is None or (chosen and trials[best][0] > _ENTRY_LEVEL / len(inputs)):
             return [each for each in inputs if each in chosen]
         basis = trials[best][2]
         chosen.append(best)
@@ -127,7 +127,7 @@ def powers(profile: Profile, degree: int) -> Array:
     return columns - columns.mean(axis=0)
 
 
-def curvature_chances(inputs: Sequence[Profile], residuals: Array) -> Array:
+def curvature_p_values(inputs: Sequence[Profile], residuals: Array) -> Array:
     """For each input, of the residuals' correlation with its square and its cube."""
     x = np.array([each.design[:, 0] for each in inputs])
     x /= norms(x, 1)[:, None]
@@ -141,4 +141,4 @@ def curvature_chances(inputs: Sequence[Profile], residuals: Array) -> Array:
         lower.append(power / nonzero(norms(power, 1))[:, None])
         explained += np.square(lower[-1] @ residuals)
     total = squares(residuals)
-    return np.array([chance(total, total - each, 2, len(residuals) - 3) for each in explained])
+    return np.array([f_test(total, total - each, 2, len(residuals) - 3) for each in explained])

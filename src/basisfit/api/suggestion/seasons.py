@@ -16,8 +16,8 @@ from basisfit.numerics import Array
 _LEAST_CYCLES = 1.9
 _LEAST_STEPS = 3  # From one row's time to the next, in a cycle.
 _NEIGHBOURS = 10
-_CHANCE_OF_SEASON = 1e-3
-_CHANCE_OF_HARMONIC = 1e-2
+_SEASON_LEVEL = 1e-3
+_HARMONIC_LEVEL = 1e-2
 _MOST_TREND = 3  # The degree that is taken out first.
 _RESOLVED = 0.05  # The least mean square of any mix of the harmonics; even phases give 0.5.
 
@@ -86,15 +86,15 @@ def _order(harmonics: list[Array], rest: Array, turns: Array) -> int:
     steps = np.arange(1, 4 * _NEIGHBOURS) / cycles
     steps = steps[np.abs(steps - steps.round()) * cycles > 0.5]
     offsets = np.column_stack([-steps, steps]).ravel()
-    chances = []
+    p_values = []
     for order, wave in enumerate(harmonics, 1):
         power = squares(wave @ coef[2 * order - 2 : 2 * order])
         beside = (order + offsets[(order + offsets) * cycles > 0.5])[:_NEIGHBOURS]
         background = np.mean([_power(_wave(each * turns), noise) for each in beside])
-        chances.append(fdtrc(2, 2 * len(beside), power / background))
-    if not np.min(chances) < _CHANCE_OF_SEASON / len(chances):
+        p_values.append(fdtrc(2, 2 * len(beside), power / background))
+    if not np.min(p_values) < _SEASON_LEVEL / len(p_values):
         return 0
-    return int(np.flatnonzero(np.less(chances, _CHANCE_OF_HARMONIC))[-1]) + 1
+    return int(np.flatnonzero(np.less(p_values, _HARMONIC_LEVEL))[-1]) + 1
 
 
 def _power(wave: Array, values: Array) -> float:

@@ -1,13 +1,14 @@
 """A small calibration's own standards, read back through its curve."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.formula.reader import as_formula_reader
 from basisfit.formula.readings import calendar_columns, category_of, is_level_test, readings_in
+from basisfit.formula.syntax import Node
 from basisfit.inference.calibration.inversion import invert
 from basisfit.inference.calibration.monotone import monotone
 from basisfit.inference.fitted import FittedModel
@@ -42,7 +43,7 @@ def standards_of(fitted: FittedModel, target: int) -> Standards | None:
         return None
     if fitted.solution.effects is not None:
         return None
-    reader: Any = as_formula_reader(fitted.reader)
+    reader = as_formula_reader(fitted.reader)
     readings = readings_in(*reader.input_nodes).values()
     if reader.offset or calendar_columns(reader.input_nodes) or any(map(is_level_test, readings)):
         return None  # The rows that a fit keeps do not tell these columns' values.
@@ -69,7 +70,7 @@ def standards_of(fitted: FittedModel, target: int) -> Standards | None:
     return Standards(names[0], settings, setting, x, y, residuals, rows)
 
 
-def _column(nodes: dict[int, Any], inputs: Array) -> Array | None:
+def _column(nodes: dict[int, Node], inputs: Array) -> Array | None:
     """The column itself, from an input that is it or a transform of it."""
     for index, node in sorted(nodes.items(), key=lambda pair: pair[1].kind != "name"):
         if node.kind == "name":

@@ -59,7 +59,7 @@ def find_causes(
     if plain.bend and again.bend:
         return plain._replace(outliers=None)
     outliers = again.outliers and _still_far(again.outliers)
-    if (outliers or again.bend) and uneven.chance > FALSE_ALARM:
+    if (outliers or again.bend) and uneven.p_value > FALSE_ALARM:
         return plain
     return again._replace(uneven=uneven, outliers=outliers)
 

@@ -36,8 +36,8 @@ def find_bend(rows: WeightedResiduals) -> Bend:
             continue
         span = orthonormal(terms, 1e-6)
         spare = len(residuals) - rows.span.shape[1] - span.shape[1]
-        if (chance := allowance * _chance(span, residuals, spare)) < least:
-            least = chance
+        if (p_value := allowance * _p_value(span, residuals, spare)) < least:
+            least = p_value
             found = bend
     return found
 
@@ -55,7 +55,7 @@ def _candidates(rows: WeightedResiduals) -> Iterator[tuple[Bend, Array, float]]:
             yield (name,), terms[:, :count], 2 * len(rows.axes)
 
 
-def _chance(span: Array, residuals: Array, spare: int) -> float:
+def _p_value(span: Array, residuals: Array, spare: int) -> float:
     from scipy.special import fdtrc
 
     scores = span.T @ residuals

@@ -43,7 +43,7 @@ class Outliers(NamedTuple):
 class _Deletion(NamedTuple):
     residuals: Array
     distances: Array  # Of the members from the fit to the others, in its standard errors.
-    log_chance: float
+    log_p: float
     pull: float
 
 
@@ -65,14 +65,14 @@ def find_outliers(rows: WeightedResiduals, hat_root: Array) -> Outliers | None:
         if log_sets == _REMOTE_ALLOWANCE and convicted > len(members) / 2:
             break
         deletion = _without(members, rows.values, hat_root)
-        if deletion is None or (log_chance := deletion.log_chance + log_sets) >= least:
+        if deletion is None or (log_p := deletion.log_p + log_sets) >= least:
             continue
-        certain = log_chance < log(FALSE_ALARM)
+        certain = log_p < log(FALSE_ALARM)
         if not (certain or _is_suspect(deletion)):
             continue
         off = members[deletion.distances > _CLEARLY_OFF]
         if len(off):
-            least = log_chance
+            least = log_p
             off = off[np.argsort(-np.abs(deletion.residuals[off]), kind="stable")]
             apart = bool(remote[off].mean() > _MOSTLY)
             best = Outliers(off, deletion.residuals, apart, deletion.pull, certain)
@@ -131,12 +131,12 @@ def _without(members: Array, residuals: Array, hat_root: Array) -> _Deletion | N
         return None
     f = drop / size / max(rest / dof, TINY)
     # Past the range of floats, a bound on the chance still ranks the sets.
-    chance = fdtrc(size, dof, f)
-    log_chance = log(chance) if chance > 0 else -dof / 2 * np.log1p(size * f / dof)
+    p_value = fdtrc(size, dof, f)
+    log_p = log(p_value) if p_value > 0 else -dof / 2 * np.log1p(size * f / dof)
     pull = shift @ shift / max(edf, 1) / ((rest + drop) / (dof + size))
     inflations = 1 + np.square(left) @ np.where(slack > _LEAST_SLACK, singular**2 / slack, 0.0)
     distances = np.abs(after[members]) / np.sqrt(inflations * max(rest / dof, TINY))
-    return _Deletion(after, distances, log_chance, float(pull))
+    return _Deletion(after, distances, log_p, float(pull))
 
 
 def on_a_curve(outliers: Outliers, rows: WeightedResiduals, bend: Bend) -> bool:

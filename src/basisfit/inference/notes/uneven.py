@@ -23,7 +23,7 @@ _ENDS = (0.1, 0.9)  # Of the rows, by their noise.
 
 class Uneven(NamedTuple):
     along: str
-    chance: float  # With Bonferroni's allowance for the inputs that were tried.
+    p_value: float  # With Bonferroni's allowance for the inputs that were tried.
     sizes: Array  # Each row's noise, up to a factor.
     by_level: bool
 
@@ -38,24 +38,24 @@ class Uneven(NamedTuple):
 
 
 def uneven_noise(rows: WeightedResiduals, standardised: Array, level: float) -> Uneven | None:
-    """Along the likeliest input of those whose chance is below the level. NaN leaves a row out."""
+    """Along the likeliest input of those whose p-value is below the level. NaN leaves a row out."""
     known = np.isfinite(standardised)
     sizes = np.abs(standardised[known])
     if len(sizes) < _LEAST_ROWS or not (median := np.median(sizes)):
         return None
     clipped = np.minimum(sizes, _CLIP * median)
     inputs = rows.categories | rows.axes
-    chances = {
+    p_values = {
         name: (_trend if name in rows.axes else _odd_level)(values[known], clipped) * len(inputs)
         for name, values in inputs.items()
         if np.ptp(values[known]) and np.ptp(clipped)
     }
-    for name in chances.keys() & rows.axes.keys() if len(inputs) == 1 else ():
-        chances[name] = min(chances[name], replicates_p_value(rows.values, inputs[name]) or 1.0)
+    for name in p_values.keys() & rows.axes.keys() if len(inputs) == 1 else ():
+        p_values[name] = min(p_values[name], replicates_p_value(rows.values, inputs[name]) or 1.0)
     found = [
-        Uneven(name, chances[name], _sizes_along(rows, name, standardised), name not in rows.axes)
-        for name in sorted(chances, key=chances.__getitem__)[:_MOST_COMPARED]
-        if chances[name] < level
+        Uneven(name, p_values[name], _sizes_along(rows, name, standardised), name not in rows.axes)
+        for name in sorted(p_values, key=p_values.__getitem__)[:_MOST_COMPARED]
+        if p_values[name] < level
     ]
     if not found:
         return None
@@ -65,25 +65,25 @@ def uneven_noise(rows: WeightedResiduals, standardised: Array, level: float) -> 
 
 
 def _trend(values: Array, sizes: Array) -> float:
-    """The chance that a polynomial in the ranks explains so much of the sizes."""
+    """The p-value of a polynomial trend of the sizes in the ranks."""
     from scipy.special import fdtrc
 
     n = len(sizes)
     centred = sizes - sizes.mean()
     powers = np.vander(doubled_ranks(values) / n - 1, max(_LEVELS) + 1, increasing=True)[:, 1:]
     powers -= powers.mean(axis=0)
-    chances = []
+    p_values = []
     for degree, share in _LEVELS.items():
         span = orthonormal(powers[:, :degree], 1e-8)
         explained = np.square(centred @ span).sum()
         added = span.shape[1]
         f = explained / added / ((centred @ centred - explained) / (n - 1 - added))
-        chances.append(fdtrc(added, n - 1 - added, abs(f)) / share)
-    return float(min(chances))
+        p_values.append(fdtrc(added, n - 1 - added, abs(f)) / share)
+    return float(min(p_values))
 
 
 def _odd_level(values: Array, sizes: Array) -> float:
-    """The chance that any level's sizes rank so far from the rest."""
+    """The p-value of the level whose sizes rank furthest from the rest."""
     from scipy.special import ndtr
 
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)

@@ -5,14 +5,15 @@ A monotone transform carries quantiles over, so the fitted mean becomes the medi
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.formula import arithmetic
+from basisfit.formula import arithmetic, has_formula
 from basisfit.formula.syntax import Node
 from basisfit.inference.prediction.rowwise import BlockJob
+from basisfit.io.reader import Reader
 from basisfit.numerics import Array
 from basisfit.solve.evaluate import Evaluated
 
@@ -105,9 +106,8 @@ def _undone(node: Node, limits: _Limits) -> _Limits:
         and max(map(len, fraction[:2])) == 2
     ):
         (b, a), (d, c) = (np.pad(each, (0, 2 - len(each))) for each in fraction[:2])
-        if (
-            a * d != b * c
-        ):  # A Möbius map, (a y + b) / (c y + d), which covers shifts, reciprocals and odds.
+        # A Möbius map, (a y + b) / (c y + d), which covers shifts, reciprocals and odds.
+        if a * d != b * c:
             assert fraction[2] is not None
             return _undone(fraction[2], limits.through(partial(_solved, a, b, c, d), a * d > b * c))
     raise _refusal(node)
@@ -123,9 +123,9 @@ def _solved(a: float, b: float, c: float, d: float, u: Array) -> Array:
     return np.where(np.isinf(u), -d / c, (d * u - b) / (a - c * u))
 
 
-def on_original_scale(reader: Any, job: BlockJob) -> BlockJob:
+def on_original_scale(reader: Reader, job: BlockJob) -> BlockJob:
     """For a job whose outputs are the mean; or the lower and the upper limits, then any mean."""
-    if reader.formula is None:
+    if not has_formula(reader):
         return job
     check_undoable(reader.target_nodes)
     return job._replace(fill=partial(_fill, job.fill, reader.target_nodes))
@@ -161,9 +161,9 @@ def undo_in_place(nodes: list[Node], mean: Array, *outputs: Array) -> None:
 
 
 def on_fitted_scale(
-    reader: Any, target: int, readings: Array, place: Callable[[int], str] | None = None
+    reader: Reader, target: int, readings: Array, place: Callable[[int], str] | None = None
 ) -> Array:
-    if reader.formula is None:
+    if not has_formula(reader):
         return readings
     node = reader.target_nodes[target]
     place = place or (lambda row: f"reading {row + 1}")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from basisfit.errors import BasisfitError
+from basisfit.inference.prediction.predictive import critical_value
 from basisfit.io.reader import Reader
 from basisfit.io.rows import OFFSET, Rows, Source, side_by_side, surely_finite
 from basisfit.model.design import Design
@@ -135,6 +136,28 @@ def limits(
     np.add(middle, half, out=upper)
     for out in mean:
         out[:] = middle
+
+
+def random_limits(
+    effects: Effects,
+    noise: RowNoise,
+    level: float,
+    dof: float,
+    block: Evaluated,
+    *outputs: Array,
+) -> None:
+    """A new level's variance is known only as well as the levels allow (Satterthwaite, 1946)."""
+    assert block.rows is not None and block.rows.slots is not None
+    slots = block.rows.slots[:, block.span]
+    is_new = effects.counts[slots] == 0
+    critical = np.full((slots.shape[1], 1), critical_value(level, dof))
+    if (rows := is_new.any(axis=0)).any():
+        parts = (effects.diagonal[slots] * is_new)[:, rows] * noise.variance / noise.widening
+        shares = np.nan_to_num(parts / np.square(noise.scale(block)[rows, 0]))
+        spare = np.array(effects.levels())[:, None] - 1
+        uncertainty = (shares**2 / spare).sum(axis=0) + (1 - shares.sum(axis=0)) ** 2 / dof
+        critical[rows, 0] = critical_value(level, 1 / uncertainty)
+    limits(noise, critical, block, *outputs)
 
 
 def sided_limits(

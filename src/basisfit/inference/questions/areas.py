@@ -3,9 +3,8 @@
 Panels end at a spline's knots, so each holds polynomials, for which the rule is exact.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.checks import confidence_level
 from basisfit.errors import BasisfitError
@@ -17,9 +16,8 @@ from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.threads import spans
 
 _POINTS = 12
-_FIRST_PANELS = (
-    16  # Over the data, and one more for each column, so that no bump lies between points.
-)
+# Over the data, and one more for each column, so that no bump lies between points.
+_FIRST_PANELS = 16
 _TOLERANCE = 1e-13  # Of the integral of a column's size.
 _ROUNDINGS = 8
 _NARROW = 1e-11  # Of the range. Only at a pole does such a panel hold the next share of the size.
@@ -33,8 +31,8 @@ _LIMITS_AT_A_TIME = 20_000
 
 def integral(
     fitted: FittedModel,
-    low: Any,
-    high: Any,
+    low: ArrayLike,
+    high: ArrayLike,
     *,
     wrt: str | int | None,
     given: Given | None,

@@ -1,6 +1,7 @@
 """The one column that a question runs along, which a formula may transform or read as dates."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -10,7 +11,9 @@ from numpy.typing import ArrayLike
 
 from basisfit.bases.domain import checked_domain
 from basisfit.errors import BasisfitError, listing
+from basisfit.formula import has_formula
 from basisfit.io.memory.arrays import numbers
+from basisfit.io.reader import Reader
 from basisfit.io.rows import OFFSET, Labels, Rows
 from basisfit.model.derivatives import Motion, along_input
 from basisfit.model.model import Model
@@ -18,6 +21,7 @@ from basisfit.numerics import Array
 
 if TYPE_CHECKING:
     from basisfit.formula.path import VariablePath
+    from basisfit.formula.reader import FormulaReader
 
 Given: TypeAlias = Mapping[str, object] | Mapping[int, float]
 
@@ -90,7 +94,7 @@ class Axis(NamedTuple):
         if self.path and self.path.has_offset:
             offset = self.offset(x)
             side[OFFSET] = np.where(np.isinf(offset), np.nan, offset)
-        return Rows([inputs], [], None, Labels(labels.inputs), len(inputs), side=side)
+        return replace(Rows.of_inputs(inputs, labels.inputs), side=side)
 
     def shown(self, x: Array) -> Array:
         return dates_after(self.origin, x) if self.origin else x
@@ -105,12 +109,12 @@ def grid_size(model: Model, extent: tuple[float, float]) -> int:
     return max(_LEAST_POINTS, _POINTS_PER_FUNCTION * functions, for_waves)
 
 
-def numeric_columns(reader: Any, *, every: bool = False) -> list[str]:
+def numeric_columns(reader: Reader, *, every: bool = False) -> list[str]:
     """The user's columns that the inputs use as numbers or dates, and parts such as hour(t).
 
     `every` adds those that only the offset uses, and the dates behind such parts.
     """
-    if reader.formula is None:
+    if not has_formula(reader):
         return list(reader.labels.inputs)
     from basisfit.formula.readings import category_of, columns_read, is_calendar, readings_in
 
@@ -119,9 +123,9 @@ def numeric_columns(reader: Any, *, every: bool = False) -> list[str]:
     return list(dict.fromkeys([*found, *columns_read(nodes if every else [], as_levels=False)]))
 
 
-def used_columns(reader: Any) -> list[str]:
+def used_columns(reader: Reader) -> list[str]:
     """The user's columns that a prediction uses in any way."""
-    if reader.formula is None:
+    if not has_formula(reader):
         return list(reader.labels.inputs)
     from basisfit.formula.arithmetic import columns_in
 
@@ -129,7 +133,7 @@ def used_columns(reader: Any) -> list[str]:
 
 
 def varied_column(
-    reader: Any, wrt: str | int | None, fixed: Collection[str] = (), advice: str = ""
+    reader: Reader, wrt: str | int | None, fixed: Collection[str] = (), advice: str = ""
 ) -> str:
     """`wrt` by its name; by default the only numeric column that is not `fixed`."""
     names = numeric_columns(reader, every=True)
@@ -141,7 +145,7 @@ def varied_column(
                 + (advice or "Name it with wrt=.") * bool(free)
             )
         return free[0]
-    if reader.formula is None and isinstance(wrt, Integral) and 0 <= int(wrt) < len(reader.scope):
+    if not has_formula(reader) and isinstance(wrt, Integral) and 0 <= int(wrt) < len(reader.scope):
         wrt = reader.scope[int(wrt)]
     if wrt not in names:
         raise BasisfitError(f"wrt is {wrt!r}; give one of the numeric inputs, {listing(names)}.")
@@ -150,10 +154,10 @@ def varied_column(
     return str(wrt)
 
 
-def _free(reader: Any, names: list[str], fixed: Collection[str]) -> list[str]:
+def _free(reader: Reader, names: list[str], fixed: Collection[str]) -> list[str]:
     """A part of a date is not, if the date is fixed or is itself among them."""
     parts = {}
-    if reader.formula is not None:
+    if has_formula(reader):
         from basisfit.formula.readings import is_calendar, readings_in
 
         readings = readings_in(*reader.mean_nodes)
@@ -163,13 +167,13 @@ def _free(reader: Any, names: list[str], fixed: Collection[str]) -> list[str]:
 
 
 def axis_of(
-    reader: Any, ranges: Array, wrt: str | int | None = None, given: Given | None = None
+    reader: Reader, ranges: Array, wrt: str | int | None = None, given: Given | None = None
 ) -> Axis:
     """Along one column, with each of the others at its `given` value."""
     given = checked_given(reader, given)
     advice = "Fix the others with given={name: value} (--given name=value)."
     name = varied_column(reader, wrt, given, advice)
-    if reader.formula is not None:
+    if has_formula(reader):
         return _of_formula(reader, ranges, name, given)
     names = reader.labels.inputs
     _check_complete(name, names, given, names)
@@ -188,14 +192,14 @@ def axis_of(
     return Axis(name, inputs, motion, (ranges[0, index], ranges[1, index]), index, side={})
 
 
-def checked_given(reader: Any, given: Mapping[Any, Any] | None) -> dict[str, object]:
+def checked_given(reader: Reader, given: Mapping[Any, Any] | None) -> dict[str, object]:
     if given is None:
         return {}
     if not isinstance(given, Mapping) or any(np.ndim(value) for value in given.values()):
         raise BasisfitError(
             f'given is {given!r}; give one value for each column, as in {{"run": 3}}.'
         )
-    places = dict(enumerate(reader.scope)) if reader.formula is None else {}
+    places = {} if has_formula(reader) else dict(enumerate(reader.scope))
     return {places.get(key, key): value for key, value in given.items()}
 
 
@@ -219,7 +223,9 @@ def _check_present(values: Array) -> None:
         raise BasisfitError("given has a missing or infinite value. Give each column a finite one.")
 
 
-def _of_formula(reader: Any, ranges: Array, name: str, given: dict[str, object]) -> Axis:
+def _of_formula(
+    reader: "FormulaReader", ranges: Array, name: str, given: dict[str, object]
+) -> Axis:
     from basisfit.formula.arithmetic import columns_in
     from basisfit.formula.calculus import reads
     from basisfit.formula.path import VariablePath

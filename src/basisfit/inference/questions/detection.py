@@ -14,9 +14,8 @@ from basisfit.inference.questions.axis import Given, axis_of, grid_size
 from basisfit.inference.questions.estimate import DetectionLimit
 from basisfit.numerics import Array
 
-_NEAR_BLANK = np.geomspace(
-    1e-12, 1, 200
-)  # Further points of the search, as shares of the top standard.
+# Further points of the search, as shares of the top standard.
+_NEAR_BLANK = np.geomspace(1e-12, 1, 200)
 
 
 def detection_limit(

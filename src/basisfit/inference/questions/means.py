@@ -26,7 +26,8 @@ from basisfit.inference.questions.estimate import (
     within_constraints,
 )
 from basisfit.inference.questions.simultaneous import simultaneous_critical
-from basisfit.io.rows import Labels, Rows
+from basisfit.io.reader import AnyData
+from basisfit.io.rows import Rows
 from basisfit.model.conversion import dense
 from basisfit.model.model import INTERCEPT
 from basisfit.numerics import Array
@@ -38,7 +39,7 @@ _MANY_ROWS = 10_000
 
 def mean(
     fitted: FittedModel,
-    x: Any,
+    x: AnyData,
     *,
     terms: Terms | None,
     centred: bool,
@@ -156,7 +157,7 @@ def _columns_of(fitted: FittedModel, terms: Terms | None) -> Array:
     return kept
 
 
-def within_a_level(fitted: FittedModel, *tables: Any) -> FittedModel:
+def within_a_level(fitted: FittedModel, *tables: AnyData) -> FittedModel:
     """For a difference in which the effects cancel, since no table names a level."""
     reader: Any = fitted.reader
     if fitted.solution.effects is not None and any(map(reader.names_levels, tables)):
@@ -167,7 +168,7 @@ def within_a_level(fitted: FittedModel, *tables: Any) -> FittedModel:
     return fitted.at_average_level()
 
 
-def difference(fitted: FittedModel, a: Any, b: Any, level: float) -> Estimate:
+def difference(fitted: FittedModel, a: AnyData, b: AnyData, level: float) -> Estimate:
     first, added = inputs_and_offsets(fitted.reader.read(a))
     second, taken = inputs_and_offsets(fitted.reader.read(b))
     if len(first) != len(second) and 1 not in (len(first), len(second)):
@@ -200,7 +201,7 @@ def _from_one_row(fitted: FittedModel, x: Array, origin: Array) -> Moments:
     moved = _mapped(
         fitted, lambda working: np.vstack([-columns @ working[1:], working[1:]]), keeps_level=False
     )
-    rows = Rows([x], [], None, Labels(fitted.model.inputs), len(x))
+    rows = Rows.of_inputs(x, fitted.model.inputs)
     (value, stderr), cautions = mean_job(moved)._replace(with_offset=False).of_rows(rows)
     cautions.report()
     return Moments(value, np.square(stderr, out=stderr))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, warn
@@ -26,7 +27,7 @@ def peak(
     fitted: FittedModel,
     kind: PeakKind,
     *,
-    within: Any,
+    within: ArrayLike | None,
     wrt: str | int | None,
     given: Given | None,
     level: float,

@@ -1,4 +1,4 @@
-"""The test for lack of fit: the curve's misses, against the scatter of rows with the same inputs."""
+"""The test for lack of fit: the residuals' means at each input, against the pure error."""
 
 from functools import partial
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class _Sets(NamedTuple):
     x: Array
     weights: Array
     means: Array  # Of the residuals, for each target.
-    pure: Array  # The sum of squares within the sets.
+    pure_ss: Array  # The sum of squares within the sets.
     rows: int
 
 
@@ -36,10 +36,12 @@ def lack_of_fit(fitted: FittedModel, source: Source) -> FTest:
         )
     solution = fitted.solution
     sets = source.fold(partial(_sets_of, solution.without_rows()), _merged)
-    misses = sets.weights @ np.square(sets.means)
-    check_same_rows(solution, Tally(n=sets.rows, weight=sets.weights.sum()), misses + sets.pure)
+    lack_of_fit_ss = sets.weights @ np.square(sets.means)
+    check_same_rows(
+        solution, Tally(n=sets.rows, weight=sets.weights.sum()), lack_of_fit_ss + sets.pure_ss
+    )
     dof = sets.rows - len(sets.x)
-    df = np.broadcast_to(solution.dof - dof, misses.shape)
+    df = np.broadcast_to(solution.dof - dof, lack_of_fit_ss.shape)
     if not dof:
         raise BasisfitError(
             "No two rows have the same inputs, so there are no replicates to judge the fit by. "
@@ -50,7 +52,7 @@ def lack_of_fit(fitted: FittedModel, source: Source) -> FTest:
             f"The model has a parameter for each of the {len(sets.x):,} distinct rows of inputs, so it "
             "cannot lack fit. Use a smaller one."
         )
-    f = misses / df / (sets.pure / dof)
+    f = lack_of_fit_ss / df / (sets.pure_ss / dof)
     f, p, df = map(fitted.by_target, (f, f_p_value(f, df, dof), df.astype(np.float64)))
     return fitted.styled(FTest(df=df, dof=dof, f=f, p=p))
 
@@ -73,10 +75,12 @@ def _pooled(sets: _Sets) -> _Sets:
     weights = np.bincount(codes, sets.weights)
     means = np.zeros((len(x), sets.means.shape[1]))
     np.add.at(means, codes, sets.means * (sets.weights / weights[codes])[:, None])
-    pure = sets.pure + sets.weights @ np.square(sets.means - means[codes])
-    return _Sets(x, weights, means, pure, sets.rows)
+    pure_ss = sets.pure_ss + sets.weights @ np.square(sets.means - means[codes])
+    return _Sets(x, weights, means, pure_ss, sets.rows)
 
 
 def _merged(first: _Sets, second: _Sets) -> _Sets:
     x, weights, means = (np.concatenate(pair) for pair in zip(first[:3], second[:3], strict=True))
-    return _pooled(_Sets(x, weights, means, first.pure + second.pure, first.rows + second.rows))
+    return _pooled(
+        _Sets(x, weights, means, first.pure_ss + second.pure_ss, first.rows + second.rows)
+    )

@@ -14,9 +14,8 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import norms
 
 _DIRECTIONS = 4000
-_MOST_ROWS = (
-    1000  # Of more, so many stand for all: the errors of rows between them are nearly theirs.
-)
+# Of more, so many stand for all: the errors of rows between them are nearly theirs.
+_MOST_ROWS = 1000
 _QUANTILES = 200  # Of the directions' largest cosines.
 
 

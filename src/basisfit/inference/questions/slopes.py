@@ -8,6 +8,7 @@ import numpy as np
 
 from basisfit.checks import confidence_level, whole_number
 from basisfit.errors import BasisfitError
+from basisfit.formula import has_formula
 from basisfit.inference.fitted import FittedModel, Moments
 from basisfit.inference.prediction.rowwise import joined
 from basisfit.inference.questions.axis import varied_column
@@ -19,6 +20,7 @@ from basisfit.inference.questions.blocks import (
     of_each_batch,
 )
 from basisfit.inference.questions.estimate import Estimate, estimate_of
+from basisfit.io.reader import AnyData, Reader
 from basisfit.io.rows import OFFSET, Rows, Source, surely_finite
 from basisfit.model.derivatives import Motion, along_input, moving_columns
 from basisfit.numerics import Array
@@ -39,10 +41,10 @@ class Slope(NamedTuple):
     offset: Any = None  # The offset's, if it does.
 
     @staticmethod
-    def of(reader: Any, wrt: str | int | None, order: int) -> "Slope":
+    def of(reader: Reader, wrt: str | int | None, order: int) -> "Slope":
         order = whole_number("order", order, 1, _MOST_ORDER)
         name = varied_column(reader, wrt)
-        if reader.formula is None:
+        if not has_formula(reader):
             return Slope(name, order, reader.labels.inputs.index(name), {})
         from basisfit.formula.calculus import reads
         from basisfit.formula.readings import category_of
@@ -84,7 +86,13 @@ class Slope(NamedTuple):
 
 
 def derivative(
-    fitted: FittedModel, x: Any, *, wrt: str | int | None, order: int, average: bool, level: float
+    fitted: FittedModel,
+    x: AnyData,
+    *,
+    wrt: str | int | None,
+    order: int,
+    average: bool,
+    level: float,
 ) -> Estimate:
     confidence_level(level)
     reader: Any = fitted.reader

@@ -33,9 +33,8 @@ def joint_test(fitted: FittedModel, statements: Sequence[str], level: float) -> 
     table_rank, rank = (_rank(each) for each in (table, table[:, :-1]))
     if table_rank > rank:
         raise BasisfitError(f"The statements {listing(texts)} cannot all hold. Leave one out.")
-    fitted = replace(
-        fitted, selection=None
-    )  # The coefficients are those of the size that was chosen.
+    # The coefficients are those of the size that was chosen.
+    fitted = replace(fitted, selection=None)
     solution = fitted.solution
     functions = np.asarray(table[:, :-1] @ solution.to_user())
     value, variance = fitted.linear(functions)

@@ -22,9 +22,9 @@ def counted_as_in_fixest(solution: Solution, source: Source, ways: int) -> tuple
     cluster, which is not to be counted.
     """
     effects = solution.effects
-    assert effects is not None and effects.lone is not None
+    assert effects is not None and effects.singleton_slots is not None
     lone = np.zeros(len(effects.counts), bool)
-    lone[effects.lone.astype(int)] = True
+    lone[effects.singleton_slots.astype(int)] = True
     absorbed = effects.absorbed - effects.singletons
     counted = absorbed
     if (nested := _nested(effects, source, ways, lone)).any():

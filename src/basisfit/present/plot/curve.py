@@ -12,11 +12,11 @@ from basisfit.numerics import Array
 from basisfit.present.options import Truth
 from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.caption import caption
-from basisfit.present.plot.effects import draw_terms
 from basisfit.present.plot.marks import draw_band, draw_data, draw_mean, draw_truth, keep_in_sight
 from basisfit.present.plot.scale import Scale
 from basisfit.present.plot.smooths import cycle_of
 from basisfit.present.plot.style import RED, add_legend, letter
+from basisfit.present.plot.terms import draw_terms
 from basisfit.present.plot.view import View
 
 _MOST_PERIODS = 50  # More would run together.

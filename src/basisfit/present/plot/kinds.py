@@ -16,11 +16,11 @@ from basisfit.present.plot.canvas import Canvas
 from basisfit.present.plot.cost import draw_cost
 from basisfit.present.plot.curve import draw_fit
 from basisfit.present.plot.diagnostics import DIAGNOSTIC_KINDS
-from basisfit.present.plot.effects import draw_terms
 from basisfit.present.plot.functions import draw_basis, draw_weighted
 from basisfit.present.plot.noise import draw_noise, draw_residuals
 from basisfit.present.plot.path import draw_path
 from basisfit.present.plot.scatters import draw_observed
+from basisfit.present.plot.terms import draw_terms
 from basisfit.present.plot.view import View
 
 # Each takes a View and a Canvas. Its other parameters are the options of its kind.

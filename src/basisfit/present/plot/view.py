@@ -13,11 +13,13 @@ from basisfit.inference.fitted import FittedModel, position_of
 from basisfit.inference.prediction.predictive import critical_value, generator, t_stretch
 from basisfit.inference.prediction.rowwise import BlockJob, scales
 from basisfit.inference.statistics import Statistics
-from basisfit.io.rows import EVERY_ROW, Labels, Rows
+from basisfit.io.reader import AnyData
+from basisfit.io.rows import EVERY_ROW, Rows
 from basisfit.model.design import Design
 from basisfit.numerics import Array
 from basisfit.numerics.statistics import extent_of
 from basisfit.numerics.threads import spans
+from basisfit.present.options import Key
 from basisfit.present.plot.points import points_of
 from basisfit.present.plot.scale import Scale
 
@@ -37,11 +39,18 @@ class View:
     """Curves are computed in working columns, because raw powers cancel."""
 
     def __init__(
-        self, fit: Statistics, target: Any = None, x: Any = None, y: Any = None, data: Any = None
+        self,
+        fit: Statistics,
+        target: Key | None = None,
+        x: AnyData | None = None,
+        y: AnyData | None = None,
+        data: AnyData | None = None,
     ) -> None:
         if not isinstance(fit, Statistics):
             raise BasisfitError(f"A {type(fit).__name__} cannot be drawn; give a result of bf.fit.")
-        self.fit, self.solution, self.summary = fit, fit.internals.solution, fit.internals.summary
+        self.fit = fit
+        self.solution = fit.internals.solution
+        self.summary = fit.internals.summary
         self.model = self.summary.design.model
         self.target = position_of("target", 0 if target is None else target, fit.targets)
         reader: Any = fit.internals.reader
@@ -50,7 +59,9 @@ class View:
         if self.solution.effects is not None:
             self.name += f", less the {self.solution.effects}"
         block, self.total = points_of(fit, x, y, data)
-        self.x, self.y, self.weights = block.x, block.y[:, self.target], block.weights
+        self.x = block.x
+        self.y = block.y[:, self.target]
+        self.weights = block.weights
         self.coef = self.solution.coef[:, self.target]
         self._hidden: list[slice] = []
 
@@ -65,7 +76,9 @@ class View:
         """A view of the rows at one level of a category, which is then the typical one."""
         part = copy(self)
         own = self.x[:, index] == code
-        part.x, part.y, part.residuals = self.x[own], self.y[own], self.residuals[own]
+        part.x = self.x[own]
+        part.y = self.y[own]
+        part.residuals = self.residuals[own]
         part.weights = None if self.weights is None else self.weights[own]
         part.typical = np.where(np.arange(len(self.typical)) == index, code, self.typical)
         return part
@@ -73,7 +86,9 @@ class View:
     def moved(self, x: Array) -> "View":
         """A view that shows each row, with its residual, at other inputs."""
         part = copy(self)
-        part.residuals, part.typical, part.x = self.residuals, self.typical, x
+        part.residuals = self.residuals
+        part.typical = self.typical
+        part.x = x
         return part
 
     def own(self, values: Any) -> Any:
@@ -83,8 +98,7 @@ class View:
 
     @cached_property
     def _ranges(self) -> Array:
-        known = np.vstack([self.summary.ranges(), self.x])
-        return extent_of(known)
+        return extent_of(np.vstack([self.summary.ranges(), self.x]))
 
     def scale(self, index: int) -> Scale:
         return Scale.of(self.fit.internals.reader, index, *self._ranges[:, index].tolist())
@@ -144,7 +158,8 @@ class View:
     def centre(self, x: Array, weights: Array | None) -> Array:
         """The mean working columns. Effects are measured from them."""
         weights = np.ones(len(x)) if weights is None else weights
-        total, start = np.zeros(self.model.width), 0
+        total = np.zeros(self.model.width)
+        start = 0
         for columns in self._columns(x):
             total += weights[start : start + len(columns)] @ columns
             start += len(columns)
@@ -166,7 +181,7 @@ class View:
         if self.weights is not None or not len(self.y):
             return self.weights
         with np.errstate(all="ignore"):
-            variance = self.own(fitted.noise_variance) * fitted.sound_spread
+            variance = self.own(fitted.noise_variance) * fitted.inlier_variance
             found = variance / self.noise_deviation(self.x) ** 2
         return None if np.allclose(found, 1.0) or not np.isfinite(found).all() else found
 
@@ -196,7 +211,7 @@ class View:
             noise = critical * self.noise_deviation(x)
             lower, upper = mean - np.hypot(below, noise), mean + np.hypot(above, noise)
         else:
-            rows = self._rows(x)
+            rows = Rows.of_inputs(x, self.model.inputs)
             job = fitted.limits_job(rows, level, "prediction")
             lower, upper = map(self.own, job.of_rows(rows)[0])
         if self.solution.sparsity:  # A lasso's bias is unknown, so only new rows have limits.
@@ -212,19 +227,17 @@ class View:
         critical = np.nan if self.solution.sparsity else critical
         return self.own(moments.estimate), critical * np.sqrt(self.own(moments.variance))
 
-    def _rows(self, x: Array) -> Rows:
-        return Rows([x], [], None, Labels(self.model.inputs), len(x))
-
     def noise_deviation(self, x: Array, *, plug_in: bool = False) -> Array:
         """Of a new observation at each row."""
         fitted = self.fit.internals
         job = BlockJob(self.solution, partial(scales, fitted.row_noise(plug_in=plug_in)), 1)
-        return self.own(job.of_rows(self._rows(x))[0][0])
+        return self.own(job.of_rows(Rows.of_inputs(x, self.model.inputs))[0][0])
 
     def sampled_curves(self, x: Array, count: Any, seed: Any) -> Array:
         """(rows, count) means, for weights drawn from the posterior."""
         self.fit.internals.refuse_lasso("samples=")
-        count, random = whole_number("samples", count, 0), generator(seed)
+        count = whole_number("samples", count, 0)
+        random = generator(seed)
         draws = self.solution.covariance.draws(count, self.target, random)
         draws *= np.sqrt(self.own(self.fit.internals.curve_variance))
         draws *= t_stretch(self.own(self.fit.internals.test_dof), (count,), random)

@@ -44,7 +44,7 @@ def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis |
         return leaf
 
     basis = model.basis.mapped(model.scope, grown)
-    if basis == model.basis or basis.rough_width(model.scope) > _MOST_COLUMNS:
+    if basis == model.basis or basis.estimated_width(model.scope) > _MOST_COLUMNS:
         return None
     return basis
 

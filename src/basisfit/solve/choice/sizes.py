@@ -76,7 +76,7 @@ def candidates(
     def width(end: int) -> int:
         return with_sizes(
             basis, scope, {slot: sizes[end] for slot, sizes in slots.items()}
-        ).rough_width(scope)
+        ).estimated_width(scope)
 
     # Products of open terms multiply their widths, so the largest sizes give way.
     while (

@@ -53,7 +53,7 @@ class Projection:
         region = Region(solution, held, k)
         self._is_too_wide = not region.conditions and len(self._root) > _MOST_COEFFICIENTS
         conditions = region.sufficient()
-        normals, lengths = conditions.seen_by(self._metric)
+        normals, lengths = conditions.normals_in(self._metric)
         movable = lengths > 0
         self._normals = normals[movable]
         self._rows = conditions.rows[movable] / lengths[movable, None]

@@ -137,14 +137,14 @@ def open_directions(solution: Solution) -> Array:
         return solution.working[:, :0]
     factor = solution.summary.reduced.factor
     lengths = nonzero(norms(factor, 0))[:, None]
-    unseen = np.linalg.svd(factor / lengths.T).Vh[solution.rank :].T / lengths
+    null_space = np.linalg.svd(factor / lengths.T).Vh[solution.rank :].T / lengths
     for penalty in solution.penalties:  # It settles those that it measures.
         if penalty.measure is not None:
             rows = dense(penalty.measure)
             unit = rows / nonzero(norms(rows / lengths.T, 1))[:, None]
-            _, singular, directions = np.linalg.svd(unit @ unseen)
-            unseen = unseen @ directions[np.count_nonzero(singular > _MEASURED) :].T
-    return _OPEN_LENGTH * unseen
+            _, singular, directions = np.linalg.svd(unit @ null_space)
+            null_space = null_space @ directions[np.count_nonzero(singular > _MEASURED) :].T
+    return _OPEN_LENGTH * null_space
 
 
 def _along_fixed(
@@ -155,8 +155,8 @@ def _along_fixed(
     directions, shares, _ = np.linalg.svd(pinned)
     free = directions[:, np.count_nonzero(shares > 1 / 2) :]  # Open directions met the others.
     if solution.penalties:
-        seen = solution.summary.reduced.factor @ root @ free
-        free = free @ np.linalg.eigh(seen.T @ seen).eigenvectors
+        projected = solution.summary.reduced.factor @ root @ free
+        free = free @ np.linalg.eigh(projected.T @ projected).eigenvectors
 
     def within(matrix: Array) -> Array:
         part = matrix @ free

@@ -52,7 +52,7 @@ class LinearConditions(NamedTuple):
     def sizes(self, magnitudes: Array) -> Array:
         return np.abs(self.rows) @ magnitudes + np.abs(self.limits)
 
-    def seen_by(self, root: Array) -> tuple[Array, Array]:
+    def normals_in(self, root: Array) -> tuple[Array, Array]:
         """Unit normals in z, and their lengths before: 0 for a row that z cannot move."""
         normals = self.rows @ root
         lengths = norms(normals, 1)
@@ -131,7 +131,7 @@ class Region:
         step = np.zeros(root.shape[1])
         if not fixed.texts:
             return step, np.empty((len(step), 0))
-        normals, lengths = fixed.seen_by(root)
+        normals, lengths = fixed.normals_in(root)
         left, singular, right = np.linalg.svd(normals, full_matrices=False)
         kept = singular > _DEPENDENT
         inverse = right[kept].T / singular[kept] @ left[:, kept].T
@@ -148,7 +148,7 @@ class Region:
     ) -> tuple[Array, Array, list[str]]:
         """The step, and the normals and texts of the inequalities that stop it."""
         held = self._held
-        normals, lengths = held.seen_by(root)
+        normals, lengths = held.normals_in(root)
         if pinned.size:
             normals -= normals @ pinned @ pinned.T
             left = norms(normals, 1)

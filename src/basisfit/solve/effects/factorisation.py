@@ -20,7 +20,9 @@ class CholeskyFactor(NamedTuple):
     """Of S = R'R."""
 
     solve: Callable[[Array], Array]  # By S.
-    spread: Callable[[Array], Array]  # By R, which turns white noise into draws of covariance S⁻¹.
+    solve_root: Callable[
+        [Array], Array
+    ]  # By R, which turns white noise into draws of covariance S⁻¹.
     pivots: Array  # In no order. Their product is the determinant.
 
 
@@ -70,11 +72,11 @@ class Ordering(NamedTuple):
         if not (pivots > 0).all():
             return None
 
-        def spread(noise: Array) -> Array:
+        def solve_root(noise: Array) -> Array:
             draws = parts.L @ (np.sqrt(pivots)[:, None] * noise)
             return parts.solve(draws[parts.perm_r])[places]
 
-        return CholeskyFactor(lambda right: parts.solve(right[order])[places], spread, pivots)
+        return CholeskyFactor(lambda right: parts.solve(right[order])[places], solve_root, pivots)
 
 
 def forest_solver(matrix: sparse.csr_array, leading: int) -> Callable[[Array], Array]:

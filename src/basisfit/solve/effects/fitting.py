@@ -70,7 +70,7 @@ def _fixed(problem: Problem, inner: Inner, incidence: Incidence) -> Result:
         absorbed=absorbed,
         partners=tuple(link.partner for link in links),
         sets=tuple(link.sets if link.number > 1 else None for link in links),
-        lone=np.flatnonzero(singletons.slots),
+        singleton_slots=np.flatnonzero(singletons.slots),
         singletons=singletons.rows,
     )
 
@@ -195,7 +195,7 @@ def _with_effects(
         sizes=incidence.terms.sizes,
         counts=incidence.counts,
         total_squares=plain.total_squares(),
-        **data.system.spread()._asdict(),
+        **data.system.covariance()._asdict(),
         **found,
     )
     share = sample_size(plain.design.model, len(plain.offset)) / (

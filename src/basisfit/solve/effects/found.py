@@ -22,7 +22,7 @@ class Effects(NoisePart):
     sizes: tuple[int, ...]
     counts: Array  # Of rows.
     loadings: Array  # The effects on each working column, then on each target.
-    own: Array  # With `root` and `is_exact`, the `Spread` of the effects.
+    diagonal: Array  # With `root` and `is_exact`, the `EffectCovariance`.
     root: Array
     is_exact: bool
     total_squares: Array  # Of each target, before the effects.
@@ -30,7 +30,7 @@ class Effects(NoisePart):
     absorbed: int = 0  # Their rank, less one for the intercept.
     partners: tuple[int, ...] = ()  # With `sets`, each later factor's `Link`.
     sets: tuple[Array | None, ...] = ()  # None where all the levels are connected.
-    lone: Array | None = None  # The levels that have only singletons, as numbers of slots.
+    singleton_slots: Array | None = None  # Those of the levels that have only singletons.
     singletons: int = 0
     # Of random intercepts
     ratios: Array | None = None  # Of each factor's variance to the noise's at weight 1.
@@ -81,7 +81,7 @@ class Effects(NoisePart):
     def leverage(self, slots: Array) -> Array:
         """The variance of the sum of each row's effects, given the coefficients, at unit noise."""
         shared = sum(self.root.take(own, axis=0) for own in slots)
-        return self.own[slots].sum(axis=0) + np.einsum("ij,ij->i", shared, shared)
+        return self.diagonal[slots].sum(axis=0) + np.einsum("ij,ij->i", shared, shared)
 
     def removed(self, rows: Rows, selection: Selection, working: Array) -> Block:
         """The usable rows, with their effects taken from the targets."""

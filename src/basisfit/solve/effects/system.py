@@ -43,10 +43,10 @@ _ALL = slice(None)
 _Product = Callable[[Array], Array]
 
 
-class Spread(NamedTuple):
-    """The sum of a row's effects has the variance Σ own + |Σ root|², over its slots, at unit noise."""
+class EffectCovariance(NamedTuple):
+    """The sum of a row's effects has the variance Σ diagonal + |Σ root|² over its slots, at unit noise."""
 
-    own: Array
+    diagonal: Array
     root: Array
     is_exact: bool
 
@@ -78,7 +78,7 @@ class System:
         """`lengths` are those of the columns v."""
         raise NotImplementedError
 
-    def spread(self) -> Spread:
+    def covariance(self) -> EffectCovariance:
         raise NotImplementedError
 
     def _schur(self) -> sparse.csr_array | None:
@@ -101,20 +101,20 @@ class System:
         others = solve_rest(sums[self.first :] - between.T @ own)
         return np.vstack([own - self.inverse * (between @ others), others])
 
-    def _spread_by(self, factor: CholeskyFactor | None) -> Spread:
+    def _covariance_by(self, factor: CholeskyFactor | None) -> EffectCovariance:
         """A root of S⁻¹ is kept whole if it is small, and else as a count sketch (Charikar, 2002)."""
         own = np.append(self.inverse, np.zeros(self.rest))
         if factor is None:
-            return Spread(own, np.empty((len(own), 0)), not self.rest)
+            return EffectCovariance(own, np.empty((len(own), 0)), not self.rest)
         width = self.rest
         if not self.is_small:
             width = min(width, int(np.clip(2 * _EXACT_ROOT_ENTRIES // len(own), *_SKETCH_COLUMNS)))
         levels = np.arange(self.rest)
         noise = np.zeros((self.rest, width))
         noise[levels, levels % width] = np.random.default_rng(0).choice([-1.0, 1.0], self.rest)
-        root = factor.spread(noise)
+        root = factor.solve_root(noise)
         root = np.vstack([-self.inverse * (self.incidence.pairs[0] @ root), root])
-        return Spread(own, root, width == self.rest)
+        return EffectCovariance(own, root, width == self.rest)
 
 
 class RandomSystem(System):
@@ -148,12 +148,12 @@ class RandomSystem(System):
     def solve(self, sums: Array, lengths: Array | None = None) -> Array:
         return self._by_blocks(sums, self.factor.solve if self.factor else np.copy)
 
-    def spread(self) -> Spread:
+    def covariance(self) -> EffectCovariance:
         """A slot without rows has its prior's variance, whatever a sketch would make of it."""
-        own, root, is_exact = self._spread_by(self.factor)
+        own, root, is_exact = self._covariance_by(self.factor)
         empty = self.incidence.counts == 0
         root[empty] = 0.0
-        return Spread(np.where(empty, 1 / self.ridge, own), root, is_exact)
+        return EffectCovariance(np.where(empty, 1 / self.ridge, own), root, is_exact)
 
 
 class FixedSystem(System):
@@ -181,14 +181,14 @@ class FixedSystem(System):
             raise self._failure()
         return found
 
-    def spread(self) -> Spread:
+    def covariance(self) -> EffectCovariance:
         """Without a factor of S, the factors are taken as orthogonal."""
         factor = self._factor if self._is_slow and self.rest else None
-        spread = self._spread_by(factor)
+        covariance = self._covariance_by(factor)
         if factor is None:
             whole = self.incidence.weights[: self.first].sum()
-            spread.own[self.first :] = np.maximum(self._scales[:, 0] - 1 / whole, 0.0)
-        return spread
+            covariance.diagonal[self.first :] = np.maximum(self._scales[:, 0] - 1 / whole, 0.0)
+        return covariance
 
     def _failure(self) -> NotConverged:
         return NotConverged(

@@ -127,9 +127,9 @@ class VarianceLikelihood:
                 break
             point, here = trial, there
         point = np.where(np.abs(point) < _ZERO, 0.0, np.abs(point))
-        spread = 2 * np.linalg.pinv(hessian, hermitian=True)
+        covariance = 2 * np.linalg.pinv(hessian, hermitian=True)
         slopes = gradients[:, 1:]
-        uncertainty = np.maximum(np.nan_to_num((slopes * (spread @ slopes)).sum(axis=0)), 0.0)
+        uncertainty = np.maximum(np.nan_to_num((slopes * (covariance @ slopes)).sum(axis=0)), 0.0)
         return Optimum(point, 1 / (uncertainty / 2 + (not self._known) / self._dof))
 
 
@@ -137,8 +137,8 @@ def _derivatives(function: Callable[[Array], Array], point: Array, here: Array) 
     steps = _STEP * np.eye(len(point))
     ahead = np.array([function(point + step) for step in steps])
     behind = np.array([function(point - step) for step in steps])
-    bends = ahead[:, 0] + behind[:, 0] - 2 * here[0]
-    hessian = np.diag(bends)
+    curvatures = ahead[:, 0] + behind[:, 0] - 2 * here[0]
+    hessian = np.diag(curvatures)
     for i, j in combinations(range(len(point)), 2):
         both = function(point + steps[i] + steps[j])[0]
         hessian[i, j] = hessian[j, i] = both - ahead[i, 0] - ahead[j, 0] + here[0]

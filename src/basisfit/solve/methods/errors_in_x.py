@@ -67,7 +67,7 @@ class _Curve:
         return _Curve(summary.design, solution.working[:, 0], float(summary.offset[0]))
 
     @property
-    def bends(self) -> bool:
+    def is_curved(self) -> bool:
         return bool(self.design.model.curved_inputs or self.design.model.features)
 
     def residuals(self, x: Array, y: Array) -> Array:
@@ -91,7 +91,7 @@ def _nearest(
     shifts = np.zeros(len(x))
     residuals = curve.residuals(x, y)
     slopes = curve.derivative(x, 1)
-    if curve.bends:
+    if curve.is_curved:
         # Near a turn of the curve a row has a nearest point on either side.
         sagging = np.abs(curve.derivative(x, 2)) * x_std**2
         own = np.flatnonzero(sagging > _SLIGHT_SAG * np.hypot(weights**-0.5, slopes * x_std))
@@ -105,9 +105,9 @@ def _nearest(
     for _ in range(_MOST_NEWTON_STEPS):
         pulls = ratios[moving] * residuals[moving]
         curvature = 1 + ratios[moving] * slopes[moving] ** 2
-        if curve.bends:
-            bends = curve.derivative(x[moving] + shifts[moving], 2)
-            curvature = np.fmax(curvature - pulls * bends, _LEAST_CURVATURE * curvature)
+        if curve.is_curved:
+            second = curve.derivative(x[moving] + shifts[moving], 2)
+            curvature = np.fmax(curvature - pulls * second, _LEAST_CURVATURE * curvature)
         steps = damping[moving] * (pulls * slopes[moving] - shifts[moving]) / curvature
         unsettled = np.abs(steps) > _SHIFT_TOLERANCE * x_std[moving] + EPSILON * np.abs(x[moving])
         moving = moving[unsettled]

@@ -18,10 +18,10 @@ from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.solve.variance import gate
 from basisfit.solve.variance.forms import CategoryForm, Form, FormulaForm, PowerForm, SplineForm
-from basisfit.solve.variance.function import LogVariance, doubts
+from basisfit.solve.variance.function import LogVariance, error_variances
 from basisfit.solve.variance.gate import Variable
 from basisfit.solve.variance.regression import CAP, Squares, VarianceFit, estimate, estimate_again
-from basisfit.solve.variance.residuals import Residuals, least_squares
+from basisfit.solve.variance.residuals import Residuals, square_floors
 
 _GATE_ROWS = 2000
 _SAMPLE_ROWS = 20_000
@@ -32,11 +32,10 @@ _MOST_LEVELS = 200
 _WIDE_COLUMNS = 150  # A wider fit is too slow to make each choice again.
 _MOST_VARIABLES = 3  # Beside the mean, that are tried in full.
 _MOST_CORRELATION = 0.95
-_MOST_COUNTED_DOUBT = 0.2  # More comes from a few rows, and must not widen every interval.
+_MOST_MEAN_ERROR_VARIANCE = 0.2  # More comes from a few rows, and must not widen every interval.
 _LEAST_FOLD = 1.3
-_MOST_LOSS = (
-    1.15  # In mean square. Past it, the weights have given up a part of the curve as noise.
-)
+# In mean square. Past it, the weights have given up a part of the curve as noise.
+_MOST_LOSS = 1.15
 _GREAT_FOLD = 20  # Intervals of one width are then useless, and a few rows make the mean square.
 _MOST_GREAT_LOSS = 1.4
 _CLEAR_LOSS = 2.0  # In standard errors, which takes over four rows.
@@ -136,7 +135,7 @@ def _weighted(problem: Problem, inner: Inner, plain: Result, function: LogVarian
         result = inner(weighted)
     # Satterthwaite's degrees of freedom, for a variance that has this further error.
     left = max(float(np.min(result.solution.dof)) - function.edf, _LEAST_DOF)
-    dof = 1 / (1 / min(left, result.noise.dof or left) + function.counted_doubt / 2)
+    dof = 1 / (1 / min(left, result.noise.dof or left) + function.mean_error_variance / 2)
     return result._replace(noise=replace(result.noise, variance=function, dof=dof))
 
 
@@ -158,7 +157,7 @@ class _Learner:
         self.plain = plain
         self.columns = rows.columns([*rows.labels.inputs, *rows.side])
         self.first = Residuals.of(plain.solution, rows)
-        self.floors = least_squares(rows, self.first)
+        self.floors = square_floors(rows, self.first)
         self.dispersion = 1.0
 
     @cached_property
@@ -198,8 +197,8 @@ class _Learner:
         form, fitted, result, residuals = self.settled
         covariance = fitted.covariance[1:, 1:]
         design = form.design(self.columns, residuals.mean) - fitted.centres
-        says = residuals.leverage + np.finfo(float).tiny
-        doubt = float(np.average(doubts(design, covariance), weights=says))
+        weights = residuals.leverage + np.finfo(float).tiny
+        error = float(np.average(error_variances(design, covariance), weights=weights))
         logs = self._logs(fitted)
         pilot: Solution | None = result.solution.without_rows() if form.reads_mean else None
         return LogVariance(
@@ -210,7 +209,7 @@ class _Learner:
             covariance=covariance,
             span=np.array([logs.min(), logs.max()]),
             edf=fitted.edf,
-            counted_doubt=min(doubt, _MOST_COUNTED_DOUBT),
+            mean_error_variance=min(error, _MOST_MEAN_ERROR_VARIANCE),
             pilot=pilot,
         )
 

@@ -17,7 +17,7 @@ _MARGIN = 1.5  # How far a log variance may go beyond those of the fitted rows.
 # A log variance that errs with variance v makes Student's t of 2 / v degrees of freedom, whose 95%
 # limits are as wide as a Gaussian's of variance exp(v (1.96² + 1) / 4).
 _ALLOWANCE = 1.21
-_MOST_DOUBT = 1.0
+_MOST_ERROR_VARIANCE = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,9 @@ class LogVariance(VarianceFunction):
     covariance: Array
     span: Array  # Its least and greatest logarithm at the fitted rows.
     edf: float
-    counted_doubt: float  # The variance of its logarithm that the fit's degrees of freedom cover.
+    mean_error_variance: (
+        float  # Of its logarithm. The fit's degrees of freedom allow for this much.
+    )
     # The fit whose mean it reads. With the final mean, it would not quite give the fit's weights.
     pilot: Solution | None = None
 
@@ -44,8 +46,8 @@ class LogVariance(VarianceFunction):
 
     def for_new_rows(self, columns: Mapping[str, Array], mean: Array) -> Array:
         def widened(design: Array) -> Array:
-            doubt = doubts(design, self.covariance) - self.counted_doubt
-            return self._logs(design) + _ALLOWANCE * np.clip(doubt, 0.0, _MOST_DOUBT)
+            error = error_variances(design, self.covariance) - self.mean_error_variance
+            return self._logs(design) + _ALLOWANCE * np.clip(error, 0.0, _MOST_ERROR_VARIANCE)
 
         return self._by_blocks(widened, columns, mean)
 
@@ -77,6 +79,6 @@ class LogVariance(VarianceFunction):
         return f"varying {size}-fold in size, {self.form.describe(self.coef)}"
 
 
-def doubts(design: Array, covariance: Array) -> Array:
+def error_variances(design: Array, covariance: Array) -> Array:
     """The variance of each row's log variance, about the level."""
     return np.einsum("ij,ij->i", design @ covariance, design)

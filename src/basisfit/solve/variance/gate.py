@@ -78,9 +78,8 @@ def replicates_p_value(residuals: Array, mean: Array) -> float | None:
     if (dof := np.count_nonzero(used) - 2) < _LEAST_SETS - 2:
         return None
     halves = (counts[used] - 1) / 2
-    roots = (
-        zeta(2, halves) ** -0.5
-    )  # Of the weights: a log chi-squared has the trigamma for its variance.
+    # Of the weights: a log chi-squared has the trigamma for its variance.
+    roots = zeta(2, halves) ** -0.5
     design = np.column_stack([roots, roots * np.flatnonzero(used)])
     scores = np.linalg.qr(design, mode="complete").Q.T @ (
         roots * (np.log(squares[used]) - digamma(halves))

@@ -111,11 +111,13 @@ class _Likelihood:
         """Newton's method, with halved steps. The loss is convex."""
         loss, ratios = self.loss(prior, coef)
         for _ in range(_MOST_STEPS):
-            slope = self.rows @ (self.halves * (ratios - 1)) - prior @ coef
-            bends = np.maximum(np.where(ratios < CAP * (1 - 1e-9), ratios, 1.0), _LEAST_CURVATURE)
-            hessian = (self.rows * (self.halves * bends)) @ self.rows.T + prior
-            step = np.linalg.solve(hessian, slope)
-            if step @ slope < _LEAST_GAIN:
+            gradient = self.rows @ (self.halves * (ratios - 1)) - prior @ coef
+            curvatures = np.maximum(
+                np.where(ratios < CAP * (1 - 1e-9), ratios, 1.0), _LEAST_CURVATURE
+            )
+            hessian = (self.rows * (self.halves * curvatures)) @ self.rows.T + prior
+            step = np.linalg.solve(hessian, gradient)
+            if step @ gradient < _LEAST_GAIN:
                 return coef + step
             while (trial := self.loss(prior, coef + step))[0] > loss:
                 step /= 2

@@ -53,7 +53,7 @@ class Residuals(NamedTuple):
         return self.scaled / np.maximum(1 - self.leverage, _LEAST_SHARE)
 
 
-def least_squares(rows: Rows, residuals: Residuals) -> Array:
+def square_floors(rows: Rows, residuals: Residuals) -> Array:
     """A floor for each squared residual, so that rows which tie cannot claim to have no noise."""
     typical = np.mean(np.square(residuals.scaled))
     floors = np.full(rows.count, _LEAST_SQUARE * typical)

@@ -63,7 +63,7 @@ class ExactPower(OfOneVariable, VarianceFunction):
 
 
 @dataclass(frozen=True, eq=False)
-class Interpolated(OfOneVariable, VarianceFunction):
+class BrokenLine(OfOneVariable, VarianceFunction):
     """Its logarithm is straight between the knots, and level beyond them."""
 
     logarithmic: bool  # The knots are of log |x|.
@@ -83,7 +83,7 @@ class ProductOfFactors(VarianceFunction):
     """For weights that follow the inputs or the mean, but by no exact power."""
 
     scale: float
-    factors: tuple[Interpolated, ...]
+    factors: tuple[BrokenLine, ...]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -101,7 +101,7 @@ class _Term(NamedTuple):
 
     column: str | None
     size: int
-    fit: Callable[[Array], tuple[Interpolated, Array]]
+    fit: Callable[[Array], tuple[BrokenLine, Array]]
 
 
 def learn_weights(sample: Block, solution: Solution) -> VarianceFunction | None:
@@ -123,7 +123,7 @@ def learn_weights(sample: Block, solution: Solution) -> VarianceFunction | None:
         return exact
     centred = logs - logs.mean()
     terms: list[_Term] = []
-    factors: tuple[Interpolated, ...] = ()
+    factors: tuple[BrokenLine, ...] = ()
     residuals = centred
     # With one input the mean is a function of it, and would only split the same curve in two.
     while len(terms) < min(_MOST_FACTORS, len(model.inputs)) and residuals.std() > _ROUNDING:
@@ -203,11 +203,11 @@ def _curves(name: str | None, values: Array) -> Iterator[_Term]:
         for count in sorted({min(count, most) for count in _KNOT_COUNTS} - {1}):
             knots = distinct[np.arange(count) * (len(distinct) - 1) // (count - 1)]
             places = np.interp(axis, knots, np.arange(count))
-            level = Interpolated(name, logarithmic, knots, np.zeros(count), sign)
+            level = BrokenLine(name, logarithmic, knots, np.zeros(count), sign)
             yield _Term(name, count, partial(_broken_line, level, places))
 
 
-def _broken_line(level: Interpolated, places: Array, logs: Array) -> tuple[Interpolated, Array]:
+def _broken_line(level: BrokenLine, places: Array, logs: Array) -> tuple[BrokenLine, Array]:
     """`places` counts the knots up to each row, with a fraction for the way to the next."""
     from scipy.linalg.lapack import dptsv
 
@@ -224,13 +224,13 @@ def _broken_line(level: Interpolated, places: Array, logs: Array) -> tuple[Inter
     return replace(level, logs=values), fitted
 
 
-def _by_level(name: str, codes: Array, places: Array, logs: Array) -> tuple[Interpolated, Array]:
+def _by_level(name: str, codes: Array, places: Array, logs: Array) -> tuple[BrokenLine, Array]:
     """Levels that the sample lacks take the mean variance."""
     means = np.bincount(places, logs) / np.bincount(places)
     knots = np.union1d(codes, [codes - 1, codes + 1])
     values = np.full(len(knots), np.log(np.exp(means[places]).mean()))
     values[np.searchsorted(knots, codes)] = means
-    return Interpolated(name, False, knots.astype(float), values), means[places]
+    return BrokenLine(name, False, knots.astype(float), values), means[places]
 
 
 def _next_term(
@@ -256,7 +256,7 @@ def _next_term(
     return usable[best] if fdtrc(added, spare - sizes[best], f) < false_alarm else None
 
 
-def _backfitted(terms: list[_Term], logs: Array) -> tuple[tuple[Interpolated, ...], Array]:
+def _backfitted(terms: list[_Term], logs: Array) -> tuple[tuple[BrokenLine, ...], Array]:
     """The factors, and each one's share of the log variances."""
     shares = np.zeros((len(terms), len(logs)))
     residuals = logs

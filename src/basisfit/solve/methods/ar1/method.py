@@ -24,13 +24,14 @@ class Autoregression(Correlation):
 
     rho: float = 0.0
     step: float = 1.0  # In the time's units; days, for dates.
-    per: str = "row"  # The step in words.
+    step_text: str = "row"
     parameters: int = 1
     time: str | None = None  # With `by`, the `Order` of its rows.
     by: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"serially correlated: AR(1) with rho = {self.rho:.{self._digits()}g} per {self.per}"
+        rho = f"{self.rho:.{self._digits()}g}"
+        return f"serially correlated: AR(1) with rho = {rho} per {self.step_text}"
 
     def _digits(self) -> int:
         return next((digits for digits in range(3, 16) if abs(round(self.rho, digits - 1)) < 1), 16)
@@ -130,8 +131,8 @@ def _whitened(
 ) -> Result:
     """`dof` is None for a rho that was given."""
     result = inner(replace(problem, data=WhitenedData(problem.data, series, rho, known)))
-    per = _step_text(problem, order, series)
-    part = Autoregression(rho, series.clock.step, per, int(dof is not None), *order)
+    step_text = _step_text(problem, order, series)
+    part = Autoregression(rho, series.clock.step, step_text, int(dof is not None), *order)
     return result._replace(noise=replace(result.noise, correlation=part, dof=dof))
 
 

@@ -94,7 +94,7 @@ def _means(problem: Problem, classical: Solution, rows: int) -> Iterator[Model]:
     while size < _SPARE * classical.edf:
         size *= 2
     most = min(rows // _ROWS_PER_COLUMN, _MOST_COLUMNS)
-    while size > _CUBIC_SIZE and with_splines(size).rough_width(scope) > most:
+    while size > _CUBIC_SIZE and with_splines(size).estimated_width(scope) > most:
         size = size * 9 // 10
     yield problem.data.model(with_splines(size))
     while (size := size // 2) >= _LEAST_SIZE:

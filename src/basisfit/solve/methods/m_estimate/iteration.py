@@ -66,9 +66,9 @@ class Coordinates(NamedTuple):
             return Coordinates(solution, root, PenaltyRows(root[:0], np.empty(0)))
         root = solution.covariance.full_root()
         factor, targets, _ = solution.summary.reduced
-        seen = factor @ root
-        gradient = seen.T @ (targets - factor @ solution.working)[:, 0]
-        shares, directions = np.linalg.eigh(np.eye(root.shape[1]) - seen.T @ seen)
+        projected = factor @ root
+        gradient = projected.T @ (targets - factor @ solution.working)[:, 0]
+        shares, directions = np.linalg.eigh(np.eye(root.shape[1]) - projected.T @ projected)
         sizes = np.sqrt(shares[shares > _UNPENALISED])
         directions = directions.T[shares > _UNPENALISED]
         penalty = PenaltyRows(directions * sizes[:, None], -(directions @ gradient) / sizes)
@@ -110,7 +110,7 @@ class Coordinates(NamedTuple):
 
 
 class MEstimate(NamedTuple):
-    frame: Coordinates
+    coords: Coordinates
     scale: float
 
 
@@ -122,30 +122,30 @@ class Iteration(NamedTuple):
     psi: Psi
     least_scale: float
     scale: float | None = None
-    region: Region | None = None  # Of the frame's working columns.
+    region: Region | None = None  # In the working columns.
 
     def settled(
-        self, frame: Coordinates, tolerance: float, guess: float | None = None
+        self, coords: Coordinates, tolerance: float, guess: float | None = None
     ) -> MEstimate:
         """Until a step moves the fitted values by less than `tolerance` scales."""
-        least = max(self.least_scale, rounding_of(frame.solution))
-        plain = float(np.sqrt(frame.solution.rss[0] / self.n))
+        least = max(self.least_scale, rounding_of(coords.solution))
+        plain = float(np.sqrt(coords.solution.rss[0] / self.n))
         scales = [max(self.scale or guess or plain, least)]
 
         def step(point: Array) -> tuple[Array, Array]:
-            residuals = ResidualRows.of(self.source, frame.at(point))
-            scale = self.scale or residuals.median_scale(self.n, frame.edf, scales[-1])
+            residuals = ResidualRows.of(self.source, coords.at(point))
+            scale = self.scale or residuals.median_scale(self.n, coords.edf, scales[-1])
             scales.append(max(scale, least))
-            point = point + _step(self, frame, point, residuals, scales[-1])
+            point = point + _step(self, coords, point, residuals, scales[-1])
             return point, point
 
         # The tolerance is in scales, which may shrink on the way.
-        point = np.zeros(frame.root.shape[1])
+        point = np.zeros(coords.root.shape[1])
         limit = np.inf
         while limit > _STALE_SCALE * (now := (tolerance * scales[-1] + least) * np.sqrt(self.n)):
             limit = now
             point = fixed_point(step, point, limit, _FAILURE, descends=True)
-        return MEstimate(frame.moved(point), scales[-1])
+        return MEstimate(coords.moved(point), scales[-1])
 
 
 class _Pass(NamedTuple):
@@ -157,24 +157,24 @@ class _Pass(NamedTuple):
 
 
 def _step(
-    iteration: Iteration, frame: Coordinates, point: Array, residuals: ResidualRows, scale: float
+    iteration: Iteration, coords: Coordinates, point: Array, residuals: ResidualRows, scale: float
 ) -> Array:
     """Reweighted least squares, lengthened to what Newton's step is on average."""
-    design = frame.solution.summary.design
+    design = coords.solution.summary.design
     work = partial(_reweighted_summary, design.model, iteration.psi, scale)
     summary, (slopes, weights) = residuals.source.fold(work, _Pass.plus)
     if isinstance(summary, Tally):
         return 0 * point
     factor, targets, _ = Summary.moved_to(summary, design, np.zeros(1)).reduced
-    seen = factor @ frame.root
-    rows, wanted = frame.penalty
-    hessian = max(slopes / weights, _LEAST_CURVATURE) * (seen.T @ seen) + rows.T @ rows
+    projected = factor @ coords.root
+    rows, wanted = coords.penalty
+    hessian = max(slopes / weights, _LEAST_CURVATURE) * (projected.T @ projected) + rows.T @ rows
     hessian.flat[:: len(hessian) + 1] += _DAMPING
-    step = np.linalg.solve(hessian, seen.T @ targets[:, 0] + rows.T @ (wanted - rows @ point))
+    step = np.linalg.solve(hessian, projected.T @ targets[:, 0] + rows.T @ (wanted - rows @ point))
     if iteration.region is None:
         return step
     root = np.linalg.inv(np.linalg.cholesky(hessian)).T
-    move = iteration.region.nearest(frame.at(point + step).working[:, 0], frame.root @ root)
+    move = iteration.region.nearest(coords.at(point + step).working[:, 0], coords.root @ root)
     return step + root @ (move.to_fixed + move.onward)
 
 

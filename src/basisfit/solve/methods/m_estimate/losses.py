@@ -76,7 +76,7 @@ class MLoss(Loss):
     is_exact: bool  # Whether the scale is only rounding error.
     mean_slope: float  # Of psi, over the rows that are present.
     inflation: float  # The working rows' variance, over that of the noise.
-    spread: float  # The variance of the rows that are no outliers, over that of the noise.
+    inlier_variance: float  # The variance of the rows that are no outliers, over that of the noise.
     unexplained: float  # The share of the working rows' sum of squares.
 
     @property

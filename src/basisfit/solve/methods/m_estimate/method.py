@@ -44,9 +44,8 @@ _MOST_STARTS = 4
 _SIMILAR_EDF = 0.15
 _AMPLE_ROWS_PER_EDF = 8
 _EXACT = 100  # Times the rounding error.
-_NEARLY_MEDIAN = Huber(
-    MEDIAN_DEVIATION
-)  # Half the rows are beyond its corner, and may be anywhere.
+# Half the rows are beyond its corner, and may be anywhere.
+_NEARLY_MEDIAN = Huber(MEDIAN_DEVIATION)
 
 
 class _Described(NamedTuple):
@@ -60,7 +59,7 @@ class _Described(NamedTuple):
     def edf(self) -> float:
         return self.result.solution.edf
 
-    def frame(self) -> Coordinates:
+    def coords(self) -> Coordinates:
         return Coordinates.of(self.result.solution)
 
     def at(self, solution: Solution, iteration: Iteration) -> "_Described":
@@ -81,7 +80,7 @@ class _Fitter:
         return spec.chooses_curve(self.problem.scope) or not isinstance(spec.penalty, float)
 
     def described(self, iteration: Iteration, estimate: MEstimate) -> _Described:
-        residuals_of = partial(ResidualRows.of, solution=estimate.frame.solution, with_means=True)
+        residuals_of = partial(ResidualRows.of, solution=estimate.coords.solution, with_means=True)
         residuals = residuals_of(iteration.source)
         sums = residuals.sums(iteration.psi, estimate.scale)
         if not sums.presence:
@@ -92,45 +91,47 @@ class _Fitter:
             problem.holdout = residuals_of(problem.holdout).working_rows(*step)
         return _Described(self.inner(problem), sums, estimate.scale)
 
-    def chosen(self, iteration: Iteration, frame: Coordinates) -> _Described:
+    def chosen(self, iteration: Iteration, coords: Coordinates) -> _Described:
         """Alternates until a choice comes again. Those that take turns are equally good."""
         scale = None
-        seen = [frame.edf]
+        tried = [coords.edf]
         for _ in range(_MOST_CHOICES):
-            estimate = iteration.settled(frame, start.ROUGHLY, scale)
+            estimate = iteration.settled(coords, start.ROUGHLY, scale)
             described = self.described(iteration, estimate)
             scale = estimate.scale
-            frame = described.frame()
-            if np.isclose(seen, frame.edf, _SAME_EDF).any():
+            coords = described.coords()
+            if np.isclose(tried, coords.edf, _SAME_EDF).any():
                 return described
-            seen.append(frame.edf)
+            tried.append(coords.edf)
         raise NotConverged(
             f"The choice of the curve did not converge in {_MOST_CHOICES} rounds. "
             "Give its size, or its penalty."
         )
 
     def fitted(
-        self, iteration: Iteration, frame: Coordinates, scale: float | None = None
+        self, iteration: Iteration, coords: Coordinates, scale: float | None = None
     ) -> _Described:
         if not self.chooses:
-            return self.described(iteration, iteration.settled(frame, _TOLERANCE, scale))
-        described = self.chosen(iteration, frame)
-        frame, scale = iteration.settled(described.frame(), _TOLERANCE, described.scale)
-        return described._replace(scale=scale).at(frame.solution, iteration)
+            return self.described(iteration, iteration.settled(coords, _TOLERANCE, scale))
+        described = self.chosen(iteration, coords)
+        coords, scale = iteration.settled(described.coords(), _TOLERANCE, described.scale)
+        return described._replace(scale=scale).at(coords.solution, iteration)
 
     def held(self, iteration: Iteration, free: _Described, problem: Problem) -> _Described:
         """From the estimate without constraints to that with them."""
         result = constrained(free.result, problem)
         if not result.solution.is_held:
             return free._replace(result=result)
-        estimate = MEstimate(free.frame(), free.scale)
+        estimate = MEstimate(free.coords(), free.scale)
         if problem.spec.loss == "mm":
             estimate = self.held_start(iteration, free, problem)
             iteration = iteration._replace(psi=BISQUARE, scale=estimate.scale)
         described = self.described(iteration, estimate)
         for _ in range(1 + self.chooses):  # The rows' pulls change, and a choice with them.
-            frame, region = _within(described, problem)
-            estimate = iteration._replace(region=region).settled(frame, _TOLERANCE, described.scale)
+            coords, region = _within(described, problem)
+            estimate = iteration._replace(region=region).settled(
+                coords, _TOLERANCE, described.scale
+            )
             described = self.described(iteration, estimate)
         return described.at(constrained(described.result, problem).solution, iteration)
 
@@ -141,21 +142,21 @@ class _Fitter:
         nearest, region = _within(free, problem)
         convex = iteration._replace(psi=_NEARLY_MEDIAN, region=region)
         starts = []
-        for frame in (nearest, convex.settled(nearest, start.ROUGHLY).frame):
-            residuals = ResidualRows.of(iteration.source, frame.solution)
+        for coords in (nearest, convex.settled(nearest, start.ROUGHLY).coords):
+            residuals = ResidualRows.of(iteration.source, coords.solution)
             guess = max(residuals.median_scale(iteration.n, free.edf, free.scale), free.scale)
             scale = residuals.breakdown_scale(iteration.n, free.edf, guess, free.scale)
-            starts.append(MEstimate(frame, scale))
+            starts.append(MEstimate(coords, scale))
         return min(starts, key=lambda each: each.scale)
 
-    def huber(self, iteration: Iteration, frame: Coordinates, sample: Block) -> _Described:
+    def huber(self, iteration: Iteration, coords: Coordinates, sample: Block) -> _Described:
         count = len(sample.x)
-        if frame.solution.penalties or not 10 * frame.edf < count < iteration.n / 10:
-            return self.fitted(iteration, frame)
+        if coords.solution.penalties or not 10 * coords.edf < count < iteration.n / 10:
+            return self.fitted(iteration, coords)
         on_sample = iteration._replace(source=Rows.of(sample, iteration.source.labels), n=count)
-        return self.fitted(iteration, *on_sample.settled(frame, start.ROUGHLY))
+        return self.fitted(iteration, *on_sample.settled(coords, start.ROUGHLY))
 
-    def mm(self, iteration: Iteration, frame: Coordinates, sample: Block) -> _Described:
+    def mm(self, iteration: Iteration, coords: Coordinates, sample: Block) -> _Described:
         """A loss that rejects rows would never find a peak that it had missed, so a convex one leads.
 
         That may follow a run of outliers instead, so sizes are also grown from the smallest, which
@@ -163,12 +164,12 @@ class _Fitter:
         """
         convex = iteration._replace(psi=_NEARLY_MEDIAN)
         if not self.chooses:
-            return self.mm_from(convex, frame, sample)
-        leader = self.chosen(convex, frame)
+            return self.mm_from(convex, coords, sample)
+        leader = self.chosen(convex, coords)
         if self.problem.spec.is_penalised(self.problem.scope):
-            return self.mm_from(convex, leader.frame(), sample, self.least_scale(convex, leader))
+            return self.mm_from(convex, leader.coords(), sample, self.least_scale(convex, leader))
         zeros = self.problem.on(clipped(convex.source, 0.0, 0.0))
-        starts = [leader.frame(), Coordinates.of(self.inner(zeros).solution)]
+        starts = [leader.coords(), Coordinates.of(self.inner(zeros).solution)]
         fits = (self.mm_from(convex, each, sample) for each in starts)
         return min(fits, key=lambda fit: fit.scale)
 
@@ -180,44 +181,48 @@ class _Fitter:
         )
 
     def mm_from(
-        self, convex: Iteration, frame: Coordinates, sample: Block, least_scale: float = 0.0
+        self, convex: Iteration, coords: Coordinates, sample: Block, least_scale: float = 0.0
     ) -> _Described:
         """The bisquare from the S-estimate, at its scale (Yohai, 1987).
 
         That scale depends on the model, so a very different choice starts again.
         """
         for _ in range(_MOST_STARTS):
-            sample = start.enough_rows(convex.source, sample, convex.n, frame.root.shape[1])
-            if least_scale and convex.n < 2 * frame.edf:  # Any half of the rows can be met exactly.
-                estimate = MEstimate(frame, least_scale)
+            sample = start.enough_rows(convex.source, sample, convex.n, coords.root.shape[1])
+            if (
+                least_scale and convex.n < 2 * coords.edf
+            ):  # Any half of the rows can be met exactly.
+                estimate = MEstimate(coords, least_scale)
             else:
-                estimate = start.s_start(convex, frame, sample)
+                estimate = start.s_start(convex, coords, sample)
                 estimate = estimate._replace(scale=max(estimate.scale, least_scale))
             iteration = convex._replace(psi=BISQUARE, scale=estimate.scale)
             if self.chooses:  # A flexible S-estimate may give up on a whole stretch of sound rows.
-                ends = [iteration.settled(each, start.ROUGHLY) for each in (estimate.frame, frame)]
+                ends = [
+                    iteration.settled(each, start.ROUGHLY) for each in (estimate.coords, coords)
+                ]
                 estimate = min(ends, key=partial(_bisquare_objective, convex.source))
             # New coordinates, on which bad leverage points have no hold.
-            described = self.fitted(iteration, self.described(iteration, estimate).frame())
-            if not self.chooses or np.isclose(described.edf, frame.edf, _SIMILAR_EDF):
+            described = self.fitted(iteration, self.described(iteration, estimate).coords())
+            if not self.chooses or np.isclose(described.edf, coords.edf, _SIMILAR_EDF):
                 break
-            frame = described.frame()
+            coords = described.coords()
         return described
 
 
 def _within(described: _Described, problem: Problem) -> tuple[Coordinates, Region]:
-    """Its frame at the nearest point that meets the constraints, and the region of all that do."""
+    """Its coordinates at the nearest point that meets the constraints, and the region of all that do."""
     solution = centred(described.result, problem)
     region = Region(solution, constraints_on(solution, problem))
-    frame = described.frame().widened(open_directions(solution))
-    move = region.nearest(solution.working[:, 0], frame.root)
-    return frame.moved(move.to_fixed + move.onward), region
+    coords = described.coords().widened(open_directions(solution))
+    move = region.nearest(solution.working[:, 0], coords.root)
+    return coords.moved(move.to_fixed + move.onward), region
 
 
 def _bisquare_objective(source: Source, estimate: MEstimate) -> float:
-    frame, scale = estimate
-    loss = ResidualRows.of(source, frame.solution).total(_bisquare_loss, scale)
-    return float(2 * scale**2 * loss + frame.penalty.targets @ frame.penalty.targets)
+    coords, scale = estimate
+    loss = ResidualRows.of(source, coords.solution).total(_bisquare_loss, scale)
+    return float(2 * scale**2 * loss + coords.penalty.targets @ coords.penalty.targets)
 
 
 def _bisquare_loss(u: Array) -> Array:
@@ -230,10 +235,10 @@ def run(problem: Problem, inner: Inner) -> Result:
     source = in_batches(problem.source)
     sample = sample_of(source, start.SAMPLE_ROWS).clean()
     first = inner(fitter.problem.on(start.tamed(source, sample))).solution
-    frame = Coordinates.of(first)
+    coords = Coordinates.of(first)
     iteration = Iteration(source, first.summary.tally.n, HUBER, rounding_of(first))
     fit = fitter.mm if problem.spec.loss == "mm" else fitter.huber
-    described = fit(iteration, frame, sample)
+    described = fit(iteration, coords, sample)
     if problem.spec.constraint(problem.scope):
         described = fitter.held(iteration, described, replace(problem, extent=first.summary.extent))
     return _result(problem, described, first.summary, sample)
@@ -248,10 +253,10 @@ def _result(problem: Problem, described: _Described, plain: Summary, sample: Blo
     inflation = _variance_factor(sums, edf)
     spare_inliers = dof - sums.outliers
     is_exact = scale <= _EXACT * rounding_of(solution)
-    spread = 1.0 if is_exact or spare_inliers < 1 else sums.inlying_squares / spare_inliers
+    inlier_variance = 1.0 if is_exact or spare_inliers < 1 else sums.inlying_squares / spare_inliers
     if problem.known_variance is not None:  # It is that of the rows that are no outliers.
-        inflation /= spread
-        spread = 1.0
+        inflation /= inlier_variance
+        inlier_variance = 1.0
     total = float(working.total_squares()[0])
     loss = MLoss(
         name=str(problem.spec.loss),
@@ -260,7 +265,7 @@ def _result(problem: Problem, described: _Described, plain: Summary, sample: Blo
         is_exact=is_exact,
         mean_slope=sums.mean_slope,
         inflation=inflation,
-        spread=spread,
+        inlier_variance=inlier_variance,
         unexplained=float(solution.rss[0]) / total if total > 0 else np.nan,
     )
     root = np.sqrt(inflation)

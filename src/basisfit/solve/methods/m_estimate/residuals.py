@@ -124,7 +124,7 @@ class ResidualRows(NamedTuple):
 
 
 def standardised(rows: Rows, scale: float, span: slice = EVERY_ROW) -> Array:
-    """u for the rows of `Residuals.source`; NaN where a row is not fitted."""
+    """u for the rows of `ResidualRows.source`; NaN where a row is not fitted."""
     u = rows.y[0][span, 0] * (1 / scale)
     if rows.weights is not None:
         u *= np.sqrt(np.where(rows.weights[span] > 0, rows.weights[span], np.nan))

@@ -51,41 +51,41 @@ def enough_rows(source: Source, sample: Block, n: int, width: int) -> Block:
     return sample
 
 
-def s_start(convex: Iteration, frame: Coordinates, sample: Block) -> MEstimate:
+def s_start(convex: Iteration, coords: Coordinates, sample: Block) -> MEstimate:
     """The S-estimate of the sample, with the scale of its residuals on all the rows."""
-    summary = frame.solution.summary
+    summary = coords.solution.summary
     columns, targets = weighted_rows(sample, summary.design, summary.offset)
     is_whole = len(targets) == convex.n
     # The columns take the raw targets, not residuals from a fit that outliers may have spoilt.
-    origin = np.linalg.lstsq(frame.root, -frame.solution.working[:, 0], rcond=None)[0]
-    frame = frame.moved(origin)
-    targets -= columns @ frame.solution.working
-    columns = columns @ frame.root
+    origin = np.linalg.lstsq(coords.root, -coords.solution.working[:, 0], rcond=None)[0]
+    coords = coords.moved(origin)
+    targets -= columns @ coords.solution.working
+    columns = columns @ coords.root
     root_share = np.sqrt(len(targets) / convex.n)
     found = s_estimate(
         columns,
         targets[:, 0],
         tolerance=ROUGHLY**2 if is_whole else _VERY_ROUGHLY,
-        penalty=PenaltyRows(*(each * root_share for each in frame.penalty)),
-        edf=frame.edf,
+        penalty=PenaltyRows(*(each * root_share for each in coords.penalty)),
+        edf=coords.edf,
     )
-    frame = frame.moved(found.coef)
-    least = max(convex.least_scale, rounding_of(frame.solution))
+    coords = coords.moved(found.coef)
+    least = max(convex.least_scale, rounding_of(coords.solution))
     if is_whole:
-        return MEstimate(frame, max(found.scale, least))
+        return MEstimate(coords, max(found.scale, least))
     if (rare := _rarely_seen(columns)).size:
-        frame = frame.moved_as(convex.settled(frame.within(rare), ROUGHLY).frame)
+        coords = coords.moved_as(convex.settled(coords.within(rare), ROUGHLY).coords)
 
-    def scale_at(frame: Coordinates, guess: float) -> float:
-        residuals = ResidualRows.of(convex.source, frame.solution)
-        return residuals.breakdown_scale(convex.n, frame.edf, guess, least)
+    def scale_at(coords: Coordinates, guess: float) -> float:
+        residuals = ResidualRows.of(convex.source, coords.solution)
+        return residuals.breakdown_scale(convex.n, coords.edf, guess, least)
 
-    scale = scale_at(frame, found.scale)
-    if len(targets) < _AMPLE_ROWS_PER_COLUMN * frame.edf:
+    scale = scale_at(coords, found.scale)
+    if len(targets) < _AMPLE_ROWS_PER_COLUMN * coords.edf:
         descent = convex._replace(psi=Bisquare(BREAKDOWN_TUNING), scale=scale)
-        frame = descent.settled(frame, _VERY_ROUGHLY).frame
-        scale = scale_at(frame, scale)
-    return MEstimate(frame, scale)
+        coords = descent.settled(coords, _VERY_ROUGHLY).coords
+        scale = scale_at(coords, scale)
+    return MEstimate(coords, scale)
 
 
 def _rarely_seen(columns: Array) -> Array:

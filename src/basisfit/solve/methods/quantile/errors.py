@@ -76,13 +76,13 @@ def with_errors(solution: Solution, curve: QuantileFit, q: float) -> tuple[Solut
         unit = np.nan
     half = unit * _sandwich_root(curve, standardised, sizes, window, q)
     prior = unit * np.sqrt(q * (1 - q) * window.sparsity * sizes.mean() / 2)
-    frame = curve.frame
+    basis = curve.basis
     dof = min(int(count - curve.edf), max(round(window.share * free.sum()), 1))
     solution = replace(
         solution,
-        covariance=_covariance(frame.root @ half, solution.covariance, frame.used, prior),
+        covariance=_covariance(basis.root @ half, solution.covariance, basis.used, prior),
         coef_covariance=_covariance(
-            frame.user_root @ half, solution.coef_covariance, frame.used, prior
+            basis.user_root @ half, solution.coef_covariance, basis.used, prior
         ),
         sandwich=Sandwich(DENSITY, dof, posterior=_posterior(solution, curve)),
     )
@@ -128,7 +128,7 @@ def _sandwich_root(
     The rows may be a sample. Each one's weighted residual is `standardised` times its size.
     """
     functions = curve.functions
-    ridge = curve.frame.ridge
+    ridge = curve.basis.ridge
     width = len(ridge)
     if not window.sparsity or not width:
         return np.zeros((width, width))
@@ -150,32 +150,32 @@ def _sandwich_root(
 
 
 def _covariance(
-    root: Array, guide: CovarianceFactor, used: Array, prior: float
+    root: Array, ls_fit: CovarianceFactor, used: Array, prior: float
 ) -> CovarianceFactor:
     """What no row shows, such as a smooth's course through a gap, keeps its prior variance."""
-    if guide.gains is None:
+    if ls_fit.gains is None:
         return CovarianceFactor(root)
-    gains = guide.gains.copy()
+    gains = ls_fit.gains.copy()
     gains[used] = 0.0
-    return CovarianceFactor(np.hstack([root, prior * guide._replace(gains=gains).full_root()]))
+    return CovarianceFactor(np.hstack([root, prior * ls_fit._replace(gains=gains).full_root()]))
 
 
 def _posterior(solution: Solution, curve: QuantileFit) -> CovarianceFactor | None:
     """That of least squares with as strong a penalty, which gives leverages and each term's edf."""
     if not solution.penalties:
         return None
-    frame = curve.frame
-    rotated = solution.summary.reduced.factor @ frame.root
+    basis = curve.basis
+    rotated = solution.summary.reduced.factor @ basis.root
     gram = rotated.T @ rotated
-    penalty = (1 / frame.kept - 1) * gram.diagonal()
+    penalty = (1 / basis.kept - 1) * gram.diagonal()
     scales = 1 / np.sqrt(gram.diagonal() + penalty)
     values, axes = np.linalg.eigh((gram + np.diag(penalty)) * np.outer(scales, scales))
-    return CovarianceFactor(frame.root * scales @ axes / np.sqrt(values))
+    return CovarianceFactor(basis.root * scales @ axes / np.sqrt(values))
 
 
 def _cautions(curve: QuantileFit, q: float) -> tuple[str, ...]:
     found = []
-    if curve.guide.summary.tally.n * min(q, 1 - q) < _FEW_BEYOND * curve.edf:
+    if curve.ls_fit.summary.tally.n * min(q, 1 - q) < _FEW_BEYOND * curve.edf:
         found.append("too few rows lie beyond it for its errors to be more than rough")
     ties = np.count_nonzero(curve.residuals == 0) - 2 * curve.edf
     if ties > _MANY_TIES * len(curve.residuals):

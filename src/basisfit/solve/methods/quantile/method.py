@@ -35,7 +35,7 @@ def run(problem: Problem, inner: Inner) -> Result:
     else:
         chosen = inner(scaled)
         curve = exact_curve(chosen.solution, source, q)
-    summary = curve.guide.summary
+    summary = curve.ls_fit.summary
     if chooses or curve.sample.weights is not None:
         (own,) = problem.data.summaries([summary.design.model])
         summary = own.moved_to(summary.design, summary.offset)
@@ -57,18 +57,18 @@ def _squared(rows: Rows) -> Rows:
 
 
 def _solution(curve: QuantileFit, summary: Summary, known_variance: Array | None) -> Solution:
-    """`summary` is of the rows as they were given. The covariance is still that of the guide."""
-    guide = curve.guide
+    """`summary` is of the rows as they were given. The covariance is still that of least squares."""
+    ls_fit = curve.ls_fit
     working = curve.solution().working
-    coef = curve.frame.user_root @ curve.minimum.coef[:, None]
+    coef = curve.basis.user_root @ curve.minimum.coef[:, None]
     coef[0] += summary.offset
     factor, targets, residual_ss = summary.reduced
-    if guide.undetermined is not None and not guide.penalties:
+    if ls_fit.undetermined is not None and not ls_fit.penalties:
         fitted = summary.reduced._replace(targets=factor @ working)
         shortest = least_squares(replace(summary, reduced=fitted))
         working, coef = shortest.working, shortest.coef
     return replace(
-        guide,
+        ls_fit,
         summary=summary,
         working=working,
         coef=coef,

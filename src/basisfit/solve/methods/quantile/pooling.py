@@ -15,7 +15,7 @@ import numpy as np
 from basisfit.io.rows import Block, Source, spread_out
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
-from basisfit.solve.methods.quantile.frame import OrthonormalBasis, over_blocks
+from basisfit.solve.methods.quantile.basis import OrthonormalBasis, over_blocks
 from basisfit.solve.methods.quantile.interior import Program, check_loss, minimise, weighted_gram
 
 _BAND_ERRORS = 3.3  # The pilot's standard errors, to each side, within which rows are kept.
@@ -79,26 +79,26 @@ def _most_held(width: int) -> int:
     return max(_HELD_ENTRIES // (width + _SOLVER_VECTORS), _LEAST_HELD * width)
 
 
-def of_block(frame: OrthonormalBasis, block: Block, q: float) -> Minimum:
-    columns, targets = frame.working_rows(block)
-    program = Program(frame.functions(columns), targets, q, frame.ridge)
-    coef = minimise(program, frame.start)
+def of_block(basis: OrthonormalBasis, block: Block, q: float) -> Minimum:
+    columns, targets = basis.working_rows(block)
+    program = Program(basis.functions(columns), targets, q, basis.ridge)
+    coef = minimise(program, basis.start)
     residuals = program.residuals(coef)
-    rounding = frame.rounding(block, typical_size(residuals))
+    rounding = basis.rounding(block, typical_size(residuals))
     return Sides.of(residuals, rounding, block, q).minimum(coef, q)
 
 
 def by_pooling(
-    frame: OrthonormalBasis, source: Source, sample: Block, count: int, q: float
+    basis: OrthonormalBasis, source: Source, sample: Block, count: int, q: float
 ) -> Minimum | None:
-    """None where the sample is too poor a guide."""
-    pilot = _Pilot.of(frame, sample, count, q)
+    """None where the sample is too poor a pilot."""
+    pilot = _Pilot.of(basis, sample, count, q)
     held = _most_held(len(pilot.coef))
 
     def split_by(curves: list[Array], step: int = 1, *, to_check: bool = False) -> _Split:
-        working = frame.root @ np.transpose(curves)
+        working = basis.root @ np.transpose(curves)
         work = partial(pilot.split, curves=working, step=step, to_check=to_check)
-        return over_blocks(source, frame.design.model.width, work, _Split.plus)
+        return over_blocks(source, basis.design.model.width, work, _Split.plus)
 
     while (band := pilot.share * count) > held:
         # To keep memory flat, a thinned band gives a better pilot, and so a narrower band.
@@ -149,7 +149,7 @@ def _summed(keys: Array, rows: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class _Pilot:
-    frame: OrthonormalBasis
+    basis: OrthonormalBasis
     q: float
     coef: Array
     whitening: Array  # A row's length after this is in proportion to the pilot's error there.
@@ -161,23 +161,23 @@ class _Pilot:
     planes: Array  # They cut the inputs into cells, whose rows tend to change sides together.
 
     @staticmethod
-    def of(frame: OrthonormalBasis, sample: Block, count: int, q: float) -> "_Pilot":
-        columns, targets = frame.working_rows(sample)
-        functions = frame.functions(columns)
+    def of(basis: OrthonormalBasis, sample: Block, count: int, q: float) -> "_Pilot":
+        columns, targets = basis.working_rows(sample)
+        functions = basis.functions(columns)
         size, width = functions.shape
-        program = Program(functions, targets, q, frame.ridge * size / count)
-        coef = minimise(program, frame.start)
+        program = Program(functions, targets, q, basis.ridge * size / count)
+        coef = minimise(program, basis.start)
         residuals = program.residuals(coef)
         typical = typical_size(residuals)
-        on_pilot = np.abs(residuals) <= frame.rounding(sample, typical)
+        on_pilot = np.abs(residuals) <= basis.rounding(sample, typical)
         residuals[on_pilot] = 0.0
         squares, axes = np.linalg.eigh(functions.T @ functions)
-        whitening = (frame.root @ axes / np.sqrt(np.maximum(squares, _UNSEEN * size / count))).T
+        whitening = (basis.root @ axes / np.sqrt(np.maximum(squares, _UNSEEN * size / count))).T
         reach = _BAND_ERRORS * (q * (1 - q) * width / size) ** 0.5 + width / size
         shares = np.clip([q - reach, q + reach], 0, 1)
         bread, low, high = _band(whitening @ columns.T, residuals, shares)
         return _Pilot(
-            frame,
+            basis,
             q,
             coef,
             whitening=np.linalg.solve(bread, whitening),
@@ -195,8 +195,8 @@ class _Pilot:
 
     def solved(self, split: _Split) -> Array:
         rows = np.vstack([*split.kept, split.pools])
-        functions = self.frame.functions(rows[:, :-1])
-        program = Program(functions, rows[:, -1].copy(), self.q, self.frame.ridge)
+        functions = self.basis.functions(rows[:, :-1])
+        program = Program(functions, rows[:, -1].copy(), self.q, self.basis.ridge)
         del rows
         return minimise(program, self.coef, len(split.pools))
 
@@ -206,9 +206,9 @@ class _Pilot:
         Of the rows in the band, one in each `step` is kept, and stands for them all. `to_check`
         skips the rows that no curve has moved, so its pools can be checked but not solved.
         """
-        columns, targets = self.frame.working_rows(block)
+        columns, targets = self.basis.working_rows(block)
         residuals = targets - curves.T @ columns.T
-        rounding = self.frame.rounding(block, self.typical)
+        rounding = self.basis.rounding(block, self.typical)
         signs = (residuals > rounding).view(np.int8) - (residuals < -rounding).view(np.int8)
         sides = Sides.of(residuals[-1], rounding, block, self.q) if len(signs) > 1 else _NO_SIDES
         if to_check:
@@ -246,7 +246,7 @@ def _band(whitened: Array, residuals: Array, shares: Array) -> tuple[Array, floa
     a better band.
     """
     bread = np.eye(len(whitened))
-    unseen = bread - whitened @ whitened.T
+    unsampled = bread - whitened @ whitened.T
     for rounds_left in reversed(range(_BAND_ROUNDS)):
         lengths = np.sqrt(column_squares(np.linalg.inv(bread) @ whitened))
         lengths[lengths == 0] = np.inf
@@ -255,7 +255,7 @@ def _band(whitened: Array, residuals: Array, shares: Array) -> tuple[Array, floa
         if rounds_left:
             inside = (low <= scores) & (scores <= high)
             densities = (inside / np.ptp(shares) + _LEAST_DENSITY) / lengths
-            bread = weighted_gram(whitened.T, densities / densities.mean()) + unseen
+            bread = weighted_gram(whitened.T, densities / densities.mean()) + unsampled
     return bread, low, high
 
 

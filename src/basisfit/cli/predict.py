@@ -1,9 +1,9 @@
-"""`basisfit predict` and `basisfit diagnose`: a table written back with more columns."""
+"""`basisfit predict`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
@@ -17,27 +17,25 @@ from basisfit.cli.common import (
     number_or_text,
     output_option,
     reading_options,
-    say_inferred,
     say_scale,
 )
-from basisfit.cli.table_output import Columns, Writer, each_batch, extended, table_destination
+from basisfit.cli.table_output import (
+    AddedColumns,
+    table_destination,
+    write_extended,
+)
 from basisfit.errors import BasisfitError
 from basisfit.inference.fitted import FittedModel, IntervalKind, Moments, check_new_row_options
-from basisfit.inference.influence import Diagnostics, diagnostics_job, fingerprint_of
 from basisfit.inference.prediction.predictive import critical_value
 from basisfit.inference.questions.estimate import Estimate, estimate_of, within_constraints
 from basisfit.inference.questions.means import mean_job, part_of
 from basisfit.inference.questions.slopes import Slope, slopes_at
-from basisfit.inference.same_rows import Fingerprint
 from basisfit.io.options import File
 from basisfit.io.rows import EVERY_ROW, Rows
-from basisfit.numerics import Array
 from basisfit.solve.evaluate import Cautions
 
 if TYPE_CHECKING:
-    from basisfit.formula.reader import FormulaSource
-
-_Named = list[tuple[str, Array]]  # Each array has a column for each target.
+    pass
 
 
 @click.command()
@@ -101,14 +99,14 @@ def predict(
         questions += [_slope_columns(fit.internals, each, level) for each in slopes]
         questions += _term_columns(fit.internals, level) if terms else []
 
-    def results(rows: Rows) -> tuple[_Named, Cautions]:
+    def results(rows: Rows) -> tuple[AddedColumns, Cautions]:
         (lower, upper, mean), cautions = job.of_rows(rows)
         undo_in_place(transforms, mean, lower, upper, mean)
         answers = [column for question in questions for column in question(rows)]
         return [("prediction", mean), ("lower", lower), ("upper", upper), *answers], cautions
 
     with table_destination(output, [model, *source.table.paths]) as file:
-        _write(file, source, results)
+        write_extended(file, source, results)
     if not original:
         say_scale(fit.internals.reader)
 
@@ -120,11 +118,11 @@ def _answering(
     level: float,
     *,
     of_change: bool = False,
-) -> Callable[[Rows], _Named]:
+) -> Callable[[Rows], AddedColumns]:
     """A question's value and limits, as `Fit` gives them, for a batch at a time."""
     critical = critical_value(level, fitted.test_dof)
 
-    def columns(rows: Rows) -> _Named:
+    def columns(rows: Rows) -> AddedColumns:
         def ask(side: FittedModel) -> Estimate:
             return estimate_of(side, moments(side, rows), level)
 
@@ -137,14 +135,16 @@ def _answering(
     return columns
 
 
-def _slope_columns(fitted: FittedModel, slope: Slope, level: float) -> Callable[[Rows], _Named]:
+def _slope_columns(
+    fitted: FittedModel, slope: Slope, level: float
+) -> Callable[[Rows], AddedColumns]:
     def moments(side: FittedModel, rows: Rows) -> Moments:
         return slopes_at(side, slope, rows)[0]
 
     return _answering(fitted, f"slope_{slope.name}", moments, level, of_change=True)
 
 
-def _term_columns(fitted: FittedModel, level: float) -> Iterator[Callable[[Rows], _Named]]:
+def _term_columns(fitted: FittedModel, level: float) -> Iterator[Callable[[Rows], AddedColumns]]:
     """The overall mean and each term about it, which add up to the prediction."""
     centred = fitted.model.intercept
     targets = len(fitted.reader.labels.targets)
@@ -160,54 +160,3 @@ def _term_columns(fitted: FittedModel, level: float) -> Iterator[Callable[[Rows]
         yield lambda rows: [("offset", rows.with_offset(np.zeros((1, targets)), EVERY_ROW))]
     for place, term in enumerate(fitted.model.terms):
         yield _answering(fitted, f"term_{term.name}", partial(moments, place), level)
-
-
-@click.command()
-@click.argument("model")
-@click.argument("data")
-@output_option
-@reading_options
-def diagnose(model: str, data: str, output: str, **options: Any) -> None:
-    """Write the DATA that MODEL was fitted to as CSV, with each row's leverage and influence."""
-    from basisfit.formula.reader import as_formula_reader
-
-    fit = load_fit(model)
-    reader = as_formula_reader(fit.internals.reader)
-    own = reader.read_again(File(data, **given(options)), None, None, None)
-    source = cast("FormulaSource", own)  # Only cluster labels would make it another kind.
-    weigh = fit.internals.weighted_by_noise
-    job = diagnostics_job(fit.internals.solution, fit.noise)
-    found = Fingerprint()
-
-    def results(rows: Rows) -> tuple[_Named, Cautions]:
-        nonlocal found
-        outputs, cautions = job.of_rows(cast(Rows, weigh(rows)))
-        found = found.plus(fingerprint_of(outputs))
-        return list(zip(Diagnostics._fields, outputs, strict=False)), cautions
-
-    with table_destination(output, [model, *source.table.paths]) as file:
-        _write(file, source, results)
-        found.check(fit.internals.solution, fit.noise)
-
-
-def _write(
-    file: IO[bytes], source: "FormulaSource", results: Callable[[Rows], tuple[_Named, Cautions]]
-) -> None:
-    targets = source.reader.labels.targets
-    writer = Writer(file)
-    total = Cautions()
-
-    def write(columns: Columns, rows: Rows) -> None:
-        nonlocal total
-        named, cautions = results(rows)
-        total += cautions
-        added = (
-            (f"{name}_{target}" if len(targets) > 1 else name, np.ascontiguousarray(each[:, k]))
-            for k, target in enumerate(targets)
-            for name, each in named
-        )
-        writer.write(extended(columns, added))
-
-    each_batch(source, write)
-    say_inferred(source.table.notes)
-    total.report()

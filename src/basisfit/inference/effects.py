@@ -1,16 +1,13 @@
-"""`Fit.effects`: each level's effect; and the limits of a row at a level that is new."""
+"""`Fit.effects`: each level's effect."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from basisfit.inference.prediction.predictive import critical_value
-from basisfit.inference.prediction.rowwise import RowNoise, limits
+from basisfit.errors import NoSuchKey, listing
 from basisfit.numerics import Array
-from basisfit.solve.effects.found import Effects
-from basisfit.solve.evaluate import Evaluated
 from basisfit.solve.solution import Solution
 from basisfit.tabulate import Parts, Tabular
 
@@ -48,11 +45,10 @@ class LevelEffects(Tabular):
     def __len__(self) -> int:
         return len(self.levels)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Hashable]:
         return iter(self.levels.tolist())
 
-    def __getitem__(self, level: object) -> Any:
-        from basisfit.errors import NoSuchKey, listing
+    def __getitem__(self, level: object) -> float | Array:
         from basisfit.io.levels.keys import key_of
 
         if "_places" not in vars(self):
@@ -103,25 +99,3 @@ def _in_order(known: Any, factor: tuple[str, ...]) -> tuple[Array, Array]:
         typed[0] if len(factor) == 1 else np.array(list(map(":".join, zip(*labels, strict=True))))
     )
     return levels, np.lexsort(typed[::-1])
-
-
-def random_limits(
-    effects: Effects,
-    noise: RowNoise,
-    level: float,
-    dof: float,
-    block: Evaluated,
-    *outputs: Array,
-) -> None:
-    """A new level's variance is known only as well as the levels allow (Satterthwaite, 1946)."""
-    assert block.rows is not None and block.rows.slots is not None
-    slots = block.rows.slots[:, block.span]
-    is_new = effects.counts[slots] == 0
-    critical = np.full((slots.shape[1], 1), critical_value(level, dof))
-    if (rows := is_new.any(axis=0)).any():
-        parts = (effects.own[slots] * is_new)[:, rows] * noise.variance / noise.widening
-        shares = np.nan_to_num(parts / np.square(noise.scale(block)[rows, 0]))
-        spare = np.array(effects.levels())[:, None] - 1
-        uncertainty = (shares**2 / spare).sum(axis=0) + (1 - shares.sum(axis=0)) ** 2 / dof
-        critical[rows, 0] = critical_value(level, 1 / uncertainty)
-    limits(noise, critical, block, *outputs)
