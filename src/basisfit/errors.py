@@ -67,9 +67,11 @@ class ExtrapolationWarning(BasisfitWarning):
 
 def warn(message: str, category: type[BasisfitWarning] = BasisfitWarning) -> None:
     """Warn at the user's line, however deep in the package the cause was found."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, category, stacklevel=level)
 
 

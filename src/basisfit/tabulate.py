@@ -46,6 +46,16 @@ def as_html(rows: list[list[str]], remarks: Iterable[str] = (), *, labelled: boo
     return f"<table><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>{below}"
 
 
+def of_target(values: ArrayLike, k: int) -> float:
+    """Target k's value, where the targets may share one."""
+    each = np.ravel(values)
+    return each[min(k, len(each) - 1)]
+
+
+def p_text(p: float) -> str:
+    return "-" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
 def data_frame(columns: Mapping[str, ArrayLike], as_pandas: bool) -> DataFrame:
     if as_pandas:
         import pandas as pd

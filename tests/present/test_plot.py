@@ -383,3 +383,10 @@ def test_a_cycle_is_drawn_over_one_period_apart_from_the_trend():
     phase, effect = cycle.lines[0].get_data()
     assert (phase[0], phase[-1]) == (0, 1)
     assert np.ptp(effect - np.sin(2 * np.pi * phase)) < 0.05
+
+
+def test_the_cost_of_a_quantile_is_refused():
+    x = np.arange(30.0)
+    fit = bf.fit(x, x + np.sin(x), loss=bf.Quantile(0.9))
+    with pytest.raises(bf.BasisfitError, match="does not apply to a quantile"):
+        fit.plot("cost")

@@ -16,7 +16,7 @@ from basisfit.inference.fitted import IntervalKind, check_new_row_options
 from basisfit.inference.influence import Diagnostics, diagnostics
 from basisfit.inference.objective import Objective
 from basisfit.inference.prediction import rowwise
-from basisfit.inference.prediction.predictive import Predictive, generator, t_stretch
+from basisfit.inference.prediction.predictive import Predictive, generator
 from basisfit.inference.prediction.rowwise import BlockJob, run
 from basisfit.inference.questions.axis import Given
 from basisfit.inference.sandwich import Lags, with_sandwich
@@ -264,25 +264,10 @@ class Fit(Questions):
         (100, 2)
         """
         fitted = self.internals
-        solution = fitted.solution
         fitted.refuse_lasso("sample_coef")
         random = generator(seed)
-        n = whole_number("n", n, 0)
-        targets = len(solution.rss)
-        with np.errstate(all="ignore"):
-            held = fitted.held_limits
-            covariance = solution.covariance if held else solution.coef_covariance
-            deviations = [covariance.draws(n, k, random).T for k in range(targets)]
-            stretch = t_stretch(np.asarray(fitted.test_dof), (n, 1, targets), random)
-            draws = np.stack(deviations, axis=-1) * (np.sqrt(fitted.noise_variance) * stretch)
-            for k in range(targets) if held else ():
-                assert held is not None
-                draws[..., k] = (solution.to_user() @ held.projected(draws[..., k].T, k)).T
-        draws[:, solution.without_errors()] = np.nan
-        coef = solution.coef + draws
-        if solution.constraints is not None:
-            coef = np.clip(coef, *solution.constraints.bounds[:, :, None])  # For rounding alone.
-        return fitted.by_target(coef[:, fitted.reported])
+        draws = fitted.coefficient_draws(whole_number("n", n, 0), random)
+        return fitted.by_target(draws[:, fitted.reported])
 
     def cost(self, coef: ArrayLike) -> float | Array:
         """Half the sum of the rss and the penalty, at any coefficients.
@@ -374,10 +359,7 @@ class Fit(Questions):
             return self.internals.by_target(density(precision))
 
     def _objective(self, coef: ArrayLike) -> Objective:
-        self.internals.refuse_quantile("The surface of the squared error")
-        self.internals.refuse_m_loss("The surface of the squared error")
-        self.internals.refuse_lasso("The surface of the squared error")
-        self.internals.refuse_effects("The surface of the squared error")
+        self.internals.refuse_other_objectives()
         return Objective(self.internals.solution, coef, self.internals.reader.single_target)
 
     def anova(self) -> Anova:

@@ -22,7 +22,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.solution import DENSITY, Solution
 from basisfit.solve.unpenalised.rank import Rank, find_rank
-from basisfit.tabulate import Parts, Tabular, aligned, as_html
+from basisfit.tabulate import Parts, Tabular, aligned, as_html, of_target, p_text
 
 OVERALL = "(all terms)"
 
@@ -125,11 +125,11 @@ class Anova(Tabular, Mapping[str, FTest]):
         """
         lines = [["term", "df", "F", "p"]]
         for name, test in [(OVERALL, self.overall), *self.items()]:
-            df, _, f, p = (np.ravel(value)[min(target, np.size(value) - 1)] for value in test)
+            df, _, f, p = (of_target(value, target) for value in test)
             cells = (
                 f"{df:.4g}",
                 f"{f:.2f}" if f < 1e6 else f"{f:.3g}",
-                "<0.001" if p < 0.001 else f"{p:.3f}",
+                p_text(p),
             )
             lines.append([name, *("-" if cell == "nan" else cell for cell in cells)])
         return lines

@@ -13,7 +13,7 @@ from basisfit.inference.anova import Anova, anova
 from basisfit.inference.prediction import rowwise
 from basisfit.inference.prediction.held_limits import HeldLimits
 from basisfit.inference.prediction.new_rows import NewRowVariance, scattered_variance
-from basisfit.inference.prediction.predictive import critical_value, usable_dof
+from basisfit.inference.prediction.predictive import critical_value, t_stretch, usable_dof
 from basisfit.inference.prediction.rowwise import BlockJob, RowNoise, random_limits
 from basisfit.io.reader import Reader
 from basisfit.io.rows import Source
@@ -134,6 +134,14 @@ class FittedModel:
                 "kept terms to other rows without the penalty."
             )
 
+    def refuse_other_objectives(self) -> None:
+        """For what rests on the squared error being least at the fit."""
+        what = "The surface of the squared error"
+        self.refuse_quantile(what)
+        self.refuse_m_loss(what)
+        self.refuse_lasso(what)
+        self.refuse_effects(what)
+
     @property
     def estimated_variance(self) -> Array:
         """Of the noise at weight 1, from the residuals."""
@@ -230,6 +238,25 @@ class FittedModel:
         return (
             held.of_coefficients(usual, critical * np.sqrt(self.noise_variance)) if held else usual
         )
+
+    def coefficient_draws(self, n: int, random: np.random.Generator) -> Array:
+        """(n, coefficients, targets), from their posterior."""
+        solution = self.solution
+        held = self.held_limits
+        targets = len(solution.rss)
+        covariance = solution.covariance if held else solution.coef_covariance
+        with np.errstate(all="ignore"):
+            deviations = [covariance.draws(n, k, random).T for k in range(targets)]
+            stretch = t_stretch(np.asarray(self.test_dof), (n, 1, targets), random)
+            draws = np.stack(deviations, axis=-1) * (np.sqrt(self.noise_variance) * stretch)
+            if held:
+                for k in range(targets):
+                    draws[..., k] = (solution.to_user() @ held.projected(draws[..., k].T, k)).T
+        draws[:, solution.without_errors()] = np.nan
+        coef = solution.coef + draws
+        if solution.constraints is None:
+            return coef
+        return np.clip(coef, *solution.constraints.bounds[:, :, None])  # For rounding alone.
 
     def styled(self, result: _Table) -> _Table:
         targets = () if self.reader.single_target else self.reader.labels.targets

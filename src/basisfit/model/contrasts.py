@@ -71,7 +71,8 @@ def working_contrasts(design: Design) -> Contrasts | None:
     found = user_contrasts(design.model)
     if found is None or _shifts_alike(design.model, found):
         return found
-    forth, back = dense(to_user(design)), dense(change_of_design(design, Design.raw(design.model)))
+    forth = dense(to_user(design))
+    back = dense(change_of_design(design, Design.raw(design.model)))
     return Contrasts(back @ (found.matrix @ forth), back @ (found.inverse @ forth), found.groups)
 
 

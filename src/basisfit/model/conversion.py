@@ -125,7 +125,8 @@ def _change_of_nodes(old: Design, new: Design, steps: list[int]) -> list[list[De
     scales = [Decimal(old.scales[step]) for step in steps]
     table = [[Decimal(1)]]
     for step in steps:
-        node, scale = Decimal(new.shifts[step]), Decimal(new.scales[step])
+        node = Decimal(new.shifts[step])
+        scale = Decimal(new.scales[step])
         product = [Decimal(0)] * (len(table) + 1)
         for k, value in enumerate(table[-1]):
             product[k] += scale * value * (nodes[k] - node)

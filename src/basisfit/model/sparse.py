@@ -141,7 +141,8 @@ def plain_columns(design: Design, x: "csr_array") -> "csr_array":
 
     if not design.model.intercept:
         return x
-    count, width = x.shape[0], design.model.width
+    count = x.shape[0]
+    width = design.model.width
     row = np.append(1.0, -design.shifts)
     filled = np.flatnonzero(row)
     starts = np.arange(count + 1) * len(filled)

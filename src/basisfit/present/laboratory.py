@@ -13,7 +13,8 @@ from basisfit.inference.questions.detection import detection_limit
 from basisfit.inference.questions.replicates import lack_of_fit
 from basisfit.inference.statistics import Statistics
 from basisfit.numerics import Array
-from basisfit.present.table import fixed, of_target, significant
+from basisfit.present.table import fixed, significant
+from basisfit.tabulate import of_target
 
 _Table = list[list[str]]
 

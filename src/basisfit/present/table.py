@@ -20,7 +20,7 @@ from basisfit.present.constraints import constraint_facts
 from basisfit.present.effects import effect_facts
 from basisfit.present.noise import noise_facts
 from basisfit.solve.noise import CLASSICAL, Noise
-from basisfit.tabulate import aligned
+from basisfit.tabulate import aligned, of_target, p_text
 
 _MOST_ROWS = 60
 _KEPT_ROWS = 55  # Of a longer table.
@@ -108,7 +108,7 @@ def _rows(model: Model, numbers: Array, shown: list[int]) -> list[list[str]]:
             _estimate(coef, error),
             significant(error, 3),
             significant(t, 3) if abs(t) >= 1e4 else fixed(t, 2),
-            "<0.001" if p < 0.001 else fixed(p, 3),
+            p_text(p),
             *(_estimate(limit, error, spare=1) for limit in limits),
         ]
 
@@ -122,12 +122,6 @@ def _rows(model: Model, numbers: Array, shown: list[int]) -> list[list[str]]:
         else:
             rows.append([f"... {len(columns):,} more", *[""] * numbers.shape[1]])
     return rows
-
-
-def of_target(values: float | Array, k: int) -> float:
-    """Target k's value, where the targets may share one."""
-    each = np.ravel(values)
-    return each[min(k, len(each) - 1)]
 
 
 def title_of(fit: Statistics, target: str) -> str:

@@ -158,7 +158,9 @@ class Calibration:
                 cells = np.where(cells < 0, _continued(values, readings, first, last), cells)
             x = self._crossings(cells, readings)
         found = np.flatnonzero(cells >= 0)
-        targets, cells, x = readings[found], cells[found], x[found]
+        targets = readings[found]
+        cells = cells[found]
+        x = x[found]
         result = Inversion(*np.full((3, len(readings)), np.nan))
         result.x[found] = x
         if len(found) and np.isfinite(band.limits(1.0)).any():

@@ -199,7 +199,8 @@ def _per_dof(solution: Solution, matrices: list[Array], factor: float) -> list[A
 
 
 def _serial(scores: RowScores, lags: Lags, dates: Sequence[int]) -> _Estimate:
-    solution, source = scores.solution, scores.source
+    solution = scores.solution
+    source = scores.source
     time = next((date for date in dates if in_order_of(source, [date])), None)
     if time is None and len(dates) > 1:
         names = listing(source.labels.inputs[date] for date in dates)

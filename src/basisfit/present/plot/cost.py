@@ -58,8 +58,7 @@ def draw_cost(
 
 def _quadratic(view: View, columns: list[int]) -> tuple[float, Array]:
     """The cost is exactly least + |step @ triangle|² / 2, a step away from the fit."""
-    view.fit.internals.refuse_m_loss("The surface of the squared error")
-    view.fit.internals.refuse_lasso("The surface of the squared error")
+    view.fit.internals.refuse_other_objectives()
     solution = view.solution
     sizes = np.maximum(np.abs(view.coef[columns]), 1.0)
     moved = np.stack([solution.coef] * 2)

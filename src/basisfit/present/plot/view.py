@@ -209,7 +209,8 @@ class View:
         mean = self.mean(x, centre)
         if fitted.quantile is None:
             noise = critical * self.noise_deviation(x)
-            lower, upper = mean - np.hypot(below, noise), mean + np.hypot(above, noise)
+            lower = mean - np.hypot(below, noise)
+            upper = mean + np.hypot(above, noise)
         else:
             rows = Rows.of_inputs(x, self.model.inputs)
             job = fitted.limits_job(rows, level, "prediction")

@@ -290,7 +290,8 @@ def _conjugate_gradients(
         if not active.any():
             return best
         step = precondition(residual)
-        before, energy = energy, np.einsum("ij,ij->j", residual, step)
+        before = energy
+        energy = np.einsum("ij,ij->j", residual, step)
         direction *= np.where(active, energy / before, 0.0)
         direction += step
         image = product(direction)

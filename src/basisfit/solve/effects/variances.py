@@ -125,7 +125,8 @@ class VarianceLikelihood:
                     break
             else:
                 break
-            point, here = trial, there
+            point = trial
+            here = there
         point = np.where(np.abs(point) < _ZERO, 0.0, np.abs(point))
         covariance = 2 * np.linalg.pinv(hessian, hermitian=True)
         slopes = gradients[:, 1:]

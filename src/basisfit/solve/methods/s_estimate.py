@@ -127,7 +127,8 @@ class _Block(NamedTuple):
             excess = 1 - cubes - self.mean_loss
             slope = 6 * (squares.mean(axis=1) - cubes)
             change = excess / np.maximum(slope, np.abs(excess) + EPSILON)
-            before, scales = scales, np.maximum(scales * np.exp(change), self.least_scale)
+            before = scales
+            scales = np.maximum(scales * np.exp(change), self.least_scale)
             if np.abs(scales / before - 1).max() < 1e-10:
                 break
         return scales
@@ -158,7 +159,8 @@ class _Block(NamedTuple):
                 spread = BREAKDOWN_TUNING**2 * (weights * (1 - slack)).mean(axis=1, keepdims=True)
                 weights /= np.maximum(spread, EPSILON)
             coef = self.stepped(coef, residuals, weights)
-            before, residuals = residuals, self.residuals(coef)
+            before = residuals
+            residuals = self.residuals(coef)
             scales = self.scales(residuals, scales, steps=2)
             moves = (np.abs(residuals - before) * slack).max(axis=1)
             if (moves <= tolerance * scales + self.least_scale).all():

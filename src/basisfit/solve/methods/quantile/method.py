@@ -66,7 +66,8 @@ def _solution(curve: QuantileFit, summary: Summary, known_variance: Array | None
     if ls_fit.undetermined is not None and not ls_fit.penalties:
         fitted = summary.reduced._replace(targets=factor @ working)
         shortest = least_squares(replace(summary, reduced=fitted))
-        working, coef = shortest.working, shortest.coef
+        working = shortest.working
+        coef = shortest.coef
     return replace(
         ls_fit,
         summary=summary,

@@ -213,8 +213,10 @@ class _Pilot:
         sides = Sides.of(residuals[-1], rounding, block, self.q) if len(signs) > 1 else _NO_SIDES
         if to_check:
             moved = np.flatnonzero((signs != signs[0]).any(axis=0))
-            columns, targets = columns[moved], targets[moved]
-            residuals, signs = residuals[:, moved], signs[:, moved]
+            columns = columns[moved]
+            targets = targets[moved]
+            residuals = residuals[:, moved]
+            signs = signs[:, moved]
         lengths = np.sqrt(column_squares(self.whitening @ columns.T))
         pooled = (residuals[0] < self.low * lengths) | (residuals[0] > self.high * lengths)
         pooled[signs[0] == 0] = self.pools_ties

@@ -126,7 +126,8 @@ def _link(logs: Array, sizes: Array) -> tuple[Array, Array]:
             heights *= (hats @ (pulls / expected)) / (hats @ (1 / expected))
         score = cost((knots, heights)) + _KNOT_COST * (len(knots) - 1)
         if score < least:
-            best, least = (knots, heights), score
+            best = (knots, heights)
+            least = score
     return best
 
 
