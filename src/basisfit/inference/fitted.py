@@ -218,6 +218,14 @@ class FittedModel:
         """None for a fit without constraints."""
         return self.solution.constraints and HeldLimits(self.solution, self.noise_variance)
 
+    @cached_property
+    def calibrations(self) -> dict[str, Any]:
+        """The curves that `invert` prepared lately, by their settings."""
+        return {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "calibrations"}
+
     def sides(self, critical: Array) -> "tuple[FittedModel, FittedModel] | None":
         """Models whose usual lower and upper limits, at this critical value, respect the constraints.
 

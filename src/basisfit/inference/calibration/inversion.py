@@ -4,18 +4,19 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from basisfit.checks import whole_number
 from basisfit.errors import BasisfitError, counted
-from basisfit.inference.calibration import Band, Calibration, Inversion, Misses
+from basisfit.inference.calibration import Calibration, Inversion, Misses
+from basisfit.inference.calibration.band import Band, Readings
 from basisfit.inference.fitted import FittedModel, position_of
 from basisfit.inference.prediction import rowwise
 from basisfit.inference.prediction.predictive import critical_value
 from basisfit.inference.prediction.rowwise import BlockJob, RowNoise
-from basisfit.inference.questions.axis import Axis, Given, axis_of, grid_size
+from basisfit.inference.questions.axis import Axis, Given, axis_of, checked_given, grid_size
 from basisfit.io.alignment import aligned, row_index
 from basisfit.io.memory.arrays import numbers
 from basisfit.io.rows import EVERY_ROW, Selection
@@ -27,6 +28,9 @@ from basisfit.tabulate import styled
 _MONOTONE = 1e-9  # Of the curve's range.
 _ROUNDING = 1e-13
 _MISSING = ("nan", "NaT", "<NA>")
+_MOST_REMEMBERED = 8
+
+_Stated: TypeAlias = Literal["weights", "y_std"] | None  # How the readings' noise was given.
 
 
 def invert(
@@ -58,15 +62,14 @@ def invert(
         readings = readings.mean(axis=1)
     values = readings.ravel()
     variances = _relative_variances(y, readings.size, weights, y_std) / counts
-    noise = _reading_noise(fitted, weights, y_std)
+    stated: _Stated = "y_std" if y_std is not None else "weights" if weights is not None else None
     found = np.full((3, len(values)), np.nan)
     misses = Misses()
     axis = None
     with np.errstate(all="ignore"), serial_blas():
         for setting, members in _settings(given, y, len(values)):
-            axis = axis_of(fitted.reader, fitted.summary.ranges(), given=setting)
-            curve = _calibration(fitted, k, axis, noise, level=level, within=axis.read(within))
-            found[:, members] = curve.invert(values[members], variances[members])
+            axis, curve = _remembered(fitted, k, setting, stated, level=level, within=within)
+            found[:, members] = curve.invert(Readings(values[members], variances[members]))
             misses += curve.misses(values[members], found[0, members])
         shown = found if axis is None else axis.shown(found)
     result = Inversion(*(each.reshape(readings.shape)[()] for each in shown))
@@ -87,6 +90,23 @@ def mean_along(fitted: FittedModel, k: int, axis: Axis, x: Array) -> Array:
 def _along(fitted: FittedModel, k: int, axis: Axis, job: BlockJob, x: Array) -> list[Array]:
     rows = axis.rows(x.ravel(), fitted.reader.labels)
     return [result[:, k].reshape(x.shape) for result in job.of_rows(rows)[0]]
+
+
+def _remembered(
+    fitted: FittedModel, k: int, given: Given | None, stated: _Stated, *, level: float, within: Any
+) -> tuple[Axis, Calibration]:
+    """An instrument sends readings one at a time, and the grid takes longer than any of them."""
+    given = checked_given(fitted.reader, given)
+    values = [np.asarray(each).tolist() for each in (level, *given.values())]
+    key = repr((k, stated, list(given), values, np.asarray(within, object).tolist()))
+    if (found := fitted.calibrations.get(key)) is None:
+        axis = axis_of(fitted.reader, fitted.summary.ranges(), given=given)
+        noise = _reading_noise(fitted, stated)
+        found = axis, _calibration(fitted, k, axis, noise, level=level, within=axis.read(within))
+        if len(fitted.calibrations) >= _MOST_REMEMBERED:
+            fitted.calibrations.clear()
+        fitted.calibrations[key] = found
+    return found
 
 
 def _calibration(
@@ -200,12 +220,12 @@ def _relative_variances(y: Any, count: int, weights: Any, y_std: Any) -> Array:
     return 1 / values if y_std is None else values**2
 
 
-def _reading_noise(fitted: FittedModel, weights: Any, y_std: Any) -> RowNoise:
+def _reading_noise(fitted: FittedModel, stated: _Stated) -> RowNoise:
     """That of a reading whose relative variance is 1."""
     variance, of_row, *_ = fitted.row_noise()
-    if y_std is not None:
+    if stated == "y_std":
         return RowNoise(variance, lambda _: np.ones(len(variance)))
-    if weights is not None:
+    if stated == "weights":
         assert of_row is not None
         return RowNoise(
             variance, lambda block: of_row(block._replace(weights=np.ones(len(block.mean))))

@@ -182,7 +182,8 @@ def axis_of(
     index = names.index(name)
 
     def inputs(x: Array) -> Array:
-        points = np.tile(fixed, (len(x), 1))
+        points = np.empty((len(x), len(fixed)))
+        points[:] = fixed
         points[:, index] = x
         return points
 
