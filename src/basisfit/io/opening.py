@@ -52,7 +52,7 @@ def _is_path(value: object) -> bool:
 
 
 def _open_frame(data: Any, options: ReadOptions) -> Table:
-    if hasattr(data, "npartitions") and hasattr(data, "columns"):
+    if hasattr(type(data), "npartitions") and hasattr(data, "columns"):
         return DaskTable(data, options)
     if isinstance(data, pl.LazyFrame):
         need_polars("Reading a lazy frame")

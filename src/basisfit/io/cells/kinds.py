@@ -119,6 +119,20 @@ def _are_counts_and_bands(distinct: Collection[str]) -> bool:
     )
 
 
+def are_words(distinct: Collection[str], options: ReadOptions) -> bool:
+    """Whether they are plainly text, which spares looking for numbers and dates."""
+    markers = options.markers()
+    cells = [cell for cell in map(str.strip, distinct) if cell.lower() not in markers]
+    if not cells or options.date_format is not None:
+        return False
+    return all(
+        cell[:1].isalpha()
+        and not re.match(NUMBER_PATTERN, cell)
+        and (cell.isalpha() or not (re.search(_TIMELY, cell) or re.match(dates.DATE_PATTERN, cell)))
+        for cell in cells
+    )
+
+
 def are_labels(distinct: Collection[str], rows: int, options: ReadOptions) -> bool:
     """Whether what someone typed as text names levels, though much of it reads as numbers."""
     if distinct and all(cell.isdecimal() or cell.lower() in ("true", "false") for cell in distinct):

@@ -12,6 +12,7 @@ from basisfit.io.forks import polars_is_stuck
 from basisfit.io.options import ReadOptions
 from basisfit.numerics import Array
 
+FEW_ROWS = 200  # Python goes through these sooner than Polars or pandas can start.
 _LARGEST_WHOLE = 1e18  # Larger floats are labelled with an exponent.
 
 
@@ -23,7 +24,7 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
     if is_whole and (counted := _factorized_by_table(cells.to_numpy())):
         coded = labelled(*counted, False, options)
         return coded._replace(labels=Integers(coded.labels)) if coded.codes is counted[0] else coded
-    if polars_is_stuck() and not declared:
+    if (len(cells) <= FEW_ROWS or polars_is_stuck()) and not declared:
         return labelled(*factorized(cells.to_list()), False, options)
     dtype = cells.dtype
     distinct = dtype.categories if isinstance(dtype, pl.Enum) else cells.drop_nulls().unique()

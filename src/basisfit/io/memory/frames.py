@@ -12,6 +12,7 @@ from basisfit.io.alignment import aligned_column, row_index
 from basisfit.io.cells.kinds import (
     FEW_LEVELS,
     are_labels,
+    are_words,
     chosen_decimal,
     from_text,
     kind_of_text,
@@ -61,10 +62,9 @@ class FrameTable(Table):
             return Kind("date", None, column.zoned)
         if not isinstance(column, TextColumn):
             return NUMBER
-        sample = column.sample()
-        if not numeric and (column.categorical or self._are_labels(column, sample)):
+        if not numeric and (column.categorical or self._are_labels(column)):
             return TEXT
-        kind = kind_of_text(self, name, sample, lambda: [column.cells()], usual)
+        kind = kind_of_text(self, name, column.sample(), lambda: [column.cells()], usual)
         if kind == NUMBER and column.categorical and column.holds_text():
             return TEXT
         if kind == NUMBER and isinstance(self.example(name), str):
@@ -78,9 +78,11 @@ class FrameTable(Table):
             return column.distinct(), len(column)
         return [], 0
 
-    def _are_labels(self, column: TextColumn, sample: pl.Series) -> bool:
+    def _are_labels(self, column: TextColumn) -> bool:
         """A rare label can settle it, so all are looked at unless the sample rules it out."""
-        some = set(sample.to_list()) - {None}
+        some = column.some()
+        if are_words(some, self.options):
+            return True
         if some and not any(cell.strip()[:1] in _NUMBER_STARTS for cell in some):
             return False
         if len(some) > FEW_LEVELS and not are_labels(some, len(column), self.options):
@@ -145,9 +147,10 @@ class FrameTable(Table):
                 return self._identifiers(name)
             numbers = column.view(np.uint8) if column.dtype == bool else column
             return to_coded(pl.Series(numbers), self.options)
-        if column.codes is None:
+        if isinstance(column.values, pl.Series):
             return to_coded(column.values, self.options)
-        labels = column.declared or column.values.to_list()
+        assert column.codes is not None
+        labels = column.declared or column.values
         return labelled(column.codes, labels, column.categorical and column.ordered, self.options)
 
     def _identifiers(self, name: str) -> Coded:

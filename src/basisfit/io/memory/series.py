@@ -26,7 +26,7 @@ def frame_columns(frame: Any) -> tuple[list[Any], Callable[[Any], Any]]:
     """The keys of the columns, and the function that gets one."""
     check_in_memory(frame)
     keys = frame.column_names if hasattr(type(frame), "column_names") else frame.columns
-    return list(keys), frame.__getitem__
+    return keys.tolist() if is_pandas(keys) else list(keys), frame.__getitem__
 
 
 def native_numbers(series: Any) -> Array | None:

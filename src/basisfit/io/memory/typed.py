@@ -13,7 +13,7 @@ import polars as pl
 from basisfit.errors import BasisfitError
 from basisfit.io.columns import Times
 from basisfit.io.forks import need_polars, polars_is_stuck
-from basisfit.io.levels.codes import as_text
+from basisfit.io.levels.codes import FEW_ROWS, as_text, factorized
 from basisfit.io.memory.arrays import mask_as_missing, vector
 from basisfit.io.memory.periods import without_extension
 from basisfit.io.memory.series import check_in_memory, is_pandas, native_numbers
@@ -28,9 +28,9 @@ _SAMPLE_ROWS = 2000
 
 @dataclass
 class TextColumn:
-    """values[codes], or the values themselves where there are no codes."""
+    """A Polars series; or the distinct values, with each row's position among them or -1."""
 
-    values: pl.Series
+    values: pl.Series | list[str | None]
     codes: Array | None = None
     categorical: bool = False
     declared: list[object] | None = None  # The categories themselves, which need not be text.
@@ -40,22 +40,27 @@ class TextColumn:
         return len(self.values if self.codes is None else self.codes)
 
     def cells(self, every: int = 1) -> pl.Series:
-        if self.codes is None:
+        if isinstance(self.values, pl.Series):
             return self.values.gather_every(every).cast(pl.String)
-        # The code -1 takes the null at the end.
-        ended = self.values.clone().append(pl.Series([None], dtype=pl.String))
+        assert self.codes is not None
+        ended = pl.Series([*self.values, None], dtype=pl.String)  # The code -1 takes the null.
         return ended.gather(self.codes[::every].astype(np.int64) % len(ended))
 
     def holds_text(self) -> bool:
         return self.declared is None or any(isinstance(each, str) for each in self.declared)
 
     def distinct(self) -> list[str]:
-        if self.codes is not None or polars_is_stuck():
-            return list(set(self.values.to_list()) - {None})
+        if isinstance(self.values, list) or polars_is_stuck():
+            return [text for text in set(self.values) if text is not None]
         return self.values.drop_nulls().unique().to_list()
 
     def sample(self) -> pl.Series:
         return self.cells(len(self) // _SAMPLE_ROWS + 1)
+
+    def some(self) -> set[str]:
+        """The distinct values of the sample."""
+        is_whole = isinstance(self.values, list) and len(self) < _SAMPLE_ROWS and not self.declared
+        return set(self.distinct() if is_whole else self.sample().drop_nulls().to_list())
 
 
 Typed = Array | Times | TextColumn
@@ -67,6 +72,8 @@ def length(column: Typed) -> int:
 
 def typed(values: Any, what: str) -> Typed:
     """`what` is the column, as messages call it."""
+    if type(values) is list and len(values) <= FEW_ROWS and set(map(type, values)) == {str}:
+        return _from_texts(values)
     values = mask_as_missing(values)
     if hasattr(type(values), "divisions"):
         check_in_memory(values)
@@ -91,11 +98,20 @@ def typed(values: Any, what: str) -> Typed:
         return _from_numpy_times(array.reshape(-1))
     if array.dtype.kind == "U":
         return TextColumn(pl.Series(array.reshape(-1)))
-    return TextColumn(_as_text(array.reshape(-1)))
+    return TextColumn(pl.Series(_as_text(array.reshape(-1)), dtype=pl.String))
+
+
+def _from_texts(texts: list[Any]) -> TextColumn:
+    codes, distinct = factorized(texts)
+    return TextColumn(_as_text(distinct), codes)
 
 
 def _from_pandas(series: "pd.Series", what: str) -> Typed:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
+        return series.to_numpy()
     array = series.array if hasattr(series, "array") else series
+    if len(array) <= FEW_ROWS and series.dtype.type is str:
+        return _from_texts(array.tolist())
     if hasattr(series.dtype, "freq"):  # A period is the date of its start.
         return Times(array.to_timestamp().to_numpy(), zoned=False)
     if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "index_type"):
@@ -148,6 +164,8 @@ def _from_polars(series: pl.Series, what: str) -> Typed:
         return _from_numpy_times(series.to_numpy())
     if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
         raise BasisfitError(f"{what} holds {series.dtype} values. Give numbers, text or dates.")
+    if len(series) <= FEW_ROWS and series.dtype == pl.String:
+        return _from_texts(series.to_list())
     return TextColumn(series, categorical=series.dtype != pl.String)
 
 
@@ -166,5 +184,5 @@ def _from_numpy_times(values: Array) -> Array | Times:
     return values / np.timedelta64(1, "D") if values.dtype.kind == "m" else Times(values, False)
 
 
-def _as_text(values: Iterable[object]) -> pl.Series:
-    return pl.Series(list(map(as_text, list(values))), dtype=pl.String)
+def _as_text(values: Iterable[object]) -> list[str | None]:
+    return list(map(as_text, list(values)))
