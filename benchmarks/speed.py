@@ -16,12 +16,14 @@ import noise
 import quantile
 import questions
 import rolling
+import small
 import smooths
 import surfaces
 from harness import run
 
 WORKLOADS = [
     *arrays.WORKLOADS,
+    *small.WORKLOADS,
     *choice.WORKLOADS,
     *smooths.WORKLOADS,
     *noise.WORKLOADS,

@@ -13,7 +13,7 @@ AUTO = "auto"
 def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
     if (
         isinstance(value, bool)
-        or not isinstance(value, Integral)
+        or not isinstance(value, int | Integral)
         or not least <= int(value) <= most
     ):
         bounds = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"

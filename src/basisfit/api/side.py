@@ -64,7 +64,7 @@ def for_arrays(
         return spec
     varying, ar1, on_evidence = spec.noise
     if varying and isinstance(varying.terms, str):
-        from basisfit.formula.binding import basis_of_terms
+        from basisfit.formula.plan import basis_of_terms
 
         varying = Varying(basis_of_terms(varying, inputs))
 

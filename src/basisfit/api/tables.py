@@ -47,7 +47,7 @@ class Request(NamedTuple):
 
     def reserved(self) -> list[str]:
         """The columns that the options name, which are no part of a formula's `.`."""
-        from basisfit.formula.binding import named_columns
+        from basisfit.formula.plan import named_columns
 
         return [*self.by, *named_columns(self.spec, self.given)]
 
@@ -62,7 +62,7 @@ class Request(NamedTuple):
         """The data, whose header is known by the columns that are asked for."""
         # Polars and the parser take longer to import than all that arrays need.
         from basisfit.formula.arithmetic import columns_in
-        from basisfit.formula.binding import parsed
+        from basisfit.formula.plan import parsed
         from basisfit.io.opening import open_table, refuse_unused_date_format
 
         named = [] if formula is None else [column.text for column in columns_in(parsed(formula))]

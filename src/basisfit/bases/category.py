@@ -43,6 +43,11 @@ class Category(LocalFeature):
         first = np.where(known, codes, 0).astype(np.intp) - (not self.all_levels)
         return first, np.where(known, 1.0, np.nan)[None]
 
+    def values(self, x: Array) -> Array:
+        if self.all_levels:  # An unknown level is NaN.
+            return super().values(x)
+        return (np.arange(1.0, len(self.levels))[:, None] == x[:, 0]).astype(np.float64).T
+
     def differentiate(self, x: Array, wrt: int, order: int) -> Array:
         raise BasisfitError(
             f"{self.column!r} is a category, so it has no derivative. Compare its levels instead."

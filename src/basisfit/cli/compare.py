@@ -51,7 +51,7 @@ def compare(arguments: tuple[str, ...], as_json: bool, **options: Any) -> None:
 def _fitted(data: str, formulas: list[str], options: dict[str, Any]) -> list[Fit]:
     """The table is opened once, since it may be standard input."""
     from basisfit.formula.arithmetic import columns_in
-    from basisfit.formula.binding import parsed
+    from basisfit.formula.plan import parsed
 
     request = Request.of(options)
     named = [column.text for formula in formulas for column in columns_in(parsed(formula))]

@@ -79,6 +79,10 @@ class Rules:
         """All that a prediction reads."""
         return self.input_nodes + self.offset_nodes
 
+    @cached_property
+    def mean_readings(self) -> dict[str, Node]:
+        return readings_in(*self.mean_nodes)
+
     def less_offset(self, target: int) -> str:
         """What the terms explain, by name."""
         name = self.labels.targets[target]

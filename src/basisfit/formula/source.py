@@ -111,7 +111,7 @@ class TableSource(Generic[_Rules]):
             kind = WEIGHT if self.weights.kind == "name" and y_std is None else NUMBER
             for name in (column.text for column in arithmetic.columns_in(self.weights)):
                 self.requests.setdefault((name, False), (table.find(name), kind))
-        elif np.ndim(self.weights) and not table.in_memory:
+        elif not table.in_memory and np.ndim(self.weights):
             raise BasisfitError(
                 "With a file or a lazy frame, weights and y_std name a column. Add them to it."
             )
@@ -121,6 +121,8 @@ class TableSource(Generic[_Rules]):
         return self.reader.target_nodes if self._with_targets else []
 
     def _all_readings(self) -> dict[str, Node]:
+        if not (self._with_targets or self._side):
+            return self.reader.mean_readings
         side = (self.reader.side_nodes[name] for name in self._side)
         return readings_in(*self.reader.mean_nodes, *self.targets, *side)
 
@@ -178,6 +180,10 @@ class TableSource(Generic[_Rules]):
             column = batch.columns[place]
             assert isinstance(column, Coded)
             batch.columns[place] = respelled(column, renamed, self.reader.options)
+
+    @property
+    def is_lazy(self) -> bool:
+        return isinstance(self.table, DaskTable)
 
     def lazily(
         self, work: Callable[[Rows], list[Any]], outputs: int, targets: int | None
@@ -295,19 +301,17 @@ class TableSource(Generic[_Rules]):
         spelling = self._spellings.get(name, "exact")
         found = [MISSING if each is None else index.find(each, spelling) for each in column.labels]
         unseen = np.nan if self.fitting else -1.0
-        codes = np.array(
-            [unseen if at is None else np.nan if at == MISSING else at for at in [*found, MISSING]],
-            float,
-        )
+        codes = [unseen if at is None else np.nan if at == MISSING else at for at in found]
         if not self.fitting and not levels.matching.numeric:
             others = {
                 label: levels.labels[at]
                 for label, at in zip(column.labels, found, strict=True)
                 if label and at is not None and at != MISSING and label != levels.labels[at]
             }
-            self.note_spellings(name, others)
-        values = codes[column.codes]
-        if (codes < 0).any() and (values < 0).any():
+            if others:
+                self.note_spellings(name, others)
+        values = np.array([*codes, np.nan])[column.codes]
+        if None in found and (values < 0).any():
             row = int((values < 0).argmax())
             raise BasisfitError(
                 f"The column {name!r} has the level {column.labels[column.codes[row]]!r} at "

@@ -82,6 +82,10 @@ class Node:
 
     def __str__(self) -> str:
         """Text that parses back to this node."""
+        return self._spelled
+
+    @cached_property
+    def _spelled(self) -> str:
         if self.kind == "name":
             return quoted(self.text)
         if self.kind == "string":

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
@@ -62,6 +63,8 @@ class ReadOptions:
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> "ReadOptions":
+        if not given:
+            return _INFERRED
         known = [field.name for field in fields(ReadOptions)]
         if unknown := [name for name in given if name not in known]:
             raise BasisfitError(
@@ -71,10 +74,15 @@ class ReadOptions:
 
     def lasting(self) -> "ReadOptions":
         """The options that belong to the data, not to one file, and so hold for predictions too."""
-        return ReadOptions(self.na, self.date_format, keep=self.keep)
+        return self if self is _INFERRED else ReadOptions(self.na, self.date_format, keep=self.keep)
 
     def markers(self) -> list[str]:
-        return ["", *(text.lower() for text in MARKERS + self.na)]
+        return _markers(self.na)
+
+
+@lru_cache(maxsize=16)
+def _markers(na: tuple[str, ...]) -> list[str]:
+    return ["", *(text.lower() for text in MARKERS + na)]
 
 
 def _as_texts(na: Markers) -> tuple[str, ...]:
@@ -94,6 +102,9 @@ def _as_separator(given: str) -> str:
     if len(sep.encode()) != 1 or sep in '"\r\n':
         raise BasisfitError(f'sep is {given!r}; give one character, "tab" or "space".')
     return sep
+
+
+_INFERRED = ReadOptions()
 
 
 class File:

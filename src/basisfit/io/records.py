@@ -30,7 +30,7 @@ def _is_scalar(value: object) -> bool:
 
 def _repeated(value: Any, count: int) -> Any:
     return (
-        np.full(count, value)
+        np.asarray(value).repeat(count)
         if isinstance(value, Number | np.generic | np.ndarray)
         else [value] * count
     )

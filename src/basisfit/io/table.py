@@ -17,6 +17,8 @@ from basisfit.io.options import ReadOptions
 from basisfit.io.progress import read_ahead, with_progress
 from basisfit.io.rows import Part, merge_pairwise
 
+_FEW_NAMES = 16  # Searching these is quicker than making a set of them.
+
 Requests = tuple[tuple[str, Kind], ...]
 # How a column's text was kept: as typed values, or as the cells of a sheet, with or without quotes.
 Spelling = Literal["exact", "bare", "quoted"]
@@ -115,7 +117,7 @@ class Table(ABC):
 
     def find(self, name: str) -> str:
         """The column of this name; failing that, the only one that differs just in case or spacing."""
-        if name in self._exact:
+        if name in (self.names if len(self.names) <= _FEW_NAMES else self._exact):
             return name
         alike = self._loose.get(loosely(name), [])
         if len(alike) != 1:

@@ -47,20 +47,21 @@ class Design:
             if weights is None and not model.layout.curved:
                 x = x[:: len(x) // _CENTRE_ROWS + 1]  # A centre need only be roughly right.
             pieces = [x] + [
-                np.broadcast_to(0.0, (len(x), f.size))
-                if isinstance(f, SparseFeature)
-                else f.values(x[:, used])
+                np.empty((0, f.size)) if isinstance(f, SparseFeature) else f.values(x[:, used])
                 for f, used in model.features
             ]
-            centres = np.concatenate([centre_of(piece, weights) for piece in pieces])
+            centres = np.concatenate(
+                [centre_of(p, weights) if len(p) else np.zeros(p.shape[1]) for p in pieces]
+            )
         if not model.layout.curved:
             return Design(model, centres, {})
         roots = None if weights is None else np.sqrt(weights)
-        variables = [column for piece in pieces for column in piece.T]
-        nodes = {
-            variable: Nodes.choose(variables[variable], roots, centres[variable], degree)
-            for variable, degree in model.layout.curved.items()
-        }
+        nodes = {}
+        for variable, degree in model.layout.curved.items():
+            piece, column = model.layout.homes[variable]
+            nodes[variable] = Nodes.choose(
+                pieces[piece][:, column], roots, centres[variable], degree
+            )
         return Design(model, centres, nodes)
 
     @staticmethod
@@ -94,11 +95,16 @@ class Design:
             shifts[layout.anchored] = 0.0
         for steps, columns, parent, piece, variables, scaled in layout.runs:
             part = table[columns]
-            np.subtract(pieces[piece].T[variables], shifts[steps], out=part)
+            # NumPy takes longer to broadcast than to work through a few hundred rows.
+            is_lone = len(part) == 1 and centres is None
+            shift = self.shifts[steps.start] if is_lone else shifts[steps]
+            np.subtract(pieces[piece].T[variables], shift, part)
             if scaled:
-                part *= np.array(self.scales[steps])[:, None]
+                part *= (
+                    self.scales[steps.start] if is_lone else np.array(self.scales[steps])[:, None]
+                )
             if root_weights is not None or parent != layout.constant:
-                part *= table[parent]
+                part *= table[parent : parent + 1]
         return table[: layout.width].T
 
     def extended_columns(self, x: Array) -> extended.Pair:

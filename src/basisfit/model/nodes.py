@@ -9,6 +9,7 @@ import numpy as np
 from basisfit.numerics import Array
 
 _CENTRE_ROWS = 128
+_MOST_OWED = 2.0**40
 _LEAST_EXPONENT = -1000  # Keeps an inverse finite.
 
 
@@ -27,14 +28,19 @@ class Nodes(NamedTuple):
     def choose(values: Array, root_weights: Array | None, centre: float, degree: int) -> "Nodes":
         values = np.ascontiguousarray(values)
         rows = [int(np.abs(values - centre).argmin())]
-        sizes = np.ones(len(values)) if root_weights is None else root_weights / root_weights.max()
+        sizes = None if root_weights is None else root_weights / root_weights.max()
         scales = []
+        owed = 1.0  # Of the scales so far. They are exact, so they can wait until the range needs them.
         for _ in range(degree):
             gaps = values - values[rows[-1]]
-            sizes *= np.abs(gaps, out=gaps)
+            np.abs(gaps, gaps)
+            sizes = gaps if sizes is None else np.multiply(sizes, gaps, gaps)
             rows.append(int(sizes.argmax()))
-            scales.append(inverse_power_of_two(sizes[rows[-1]]))
-            sizes *= scales[-1]
+            scales.append(inverse_power_of_two(float(sizes[rows[-1]]) * owed))
+            owed *= scales[-1]
+            if not 1 / _MOST_OWED < owed < _MOST_OWED:
+                sizes *= owed
+                owed = 1.0
         kept = [1.0] * len(rows) if root_weights is None else root_weights[rows].tolist()
         return Nodes(values[rows].tolist(), kept, scales)
 

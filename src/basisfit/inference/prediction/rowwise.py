@@ -80,9 +80,10 @@ class RowJob(Protocol):
 def run(job: RowJob, source: Source, reader: Reader, *, lazy: bool = True) -> list[Any]:
     """The job's outputs, with at most one warning of each kind. Dask data give Dask results."""
     single = reader.single_target
-    if lazy and hasattr(source, "lazily"):
+    if lazy and getattr(source, "is_lazy", False):
+        on_dask: Any = source
         work = partial(_on_partition, job.without_rows(), single)
-        results = source.lazily(work, job.outputs, None if single else len(reader.labels.targets))
+        results = on_dask.lazily(work, job.outputs, None if single else len(reader.labels.targets))
         if results is not None:
             return results
     batches = source.fold(lambda rows: [job.of_rows(rows)], list.__add__)

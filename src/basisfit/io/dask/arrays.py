@@ -57,6 +57,8 @@ def described(value: Any, what: str) -> Columns:
 class DaskRows:
     """The `Source` for Dask arrays, series and data frames of numbers."""
 
+    is_lazy = True
+
     def __init__(self, reader: _Reader, x: Any, y: Any, weights: Any, y_std: Any) -> None:
         no_x = _no_rows(described(x, "x"))
         no_y = None if y is None else _no_rows(described(y, "y"))

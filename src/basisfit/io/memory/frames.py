@@ -23,7 +23,7 @@ from basisfit.io.levels.codes import factorized, labelled, to_coded
 from basisfit.io.memory.series import frame_columns, is_pandas
 from basisfit.io.memory.typed import TextColumn, Typed, length, typed
 from basisfit.io.options import ReadOptions
-from basisfit.io.rows import numbered_from_zero
+from basisfit.io.rows import Part, numbered_from_zero
 from basisfit.io.table import Batch, Requests, Table
 
 _ROW_NAMES = ("", "Unnamed: 0", "__index_level_0__")  # What a saved index is called.
@@ -103,6 +103,11 @@ class FrameTable(Table):
 
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
         yield self.batch(requests, 0)
+
+    def fold(
+        self, requests: Requests, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
+    ) -> Part:
+        return work(self.batch(requests, 0))
 
     def batch(self, requests: Requests, index: int) -> Batch:
         counts = {name: length(self._column(name)) for name in self.names_in(requests)}

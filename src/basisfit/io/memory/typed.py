@@ -72,6 +72,8 @@ def length(column: Typed) -> int:
 
 def typed(values: Any, what: str) -> Typed:
     """`what` is the column, as messages call it."""
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiub":
+        return values
     if type(values) is list and len(values) <= FEW_ROWS and set(map(type, values)) == {str}:
         return _from_texts(values)
     values = mask_as_missing(values)

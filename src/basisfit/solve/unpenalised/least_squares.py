@@ -30,7 +30,12 @@ def least_squares(summary: Summary, read_rows: Callable[[], Block] | None = None
         sensitivity = norms(coef_root, 1)[:, None]
         shortfalls = refine.shortfall(rank, iterate, sensitivity)
         if not all(each <= 1 for each in shortfalls):
-            refine.refine(summary, rank, read_rows(), iterate, sensitivity, np.array(shortfalls))
+            block = read_rows()
+            shortfalls = refine.corrected(
+                summary, rank, block, iterate, coef_root, sensitivity, shortfalls
+            )
+        if not all(each <= 1 for each in shortfalls):
+            refine.refine(summary, rank, block, iterate, sensitivity, np.array(shortfalls))
     undetermined = None
     if rank.pivoted is not None:
         working, coef = shorten(summary, rank.pivoted, rank.lengths, conversion, working, coef)

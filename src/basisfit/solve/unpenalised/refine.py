@@ -16,12 +16,16 @@ from basisfit.model.conversion import to_user_exactly
 from basisfit.numerics import EPSILON, Array, extended
 from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import spans
+from basisfit.solve.unpenalised.correction import SPARE, SplitColumns
 from basisfit.solve.unpenalised.rank import Rank
 from basisfit.summary.summary import Summary
 
 MAX_ENTRIES = 100_000
 _MOST_TARGET_ENTRIES = 8_000_000  # Refinement holds a copy of the rows.
 _WANTED_ERROR = 1e-13
+_QUICK_ERROR = _WANTED_ERROR / 2
+_MOST_QUICK_SHORTFALL = 64 / SPARE  # The shortfall is estimated less sharply than the error left.
+_MOST_QUICK_TARGETS = 3  # It takes them one at a time.
 _SPARE_BITS = 11  # These take the error from what is wanted to the last digit.
 _MOST_BITS = 56
 _MOST_STEPS = 12
@@ -59,6 +63,33 @@ def shortfall(rank: Rank, iterate: Iterate, sensitivity: Array) -> list[float]:
         (square + rss) ** 0.5 * max(0.1 * rss**-0.5 if rss else inf, own) * factor
         for square, own, rss in zip(squares, of_coef, iterate.rss.tolist(), strict=True)
     ]
+
+
+def corrected(
+    summary: Summary,
+    rank: Rank,
+    block: Block,
+    iterate: Iterate,
+    coef_root: Array,
+    sensitivity: Array,
+    shortfalls: list[float],
+) -> list[float]:
+    """Try the quick correction on `iterate`. Returns the shortfalls, with 0 for each that it met."""
+    targets = [k for k, each in enumerate(shortfalls) if 1 < each < _MOST_QUICK_SHORTFALL]
+    if rank.pivoted is not None or not 0 < len(targets) <= _MOST_QUICK_TARGETS:
+        return shortfalls
+    columns = SplitColumns(summary.design.model, block.x)
+    left = shortfalls.copy()
+    for k in targets:
+        coef, rss, error = columns.corrected(
+            block, k, iterate.coef[:, k], coef_root, max(rank.inflation, 1.0)
+        )
+        of_coef = np.maximum.reduce(sensitivity[:, 0] / np.abs(coef))
+        if error * of_coef <= _QUICK_ERROR and error * error < _QUICK_ERROR**2 * rss:
+            iterate.coef[:, k] = coef
+            iterate.rss[k] = rss
+            left[k] = 0.0
+    return left
 
 
 def refine(
