@@ -170,6 +170,9 @@ class TableSource(Generic[_Rules]):
         return result
 
     def batches(self) -> Iterator[Rows]:
+        if self._first is not None and self._read_through:
+            yield self.rows(self._first)
+            return
         with self.table.streamed(self.all_requests) as batches:
             for batch in batches:
                 self._respell_keys(batch)

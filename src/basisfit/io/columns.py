@@ -1,6 +1,8 @@
 """The three kinds of column that every table gives: numbers, times and coded levels."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from basisfit.numerics import Array
@@ -45,3 +47,14 @@ class Times(NamedTuple):
 
 
 Column = Array | Coded | Times
+
+
+def in_succession(places: Sequence[Place], counts: Iterable[int]) -> Place:
+    """For parts of so many rows, one below another."""
+    starts = list(accumulate(counts, initial=0))
+
+    def place(row: int) -> str:
+        index = min(bisect_right(starts, row), len(places)) - 1
+        return places[index](row - starts[index])
+
+    return place

@@ -267,7 +267,8 @@ class Rows:
         self, selection: Selection, x: Array, y: Array, weights: Array | None
     ) -> tuple[Array, int]:
         """Which rows to keep, and how many are dropped as missing. Raises for values not allowed."""
-        kept = np.isfinite(x @ np.zeros(x.shape[1]) + y @ np.zeros(y.shape[1]))
+        with np.errstate(invalid="ignore"):
+            kept = np.isfinite(x @ np.zeros(x.shape[1]) + y @ np.zeros(y.shape[1]))
         if weights is not None:
             kept &= (weights > 0) & (weights < np.inf)
         suspects = np.flatnonzero(~kept)

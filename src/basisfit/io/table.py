@@ -1,7 +1,7 @@
 """What every table offers: named columns of a known kind, a batch of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,6 +44,14 @@ class Batch:
     done: float = 1.0  # The share of the table that has been read with it.
     share: float = 1.0  # As for `Rows`.
     file_rows: int | None = None  # As for `Rows`.
+
+
+class Siblings(NamedTuple):
+    """Small files that are read as one `table`, which does not say where its rows are."""
+
+    table: "Table"
+    places: Sequence[Place]  # One for each file.
+    counts: Callable[[], Sequence[int]]  # Of each file's rows.
 
 
 class Table(ABC):
@@ -102,6 +110,10 @@ class Table(ABC):
     def narrow_to(self, rows: Range, *, count_lines: bool = False) -> bool:
         """Read only these rows from now on. False where that cannot be done."""
         return False
+
+    def siblings(self, paths: Iterable[str], requests: Requests) -> Siblings | None:
+        """The first of these small files, for as long as each would be read just as this one is."""
+        return None
 
     def names_in(self, requests: Requests) -> Sequence[str]:
         """The columns to read. One is always needed, to count the rows."""

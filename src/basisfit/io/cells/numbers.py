@@ -18,6 +18,7 @@ _GROUPS = r"[+-]?[1-9][0-9]{0,2}(?:%s[0-9]{3})+(?:%s[0-9]*)?"
 _SPACE = r"[ '\u00a0\u202f]"
 _GROUPED = _GROUPS % (f"(?:[.,]|{_SPACE})", "[.,]")
 NUMBER_PATTERN = f"^(?:{_NUMERAL}|{_GROUPED}|(?i:[+-]?inf(?:inity)?|true|false))$"
+DOUBTFUL_PATTERN = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # The mark may part thousands.
 
 
 def present(cells: pl.Series, options: ReadOptions) -> pl.Series:
@@ -86,7 +87,7 @@ def _not_a_number(name: str, text: str, place: str, decimal: str) -> BasisfitErr
 def decimal_mark(cells: pl.Series) -> tuple[str | None, str | None]:
     """The mark that these number cells show; else None, and a cell that could be read two ways."""
     marked = cells.filter(cells.str.contains(NUMBER_PATTERN) & cells.str.contains("[.,]"))
-    doubtful = marked.str.contains(r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
+    doubtful = marked.str.contains(DOUBTFUL_PATTERN)
     clear = marked.filter(~doubtful)
     if not len(clear):
         return None, next(iter(marked.sort()), None)

@@ -4,17 +4,23 @@ import base64
 import json
 import os
 import re
-from functools import cache
+from collections.abc import Iterable
+from copy import copy
+from functools import cache, cached_property, partial
+from itertools import islice, takewhile
 from pathlib import Path
 
 import polars as pl
 
 from basisfit.errors import BasisfitError
-from basisfit.io.columns import NUMBER, Kind
+from basisfit.io.columns import CATEGORY, NUMBER, Kind
 from basisfit.io.levels.keys import key_of
-from basisfit.io.memory.lazy import LazyTable, exactly, polars_errors
+from basisfit.io.memory.lazy import LazyTable, exactly, polars_errors, row_of
 from basisfit.io.options import ReadOptions
+from basisfit.io.table import Requests, Siblings
 
+_scan = partial(pl.scan_parquet, glob=False, hive_partitioning=False)
+_MOST_SIBLINGS = 256  # One scan keeps all that it has read resident.
 _PART_HOUR_OFFSET = re.compile(rb"[+-][01]\d:?(?!00)[0-5]\d\0")  # A string of the Arrow schema.
 
 
@@ -27,17 +33,55 @@ class ParquetTable(LazyTable):
             if _PART_HOUR_OFFSET.search(base64.b64decode(metadata.get("ARROW:schema", ""))):
                 # Polars has no other switch, and without it panics at a zone such as +05:30.
                 os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"
-            frame = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-            rows = frame.select(pl.len()).collect().item()
+            frame = _scan(path)
             self._is_ordered = {
                 column.get("field_name"): (column.get("metadata") or {}).get("ordered")
                 for column in json.loads(metadata.get("pandas", "{}")).get("columns", [])
                 if column.get("pandas_type") == "categorical"
             }
-        super().__init__(frame, options, title, rows)
+        super().__init__(frame, options, title)
         self._path = path
         self._whole = frame
         self._levels = cache(self._read_levels)
+
+    @cached_property
+    def _rows(self) -> int | None:
+        with polars_errors(self._title):
+            return int(self._whole.select(pl.len()).collect().item())
+
+    def siblings(self, paths: Iterable[str], requests: Requests) -> Siblings | None:
+        # Each file has its own order of declared levels, and its own spelling of numbers and dates.
+        for name, kind in requests:
+            is_text = self._schema[name] in (pl.String, pl.Categorical, pl.Enum)
+            if name in self._is_ordered or (is_text and kind != CATEGORY):
+                return None
+        alike = list(takewhile(self._is_like, islice(paths, _MOST_SIBLINGS)))
+        if not alike:
+            return None
+        title = f"the files from {alike[0]} to {alike[-1]}"
+
+        @cache
+        def counts() -> list[int]:
+            source = "".join(self.names) + "_"  # No column has this name.
+            with polars_errors(title):
+                scan = _scan(list(dict.fromkeys(alike)), include_file_paths=source)
+                counted = scan.group_by(exactly(source)).len().collect()
+            found = {
+                Path(path): count for path, count in counted.iter_rows()
+            }  # As Polars spells it.
+            return [found.get(Path(path), 0) for path in alike]
+
+        table = copy(self)
+        LazyTable.__init__(table, _scan(alike), self.options, title)
+        table._rows = None
+        return Siblings(table, [partial(row_of, path, 0) for path in alike], counts)
+
+    def _is_like(self, path: str) -> bool:
+        try:
+            other = ParquetTable(Path(path), path, self.options)
+        except BasisfitError:
+            return False
+        return (other._schema, other._is_ordered) == (self._schema, self._is_ordered)
 
     def _has_number_levels(self, name: str) -> bool:
         """An Enum holds them as text, which declared levels of numbers are not."""

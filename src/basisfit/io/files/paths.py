@@ -36,12 +36,13 @@ def files_at(patterns: Sequence[str]) -> list[DataFile]:
 
 def _expanded(pattern: str) -> list[tuple[str, dict[str, str | None]]]:
     """Only folders below the part of the pattern that is spelled out give keys."""
+    is_folder = os.path.isdir(pattern)
+    if not is_folder and (pattern == "-" or os.path.exists(pattern)):
+        return [(pattern, {})]
     parts = PurePath(pattern).parts
-    if os.path.isdir(pattern):
+    if is_folder:
         depth = len(parts)
         paths = list(_in_folder(pattern))
-    elif pattern == "-" or os.path.exists(pattern):
-        return [(pattern, {})]
     else:
         depth = len(list(takewhile(lambda part: not glob.has_magic(part), parts)))
         paths = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))

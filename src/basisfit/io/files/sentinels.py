@@ -66,7 +66,8 @@ class _Column:
         self.low = min(self.low, low)
         self.high = max(self.high, high)
         if len(self.some) < _MANY:
-            self.some.update(value for value in values[:_SAMPLED].tolist() if value == value)
+            distinct = np.unique(values[:_SAMPLED])[:_MANY]
+            self.some.update(value for value in distinct.tolist() if value == value)
 
     def sentinels(self) -> Iterator[float]:
         for code, count in self.codes.items():

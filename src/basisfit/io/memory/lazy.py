@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property, partial
 
 import polars as pl
 
@@ -35,22 +36,24 @@ def polars_errors(title: str, fix: str = "Check that it is whole.") -> Iterator[
 
 
 class LazyTable(PartedTable):
-    """A frame whose `rows` are counted can be read in ranges."""
+    """A frame whose rows are counted can be read in ranges."""
 
     def __init__(
         self,
         frame: pl.LazyFrame,
         options: ReadOptions,
         title: str = "the lazy frame",
-        rows: int | None = None,
     ) -> None:
         self._frame = frame
         self._title = title
-        self._rows = rows
         self._first = 0
         with polars_errors(title):
             self._schema = frame.collect_schema()
         super().__init__(FrameTable(dict.fromkeys(self._schema), options), options)
+
+    @cached_property
+    def _rows(self) -> int | None:
+        return None
 
     def narrow_to(self, rows: Range, *, count_lines: bool = False) -> bool:
         if self._rows is not None and not count_lines:
@@ -116,17 +119,23 @@ class LazyTable(PartedTable):
         if self._rows is None:
             yield from selected.collect_batches(chunk_size=length)
             return
+        if self._rows <= length:
+            yield selected.collect()
+            return
         # One scan of a whole file would keep all that it had read resident.
         for span in spans(self._rows, _BATCHES_PER_SCAN * length):
             rows = span.stop - span.start
             part = selected.slice(span.start, rows)
-            yield from part.collect_batches(chunk_size=math.ceil(rows / _BATCHES_PER_SCAN))
+            yield from part.collect_batches(chunk_size=math.ceil(rows / math.ceil(rows / length)))
 
     def _batch(self, frame: pl.DataFrame, requests: Requests, start: int, index: int) -> Batch:
-        first = self._first + start + 1
-        table = self._table(frame, lambda row: f"row {first + row:,} of {self._title}")
+        table = self._table(frame, partial(row_of, self._title, self._first + start))
         done = (start + len(frame)) / self._rows if self._rows else 0.0
         return replace(table.batch(requests, index), done=done)
+
+
+def row_of(title: str, first: int, row: int) -> str:
+    return f"row {first + row + 1:,} of {title}"
 
 
 def exactly(name: str) -> pl.Expr:

@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -31,21 +32,40 @@ class Chunk(NamedTuple):
 
 
 class TextFile:
-    """Plain or in gzip. `head` is its first lines after the `skip`, each with a newline."""
+    """Plain or in gzip."""
 
     def __init__(self, path: Path, title: str, encoding: str | None, skip: int) -> None:
         self.path = path
         self.title = title
+        self._skip = skip
         with self._open() as file:
-            start = file.read(HEAD_BYTES)
+            self._start = file.read(HEAD_BYTES)
             self._packed = isinstance(file, gzip.GzipFile)
             self._size = path.stat().st_size
-        self.encoding = _codec(encoding or _detected(start))
+        self.encoding = _codec(encoding or _detected(self._start))
+
+    @cached_property
+    def _lines(self) -> list[str]:
         with self.decoded(errors="replace") as stream:
-            lines = list(_first_lines(stream, skip))
-        # Then its bytes need neither decoding nor new line ends.
-        self._is_plain = self.encoding == "utf-8" and not any(line.endswith("\r") for line in lines)
-        self.head = [line.rstrip("\r\n").removeprefix("\ufeff") + "\n" for line in lines]
+            return list(_first_lines(stream, self._skip))
+
+    @cached_property
+    def head(self) -> list[str]:
+        """Its first lines after the `skip`, each with a newline."""
+        return [line.rstrip("\r\n").removeprefix("\ufeff") + "\n" for line in self._lines]
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Then its bytes need neither decoding nor new line ends."""
+        return self.encoding == "utf-8" and not any(line.endswith("\r") for line in self._lines)
+
+    def short_text(self) -> str | None:
+        """All that follows the `skip`, with a newline after each line. None for a long file."""
+        if len(self._start) == HEAD_BYTES:
+            return None
+        text = self._start.decode(self.encoding, "replace").removeprefix("\ufeff")
+        text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n") + "\n"
+        return text.split("\n", self._skip)[-1]
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:

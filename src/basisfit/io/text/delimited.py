@@ -2,23 +2,27 @@
 
 import io
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cache, partial
-from itertools import accumulate
+from pathlib import Path
 
 import polars as pl
 
 from basisfit.errors import BasisfitError, counted
+from basisfit.io.columns import in_succession
 from basisfit.io.options import ReadOptions
-from basisfit.io.table import WHOLE_FILE, Range, Spelling
+from basisfit.io.table import WHOLE_FILE, Range, Requests, Siblings, Spelling
 from basisfit.io.text.body import Body
-from basisfit.io.text.chunks import Chunk, TextFile
+from basisfit.io.text.chunks import CHUNK_BYTES, Chunk, TextFile
 from basisfit.io.text.records import records_in
 from basisfit.io.text.separator import SEPARATORS, find_separator, split
 from basisfit.io.text.shapes import Record, shapes_of
-from basisfit.io.text.sheet import LAST_ROWS, CellRange, SheetTable
+from basisfit.io.text.sheet import CellRange, SheetTable
+from basisfit.io.text.template import Template
+from basisfit.io.text.totals import LAST_ROWS
 from basisfit.io.text.whole_rows import RowParser
 from basisfit.numerics.threads import may_use_threads, overlapped
 
@@ -67,6 +71,7 @@ class DelimitedTable(SheetTable):
         if self.file.encoding not in ("utf-8", options.encoding):
             self.notes.insert(0, f"{self.file.encoding} text")
         self._range = WHOLE_FILE
+        self._given: list[Chunk] = []  # Other files' rows, which are read in place of its own.
         self._lines_before = self.header_lines
         self._least_cells = cache(self._count_least_cells)
         self._is_quoted = cache(self._quotes_words)
@@ -111,7 +116,7 @@ class DelimitedTable(SheetTable):
                     return Chunk(padded, chunk.done), parser.parse(padded)
             return chunk, frame
 
-        chunks = self.file.chunks(self.header_lines, self._range)
+        chunks = self._given or self.file.chunks(self.header_lines, self._range)
         if self.file.is_large and may_use_threads():
             return overlapped(parsed, chunks, _OVERLAPPED_PARSES)
         return map(parsed, chunks)
@@ -135,7 +140,9 @@ class DelimitedTable(SheetTable):
                 piece = self._piece_of(rows, used)
             else:
                 columns = {int(series.name): series for series in frame}
-                piece = CellRange(columns, lines, partial(self._place, range(first, first + lines)))
+                piece = CellRange(
+                    columns, lines, partial(_place, self.title, range(first, first + lines))
+                )
                 body.last_line = first + lines - 1
                 tail = chunk[-_TAIL_BYTES:].decode(errors="replace").split("\n")[:-1][-LAST_ROWS:]
                 rows = self._records(tail, first + lines - len(tail))
@@ -170,8 +177,38 @@ class DelimitedTable(SheetTable):
                 self._lines_before = self.file.lines_before(self.header_lines, rows)
         return self.file.can_split
 
-    def _place(self, lines: Sequence[int], row: int) -> str:
-        return f"line {lines[row]} of {self.title}"
+    def siblings(self, paths: Iterable[str], requests: Requests) -> Siblings | None:
+        options = self.options
+        skip = options.skip or 0
+        used = [(self.positions[name], kind.name == "number") for name, kind in requests]
+        template = Template(
+            self,
+            self.sep,
+            preamble=self.file.head[: self.header_lines - skip],
+            numbers=[j for j, is_number in used if is_number],
+            quoted={j: self._is_quoted(j) for j, is_number in used if not is_number},
+        )
+        texts = []
+        places = []
+        size = 0
+        lines = range(self.header_lines + 1, CHUNK_BYTES)
+        with suppress(BasisfitError):  # The file is then opened by itself.
+            for path in paths:
+                text = TextFile(Path(path), path, options.encoding, skip).short_text()
+                if size > CHUNK_BYTES or not text or not (rows := template.rows_in(text)):
+                    break
+                texts.append(rows.encode())
+                places.append(partial(_place, path, lines))
+                size += len(rows)
+        if not texts:
+            return None
+        table = copy(self)
+        table.notes = []
+        table.options = replace(options, decimal=template.decimal)
+        table._decimal = cache(table._find_decimal)
+        table._given = [Chunk(b"".join(texts), 1.0)]
+        counts = [text.count(b"\n") for text in texts]
+        return Siblings(table, places, counts.copy)
 
     def _count_least_cells(self) -> int:
         """A row may leave out trailing notes, but a missing number could have been any of them."""
@@ -201,7 +238,7 @@ class DelimitedTable(SheetTable):
             j: pl.Series([record.cells[j] for record in records], dtype=pl.String) for j in used
         }
         lines = [record.line for record in records]
-        return CellRange(columns, len(lines), partial(self._place, lines))
+        return CellRange(columns, len(lines), partial(_place, self.title, lines))
 
     def _swallows_rows(self, cells: list[str]) -> bool:
         """Whether nearly every line of a record with a quoted line end is a row of the table."""
@@ -220,15 +257,14 @@ class DelimitedTable(SheetTable):
             )
 
 
+def _place(title: str, lines: Sequence[int], row: int) -> str:
+    return f"line {lines[row]} of {title}"
+
+
 def _joined(pieces: list[CellRange]) -> CellRange:
-    starts = list(accumulate((piece.count for piece in pieces), initial=0))
-    places = [piece.place for piece in pieces]  # Kept without the pieces, whose memory is freed.
-
-    def place(row: int) -> str:
-        index = bisect_right(starts, row) - 1
-        return places[index](row - starts[index])
-
+    counts = [piece.count for piece in pieces]
     columns = {
         j: pl.concat([each.columns[j] for each in pieces], rechunk=True) for j in pieces[0].columns
     }
-    return CellRange(columns, starts[-1], place, pieces[-1].done)
+    place = in_succession([piece.place for piece in pieces], counts)
+    return CellRange(columns, sum(counts), place, pieces[-1].done)

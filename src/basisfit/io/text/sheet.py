@@ -11,16 +11,15 @@ import polars as pl
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.kinds import chosen_decimal, from_text, kind_of_text
 from basisfit.io.cells.numbers import is_number, present, without_sentinels
-from basisfit.io.columns import CATEGORY, Column, Kind, Place
+from basisfit.io.columns import CATEGORY, NUMBER, Column, Kind, Place
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.io.text.body import Body
 from basisfit.io.text.chunks import HEAD_ROWS
 from basisfit.io.text.layout import find_layout
 from basisfit.io.text.shapes import Record
-from basisfit.io.text.totals import TOTAL, is_summary
+from basisfit.io.text.totals import why_total
 
-LAST_ROWS = 10  # Where a row of totals is looked for.
 _LATE_SAMPLE_ROWS = 5000  # Of a column that is empty at the top.
 _DECIMAL_COMMA = r"^([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)$"
 
@@ -89,7 +88,7 @@ class SheetTable(Table):
 
     def _filled(self, j: int) -> int:
         """How many rows of the sample have something in this column."""
-        return sum(j < len(cells) and bool(cells[j].strip()) for cells in self._sample)
+        return sum(map(bool, self.sampled_cells(j)))
 
     @abstractmethod
     def read(
@@ -100,22 +99,11 @@ class SheetTable(Table):
     def refuse_totals(self, last: list[Record]) -> None:
         """Among the last rows, or as the first."""
         for record in [*last, *self._top[:1]]:
-            if reason := self._why_total(record):
+            if reason := why_total(record, self._top):
                 raise BasisfitError(
                     f"Line {record.line} of {self.title} {reason}, "
                     "so it looks like a summary of the other rows. Remove it."
                 )
-
-    def _why_total(self, record: Record) -> str | None:
-        for j, cell in enumerate(record.cells):
-            if TOTAL.fullmatch(cell.strip()):
-                uses = sum(cells[j : j + 1] == [cell] for cells in self._sample)
-                if uses <= 1:
-                    return f"is labelled {cell.strip()!r}"
-        above = [row.cells for row in self._top if row.line < record.line]
-        if len(above) < len(self._top) and is_summary(record.cells, above):
-            return f"has a statistic of each column above it, {record}"
-        return None
 
     def find(self, name: str) -> str:
         found = super().find(name)
@@ -136,6 +124,9 @@ class SheetTable(Table):
 
     def kind(self, name: str, *, numeric: bool = False, usual: str | None = None) -> Kind:
         if (name, usual) not in self._kinds:
+            if self.options.date_format is None and self._holds_plain_numbers(name):
+                self._kinds[name, usual] = NUMBER
+                return NUMBER
             sample = self.sample(name)
             if present(sample, self.options).is_null().all():
                 later = (present(each, self.options).drop_nulls() for each in self._all_cells(name))
@@ -143,6 +134,15 @@ class SheetTable(Table):
             everything = partial(self._all_cells, name)
             self._kinds[name, usual] = kind_of_text(self, name, sample, everything, usual)
         return self._kinds[name, usual]
+
+    def _holds_plain_numbers(self, name: str) -> bool:
+        """Most columns of a wide table do, and asking Polars of each would take longer than the fit."""
+        cells = {cell.lower() for cell in self.sampled_cells(self.positions[name])}
+        cells.difference_update(self.options.markers())
+        return bool(cells) and all(map(is_number, cells))
+
+    def sampled_cells(self, j: int) -> list[str]:
+        return [row[j].strip() for row in self._sample if j < len(row)]
 
     def spelling(self, name: str) -> Spelling:
         return "bare"

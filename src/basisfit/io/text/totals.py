@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 
 from basisfit.io.cells.numbers import is_number
+from basisfit.io.text.shapes import Record
 
+LAST_ROWS = 10  # Where a row of totals is looked for.
 TOTAL = re.compile(
     r"(?i)((grand|sub|column|row)[ -]?)?(total[es]?|sum|summe|gesamt|overall|average|avg|mean|median"
     r"|mittelwert|moyenne|std?\.? ?dev\.?|standard deviation|% ?rsd|合計)( g[eé]n[eé]ral| ?\(.*\))?:?"
@@ -17,7 +19,24 @@ _LEAST_ROWS = 3
 _ROUNDING = 0.005
 
 
-def is_summary(row: Sequence[str], above: Sequence[Sequence[str]]) -> bool:
+def may_be_total(record: Record) -> bool:
+    return any(TOTAL.fullmatch(c) or _DOUBTFUL.fullmatch(c) for c in map(str.strip, record.cells))
+
+
+def why_total(record: Record, top: Sequence[Record]) -> str | None:
+    """`top` are the table's first rows."""
+    for j, cell in enumerate(record.cells):
+        if TOTAL.fullmatch(cell.strip()):
+            uses = sum(row.cells[j : j + 1] == [cell] for row in top)
+            if uses <= 1:
+                return f"is labelled {cell.strip()!r}"
+    above = [row.cells for row in top if row.line < record.line]
+    if len(above) < len(top) and _is_summary(record.cells, above):
+        return f"has a statistic of each column above it, {record}"
+    return None
+
+
+def _is_summary(row: Sequence[str], above: Sequence[Sequence[str]]) -> bool:
     """Whether it lacks a label like theirs, and its numbers are all one statistic of their columns."""
     cells = [cell.strip() for cell in row]
     labels = [j for j, cell in enumerate(cells) if _DOUBTFUL.fullmatch(cell)]

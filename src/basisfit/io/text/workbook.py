@@ -17,8 +17,8 @@ from basisfit.io.columns import Kind
 from basisfit.io.options import ReadOptions
 from basisfit.io.table import Batch, Requests, loosely
 from basisfit.io.text.shapes import Record
-from basisfit.io.text.sheet import LAST_ROWS, CellRange, SheetTable
-from basisfit.io.text.totals import TOTAL
+from basisfit.io.text.sheet import CellRange, SheetTable
+from basisfit.io.text.totals import LAST_ROWS, TOTAL
 from basisfit.io.text.workbook_xml import Markup, markup_of
 
 if TYPE_CHECKING:
@@ -89,10 +89,9 @@ class WorkbookTable(SheetTable):
             j: pl.Series([row.cells[j] for row in self._rows], dtype=pl.String)
             for j in (*numbers, *texts)
         }
-        yield CellRange(columns, len(self._rows), self._place)
-
-    def _place(self, row: int) -> str:
-        return f"row {self._rows[row].line} of {self.title}"
+        lines = [row.line for row in self._rows]
+        title = self.title
+        yield CellRange(columns, len(lines), lambda row: f"row {lines[row]} of {title}")
 
 
 def _chosen_sheet(
