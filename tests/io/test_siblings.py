@@ -98,6 +98,11 @@ def assert_as_if_alone(folder, monkeypatch, formula=FORMULA):
 
 
 @pytest.fixture
+def file_batches():
+    """Here they are joined, as they are by default."""
+
+
+@pytest.fixture
 def opened(monkeypatch):
     """The paths of the files whose own layout is found."""
     paths = []
