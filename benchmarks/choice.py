@@ -52,7 +52,18 @@ def wide() -> Contest:
     x, y = linear_data(200, 20_000)
     penalties = np.logspace(0, 8, 20)
     peers = {"RidgeCV": lambda: coefficients(RidgeCV(penalties).fit(x, y))}
-    return Contest(lambda: bf.fit(x, y, penalty=penalties, criterion="loo").coef, peers)
+    return Contest(lambda: with_errors(x, y, penalty=penalties, criterion="loo").coef, peers)
+
+
+def five_folds() -> Contest:
+    """With so many rows the best penalty barely moves the coefficients."""
+    x, y = linear_data(200_000, 200)
+    y += 3 * np.random.default_rng(1).standard_normal(len(y))
+    return Contest(
+        lambda: with_errors(x, y, penalty="auto", criterion=bf.KFold(5)).coef,
+        {"our own plain fit": lambda: with_errors(x, y).coef},
+        1e-2,
+    )
 
 
 WORKLOADS = [
@@ -60,5 +71,6 @@ WORKLOADS = [
     Workload("S10", "Leave-one-out over 50 penalties, 200k x 100", 15, leave_one_out),
     Workload("S11", 'penalty="auto", 5,000 x 300, 5,000 targets', 10, many_targets),
     Workload("degree", "Choosing a degree up to 20, 10M points", 0.5, automatic_degree),
-    Workload("wide", "Leave-one-out over 20 penalties, 200 x 20,000", 1, wide),
+    Workload("S22", "Leave-one-out over 20 penalties, 200 x 20,000", 1.2, wide),
+    Workload("S23", 'penalty="auto" by five folds, 200k x 200', 0.5, five_folds),
 ]

@@ -1,5 +1,7 @@
 """Splines, smooths and categories on synthetic data. mgcv takes part where R has it."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from arrays import GRID, curve_data, linear_data, with_errors
@@ -21,16 +23,16 @@ writeLines(format(c(seconds, predict(fit, data[1:1000, ])), digits=17), "out.txt
 """
 
 
-def splines() -> Contest:
-    x, y = curve_data(2_000_000)
+def splines(count: int, n: int) -> Contest:
+    x, y = curve_data(n)
 
     def scipy_fit():
         order = x.argsort()
-        knots = np.pad(np.linspace(x.min(), x.max(), 49), 3, mode="edge")
+        knots = np.pad(np.linspace(x.min(), x.max(), count - 1), 3, mode="edge")
         return make_lsq_spline(x[order], y[order], knots, method="norm-eq")(GRID[1:-1])
 
     return Contest(
-        lambda: with_errors(x, y, bf.Spline(50)).predict(GRID[1:-1]),
+        lambda: with_errors(x, y, bf.Spline(count)).predict(GRID[1:-1]),
         {"SciPy make_lsq_spline": scipy_fit},
     )
 
@@ -84,7 +86,8 @@ def frame() -> Contest:
 
 
 WORKLOADS = [
-    Workload("S7", "50 splines, 2M points", 15, splines),
+    Workload("S7", "50 splines, 2M points", 20, partial(splines, 50, 2_000_000)),
+    Workload("S25", "1,000 splines, 1M points", 15, partial(splines, 1000, 1_000_000)),
     Workload("S12", "Four smooths, 1M rows", 5, four_smooths),
     Workload("category", "300 levels and 3 numbers, 1M rows", 2, category),
     Workload("frame", "bf.lm on a pandas frame, 3M x 10", 1 / 1.3, frame),

@@ -3,13 +3,15 @@
 from functools import lru_cache
 
 import numpy as np
-from scipy.linalg import lapack, qr, svd
+from scipy.linalg import bandwidth, blas, lapack, qr
 
-from basisfit.numerics import Array
+from basisfit.numerics import Array, hierarchical
 from basisfit.numerics.threads import matmul
 
 _PANEL = 32  # The columns that LAPACK reflects at a time.
 _REFLECTOR_WORK = 65 * 64  # The room that dormqr wants for a block reflector.
+_TRIANGLE_PANEL = 16
+_STAIRCASE_FROM_WIDTH = 128  # Narrower matrices gain nothing from their zeros.
 _FEW_TARGETS = 7  # These are quicker unblocked.
 _FEW_COLUMNS = 7  # BLAS's matrix product is slow on so few.
 _SMALL_ENTRIES = 512  # On these, hypot is as quick as a sum of squares and its check.
@@ -17,15 +19,17 @@ _MASK_WIDTH = 64  # Up to this, a kept mask is quicker than np.triu.
 _UNDERFLOW = 1e-280  # A sum of squares below this may have lost terms.
 _GOLDEN_FRACTION = (5**0.5 - 1) / 2
 _POWER_STEPS = 3
-_SAFE_TO_SQUARE = 1e-3  # Least over greatest eigenvalue, at which squaring costs three digits.
 
 
 def norms(matrix: Array, axis: int) -> Array:
     """Euclidean lengths along an axis, safe from overflow and underflow."""
     if matrix.size > _SMALL_ENTRIES:
         squares = np.einsum("ij,ij->j" if axis == 0 else "ij,ij->i", matrix, matrix)
-        if squares.min() > _UNDERFLOW and squares.max() < np.inf:
-            return np.sqrt(squares)
+        lengths = np.sqrt(squares)
+        if not (squares.min() > _UNDERFLOW and squares.max() < np.inf):
+            unsafe = ~((squares > _UNDERFLOW) & (squares < np.inf))
+            lengths[unsafe] = np.hypot.reduce(matrix.compress(unsafe, 1 - axis), axis, initial=0.0)
+        return lengths
     return np.hypot.reduce(matrix, axis=axis, initial=0.0)
 
 
@@ -79,6 +83,8 @@ def triangularise(columns: Array, targets: Array) -> tuple[Array, Array, Array]:
         factor = matmul(rotation.T, columns)
         factor[:, :rows] = triangle
         return factor, rotation.T @ targets, np.zeros(targets.shape[1])
+    if kept >= _STAIRCASE_FROM_WIDTH and not columns[-1, :_PANEL].any():
+        return _by_panels(columns, targets)
     packed, tau, _, _ = lapack.dgeqrf(columns, _PANEL * width, True)
     count = targets.shape[1]
     work = count if count <= _FEW_TARGETS else _PANEL * count + _REFLECTOR_WORK
@@ -88,10 +94,66 @@ def triangularise(columns: Array, targets: Array) -> tuple[Array, Array, Array]:
     return factor, rotated[:kept].copy(), column_squares(rotated[kept:])
 
 
+def reflect(mirror: Array, matrix: Array) -> Array:
+    """(I - mirror mirror') @ matrix, which may be overwritten."""
+    products = mirror @ matrix
+    if matrix.flags.f_contiguous:
+        return blas.dger(-1.0, mirror, products, a=matrix, overwrite_a=True)
+    return blas.dger(-1.0, products, mirror, a=matrix.T, overwrite_a=True).T
+
+
+def merged_triangles(
+    top: Array, bottom: Array, top_targets: Array, bottom_targets: Array
+) -> tuple[Array, Array, Array]:
+    """As `triangularise`, for one square triangle above another. Nothing is overwritten."""
+    width = len(top)
+    factor, mirrors, mixing, _ = lapack.dtpqrt(width, _TRIANGLE_PANEL, top, bottom)
+    rotated, rest, _ = lapack.dtpmqrt(
+        width, mirrors, mixing, top_targets, bottom_targets, trans="T"
+    )
+    return factor, rotated, column_squares(rest)
+
+
+def is_triangle(matrix: Array) -> bool:
+    return len(matrix) == matrix.shape[1] and not bandwidth(matrix)[0]
+
+
+def _by_panels(columns: Array, targets: Array) -> tuple[Array, Array, Array]:
+    """As `triangularise`, leaving each row alone until its first entry that is not 0.
+
+    A triangle that has lost or moved some columns then takes a fraction of the work.
+    """
+    rows, width = columns.shape
+    kept = min(rows, width)
+    starts = np.minimum((columns != 0).argmax(axis=1), np.arange(rows))
+    is_empty = ~columns.any(axis=1)
+    starts[is_empty] = np.flatnonzero(is_empty)
+    order = np.argsort(starts, kind="stable")
+    if (np.diff(starts) < 0).any():
+        columns, targets = columns[order], targets[order]
+    for first in range(0, kept, _PANEL):
+        last = min(first + _PANEL, kept)
+        active = slice(first, max(np.count_nonzero(starts < last), last))
+        panel = columns[active, first:last]
+        if not np.tril(panel, -1).any():
+            continue
+        packed, mixing, _ = lapack.dgeqrt(last - first, panel)
+        panel[:] = np.triu(packed)
+        mirrors = np.tril(packed, -1) + np.eye(*packed.shape)
+        for rest in (columns[active, last:], targets[active]):
+            rest -= mirrors @ (mixing.T @ (mirrors.T @ rest))
+    factor = columns if rows == kept else columns[:kept].copy()
+    return factor, targets[:kept].copy(), column_squares(targets[kept:])
+
+
 def invert_upper(factor: Array) -> Array | None:
     """The inverse of a triangular factor, or None where it is not square or has a zero pivot."""
     if factor.shape[0] != factor.shape[1]:
         return None
+    if len(factor) >= hierarchical.FROM_WIDTH and factor.diagonal().all():
+        inverse = np.zeros(factor.shape)
+        hierarchical.invert_into(inverse, factor, norms(factor, 0))
+        return inverse
     # By the transpose, it is factor @ inverse that comes nearest the identity, as refinement needs.
     inverse, info = lapack.dtrtri(factor.T, lower=1)
     return None if info else inverse.T
@@ -102,19 +164,25 @@ def inflation_of(inverse: Array, lengths: Array) -> float:
 
     It is the inverse's Frobenius norm, less the other singular values' share, which is 1 each at least.
     """
-    unit = (inverse * lengths[:, None]).ravel("K")
+    is_large = len(inverse) >= hierarchical.FROM_WIDTH
+    unit = norms(inverse, 1) * lengths if is_large else (inverse * lengths[:, None]).ravel("K")
     return float(abs(unit.dot(unit) - inverse.shape[1] + 1)) ** 0.5
 
 
 def solve_upper(factor: Array, right: Array, *, transposed: bool = False) -> Array:
     if not len(factor):
         return np.zeros(right.shape)
+    if len(factor) >= hierarchical.FROM_WIDTH and factor.flags.c_contiguous:  # Spares a copy.
+        return lapack.dtrtrs(factor.T, right, lower=1, trans=int(not transposed))[0]
     return lapack.dtrtrs(factor, right, trans=int(transposed))[0]
 
 
-def cholesky(gram: Array) -> Array | None:
+def cholesky(gram: Array, *, overwrite: bool = False) -> Array | None:
     """The upper Cholesky factor, or None where the matrix is not positive definite."""
-    factor, info = lapack.dpotrf(gram)
+    if len(gram) >= hierarchical.FROM_WIDTH and gram.diagonal().min() > 0:
+        factor = np.array(gram, order="F", copy=None if overwrite else True)
+        return factor if hierarchical.factor_in_place(factor, np.sqrt(gram.diagonal())) else None
+    factor, info = lapack.dpotrf(gram, 0, 1, overwrite)
     return None if info else factor
 
 
@@ -157,13 +225,8 @@ def wide_svd(matrix: Array, *, graded: bool, full: bool) -> tuple[Array, Array, 
     rows, width = matrix.shape
     if not rows:
         return np.eye(0), np.empty(0), np.eye(width, width if full else 0)
-    if not graded and not full and width > 2 * rows:
-        squares, left = np.linalg.eigh(matrix @ matrix.T)
-        if squares[0] > _SAFE_TO_SQUARE * squares[-1]:
-            singular = np.sqrt(squares)
-            return left, singular, matmul(matrix.T, left / singular)
     if not graded:
-        right, singular, left = svd(matrix.T, full_matrices=full, check_finite=False)
+        right, singular, left = np.linalg.svd(matrix.T, full_matrices=full)
         return left.T, singular, right
     right, triangle, order = graded_qr(matrix.T, full=full)
     singular, left, inner, work, _, _ = lapack.dgejsv(triangle.T, joba=2, jobr=0)

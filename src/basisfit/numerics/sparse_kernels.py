@@ -21,7 +21,7 @@ def add_products(indices: Array, values: Array, dense: Array, pairs: Array, cros
     """Adds each pair of a row's entries to `pairs` once, and each entry times `dense` to `cross`.
 
     Both outputs have a first row, and `pairs` a first column, that takes the indices of -1.
-    A square counts half, so that pairs + pairs' is the Gram matrix.
+    A square counts half, so that pairs + pairs' is the Gram matrix. Empty `pairs` are left out.
     """
     slots = len(indices)
     columns = np.empty(slots, np.uint64)
@@ -33,8 +33,9 @@ def add_products(indices: Array, values: Array, dense: Array, pairs: Array, cros
         for a in range(slots):
             row = columns[a]
             value = entries[a]
-            pairs[row, row] += 0.5 * value * value
-            for b in range(a):
-                pairs[row, columns[b]] += value * entries[b]
+            if len(pairs):
+                pairs[row, row] += 0.5 * value * value
+                for b in range(a):
+                    pairs[row, columns[b]] += value * entries[b]
             for j in range(len(dense)):
                 cross[row, j] += value * dense[j, i]

@@ -13,7 +13,6 @@ from basisfit.model.model import Model
 from basisfit.model.spans import span_of_model
 from basisfit.numerics import Array
 from basisfit.numerics.threads import spans
-from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Summary
@@ -40,12 +39,10 @@ def centred(result: Result, problem: Problem) -> Solution:
             return solution
         means = sums[1:] / sums[0]
     change = centring(model, means)
-    root, gains, null_space = solution.coef_covariance
-    null_space = null_space and null_space._replace(prior=change @ null_space.prior)
     return replace(
         solution,
         coef=change @ solution.coef,
-        coef_covariance=CovarianceFactor(change @ root, gains, null_space),
+        coef_covariance=solution.coef_covariance.times(lambda matrix: change @ matrix),
         means=means,
     )
 

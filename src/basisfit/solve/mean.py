@@ -7,6 +7,7 @@ from basisfit.solve.choice.knots import with_more_knots
 from basisfit.solve.choice.sizes import search_sizes
 from basisfit.solve.choice.surfaces import with_finer_surfaces
 from basisfit.solve.constraints.anchors import anchored
+from basisfit.solve.data import SourceData
 from basisfit.solve.problem import Problem, Result
 from basisfit.solve.solvers import SOLVERS
 
@@ -24,7 +25,8 @@ def _chosen(problem: Problem) -> Result:
         summary, selection = search_sizes(problem, solver)
     else:
         model = data.model(spec.basis)
-        summary = solver.summarise(problem, model) or data.summaries([model])[0]
+        short_cut = solver.summarise(problem, model) if isinstance(data, SourceData) else None
+        summary = short_cut or data.summaries([model])[0]
     while True:
         outcome = solver.run(summary, problem)
         solution = outcome.solve()

@@ -162,7 +162,8 @@ class Solution:
 
         Given the columns of some terms as `wanted`, the others get 0.
         """
-        root, gains, _ = (self.sandwich and self.sandwich.posterior) or self.covariance
+        covariance = (self.sandwich and self.sandwich.posterior) or self.covariance
+        root, gains = covariance.root, covariance.gains
         design = self.summary.design
         factor = self.summary.reduced.factor
         # The shares of a term and of its interactions would otherwise depend on the baseline.
@@ -172,7 +173,8 @@ class Solution:
         is_all = own.shape[1] == factor.shape[1]
         projected = own.T @ (factor @ root) if is_all else (own.T @ factor) @ root
         root = contrasts.inverse[wanted] @ root if contrasts else root[wanted]
-        found = (root * projected) @ (np.ones((root.shape[1], 1)) if gains is None else gains)
+        projected *= root
+        found = projected @ (np.ones((root.shape[1], 1)) if gains is None else gains)
         shares = np.zeros((factor.shape[1], found.shape[1]))
         shares[wanted] = found
         for group in contrasts.groups if contrasts else ():

@@ -11,10 +11,15 @@ import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.io.outputs import whole_file
+from basisfit.numerics import Array
+from basisfit.storage.matrices import blocks_of, fill_from
 from basisfit.storage.migrations import MIGRATIONS
 
 VERSION = 2
 MAX_BYTES = 4 << 30
+_MOST_ENTRIES = MAX_BYTES // 8
+_MOST_SPARSE_SIDE = 1_000_000
+_BINARY_FROM_ENTRIES = 2000  # Smaller matrices stay readable.
 
 Json = Any
 
@@ -32,7 +37,8 @@ def write(path: Any, kind: str, content: Json, inputs: Iterable[str] = ()) -> No
         "sha256": hashlib.sha256(body).hexdigest(),
     }
     with whole_file(path, inputs) as file:
-        file.write(json.dumps(head).encode()[:-1] + b',\n"content": ' + body + b"}\n")
+        for part in (json.dumps(head).encode()[:-1], b',\n"content": ', body, b"}\n"):
+            file.write(part)
 
 
 def read(path: Any) -> tuple[str, Json]:
@@ -91,8 +97,11 @@ def damaged(path: Any, cause: str) -> BasisfitError:
     )
 
 
-def packed(value: Any) -> Json:
-    """A number, an array or a sparse array. JSON has no NaN or infinity, so those become text."""
+def packed(value: Any, like: Array | None = None) -> Json:
+    """A number, an array or a sparse array. JSON has no NaN or infinity, so those become text.
+
+    A large matrix leaves out the rows that it shares with one that it is `like`.
+    """
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
@@ -103,33 +112,50 @@ def packed(value: Any) -> Json:
         return {"shape": list(value.shape), **places, "values": packed(entries.data)["values"]}
     # The order in memory decides how BLAS rounds, and predictions are to be identical.
     order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
+    if value.ndim == 2 and value.size >= _BINARY_FROM_ENTRIES and value.dtype == np.float64:
+        item = {"shape": list(value.shape), "order": order}
+        if like is not None and like.shape == value.shape:
+            changed = np.flatnonzero((value != like).any(axis=1))
+            if 2 * len(changed) < len(value):
+                return item | {"changed": changed.tolist(), "to": packed(value[changed])}
+        return item | {"blocks": blocks_of(value)}
     values = value.ravel(order).tolist()
     if value.dtype.kind == "f" and not np.isfinite(value).all():
         values = list(map(packed, values))
     return {"shape": list(value.shape), "order": order, "values": values}
 
 
-def unpacked(item: Json, *shapes: tuple[int | None, ...], dtype: type = float) -> Any:
+def unpacked(
+    item: Json, *shapes: tuple[int | None, ...], dtype: type = float, like: Array | None = None
+) -> Any:
     """The value, which must have one of the shapes. None in a shape stands for any length."""
-    if not isinstance(item, dict):
-        value: Any = item if type(item) is int else float(item)
-    elif "rows" in item:
-        from scipy.sparse import csr_array
-
-        if max(item["shape"]) > 1_000_000:
-            raise ValueError("a matrix is too large")
-        value = csr_array(
-            (np.array(item["values"], float), (item["rows"], item["columns"])), tuple(item["shape"])
-        )
-    else:
-        value = np.array(item["values"], dtype).reshape(item["shape"], order=item["order"])
-    found = np.shape(value)
-    if not any(
+    found = tuple(item["shape"]) if isinstance(item, dict) else ()
+    if min(found, default=0) < 0 or not any(
         len(s) == len(found) and all(n in (None, m) for n, m in zip(s, found, strict=True))
         for s in shapes
     ):
         raise ValueError(f"an array has the shape {found}")
-    return value
+    if not isinstance(item, dict):
+        return item if type(item) is int else float(item)
+    if "rows" in item:
+        from scipy.sparse import csr_array
+
+        if max(found) > _MOST_SPARSE_SIDE:
+            raise ValueError("a matrix is too large")
+        return csr_array((np.array(item["values"], float), (item["rows"], item["columns"])), found)
+    if "values" in item:
+        return np.array(item["values"], dtype).reshape(found, order=item["order"])
+    if dtype is not float or math.prod(found) > _MOST_ENTRIES:
+        raise ValueError("a matrix is too large")
+    matrix = np.zeros(found, order=item["order"])
+    if "blocks" in item:
+        fill_from(matrix, item["blocks"])
+    elif like is None or like.shape != found:
+        raise ValueError("its parts disagree")
+    else:
+        matrix[:] = like
+        matrix[item["changed"]] = unpacked(item["to"], (len(item["changed"]), found[1]))
+    return matrix
 
 
 def optional(item: Json, *shapes: tuple[int | None, ...]) -> Any:

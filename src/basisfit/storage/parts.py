@@ -89,9 +89,10 @@ def reader_from(item: Json) -> Any:
     flags = bool(given["weights_are_std"]), bool(given["refuse_missing"])
     labels = Labels(texts(given["inputs"]), texts(given["targets"]), *flags)
     if "formula" not in item:
-        return ArrayReader(
-            texts(item["scope"]), bool(item["named"]), labels, bool(item["single_target"])
-        )
+        scope = texts(item["scope"])
+        if scope == labels.inputs:  # The same object, or rows would be read column by column.
+            scope = labels.inputs
+        return ArrayReader(scope, bool(item["named"]), labels, bool(item["single_target"]))
     from basisfit.formula.reader import FormulaReader
     from basisfit.formula.rules import Levels
     from basisfit.io.columns import Kind

@@ -2,8 +2,10 @@
 
 from basisfit.io.rows import Labels
 from basisfit.model.model import Model
+from basisfit.numerics import Array
 from basisfit.solve.choice.selection import Selection, Trials
 from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
+from basisfit.solve.penalised.row_space import RowSpace, WideCovariance
 from basisfit.solve.solution import Constraints, Penalty, Sandwich, Solution, Sparsity, Undetermined
 from basisfit.storage import parts
 from basisfit.storage.document import Json, optional, packed, texts, unpacked
@@ -38,9 +40,47 @@ def _sandwich_from(item: Json, width: int, count: int) -> Sandwich:
     return Sandwich(str(name), int(dof), mask and unpacked(mask, (width,), dtype=bool), posterior)
 
 
-def _spread_json(spread: CovarianceFactor) -> Json:
+def _spreads_json(solution: Solution) -> Json:
+    working, user = solution.covariance, solution.coef_covariance
+    if not (isinstance(working, WideCovariance) and isinstance(user, WideCovariance)):
+        return {"spread": _spread_json(working), "coef_spread": _spread_json(user, working.root)}
+    top, rows, mixing, singular = working.space
+    free = len(top)
     return {
-        "root": packed(spread.root),
+        "row_space": {
+            "top": packed(top),
+            "rows": packed(rows, solution.summary.reduced.factor[free:, free:]),
+            "mixing": packed(mixing),
+            "singular": packed(singular),
+            "gains": packed(working.gains),
+            "prior_gains": packed(working.prior_gains),
+            "working": packed(working.directions),
+            "coef": packed(user.directions),
+        }
+    }
+
+
+def _spreads_from(item: Json, summary: Summary) -> list[CovarianceFactor]:
+    width, count = summary.design.model.width, len(summary.offset)
+    if (dual := item.get("row_space")) is None:
+        working = _spread_from(item["spread"], width, count)
+        return [working, _spread_from(item["coef_spread"], width, count, working.root)]
+    top = unpacked(dual["top"], (0, None), (1, None))
+    free, size = top.shape
+    rows = unpacked(dual["rows"], (None, size - free), like=summary.reduced.factor[free:, free:])
+    rank = len(rows)
+    space = RowSpace(
+        top, rows, unpacked(dual["mixing"], (rank, rank)), unpacked(dual["singular"], (rank,))
+    )
+    gains = unpacked(dual["gains"], (free + rank, 1), (free + rank, count))
+    prior_gains = unpacked(dual["prior_gains"], (gains.shape[1],))
+    both = (unpacked(dual[name], (width, size)) for name in ("working", "coef"))
+    return [WideCovariance(space, directions, gains, prior_gains) for directions in both]
+
+
+def _spread_json(spread: CovarianceFactor, like: Array | None = None) -> Json:
+    return {
+        "root": packed(spread.root, like),
         "gains": packed(spread.gains),
         "unseen": spread.null_space
         and dict(zip(("prior", "seen", "gains"), map(packed, spread.null_space), strict=True)),
@@ -72,8 +112,7 @@ def _constraints_from(item: Json, summary: Summary) -> Constraints:
 
 def solution_json(solution: Solution) -> Json:
     return {name: packed(getattr(solution, name)) for name in _PLAIN} | {
-        "spread": _spread_json(solution.covariance),
-        "coef_spread": _spread_json(solution.coef_covariance),
+        **_spreads_json(solution),
         "undetermined": _each(solution.undetermined),
         "covariance": solution.sandwich and _sandwich_json(solution.sandwich),
         "penalties": list(map(_each, solution.penalties)),
@@ -82,8 +121,8 @@ def solution_json(solution: Solution) -> Json:
     }
 
 
-def _spread_from(item: Json, width: int, count: int) -> CovarianceFactor:
-    root = unpacked(item["root"], (width, None))
+def _spread_from(item: Json, width: int, count: int, like: Array | None = None) -> CovarianceFactor:
+    root = unpacked(item["root"], (width, None), like=like)
     gains = optional(item["gains"], (root.shape[1], 1), (root.shape[1], count))
     if not (null_space := item["unseen"]):
         return CovarianceFactor(root, gains)
@@ -112,12 +151,13 @@ def solution_from(item: Json, summary: Summary) -> Solution:
     )
     lasso = item.get("sparsity")
     smooths = [(None,), (None, count)] if summary.design.model.smooths else []
+    covariance, coef_covariance = _spreads_from(item, summary)
     return Solution(
         summary,
         unpacked(item["working"], (width, count)),
-        _spread_from(item["spread"], width, count),
+        covariance,
         unpacked(item["coef"], (width, count)),
-        _spread_from(item["coef_spread"], width, count),
+        coef_covariance,
         unpacked(item["rss"], (count,)),
         int(item["rank"]),
         unpacked(item["dof"], (), (count,)),

@@ -14,7 +14,15 @@ from basisfit.numerics.linalg import column_squares, inflation_of, invert_upper,
 from basisfit.summary import thresholds
 from basisfit.summary.preconditioner import Preconditioner, Products
 from basisfit.summary.products import weighted_rows
-from basisfit.summary.summary import Partial, Reduced, Summary, sample_size, span_of
+from basisfit.summary.summary import (
+    Partial,
+    Reduced,
+    Reflected,
+    Summary,
+    is_wide,
+    sample_size,
+    span_of,
+)
 
 _INPUTS_SHOWN = 8
 
@@ -45,7 +53,9 @@ def reduce_block(block: Block, design: Design, offset: Array) -> Reduced:
         attempt = Preconditioner().reduce(Products.of(columns, targets))
         if attempt is not None and attempt.factor_holds:
             return _corrected(attempt.reduced, columns, targets)
-    if count <= max(thresholds.CORRECT_FROM_ROWS, width):
+    if is_wide(count, width):
+        reduced: Reduced = Reflected.of_rows(columns, targets, design.model.intercept)
+    elif count <= max(thresholds.CORRECT_FROM_ROWS, width):
         reduced = Reduced.of(columns, targets)
     else:
         reduced = _corrected(Reduced.of(columns.copy("F"), targets.copy("F")), columns, targets)

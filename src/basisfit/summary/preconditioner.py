@@ -97,8 +97,12 @@ class Preconditioner(NamedTuple):
         *,
         most_inflation: float = thresholds.CHOLESKY_INFLATION,
         allow_empty: bool = False,
+        may_shift: bool = True,
     ) -> Attempt | None:
-        """None where the products overflowed or underflowed. `allow_empty` admits zero columns."""
+        """None where the products overflowed or underflowed. `allow_empty` admits zero columns.
+
+        `may_shift` asks for a factor that can precondition another pass, should this one fail.
+        """
         gram, cross, squares = products
         if not np.isfinite(gram.trace() + squares.sum()):
             return None
@@ -110,15 +114,11 @@ class Preconditioner(NamedTuple):
                 return None
         lengths = np.sqrt(gram.diagonal())
         scales = nonzero(lengths)
-        unit = gram / scales
-        unit /= scales[:, None]
-        np.fill_diagonal(unit, 1.0)
-        factor = cholesky(unit)
+        factor = _unit_cholesky(gram, scales, 0.0)
         inflation = np.inf if factor is None else inverse_norm(factor)
         trusted = inflation < most_inflation
-        if not trusted:
-            np.fill_diagonal(unit, 1 + _SHIFT_PER_COLUMN * len(unit))
-            factor = cholesky(unit)
+        if not trusted and may_shift:
+            factor = _unit_cholesky(gram, scales, _SHIFT_PER_COLUMN * len(gram))
         if factor is None:
             return None
         inverse = invert_upper(factor) if trusted and cross.shape[1] > len(factor) else None
@@ -137,6 +137,13 @@ class Preconditioner(NamedTuple):
         if self.unmixing is not None:
             reduced = Reduced.of(factor @ self.unmixing, targets, reduced.residual_ss)
         return Attempt(reduced, trusted, holds, inflation)
+
+
+def _unit_cholesky(gram: Array, scales: Array, shift: float) -> Array | None:
+    unit = gram / scales
+    unit /= scales[:, None]
+    np.fill_diagonal(unit, 1 + shift)
+    return cholesky(unit.T if unit.flags.c_contiguous else unit, overwrite=True)
 
 
 def survives_cancellation(residual_ss: Array, squares: Array, targets: Array, most: float) -> bool:

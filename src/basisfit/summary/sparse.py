@@ -5,12 +5,12 @@ import numpy as np
 from basisfit.io.rows import Rows, Tally, added_up
 from basisfit.model.sparse import SparseDesign
 from basisfit.numerics import EPSILON, Array
-from basisfit.numerics.linalg import gram_of, norms, solve_upper
+from basisfit.numerics.linalg import column_squares, gram_of, solve_upper
 from basisfit.numerics.threads import in_order, spans, spans_within
 from basisfit.summary import cells, thresholds
 from basisfit.summary.job import Job
-from basisfit.summary.preconditioner import Preconditioner, Products
-from basisfit.summary.summary import Summary
+from basisfit.summary.preconditioner import Preconditioner, Products, survives_cancellation
+from basisfit.summary.summary import Reduced, Summary
 
 _BLOCK_ROWS = 1 << 15
 _BLOCK_ENTRIES = 1 << 20
@@ -29,29 +29,33 @@ def run(job: Job) -> Summary | None:
     """Cholesky QR, then if need be a pass on its residuals. Hands over nearly dependent columns."""
     assert job.pilot is not None
     sparse = SparseDesign(job.pilot.design)
-    coef = None
-    for is_second in (False, True):
-        products, tally = _products(job.rows, sparse, job.pilot.offset, coef)
-        attempt = Preconditioner(coef=coef).reduce(
-            products, most_inflation=thresholds.SPARSE_INFLATION, allow_empty=True
-        )
-        if attempt is None or not attempt.factor_holds:
-            break
-        accurate = is_second or EPSILON * attempt.inflation**2 < thresholds.one_pass_error(
-            job.model
-        )
-        if accurate and attempt.rss_holds:
-            return job.accept(attempt.reduced, tally)
-        factor, targets, _ = attempt.reduced
-        is_empty = norms(factor, 0) == 0
-        coef = solve_upper(factor + np.diag(is_empty), targets)
-    return None
+    products, tally = _products(job.rows, sparse, job.pilot.offset, None)
+    attempt = Preconditioner().reduce(
+        products, most_inflation=thresholds.SPARSE_INFLATION, allow_empty=True, may_shift=False
+    )
+    del products
+    if attempt is None or not attempt.factor_holds:
+        return None
+    if attempt.rss_holds and EPSILON * attempt.inflation**2 < thresholds.one_pass_error(job.model):
+        return job.accept(attempt.reduced, tally)
+    factor, targets, _ = attempt.reduced
+    empty = np.flatnonzero(factor.diagonal() == 0)
+    factor[empty, empty] = 1.0
+    coef = solve_upper(factor, targets)
+    (_, cross, squares), _ = _products(job.rows, sparse, job.pilot.offset, coef)
+    correction = solve_upper(factor, cross, transposed=True)
+    factor[empty, empty] = 0.0
+    targets = factor @ coef + correction
+    rss = squares - column_squares(correction)
+    if not survives_cancellation(rss, squares, targets, thresholds.CHOLESKY_CANCELLATION):
+        return None
+    return job.accept(Reduced(factor, targets, np.maximum(rss, 0.0)), tally)
 
 
 def _products(
     rows: Rows, sparse: SparseDesign, offset: Array, coef: Array | None
 ) -> tuple[Products, Tally]:
-    """The cross products of the columns and of the residuals from `coef`."""
+    """Of the columns and the targets; or with no Gram matrix, of the residuals from `coef`."""
     from basisfit.numerics import sparse_kernels
 
     width = sparse.design.model.width
@@ -60,7 +64,7 @@ def _products(
     block_rows = min(_BLOCK_ROWS, _BLOCK_ENTRIES // (size + sparse.slots))
 
     def work(task: slice) -> tuple[Array, Array, Array, Tally]:
-        pairs = np.zeros((width + 1, width + 1))
+        pairs = np.zeros((width + 1 if coef is None else 0,) * 2)
         cross = np.zeros((width + 1, size))
         among_dense = np.zeros((size, size))
         tally = Tally()
@@ -85,8 +89,10 @@ def _products(
     gram, cross, among_dense, tally = added_up(parts)
     of_columns = slice(len(dense_columns))
     of_targets = slice(len(dense_columns), None)
-    gram[:, dense_columns] += cross[:, of_columns]
-    gram = gram + gram.T
-    gram[np.ix_(dense_columns, dense_columns)] = among_dense[of_columns, of_columns]
+    if coef is None:
+        gram[:, dense_columns] += cross[:, of_columns]
+        places = np.divmod(np.flatnonzero(gram != 0), width)
+        gram.T[places] += gram[places]
+        gram[np.ix_(dense_columns, dense_columns)] = among_dense[of_columns, of_columns]
     cross[dense_columns] = among_dense[of_columns]
     return Products(gram, cross[:, of_targets], among_dense.diagonal()[of_targets]), tally

@@ -18,7 +18,7 @@ from basisfit.io.sparse import rows_at_once
 from basisfit.model.design import Design
 from basisfit.model.nodes import centre_of
 from basisfit.model.sparse import is_plain, plain_columns
-from basisfit.numerics import Array
+from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.linalg import cholesky, column_squares, inverse_norm, solve_upper
 from basisfit.numerics.threads import in_order, spans
 from basisfit.summary import thresholds
@@ -32,6 +32,8 @@ BLOCK_ROWS = 1 << 14
 _TASK_BYTES = 1 << 25
 _FILLED = 0.5  # A column with more than this share of its entries is centred.
 _SAFE = 1e100  # Values within this factor of 1 can be squared and summed.
+_SHIFT = 1e-10  # Of unit cross products. It lets Cholesky pass over dependent columns.
+_NOISE = 4 * EPSILON  # Of a unit column.
 _SHORTENING = 0.9  # Of the independent columns, until they are well conditioned.
 
 
@@ -112,14 +114,25 @@ def reduce_sparse(blocks: Sequence[SparseBlock]) -> Reduced:
     coef += solve_upper(triangle, left_after(coef, 0)[0])
     correction, rest = left_after(coef, len(others))
     beside = triangle @ coef + correction
+    overlaps, rotated = np.hsplit(beside, [len(others)])
+    # A column that depends on earlier ones alone leaves the factor triangular.
+    later = overlaps * (basic[:, None] > others)
+    overlaps -= later * (column_squares(later) < _NOISE**2 * len(basic) * column_squares(overlaps))
     factor = np.zeros((width, width), order="F")
     targets = np.zeros((width, count), order="F")
-    factor[np.ix_(basic, basic)] = triangle
-    factor[np.ix_(basic, others)], targets[basic] = np.hsplit(beside, [len(others)])
+    factor[_square(basic)] = triangle
+    factor[np.ix_(basic, others)], targets[basic] = overlaps, rotated
     factor[np.ix_(others, others)], targets[others] = rest.factor, rest.targets
     if len(others) or (np.diff(basic) < 0).any():
         return Reduced.of(factor, targets, rest.residual_ss)
     return Reduced(factor, targets, rest.residual_ss)
+
+
+def _square(places: Array) -> tuple[Any, ...]:
+    """These rows and columns of a matrix; by slices where they are its first, which is quicker."""
+    if np.array_equal(places, np.arange(len(places))):
+        return (slice(len(places)),) * 2
+    return np.ix_(places, places)
 
 
 def _over(blocks: Sequence[SparseBlock], work: Callable[[SparseBlock], Any]) -> Iterator[Any]:
@@ -137,12 +150,21 @@ def _independent(gram: Array) -> tuple[Array, Array]:
     """Columns so well conditioned that cross products keep their digits, and their factor."""
     basic = np.flatnonzero(gram.diagonal())
     lengths = np.sqrt(gram.diagonal())
-    unit = gram[np.ix_(basic, basic)]
-    unit /= lengths[basic]
+    unit = gram[_square(basic)] / lengths[basic]
     unit /= lengths[basic, None]
     most = thresholds.SPARSE_INPUTS_INFLATION
     factor = cholesky(unit.T) if len(basic) else unit
-    if factor is None or (len(basic) and not inverse_norm(factor) < most):
+    if factor is not None and (not len(basic) or inverse_norm(factor) < most):
+        return basic, np.multiply(factor, lengths[basic], out=factor)
+    # Leaving out the dependent columns where they stand keeps the others' order and structure.
+    shifted = unit.copy()
+    np.fill_diagonal(shifted, 1 + _SHIFT)
+    if (factor := cholesky(shifted.T, overwrite=True)) is not None:
+        kept = np.flatnonzero(factor.diagonal() > 1 / most)
+        factor = cholesky(unit[_square(kept)].T)
+    if factor is not None and inverse_norm(factor) < most:
+        basic = basic[kept]
+    else:
         factor, pivots, rank, _ = lapack.dpstrf(unit.T, tol=(4 / most) ** 2, overwrite_a=1)
         while not inverse_norm(factor[:rank, :rank]) < most:
             rank = int(_SHORTENING * rank)

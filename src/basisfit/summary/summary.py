@@ -11,11 +11,20 @@ from basisfit.model.conversion import change_of_design
 from basisfit.model.design import Design
 from basisfit.model.model import Model
 from basisfit.numerics import EPSILON, TINY, Array
-from basisfit.numerics.linalg import column_squares, triangularise
+from basisfit.numerics.linalg import (
+    column_squares,
+    is_triangle,
+    merged_triangles,
+    norms,
+    reflect,
+    triangularise,
+)
 
 MAX_ENTRIES = 400_000_000
 HEAD_ROWS = 400
 _EXACT_FIT_ROUNDINGS = 16
+_TRIANGLES_FROM_WIDTH = 48  # Narrower factors merge as quickly with their zeros.
+_LISTED_DIRECTIONS = 500
 _SAMPLE_ENTRIES = 200_000
 _MOST_SAMPLE_ROWS = 2000
 _LEAST_SAMPLE_ROWS = 10
@@ -24,7 +33,9 @@ _LEAST_SAMPLE_ROWS = 10
 class Reduced(NamedTuple):
     """A few rows that stand for many: each target's rss is |targets - factor @ coef|² + residual_ss."""
 
-    factor: Array  # Upper triangular, with no more rows than the data.
+    factor: (
+        Array  # No more rows than the data. Triangular; if wide, perhaps in its first column only.
+    )
     targets: Array
     residual_ss: Array
 
@@ -39,9 +50,41 @@ class Reduced(NamedTuple):
 
     def merge(self, other: "Reduced") -> "Reduced":
         check_size(len(self.factor) + len(other.factor), self.factor.shape[1])
+        is_large = len(self.factor) >= _TRIANGLES_FROM_WIDTH
+        if is_large and is_triangle(self.factor) and is_triangle(other.factor):
+            factor, targets, rest = merged_triangles(
+                self.factor, other.factor, self.targets, other.targets
+            )
+            return Reduced(factor, targets, rest + self.residual_ss + other.residual_ss)
         columns = np.vstack([self.factor, other.factor])
         targets = np.vstack([self.targets, other.targets])
         return Reduced.of(columns, targets, self.residual_ss + other.residual_ss)
+
+
+class Reflected(Reduced):
+    """Wide rows, which no rotation could make fewer, after one Householder reflection.
+
+    It is I - mirror mirror', and leaves the intercept in the first row alone.
+    """
+
+    mirror: Array | None = None  # Lost by any change to the rest.
+
+    @staticmethod
+    def of_rows(columns: Array, targets: Array, intercept: bool) -> "Reflected":
+        """Both matrices may be overwritten."""
+        mirror = np.zeros(len(columns))
+        if intercept:
+            length = norms(columns[:, :1], 0)[0]
+            mirror = columns[:, 0] / length
+            mirror[0] += 1.0
+            mirror /= np.sqrt(mirror[0])
+            columns = reflect(mirror, columns)
+            columns[:, 0] = 0.0
+            columns[0, 0] = -length
+            targets = reflect(mirror, targets)
+        reflected = Reflected(columns, targets, np.zeros(targets.shape[1]))
+        reflected.mirror = mirror
+        return reflected
 
 
 @dataclass(eq=False, slots=True)
@@ -142,6 +185,11 @@ def _head(first: Summary, second: Summary) -> Block | None:
     if count < first.tally.n or count >= HEAD_ROWS:
         return first.head
     return Block.join([first.head, second.head.take(slice(HEAD_ROWS - count))])
+
+
+def is_wide(rows: int, width: int) -> bool:
+    """Whether the null space is too large to be given a basis."""
+    return width - rows > max(_LISTED_DIRECTIONS, rows)
 
 
 def span_of(points: Array) -> Array:

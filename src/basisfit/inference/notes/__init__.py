@@ -131,7 +131,7 @@ def _hat_root(fitted: FittedModel, k: int, rows: WeightedResiduals) -> Array:
         return rows.span
     if fitted.noise.correlation or fitted.noise.loss:  # Their covariances give no hat matrix.
         return rows.columns[:, :0]
-    return rows.columns @ hat_covariance(solution)._replace(null_space=None).full_root(k)
+    return rows.columns @ hat_covariance(solution).without_null_space().full_root(k)
 
 
 def _dates(fitted: FittedModel, block: Block) -> Array | None:

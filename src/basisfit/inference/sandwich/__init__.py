@@ -23,8 +23,8 @@ from basisfit.inference.sandwich.scores import RowScores
 from basisfit.io.rows import Source
 from basisfit.io.spool import in_order_of, sorted_rows
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import norms
-from basisfit.numerics.threads import serial_blas
+from basisfit.numerics.linalg import cholesky, norms
+from basisfit.numerics.threads import matmul, serial_blas
 from basisfit.solve.data import usable
 from basisfit.solve.solution import Sandwich, Solution
 from basisfit.solve.unpenalised.least_squares import least_squares
@@ -139,9 +139,9 @@ def _robust(
     pairs = list(zip(components, map(_square_root, matrices), strict=True))
     solution = replace(
         solution,
-        covariance=with_roots(solution.covariance, [own.root @ half for own, half in pairs]),
+        covariance=with_roots(solution.covariance, [matmul(own.root, half) for own, half in pairs]),
         coef_covariance=with_roots(
-            solution.coef_covariance, [own.coef_root @ half for own, half in pairs]
+            solution.coef_covariance, [matmul(own.coef_root, half) for own, half in pairs]
         ),
         sandwich=Sandwich(
             estimate.name,
@@ -262,12 +262,19 @@ def _clustered(scores: RowScores, ways: int) -> _Estimate:
     return _Estimate(_per_dof(scores.solution, matrices, factor), name, count - 1)
 
 
-def _is_singular(matrix: Array) -> bool:
-    return bool(np.isfinite(matrix).all() and (np.linalg.eigvalsh(matrix) < _SINGULAR).any())
+def _is_singular(matrix: Array, least: float = _SINGULAR) -> bool:
+    """Whether it has an eigenvalue below `least`."""
+    lowered = matrix.copy("F")
+    np.fill_diagonal(lowered, matrix.diagonal() - least)
+    return bool(np.isfinite(matrix).all()) and cholesky(lowered, overwrite=True) is None
 
 
 def _square_root(matrix: Array) -> Array:
     if not np.isfinite(matrix).all():
         return np.full(matrix.shape, np.nan)
+    if len(matrix) and not _is_singular(matrix, _SINGULAR * matrix.trace()):
+        factor = cholesky(matrix.T)
+        if factor is not None:
+            return factor.T
     values, vectors = np.linalg.eigh(matrix)
     return vectors * np.sqrt(np.where(values > 1e-14 * values.max(initial=0.0), values, 0.0))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.model.conversion import dense
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
 from basisfit.solve.covariance import CovarianceFactor
@@ -23,7 +24,7 @@ class Components(NamedTuple):
 def components_of(solution: Solution) -> list[Components]:
     """One set for all targets, or one for each. The null-space prior is no part of them."""
     working, user = (
-        each._replace(null_space=None) for each in (solution.covariance, solution.coef_covariance)
+        each.without_null_space() for each in (solution.covariance, solution.coef_covariance)
     )
     if working.gains is None:
         return [Components(working.root, user.root, np.ones(working.root.shape[1]))]
@@ -42,7 +43,7 @@ def with_roots(classical: CovarianceFactor, roots: list[Array]) -> CovarianceFac
         return new
     # That prior is written in the classical root, which therefore stays, with no gain.
     _, projected, prior_gains = classical.null_space
-    gains = np.ones((new.root.shape[1], 1)) if new.gains is None else new.gains
+    gains = np.ones((new.root.shape[1], 1)) if new.gains is None else dense(new.gains)
     return CovarianceFactor(
         np.hstack([classical.root, new.root]),
         np.pad(gains, ((len(projected), 0), (0, 0))),

@@ -17,7 +17,7 @@ from basisfit.model.conversion import Matrix
 from basisfit.model.sparse import SparseDesign
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, gram_of, norms
-from basisfit.numerics.threads import CACHE_ENTRIES, in_order, spans
+from basisfit.numerics.threads import CACHE_ENTRIES, in_order, matmul, spans
 from basisfit.solve.effects.rows import partialled, usable_rows
 from basisfit.solve.solution import Solution
 from basisfit.summary.products import weighted_rows
@@ -158,7 +158,7 @@ def _of_rows(
     total = reduce(partial(_added, [meat.merge_in_batch for meat in meats]), parts)
     for sums in total.meats if is_one_sided else ():
         for k, half in enumerate(sums):
-            product = roots[k % len(roots)].T @ half
+            product = matmul(roots[k % len(roots)].T, half)
             sums[k] = (product + product.T) / 2
     finished = [
         [meat.of_batch(each, own_keys) for each in sums]

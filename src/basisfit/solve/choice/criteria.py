@@ -12,6 +12,7 @@ from basisfit.model.choices import KFold, Lasso
 from basisfit.model.model import Model
 from basisfit.model.specification import Specification
 from basisfit.numerics import Array
+from basisfit.numerics.threads import in_order
 from basisfit.solve.choice.cross_validation import (
     Split,
     leave_one_out,
@@ -26,6 +27,8 @@ from basisfit.summary.summarise import summarise
 from basisfit.summary.summary import Summary, merge
 from basisfit.summary.survey import SourceSurvey
 
+_THREADED_ENTRIES = 10_000  # Of a factor. Decomposing a smaller one does not repay a thread.
+_COPIES = 8  # Of a factor, that a decomposition holds at once.
 _HELD_OUT_ROUNDING = 100  # Rounding errors are larger on rows that were not fitted.
 
 
@@ -156,10 +159,17 @@ class Criterion:
         whole = self.whole or summary.design.model
         if whole not in self._splits:
             self._splits = {whole: self._split(whole)}
-        squares = []
-        for train, test in self._splits[whole]:
+
+        def tested(split: Split) -> Array:
+            train, test = split
             own = path if train is None else make(train.moved_to(summary.design, summary.offset))
-            squares.append(squares_on(own, test))
+            return squares_on(own, test)
+
+        factor = summary.reduced.factor
+        if factor.size < _THREADED_ENTRIES:
+            squares = list(map(tested, self._splits[whole]))
+        else:
+            squares = list(in_order(tested, self._splits[whole], _COPIES * factor.nbytes))
         return np.sum(squares, axis=0), sum(test.tally.weight for _, test in self._splits[whole])
 
     def _split(self, model: Model) -> list[Split]:

@@ -5,7 +5,7 @@ Technometrics 16, 125-127). K folds need one summary for each fold.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
@@ -27,22 +27,26 @@ _INTERPOLATED = 1e-10  # Of 1 - leverage, below which the unpenalised fit passes
 
 def leave_one_out(source: Source, path: ShrinkagePath) -> Array:
     """PRESS in one pass, (candidates, targets)."""
+    if path.on_own_rows is not None:
+        return _press(path, path.on_own_rows, path.on_own_rows @ path.scores)
+    summary = path.summary
     candidates = path.lost.shape[1]
-    length = max(_LEAVE_ONE_OUT_ENTRIES // max(*path.root.shape, candidates), _LEAST_SPAN)
+    length = max(_LEAVE_ONE_OUT_ENTRIES // max(summary.design.model.width, candidates), _LEAST_SPAN)
 
     def of_rows(rows: Rows) -> Array:
-        work = partial(_press, path, rows)
+        def work(span: slice) -> Array:
+            columns, targets = weighted_rows(rows.clean(span), summary.design, summary.offset)
+            return _press(path, path.values(columns), targets)
+
         parts = in_order(work, spans(rows.count, length), 64 * _LEAVE_ONE_OUT_ENTRIES)
         return reduce(np.add, parts, np.zeros((candidates, len(path.summary.offset))))
 
     return source.fold(of_rows, np.add)
 
 
-def _press(path: ShrinkagePath, rows: Rows, span: slice) -> Array:
+def _press(path: ShrinkagePath, basis: Array, targets: Array) -> Array:
     """Each candidate's residuals and 1 - leverage are the unpenalised fit's, plus what it shrinks."""
-    columns, residuals = weighted_rows(rows.clean(span), path.summary.design, path.summary.offset)
-    basis = columns @ path.root
-    residuals -= basis @ path.scores
+    residuals = np.subtract(targets, basis @ path.scores, out=targets)
     squares = np.square(basis)
     complement = 1 - squares.sum(axis=1)
     interpolated = complement < _INTERPOLATED
@@ -62,9 +66,13 @@ def _press(path: ShrinkagePath, rows: Rows, span: slice) -> Array:
 def squares_on(path: ShrinkagePath, test: Summary) -> Array:
     """Each candidate's residual sum of squares on the test rows, (candidates, targets)."""
     factor, targets, residual_ss = test.moved_to(path.summary.design, path.summary.offset).reduced
-    basis = factor @ path.root
+    basis = path.values(factor)
+    if targets.shape[1] < path.kept.shape[1]:
+        by_target = zip(targets.T, path.scores.T, strict=True)
+        residuals = (y[:, None] - (basis * scores) @ path.kept for y, scores in by_target)
+        return residual_ss + np.column_stack(list(map(column_squares, residuals)))
     residuals = (targets - (basis * kept) @ path.scores for kept in path.kept.T)
-    return residual_ss + np.array([column_squares(each) for each in residuals])
+    return residual_ss + np.array(list(map(column_squares, residuals)))
 
 
 def with_complements(tests: Sequence[Partial]) -> list[Split]:

@@ -39,7 +39,10 @@ def fold_summaries(survey: SourceSurvey, model: Model, folds: KFold) -> list[Sum
         return [summarise(rows.view(own if kept is None else kept[own]), model) for own in places]
 
     parts = survey.source.fold(of_rows, lambda first, second: list(map(merge, first, second)))
-    return [part for part in parts if isinstance(part, Summary)]
+    first, *others = (part for part in parts if isinstance(part, Summary))
+    if model.layout.curved:  # One fold's nodes may not suit another's rows.
+        return [first, *others]
+    return [first, *(each.moved_to(first.design, each.offset) for each in others)]
 
 
 def whole_of(

@@ -150,7 +150,7 @@ class OneSided(CovarianceFactor):
 
     @staticmethod
     def of(covariance: CovarianceFactor, draws: list[Array | None]) -> "OneSided":
-        sided = OneSided(*covariance)
+        sided = OneSided(covariance.root, covariance.gains, covariance.null_space)
         sided.drawn = draws
         return sided
 

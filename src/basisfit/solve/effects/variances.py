@@ -67,8 +67,8 @@ class VarianceLikelihood:
         summary = solution.summary
         factor, targets, _ = summary.reduced
         working = solution.working[:, 0]
-        root = solution.covariance._replace(null_space=None).full_root()
-        self._coef_root = solution.coef_covariance._replace(null_space=None).full_root()
+        root = solution.covariance.without_null_space().full_root()
+        self._coef_root = solution.coef_covariance.without_null_space().full_root()
         # In these coordinates the penalised cross products are diagonal.
         change = np.block([[root, -working[:, None]], [np.zeros(root.shape[1]), 1.0]])
         fitted = factor @ working

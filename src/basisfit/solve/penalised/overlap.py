@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from basisfit.model.conversion import Matrix
 from basisfit.numerics import Array
 from basisfit.solve.penalised.roughness import RoughTerm
 from basisfit.summary.summary import Summary
@@ -9,7 +10,7 @@ from basisfit.summary.summary import Summary
 _REPEATED = 1e-8  # What is left of a direction, relative to its length.
 
 
-def repeated_directions(summary: Summary, directions: Array, rough: list[RoughTerm]) -> list[int]:
+def repeated_directions(summary: Summary, directions: Matrix, rough: list[RoughTerm]) -> list[int]:
     """The unpenalised directions, such as a line in x, that a wider smooth of that input has too.
 
     The penalties tell such smooths apart in all but these, so the narrower one gives them up.

@@ -107,8 +107,8 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
     scales = np.where(normalised, 1.0, nonzero(deviations))
     directions = directions @ from_entries(width, diagonal, diagonal, 1 / scales)
     graded = bool(design.model.layout.curved) and width <= _MOST_GRADED_COLUMNS
-    rough = rough_terms(design.model, pooled(norms(factor, 0)) / root_weight)
-    if rough:
+    sizes = pooled(norms(factor, 0)) / root_weight if design.model.features else None
+    if sizes is not None and (rough := rough_terms(design.model, sizes)):
         penalty = _with_roughness(
             summary, dense(directions), rough, smooths_only, contrasts, is_plain=is_plain
         )
@@ -154,14 +154,13 @@ def _with_roughness(
         if term.is_smooth:
             owners[term.columns] = number
         owners[term.columns][: term.free] = _UNPENALISED
-    if contrasts:
-        directions = contrasts.matrix @ directions
+    directions = compact(contrasts.matrix @ directions if contrasts else directions)
     repeats = repeated_directions(summary, directions, rough)
     order = np.argsort(owners, kind="stable")
     directions = directions[:, order]
     free = int((owners == _UNPENALISED).sum())
-    measure = np.linalg.inv(directions)[free:]
-    directions = directions[:, ~np.isin(order, repeats)]
+    measure = _last_rows_of_inverse(directions, free)
+    directions = directions[:, np.flatnonzero(~np.isin(order, repeats))]
     free -= len(repeats)
     conversion = to_user(summary.design)
     factor, targets, residual_ss = summary.reduced
@@ -175,10 +174,12 @@ def _with_roughness(
                 summary, rank.pivoted, rank.lengths, conversion @ directions[:, :free]
             )
             undetermined = found._replace(probes=directions[:, :free] @ found.probes)
-            directions = np.delete(directions, rank.pivoted.dependent, axis=1)
+            directions = directions[
+                :, np.delete(np.arange(directions.shape[1]), rank.pivoted.dependent)
+            ]
             free = len(rank.pivoted.basic)
     return PenaltyShape(
-        working=compact(directions),
+        working=directions,
         user=compact(conversion @ directions),
         free=free,
         measure=measure,
@@ -186,6 +187,15 @@ def _with_roughness(
         blocks=tuple(each for term in rough if term.is_smooth for each in term.blocks if each.size),
         undetermined=undetermined,
     )
+
+
+def _last_rows_of_inverse(matrix: Matrix, first: int) -> Array:
+    if isinstance(matrix, np.ndarray):
+        return np.linalg.inv(matrix)[first:]
+    from scipy.sparse.linalg import splu
+
+    width = matrix.shape[0]
+    return splu(matrix.T.tocsc()).solve(np.eye(width, width - first, -first)).T
 
 
 def _orthogonal_products(summary: Summary) -> tuple[Matrix, Array]:

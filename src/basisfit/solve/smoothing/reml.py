@@ -36,7 +36,7 @@ class Tuned(NamedTuple):
     strengths: Array
 
 
-def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned]:
+def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> Iterator[Tuned]:
     """Each target's best penalties."""
     factor, targets, residual_ss = summary.reduced
     free = shape.free
@@ -62,7 +62,6 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
         if np.linalg.norm(design[:, span]) <= _ROUNDING * length:
             design[:, span] = 0.0
             bases[index] = bases[index].straightened(length or 1.0)
-    results = []
     for k, floor in enumerate(summary.rounding_squares()):
         regression = Regression(
             design=design,
@@ -74,8 +73,7 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> list[Tuned
         best = _adapted(regression, best_penalties(regression, bases), blocks, spans)
         best = _leaving_a_dof(regression, best)
         logs = np.concatenate([each.parameters[:-1] for each in best.penalties])
-        results.append(Tuned(_rescaled(shape, best), np.exp(logs)))
-    return results
+        yield Tuned(_rescaled(shape, best), np.exp(logs))
 
 
 def _leaving_a_dof(regression: Regression, best: Best) -> Best:

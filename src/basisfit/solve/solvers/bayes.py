@@ -27,7 +27,7 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
             )
         beta = 1.0
     targets = len(summary.offset)
-    spectrum = Spectrum(summary, penalties.on_coefficients(summary.design, True))
+    spectrum = Spectrum.of(summary, penalties.on_coefficients(summary.design, True))
     known_variance = None if beta is None else np.full(targets, 1 / beta)
     if alpha is not None and (beta is not None or alpha == np.inf):
         strengths = np.array([alpha / (beta or 1.0)])

@@ -6,6 +6,7 @@ import numpy as np
 
 from basisfit.checks import AUTO
 from basisfit.errors import warn
+from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.solve.choice.criteria import Criterion, Scores, tie_margin
 from basisfit.solve.choice.grid import global_minimum, strength_grid
@@ -31,7 +32,9 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
     spec = problem.spec
     if spec.penalty == AUTO:
         return best_of_all(summary, problem, penalties.natural(summary, smooths_only=False))
-    spectrum = Spectrum(summary, penalties.on_coefficients(summary.design, spec.penalize_intercept))
+    spectrum = Spectrum.of(
+        summary, penalties.on_coefficients(summary.design, spec.penalize_intercept)
+    )
     strengths = np.array(spec.penalty, ndmin=1)
     if isinstance(spec.penalty, float):
         variance = problem.known_variance
@@ -55,7 +58,7 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
 
 
 def best_of_all(summary: Summary, problem: Problem, shape: PenaltyShape) -> Outcome:
-    spectrum = Spectrum(summary, shape)
+    spectrum = Spectrum.of(summary, shape)
     step = _HELD_OUT_GRID_STEP if problem.criterion.holds_out else GRID_STEP
     strengths = strength_grid(spectrum, step)
     scores = _scored(summary, spectrum, problem, strengths)
@@ -83,7 +86,7 @@ def assess(
     variance: Array | None,
 ) -> Scores:
     def path(rows: Summary) -> ShrinkagePath:
-        own = spectrum if rows is summary else Spectrum(rows, spectrum.shape)
+        own = spectrum if rows is summary else Spectrum.of(rows, spectrum.shape)
         return own.path(strengths, variance)
 
     return criterion.assess(summary, path)
@@ -123,4 +126,9 @@ def _warn_at_ends(strengths: Array, best: Array) -> None:
             )
 
 
-SOLVER = Solver(lambda spec, scope: bool(spec.penalty), _run)
+def _summarise(problem: Problem, model: Model) -> Summary | None:
+    is_given = isinstance(problem.spec.penalty, float)
+    return None if is_given else problem.criterion.summary_from_folds(model)
+
+
+SOLVER = Solver(lambda spec, scope: bool(spec.penalty), _run, _summarise)

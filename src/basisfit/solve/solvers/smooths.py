@@ -43,17 +43,16 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
 
 def _by_reml(summary: Summary, shape: PenaltyShape, variance: Array | None) -> Solution:
     """Each target has its own penalties, so it has its own decomposition."""
-    tuned = tune(summary, shape, variance is not None)
     known = None if variance is None else variance[:1]
-    parts = [
-        Spectrum(summary.of_target(k), each.shape).solve(np.ones(1), known)
-        for k, each in enumerate(tuned)
-    ]
+    parts, strengths = [], []
+    for k, tuned in enumerate(tune(summary, shape, variance is not None)):
+        parts.append(Spectrum.of(summary.of_target(k), tuned.shape).solve(np.ones(1), known))
+        strengths.append(tuned.strengths)
 
     def joined(name: str) -> Array:
         return np.concatenate([np.atleast_1d(getattr(part, name)) for part in parts], axis=-1)
 
-    owners = zip(tuned, np.eye(len(tuned)), strict=True)
+    owners = zip(parts, np.eye(len(parts)), strict=True)
     return replace(
         parts[0],
         summary=summary,
@@ -63,8 +62,8 @@ def _by_reml(summary: Summary, shape: PenaltyShape, variance: Array | None) -> S
         coef_covariance=CovarianceFactor.of_targets([part.coef_covariance for part in parts]),
         rss=joined("rss"),
         dof=joined("dof") if len(parts) > 1 else parts[0].dof,
-        penalty=np.squeeze(np.transpose([each.strengths for each in tuned]))[()],
-        penalties=tuple(Penalty(each.shape.measure, 0, own) for each, own in owners),
+        penalty=np.squeeze(np.transpose(strengths))[()],
+        penalties=tuple(Penalty(each.penalties[0].measure, 0, own) for each, own in owners),
         log_evidence=joined("log_evidence"),
     )
 

@@ -13,9 +13,8 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import graded_qr, nonzero, norms, solve_upper
 from basisfit.solve.solution import Undetermined
 from basisfit.solve.unpenalised.rank import Pivoted
-from basisfit.summary.summary import Summary
+from basisfit.summary.summary import Summary, is_wide
 
-_LISTED_DIRECTIONS = 500  # A null space larger than this is not given a basis.
 _SIGNIFICANT = 1e-9  # A row's relative part in the null space, past which it is not estimable.
 _ANY_VALUE = 1e150  # A column that was zero throughout makes any other value in it not estimable.
 _CANCELLED = 1e-12  # Of a sum, relative to its terms.
@@ -28,7 +27,7 @@ def shorten(
     basic, dependent, weights = pivoted
     free = int(summary.design.model.intercept)
     lengths = nonzero(lengths)
-    if len(dependent) <= max(len(basic), _LISTED_DIRECTIONS):
+    if not is_wide(len(basic), len(lengths)):
         null = _null_vectors(pivoted, lengths, np.eye(len(dependent)))
         user_null = _significant(to_user, null)
         sizes = norms(user_null[free:], 0)

@@ -42,7 +42,14 @@ def nested_path(
     root[basic] = solve_upper(unit[:rank, basic], np.eye(rank)) / lengths[basic, None]
     kept = (np.arange(rank)[:, None] < ranks).astype(np.float64)
     residual_ss = residual_ss + column_squares(scores[rank:])
-    path = ShrinkagePath(summary, root, scores[:rank], residual_ss, kept=kept, lost=1 - kept)
+    path = ShrinkagePath(
+        summary,
+        lambda columns: columns @ root,
+        scores[:rank],
+        residual_ss,
+        kept=kept,
+        lost=1 - kept,
+    )
     rss = path.rss()
     explained = np.maximum(summary.total_squares() - rss, 0.0)
     intercept = summary.design.model.intercept

@@ -2,7 +2,8 @@
 
 A triangular factor with a small enough inverse has full rank. Any other is factored again by QR with
 column pivoting (Businger and Golub 1965, Numer. Math. 7, 269-276): R P = Q [T, rest; 0, 0]. The
-columns of T are the basic ones, and the dependent ones are those times T⁻¹ rest.
+columns of T are the basic ones, and the dependent ones are those times T⁻¹ rest. Of many columns,
+only those with small pivots are moved, if that leaves no doubt of the rank.
 """
 
 from typing import NamedTuple
@@ -20,11 +21,13 @@ from basisfit.numerics.linalg import (
     nonzero,
     norms,
     solve_upper,
+    triangularise,
 )
 from basisfit.summary.summary import Reduced, Summary
 
 TOLERANCE = 2e-13  # Of a unit column. Condition numbers up to 1e12 count as full rank.
 _CLEARLY_INDEPENDENT = 1e4  # Of 1 / (least singular value), where a Gram matrix can be trusted.
+_MANY_COLUMNS = 256  # From here, pivoting them all takes longer than the rest of a fit.
 
 
 class Pivoted(NamedTuple):
@@ -54,19 +57,41 @@ def rank_of(reduced: Reduced, intercept: bool) -> Rank:
     root = invert_upper(reduced.factor)
     if root is not None and (inflation := inflation_of(root, lengths)) < 0.5 / TOLERANCE:
         return Rank(reduced, root, lengths, inflation)
+    if len(reduced.factor) == len(lengths) >= _MANY_COLUMNS:
+        rank = _by_deflation(reduced, lengths)
+        if rank is not None:
+            return rank
     return _by_pivoting(reduced, lengths, int(intercept))
 
 
 def independent_rows(summary: Summary) -> tuple[Reduced, Array | None]:
-    """`find_rank`'s `reduced` and `root`. Wide rows that are clearly independent get no root."""
+    """`find_rank`'s `reduced` and `root`. Straight terms on clearly independent rows get no root."""
     factor = summary.reduced.factor
-    if 2 * len(factor) < factor.shape[1] and summary.design.model.layout.is_flat:
+    rows, width = factor.shape
+    if (2 * rows < width or rows == width) and summary.design.model.layout.is_flat:
         unit = factor / nonzero(norms(factor, 0))
-        triangle = cholesky(unit @ unit.T)
+        triangle = unit if rows == width else cholesky(unit @ unit.T)
         if triangle is not None and inverse_norm(triangle) < _CLEARLY_INDEPENDENT:
             return summary.reduced, None
     rank = find_rank(summary)
     return rank.reduced, rank.root
+
+
+def _by_deflation(reduced: Reduced, lengths: Array) -> Rank | None:
+    """None unless the columns with small pivots depend on the others, and those are independent."""
+    factor, targets, residual_ss = reduced
+    is_basic = np.abs(factor.diagonal()) * _CLEARLY_INDEPENDENT > lengths
+    rank = np.count_nonzero(is_basic)
+    order = np.argsort(~is_basic, kind="stable")
+    unit = factor.T[order].T
+    unit /= nonzero(lengths)[order]
+    unit, targets, _ = triangularise(unit, targets.copy())
+    if not rank or norms(unit[rank:, rank:], 0).max(initial=0.0) > TOLERANCE:
+        return None
+    inverse = invert_upper(unit[:rank, :rank])
+    if inverse is None or not inflation_of(inverse, np.ones(rank)) < _CLEARLY_INDEPENDENT:
+        return None
+    return _from_triangle(Reduced(unit, targets, residual_ss), inverse, order, lengths)
 
 
 def _by_pivoting(reduced: Reduced, lengths: Array, fixed: int) -> Rank:
@@ -84,13 +109,20 @@ def _by_pivoting(reduced: Reduced, lengths: Array, fixed: int) -> Rank:
         unit[fixed:, fixed:] = triangle
         targets[fixed:] = rotation.T @ targets[fixed:]
     rank = int((np.abs(unit.diagonal()) > TOLERANCE).sum())
+    inverse = solve_upper(unit[:rank, :rank], np.eye(rank))
+    return _from_triangle(Reduced(unit, targets, residual_ss), inverse, order, lengths)
+
+
+def _from_triangle(ordered: Reduced, inverse: Array, order: Array, lengths: Array) -> Rank:
+    """From unit columns in this order, and the inverse of the basic ones' triangle."""
+    unit, targets, residual_ss = ordered
+    rank = len(inverse)
     basic, dependent = order[:rank], order[rank:]
     triangle, rest = unit[:rank, :rank], unit[:rank, rank:]
-    inverse = solve_upper(triangle, np.eye(rank))
     root = np.zeros((len(lengths), rank))
     root[basic] = inverse / lengths[basic, None]
-    kept = np.empty((rank, len(lengths)))
-    kept[:, order] = unit[:rank] * lengths[order]
+    kept = unit[:rank].T[np.argsort(order)].T
+    kept *= lengths
     reduced = Reduced(kept, targets[:rank], residual_ss + column_squares(targets[rank:]))
     pivoted = None
     if len(dependent):

@@ -17,7 +17,6 @@ from basisfit.numerics.statistics import MEDIAN_DEVIATION
 from basisfit.solve.centring import centred
 from basisfit.solve.constraints.hold import constrained, constraints_on, open_directions
 from basisfit.solve.constraints.region import Region
-from basisfit.solve.covariance import CovarianceFactor
 from basisfit.solve.methods.m_estimate import start
 from basisfit.solve.methods.m_estimate.iteration import (
     Coordinates,
@@ -280,8 +279,8 @@ def _result(problem: Problem, described: _Described, plain: Summary, sample: Blo
     solution = replace(
         solution,
         summary=summary,
-        covariance=_widened(solution.covariance, root),
-        coef_covariance=_widened(solution.coef_covariance, root),
+        covariance=solution.covariance.times(lambda matrix: matrix * root),
+        coef_covariance=solution.coef_covariance.times(lambda matrix: matrix * root),
         rss=np.array([sums.squares * scale**2]),
         dof=dof,
         known_variance=problem.known_variance,
@@ -299,10 +298,3 @@ def _variance_factor(sums: LossSums, edf: float) -> float:
     slope_variance = max(sums.slope_squares - sums.slopes**2 / count, 0.0) / (count - 1)
     correction = 1 + edf * slope_variance / (count * slope**2)
     return sums.psi_squares / (count - edf) * correction**2 / slope
-
-
-def _widened(covariance: CovarianceFactor, by: float) -> CovarianceFactor:
-    root, gains, null_space = covariance
-    return CovarianceFactor(
-        root * by, gains, null_space and null_space._replace(prior=null_space.prior * by)
-    )

@@ -37,7 +37,7 @@ class OrthonormalBasis(NamedTuple):
     @staticmethod
     def of(fit: Solution, weight: float) -> "OrthonormalBasis":
         """`weight` is a factor that the fit's rows had, beyond their own weights."""
-        root, gains, _ = fit.covariance
+        root, gains = fit.covariance.root, fit.covariance.gains
         kept = np.ones(fit.rank) if gains is None else gains[: fit.rank, 0]
         used = np.flatnonzero(kept > _LEAST_GAIN)
         factor = fit.summary.reduced.factor

@@ -157,7 +157,8 @@ def _covariance(
         return CovarianceFactor(root)
     gains = ls_fit.gains.copy()
     gains[used] = 0.0
-    return CovarianceFactor(np.hstack([root, prior * ls_fit._replace(gains=gains).full_root()]))
+    unseen = CovarianceFactor(ls_fit.root, gains, ls_fit.null_space).full_root()
+    return CovarianceFactor(np.hstack([root, prior * unseen]))
 
 
 def _posterior(solution: Solution, curve: QuantileFit) -> CovarianceFactor | None:
