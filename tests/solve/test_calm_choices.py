@@ -119,3 +119,14 @@ def test_the_allowance_is_saved_and_leaves_the_coefficients_alone(tmp_path):
     assert 1 < chosen.selection.widening[0] <= 1.6**2
     np.testing.assert_allclose(wide / narrow, np.sqrt(chosen.selection.widening[0]))
     np.testing.assert_allclose(chosen.stderr, written.stderr)
+
+
+def test_the_band_allows_for_a_clear_bias():
+    covered = []
+    for seed in range(12):
+        random = np.random.default_rng(7000 + seed)
+        x = random.uniform(0, 3, 200)
+        y = np.exp(x) + random.normal(0, 0.1, 200)
+        lower, upper = bf.fit(x, y, bf.Gaussian("auto"), noise="constant").interval(x, kind="mean")
+        covered.append(np.mean((lower < np.exp(x)) & (np.exp(x) < upper)))
+    assert np.mean(covered) > 0.92

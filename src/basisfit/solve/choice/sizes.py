@@ -145,7 +145,7 @@ def search_sizes(problem: Problem, solver: Solver) -> tuple[Summary, Selection]:
     selection = Selection(
         criterion=criterion.name,
         trials=tuple(each.trials for each in choices.values()),
-        widening=widening(each.excess_variance for each in choices.values()),
+        widening=widening([each.excess_variance for each in choices.values()]),
         remarks=tuple(each.remark for each in choices.values() if each.remark),
     )
     return known[criterion.whole].restricted(model(sizes)), selection
@@ -174,7 +174,8 @@ def _choose(problem: Problem, solver: Solver, ladder: _Ladder) -> _Choice:
         remark = f"Passed over {name} {sizes[favourite]}: the rows do not pin that curve down between them"
     elif best == len(sizes) - 1 or (leaf.is_nested and len(sizes) <= _FEWEST_SIZES):
         remark = f"The search stopped at {name} {sizes[-1]}; write a larger one to try it"
-    excess = excess_variance(scores, best, wholes[best].tally, problem.known_variance)
+    fixed = len(problem.spec.through or ())
+    excess = excess_variance(scores, best, wholes[best].tally, problem.known_variance, fixed)
     return _Choice(sizes[best], _record(name, np.array(sizes), scores, best), excess, remark)
 
 
