@@ -131,3 +131,11 @@ def test_missing_values(fitter):
     assert [warning.filename for warning in caught] == [__file__]
     assert (fit.coef.tolist(), fit.n, fit.n_dropped) == ([1, 2], 7, 1)
     assert_allclose(fit.predict({"x": [1, np.nan, 3]}), [3, np.nan, 7])
+
+
+def test_a_level_without_a_slope_leaves_the_others_determined_far_from_the_origin(rng):
+    level = np.arange(60) % 5
+    t = 1.7e9 + 1e3 * np.where(level == 3, 0.5, rng.normal(size=60))
+    with pytest.warns(bf.BasisfitWarning, match="cannot determine"):
+        fit = bf.lm("y ~ 0 + t*C(m)", {"m": level, "t": t, "y": rng.normal(size=60)})
+    assert list(np.isnan(fit.stderr)) == ["[3]" in name for name in fit.names]

@@ -138,4 +138,11 @@ def _without_noise(triangle: Array, inverse: Array, rest: Array) -> Array:
     if noise.any():
         harmless = norms(triangle @ np.where(noise, weights, 0.0), 0) < 4 * TOLERANCE
         weights[noise & (harmless | (sizes < TOLERANCE / 8))] = 0.0
+        # Between nearly parallel columns, the noise on one is offset by that on the other.
+        for j in np.flatnonzero(~harmless):
+            kept = triangle[:, ~noise[:, j]]
+            again = np.linalg.lstsq(kept, rest[:, j])[0]
+            if np.linalg.norm(rest[:, j] - kept @ again) < 4 * TOLERANCE:
+                weights[:, j] = 0.0
+                weights[~noise[:, j], j] = again
     return weights
