@@ -140,7 +140,7 @@ def test_the_printed_fit_says_which_noise_and_why(rng):
     table = {"x": x, "y": rng.normal(x, 0.1), "sd": 0.1 + x / 1000}
     for formula, options, words in [
         ("y ~ x", {}, "Noise: constant and independent (assumed)"),
-        ("y ~ s(x)", {}, "Noise: constant and independent (no clear evidence"),
+        ("y ~ s(x)", {}, "Noise: constant and independent (no other model"),
         ("y ~ x", {"noise": "ar1"}, "(as asked)"),
         ("y ~ x", {"weights": "1/x"}, "1 / weight (assumed)\nNew rows: weights from 1/x"),
         ("y ~ x", {"y_std": "sd"}, "y_std from sd if given, or else noise as a function of x"),

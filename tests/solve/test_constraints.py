@@ -533,3 +533,45 @@ def test_the_evidence_of_a_line_through_a_point_depends_on_the_point():
     y = 3 * x + np.sin(x * x)
     right, wrong = (bf.fit(x, y, through=[(0, at)]).log_evidence for at in (0, 5))
     assert right > bf.fit(x, y).log_evidence > wrong > bf.fit(x, y, bf.Polynomial(0)).log_evidence
+
+
+def test_p_values_under_bounds_are_the_likelihood_ratios(rng):
+    from scipy import stats
+
+    x = rng.normal(size=(40, 4)) + 2 * rng.normal(size=(40, 1))
+    y = x @ [1, 0.3, 0, 0.2] + rng.normal(size=40)
+    y -= (bf.fit(x, y, intercept=False).coef[2] + 0.05) * x[:, 2]  # Just beyond its bound.
+    fit = bf.fit(x, y, intercept=False, bounds=(0, None))
+    rises = np.array([nnls(np.delete(x, j, axis=1), y)[1] ** 2 for j in range(4)]) - fit.rss
+    expected = stats.f.sf(np.maximum(rises, 0) / fit.sigma**2, 1, fit.dof)
+    np.testing.assert_allclose(fit.pvalues, expected, rtol=1e-3)
+    assert fit.test(f"{fit.names[1]} = 0").p == pytest.approx(expected[1], rel=1e-3)
+    assert fit.anova()[fit.names[1]].p == pytest.approx(expected[1], rel=1e-3)
+    assert np.isnan(bf.fit(x, y, bounds=(0.5, None)).pvalues[1:]).all()
+
+
+def test_a_peak_and_a_detection_limit_respect_the_shape(rng):
+    x = np.repeat(np.arange(11.0), 3)
+    y = np.tanh(np.maximum(x - 3, 0) / 2) - 0.04 * np.maximum(x - 7, 0) + rng.normal(0, 0.05, 33)
+    fit = bf.fit(x, y, bf.Spline(8, shape="increasing"))
+    with pytest.warns(bf.BasisfitWarning, match="no peak"):
+        top = fit.peak()
+    assert (top.x.value, top.x.upper) == (10, np.inf)
+    np.testing.assert_allclose([[top.y.lower], [top.y.upper]], fit.interval([10], kind="mean"))
+    limit = fit.detection_limit()
+    lower, upper = fit.interval([0, limit.detection], level=0.9)
+    np.testing.assert_allclose([upper[0], lower[1]], limit.reading)
+
+
+def test_robust_errors_do_not_drop_the_constraints_of_a_correlated_fit(rng):
+    x = np.arange(40.0)
+    y = 5 + x + rng.normal(size=40)
+    with pytest.raises(bf.BasisfitError, match=r"AR\(1\)"):
+        bf.fit(x, y, noise="ar1", through=[(0, 0)]).robust(x, y)
+
+
+def test_a_fixed_point_leaves_the_training_errors_to_the_rows(rng):
+    x = np.linspace(0, 1, 30)
+    fit = bf.fit(x, np.sin(6 * x) + rng.normal(0, 0.1, 30), bf.Polynomial("auto"), through=[(0, 0)])
+    (chosen,) = (each for each in fit.selection if each.chosen)
+    assert chosen.training_rms == pytest.approx(np.sqrt(fit.rss / 30), rel=1e-3)

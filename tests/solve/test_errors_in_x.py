@@ -113,3 +113,20 @@ def test_the_command_takes_one_deviation_for_all_rows(tmp_path):
     run("fit", path, "y ~ x", "--x-std", 0.2, "--y-std", 0.1, "--save", tmp_path / "line.json")
     wanted = bf.fit(data.x, data.y, x_std=0.2, y_std=0.1)
     assert bf.load(tmp_path / "line.json").stderr == pytest.approx(wanted.stderr)
+
+
+def test_a_smooth_is_the_same_in_any_units_of_y():
+    x = np.linspace(0, 10, 40)
+    y = np.sin(x / 3) + 0.05 * np.cos(7 * x * x)
+    plain, huge = (bf.fit(x, k * y, bf.Smooth(), x_std=0.1, y_std=0.05 * k) for k in (1, 1e120))
+    assert_allclose(huge.stderr / 1e120, plain.stderr, rtol=1e-4)
+    with pytest.raises(bf.BasisfitError, match="below the rounding error"):
+        bf.fit(x, 1e120 * y, bf.Smooth(), x_std=0.1, y_std=1.0)
+
+
+def test_one_x_std_serves_all_groups(rng):
+    x = rng.normal(size=20)
+    data = {"x": x, "y": 2 * x + rng.normal(size=20), "g": np.arange(20) // 10}
+    fits = bf.lm_by("y ~ x", data, "g", x_std=0.3, y_std=1.0)
+    alone = bf.fit(x[10:], data["y"][10:], x_std=0.3, y_std=1.0)
+    assert_allclose([fits.coef[1], fits.stderr[1]], [alone.coef, alone.stderr], rtol=1e-6)

@@ -311,3 +311,12 @@ def test_the_scale_of_a_smooth_of_few_rows_does_not_implode():
     targets = np.sin(6 * x) + rng.normal(0, 0.2, (9, 12))
     sigmas = [bf.fit(x, y, bf.Smooth(), loss="mm").sigma for y in targets]
     assert 0.03 < min(sigmas) < 0.1 < np.median(sigmas) < max(sigmas) < 0.4
+
+
+@pytest.mark.parametrize("kind", ["binary", "rounded"])
+def test_a_smooth_that_would_step_between_ties_is_refused(kind):
+    random = np.random.default_rng(2)
+    x = random.uniform(0, 10, 100)
+    y = np.sin(x) + random.normal(0, 0.3, 100)
+    with pytest.raises(bf.BasisfitError, match="Many targets equal"):
+        bf.fit(x, 1.0 * (y > 0) if kind == "binary" else y.round(), bf.Smooth(), loss="mm")

@@ -224,3 +224,15 @@ def test_a_level_that_shows_no_curve_leaves_the_others_alone(rare):
     assert fit.edf < 10
     assert np.abs(fit.predict(data) - np.sin(x))[:40].max() < 0.3
     assert np.ptp(fit.interval(data), axis=0).max() < 2
+
+
+def test_a_known_variance_is_not_taken_for_one(rng):
+    from basisfit.solve.penalised.penalties import natural
+    from basisfit.solve.smoothing.reml import tune
+
+    x = np.linspace(0, 10, 80)
+    y = np.sin(x) + rng.normal(0, 0.2, 80)
+    summary = bf.fit(x, y, bf.Smooth(12), noise="constant").internals.summary
+    (tuned,) = tune(summary, natural(summary, smooths_only=True), np.array([0.04]))
+    stated = bf.fit(x, y, bf.Smooth(12), y_std=0.2)
+    assert_allclose(tuned.strengths, 0.04 * stated.penalty, rtol=1e-3)

@@ -62,7 +62,7 @@ def fit_data(
         problem.known_variance = np.ones(len(reader.labels.targets))
     if spec.noise is not None or (data.survey and len(reader.labels.targets) == 1):
         problem.noise = spec.noise_for(reader.scope, known=known)
-    if spec.noise is None and given.cluster is not None:  # The clusters stand for any correlation.
+    if given.cluster is not None:  # The clusters stand for any correlation.
         problem.noise = problem.noise._replace(ar1=None)
     if isinstance(held := spec.criterion, Holdout):
         problem.holdout = reader.read(held.x, held.y, held.weights, targets=True)
@@ -78,9 +78,11 @@ def _fixed_points(through: tuple[Point, ...], reader: Reader) -> FixedPoints:
     try:
         axis = axis_of(reader, np.zeros((2, len(reader.labels.inputs))))
     except BasisfitError:
+        with_offset = ", counting those of its offset" * bool(reader.offset)
         raise BasisfitError(
             "through= is for the curve of one numeric input, and this fit has "
-            f"{listing(used_columns(reader)) or 'none'}. Use bounds=, or fit groups by bf.lm_by."
+            f"{listing(used_columns(reader)) or 'none'}{with_offset}. "
+            "Use bounds=, or fit groups by bf.lm_by."
         ) from None
     places, heights = zip(*through, strict=True)
     if any(isinstance(x, str) != bool(axis.origin) for x in places):

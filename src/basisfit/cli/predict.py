@@ -91,7 +91,7 @@ def predict(
     if kind == "mean":
         source = reader.read(rows, side=[*side], by=by)
     else:
-        columns = fit.internals.noise_columns if y_std is None else ()
+        columns = fit.internals.noise_columns(y_std)
         source = reader.read_new(rows, weights, y_std, [*columns, *side], by)
     job = fit.internals.limits_job(source, level, kind, with_mean=True)
     questions = []

@@ -143,7 +143,7 @@ class ReadingsFile:
             )
         noise = [
             each.text
-            for name in self._fitted.noise_columns
+            for name in self._fitted.noise_columns()
             if name in self._reader.side_nodes
             for each in columns_in(self._reader.side_nodes[name])
         ]

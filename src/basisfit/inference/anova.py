@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.errors import NoSuchKey, listing
+from basisfit.inference.prediction.held_limits import HeldLimits
 from basisfit.model.conversion import dense
 from basisfit.model.model import Model
 from basisfit.numerics import Array
@@ -159,10 +160,16 @@ def f_p_value(f: Array, df: float | Array, dof: float | Array) -> Array:
     return np.where(known_noise, chdtrc(df, f * df), fdtrc(df, np.where(known_noise, 1, dof), f))
 
 
-def anova(solution: Solution, variance: Array, dof: float | Array, single_target: bool) -> Anova:
+def anova(
+    solution: Solution,
+    variance: Array,
+    dof: float | Array,
+    held: HeldLimits | None,
+    single_target: bool,
+) -> Anova:
     """Every test, given each target's noise `variance` and its degrees of freedom."""
     model = solution.model
-    wald = _Wald(solution)
+    wald = _Wald(solution, held)
     edf = solution.column_edf() if wald.penalised else None
     untestable: defaultdict[str, list[str]] = defaultdict(list)
 
@@ -203,7 +210,8 @@ def anova(solution: Solution, variance: Array, dof: float | Array, single_target
 class _Wald:
     """Wald statistics of any set of a solution's coefficients."""
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: Solution, held: HeldLimits | None) -> None:
+        self.held = held
         self.sandwich = solution.sandwich
         self.penalised = bool(solution.penalties)
         self.to_user = dense(solution.to_user())
@@ -239,7 +247,10 @@ class _Wald:
             mahalanobis(root, values if len(roots) == 1 else values[:, [k]], tolerance)
             for k, root in enumerate(roots)
         ]
-        return np.concatenate([part for part, _ in parts]), min(rank for _, rank in parts)
+        statistic = np.concatenate([part for part, _ in parts])
+        if self.held:
+            statistic *= self.held.wald_factors(self.to_user[tested], self.coef[tested])
+        return statistic, min(rank for _, rank in parts)
 
     def obstacle(self, own: Array, higher: Array, rank: int, edf: Array | None) -> str | None:
         """Why a sandwich covariance of this rank cannot test these columns."""

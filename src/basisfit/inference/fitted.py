@@ -274,7 +274,11 @@ class FittedModel:
         self.refuse_lasso("anova")
         with np.errstate(all="ignore"):
             tests = anova(
-                self.solution, self.noise_variance, self.test_dof, self.reader.single_target
+                self.solution,
+                self.noise_variance,
+                self.test_dof,
+                self.held_limits,
+                self.reader.single_target,
             )
         return self.styled(tests)
 
@@ -318,12 +322,18 @@ class FittedModel:
         return of_curve._replace(of_row=of_row)
 
     @property
-    def noise_columns(self) -> tuple[str, ...]:
-        return self.noise.variance.columns if self.noise.variance else ()
+    def corrects_y_std(self) -> bool:
+        """Whether a fitted function multiplies the y_std that were stated, and so a new row's."""
+        return self.noise.variance is not None and self.reader.labels.weights_are_std
+
+    def noise_columns(self, y_std: object = None) -> tuple[str, ...]:
+        """Those that the noise of new rows depends on, given their y_std."""
+        is_used = y_std is None or self.corrects_y_std
+        return self.noise.variance.columns if self.noise.variance and is_used else ()
 
     def new_rows(self, x: Any, weights: Any, y_std: Any) -> Source:
         """With all that their noise depends on."""
-        return self.reader.read_new(x, weights, y_std, self.noise_columns if y_std is None else ())
+        return self.reader.read_new(x, weights, y_std, self.noise_columns(y_std))
 
     def own_rows(self, x: Any, y: Any, weights: Any, y_std: Any, cluster: Any = None) -> Source:
         """The fit's rows again, weighted by the noise that was found."""

@@ -14,6 +14,7 @@ from basisfit.inference.fitted import FittedModel
 from basisfit.inference.prediction.predictive import two_sided_p
 from basisfit.io.rows import Labels
 from basisfit.model.choices import Prior
+from basisfit.model.conversion import dense
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero, norms
 from basisfit.solve.choice.evidence import g_prior_evidence, gaussian_log_density
@@ -187,8 +188,16 @@ class Statistics:
 
     @_array_statistic
     def pvalues(self) -> Array:
-        """(p,) two-sided p-values, each for the hypothesis that its coefficient is zero."""
-        return two_sided_p(self._tvalues(), self.internals.coefficient_dof)[self.internals.reported]
+        """(p,) two-sided p-values, each for the hypothesis that its coefficient is zero.
+
+        Where a shape or a bound binds they are the likelihood ratio's, and NaN if it rules zero out.
+        """
+        fitted = self.internals
+        t = self._tvalues()
+        if held := fitted.held_limits:
+            pairs = zip(dense(fitted.solution.to_user()), fitted.solution.coef, strict=True)
+            t = t * np.sqrt([held.wald_factors(row[None], coef[None]) for row, coef in pairs])
+        return two_sided_p(t, fitted.coefficient_dof)[fitted.reported]
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Confidence limits for the coefficients.

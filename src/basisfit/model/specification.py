@@ -107,6 +107,11 @@ class Specification(NamedTuple):
         traits = traits_of(self.basis, scope)
         return traits.smooths or traits.has_open_sizes
 
+    def chooses(self, scope: Names) -> bool:
+        """Whether the rows decide a size, or the strength of a ridge or a prior."""
+        is_open = self.prior and None in (self.prior.alpha, self.prior.beta)
+        return bool(is_open) or not isinstance(self.penalty, float) or self.chooses_curve(scope)
+
     def noise_for(self, scope: Names, *, known: bool) -> NoiseRequest:
         """A model that is written out in full, or whose noise is `known`, stays classical."""
         if self.noise is not None:
@@ -317,7 +322,7 @@ OPTIONS = {
 
 _LASSO = "penalty=bf.Lasso"
 _EXCLUDES = {
-    _LASSO: ("noise", "loss", "y_std", "x_std", "y_cov", "cluster", "penalize_intercept"),
+    _LASSO: ("noise", "loss", "x_std", "y_std", "y_cov", "cluster", "penalize_intercept"),
     "noise": ("loss", "x_std", "y_cov", "prior"),
     "loss": ("x_std", "y_cov", "prior"),
     "x_std": ("y_cov", "weights", "cluster"),
@@ -366,6 +371,11 @@ def specify(
         )
     if isinstance(spec.penalty, Lasso) and spec.criterion == "loo":
         raise BasisfitError('bf.Lasso has no criterion="loo". Use bf.KFold(k), or "gcv".')
+    if spec.noise and spec.noise.ar1 and rows.cluster is not None and not spec.noise.on_evidence:
+        raise BasisfitError(
+            'noise="ar1" cannot be combined with cluster=, whose errors allow for any correlation '
+            "within a cluster. Leave one out; bf.AR1(by=...) names separate series."
+        )
     _check_combination(spec, rows)
     return spec, rows
 
@@ -378,7 +388,7 @@ def _check_combination(spec: Specification, rows: RowOptions) -> None:
     in_use |= {"prior"} if spec.prior else set()
     in_use |= {"penalize_intercept"} if spec.penalize_intercept else set()
     in_use |= {_LASSO} if isinstance(spec.penalty, Lasso) else set()
-    for name in in_use & _EXCLUDES.keys():
+    for name in filter(in_use.__contains__, _EXCLUDES):
         if clashes := [other for other in _EXCLUDES[name] if other in in_use]:
             shown = name if name == _LASSO else f"{name}="
             raise BasisfitError(f"{shown} cannot be combined with {clashes[0]}=. Leave one out.")

@@ -13,7 +13,7 @@ from basisfit.solve.methods import METHODS, Method
 from basisfit.solve.problem import Problem, Result
 from basisfit.solve.variance.weights import SAMPLE_ROWS, learn_weights
 
-_NO_EVIDENCE = "no clear evidence against it"
+_NO_EVIDENCE = "no other model of it fitted clearly better"
 
 
 def solve(problem: Problem) -> Result:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.api.pipeline import fit_data
+from basisfit.api.side import with_side_arrays
 from basisfit.api.tables import Request
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, BasisfitWarning, no_usable_rows
@@ -89,12 +90,14 @@ class GroupSolver:
             return fitted.without_rows()
 
         with _quietly():
-            for group, rows in self._rows_by_group(source, ways):
+            for group, rows in self._rows_by_group(source, given, ways):
                 self.from_rows[group] = _outcome(fit, group, rows)
         if not any(isinstance(outcome, FittedModel) for outcome in self.from_rows.values()):
             raise BasisfitError(self.from_rows[int(self.stack.tallies[:, 0].argmax())])
 
-    def _rows_by_group(self, source: FormulaSource, ways: int) -> Iterator[tuple[int, Source]]:
+    def _rows_by_group(
+        self, source: FormulaSource, given: RowOptions, ways: int
+    ) -> Iterator[tuple[int, Source]]:
         groups = range(len(self.stack.keys))
         seen = np.zeros(len(groups) + 1)  # The last counts the rows without a group.
 
@@ -105,9 +108,9 @@ class GroupSolver:
             own = Grouping(codes, groups)
             return replace(rows, groups=(*rows.groups[len(rows.groups) - ways :], own), side=side)
 
-        spool = sorted_rows(
-            Mapped(source, located, source.labels), lambda block, side, of: [of[-1]]
-        )[0]
+        mapped = Mapped(source, located, source.labels)
+        whole = with_side_arrays(mapped, self.spec, given, None, in_memory=False)
+        spool = sorted_rows(whole, lambda block, side, of: [of[-1]])[0]
         counts = self.stack.tallies[:, 0].astype(int)
         # Rows without a group come first.
         stops = spool.stop - counts.sum() + counts.cumsum()
@@ -180,7 +183,7 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
     clusters = cluster_names(given.cluster)
     by_name = {
         "cluster": None if clusters else given.cluster,
-        "x_std": given.x_std,
+        "x_std": given.x_std if np.ndim(given.x_std) else None,
         "time": ar1 and ar1.time,
         "AR1's by": ar1 and ar1.by,
     }

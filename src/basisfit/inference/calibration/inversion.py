@@ -223,9 +223,9 @@ def _relative_variances(y: Any, count: int, weights: Any, y_std: Any) -> Array:
 def _reading_noise(fitted: FittedModel, stated: _Stated) -> RowNoise:
     """That of a reading whose relative variance is 1."""
     variance, of_row, *_ = fitted.row_noise()
-    if stated == "y_std":
+    if stated == "y_std" and not fitted.corrects_y_std:
         return RowNoise(variance, lambda _: np.ones(len(variance)))
-    if stated == "weights":
+    if stated:
         assert of_row is not None
         return RowNoise(
             variance, lambda block: of_row(block._replace(weights=np.ones(len(block.mean))))

@@ -78,13 +78,12 @@ class FittedGroups:
             variances[members] = functions[group].for_new_rows(columns, mean[members])
         return variances
 
-    @property
-    def noise_columns(self) -> list[str]:
+    def noise_columns(self, y_std: object = None) -> list[str]:
         fits = (each for each in self.own.values() if isinstance(each, FittedModel))
-        return sorted({name for fitted in fits for name in fitted.noise_columns})
+        return sorted({name for fitted in fits for name in fitted.noise_columns(y_std)})
 
     def new_rows(self, x: object, weights: object, y_std: object) -> FormulaSource:
-        columns = self.noise_columns if y_std is None else []
+        columns = self.noise_columns(y_std)
         return self.reader.read_new(x, weights, y_std, columns, self.index.by)
 
     def _fit_the_rest(self) -> None:

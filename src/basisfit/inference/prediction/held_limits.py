@@ -62,6 +62,12 @@ class HeldLimits:
             limits = np.where(np.abs(limits - exact) <= rounding, exact, limits)
         return np.clip(limits, bounds[:, :1], bounds[:, 1:])
 
+    def wald_factors(self, functions: Array, values: Array) -> Array:
+        """Each target's, for functions of the working coefficients that have these values."""
+        with np.errstate(all="ignore"), serial_blas():
+            pairs = zip(self._targets, values.T, strict=True)
+            return np.array([target.wald_factor(functions, own) for target, own in pairs])
+
     def projected(self, deviations: Array, k: int) -> Array:
         """(working columns, draws) deviations from the fit, made to meet the constraints."""
         if not np.isfinite(deviations).all():

@@ -43,6 +43,8 @@ class NewRowVariance:
             relative = relative * self._applied(self.function, block)
         variance = np.multiply.outer(relative, self.variance)
         assert block.rows is not None
+        if self.function is not None and self.reader.labels.weights_are_std:
+            return variance  # The function corrects a new row's y_std, as it did the fitted ones'.
         return with_stated_std(variance, block.rows, block.weights)
 
     def _of_weight(self, block: Evaluated) -> Array | float:

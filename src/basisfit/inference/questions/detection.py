@@ -38,16 +38,19 @@ def detection_limit(
     false_alarm, miss = (_one_sided(*each, dof) for each in (("alpha", alpha), ("beta", beta)))
     axis = axis_of(fitted.reader, fitted.summary.ranges(), given=given)
     lowest, highest = axis.span()
-    job = BlockJob(fitted.solution, partial(band_parts, fitted.row_noise()), 3, with_leverage=True)
+    fill = partial(band_parts, fitted.row_noise())
 
-    def parts(x: Array) -> list[Array]:
-        return [each[:, k] for each in job.of_rows(axis.rows(x, fitted.reader.labels))[0]]
-
-    def band(x: Array) -> tuple[Array, Array]:
-        mean, curve, _ = parts(x)
+    def band(x: Array, side: FittedModel = fitted) -> tuple[Array, Array]:
+        job = BlockJob(side.solution, fill, 3, with_leverage=True)
+        mean, curve, _ = job.of_rows(axis.rows(x, fitted.reader.labels))[0]
         # Weights such as 1/x² say that a blank has no noise, which no standard has shown.
-        noise = parts(np.maximum(x, lowest))[2]
-        return mean, np.sqrt(curve**2 + noise**2 / replicates)
+        noise = job.of_rows(axis.rows(np.maximum(x, lowest), fitted.reader.labels))[0][2]
+        return mean[:, k], np.sqrt(curve**2 + noise**2 / replicates)[:, k]
+
+    def side_of(critical: float, direction: float) -> FittedModel:
+        """The model whose limit in this direction respects any shapes and bounds."""
+        sides = fitted.sides(np.full(len(fitted.summary.offset), critical))
+        return sides[int(direction > 0)] if sides else fitted
 
     grid = np.union1d(
         np.linspace(0, highest, grid_size(fitted.model, (0, highest))), highest * _NEAR_BLANK
@@ -63,17 +66,21 @@ def detection_limit(
             "This fit has no band, so it has no detection limit. Add rows, or give y_std."
         )
     direction = np.sign(band(np.array([max(lowest, 0) / 2 + highest / 2]))[0][0] - means[0])
-    reading = means[0] + direction * false_alarm * scales[0]
+    blank = band(grid[:1], side_of(false_alarm, direction))[1][0]
+    reading = means[0] + direction * false_alarm * blank
 
     def first_beyond(critical: float) -> float:
-        def gap(mean: Array, scale: Array) -> Array:
+        side = side_of(critical, -direction)
+
+        def gap(x: Array) -> Array:
+            mean, scale = band(x, side)
             return direction * (mean - reading) - critical * scale
 
-        beyond = np.flatnonzero(gap(means, scales) >= 0)
+        beyond = np.flatnonzero(gap(grid) >= 0)
         if not len(beyond) or not beyond[0]:
             return 0.0 if len(beyond) else np.inf
         low, high = grid[beyond[0] - 1 : beyond[0] + 1]
-        return float(brentq(lambda x: gap(*band(np.array([x])))[0], low, high, xtol=1e-14 * high))
+        return float(brentq(lambda x: gap(np.array([x]))[0], low, high, xtol=1e-14 * high))
 
     return fitted.styled(DetectionLimit(first_beyond(0.0), first_beyond(miss), float(reading)))
 

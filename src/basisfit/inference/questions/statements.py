@@ -53,6 +53,8 @@ def joint_test(fitted: FittedModel, statements: Sequence[str], level: float) -> 
     # Robust errors may have too few degrees of freedom for so many statements.
     f = np.array([each[0] / rank if own_rank >= rank else np.nan for each, own_rank in wald])
     f = np.where(np.isnan(variance).any(axis=0), np.nan, f / fitted.noise_variance)
+    if held := fitted.held_limits:
+        f = f * held.wald_factors(functions, value)
     whole = estimate_of(fitted, Moments(value, variance), level)
     test = JointTest(
         f=fitted.by_target(f),

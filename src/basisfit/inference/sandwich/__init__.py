@@ -77,7 +77,7 @@ def with_sandwich(
 
 def _as_independent(fitted: FittedModel, source: Source) -> FittedModel:
     """A sandwich takes the place of a model of the correlation, so the curve is least squares again."""
-    if fitted.solution.penalties:
+    if fitted.solution.penalties or fitted.solution.constraints:
         raise BasisfitError(
             "This fit's errors allow for AR(1) noise already, and robust errors cannot be combined "
             'with that. Fit with noise="constant" to have them.'

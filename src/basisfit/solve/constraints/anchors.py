@@ -38,14 +38,15 @@ class _Anchored(DerivedData):
         rows = np.sqrt(weight) * summary.design.columns(points)
         targets = np.sqrt(weight) * (heights[:, None] - summary.offset)
         reduced = Reduced(rows, targets, 0 * summary.offset).merge(summary.reduced)
-        tally = summary.tally.plus(Tally(count, 0, count * weight, count * np.log(weight)))
+        # Mean squares are over the tally's weight, so that stays the rows'.
+        tally = summary.tally.plus(Tally(count, 0, 0.0, count * np.log(weight)))
         return replace(summary, reduced=reduced, tally=tally)
 
 
 def anchored(fit: Inner, problem: Problem) -> Result:
     """The solution's summary and sum of squares are those of the rows alone."""
     assert problem.through is not None
-    if not problem.spec.chooses_curve(problem.scope):
+    if not problem.spec.chooses(problem.scope):
         result = fit(problem)
         if result.solution.undetermined is None:
             return result

@@ -14,7 +14,7 @@ import numpy as np
 
 from basisfit.model.conversion import dense
 from basisfit.numerics import Array
-from basisfit.numerics.least_distance import shortest_of_many
+from basisfit.numerics.least_distance import shortest, shortest_of_many
 from basisfit.numerics.linalg import column_squares, nonzero, norms
 from basisfit.solve.constraints.curves import points_along
 from basisfit.solve.constraints.hold import open_directions, usable_shares
@@ -31,6 +31,7 @@ _MOST_DIRECTIONS = 160
 _MOST_PUSHES = 6
 _HARDEST_PUSH = 30.0  # In radii. A curve that this does not move far enough is against a limit.
 _NEAR_ENOUGH = 0.003
+_SLACK = 1e-6  # A hypothesis may leave the constraints no room at all, as a flat curve does.
 _MOST_COEFFICIENTS = 120  # With more, the work grows too fast, and the usual limits are clipped.
 
 
@@ -48,6 +49,7 @@ class Projection:
         self._metric = np.hstack([held_by, open_directions(solution)])
         self._extent = held.extent
         self._binds = bool(held.binding[k])
+        self._pull = held.pull[:, k]
         # Data far beyond a limit would put every draw on it, and claim no uncertainty at all.
         self._centre = held.pull[:, k] * (1.0 if held.reach[k] <= sigma else sigma / held.reach[k])
         region = Region(solution, held, k)
@@ -93,6 +95,36 @@ class Projection:
         functions = dense(self._solution.to_user())
         curves = self._extremes(functions, scale).reshape(len(functions), 2, -1)
         return np.einsum("jw,wsj->js", functions, curves)
+
+    def wald_factor(self, functions: Array, values: Array) -> float:
+        """What turns Wald's statistic that these are 0 into the likelihood ratio's.
+
+        It is NaN where the constraints rule that out. With many coefficients it gives the lesser of
+        Wald's with and without the inequalities, which errs towards no effect.
+        """
+        if not (self._pull.any() and values.any()):
+            return 1.0
+        seen = functions @ self._metric
+        lengths = nonzero(norms(seen, 1))
+        inverse = np.linalg.pinv(seen / lengths[:, None]) / lengths
+        wald = float(np.square(inverse @ values).sum())
+        if not wald:
+            return 1.0
+        if len(self._root) > _MOST_COEFFICIENTS:
+            return min(
+                float(np.square(inverse @ (values + functions @ self._pull)).sum()) / wald, 1.0
+            )
+        onto = -inverse @ (values + functions @ self._centre)
+        needs = self._needs - self._rows @ self._centre - self._normals @ onto
+        needs -= _SLACK * np.linalg.norm(onto)
+        within = self._normals - self._normals @ inverse @ seen
+        sizes = norms(within, 1)
+        movable = sizes > _SLACK
+        onward = shortest(within[movable] / sizes[movable, None], needs[movable] / sizes[movable])
+        if onward is None or (needs[~movable] > 0).any():
+            return np.nan
+        least = column_squares(self._steps(self._centre[:, None]))[0]
+        return float(max(onto @ onto + onward.vector @ onward.vector - least, 0.0) / wald)
 
     def _extremes(self, functions: Array, scale: float) -> Array:
         """The allowed curves that make each function least, then greatest, for scale² more in the squares.

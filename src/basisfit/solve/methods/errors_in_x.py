@@ -222,7 +222,13 @@ def run(problem: Problem, inner: Inner) -> Result:
     chooses = problem.spec.chooses_curve(problem.scope)
     # With y_std alone as the noise, that in x would be taken for detail of the curve.
     chosen = inner(replace(problem, known_variance=None) if chooses else problem)
-    extent = chosen.solution.summary.extent
+    summary = chosen.solution.summary
+    if summary.rounding_squares()[0] > summary.tally.n:
+        raise BasisfitError(
+            "y_std is below the rounding error of y, so no distance to the curve can be measured. "
+            "Check its units; if only x has noise, fit x to y."
+        )
+    extent = summary.extent
     if chooses:
         for shifted in _CHOICES:
             chosen = _step(problem, inner, _Curve.of(chosen.solution), shifted=shifted)

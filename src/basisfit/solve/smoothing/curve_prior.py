@@ -130,6 +130,8 @@ def _occam_factor(found: Evaluation) -> float:
     profiled = information[2:, 2:]
     if information[0, 0] > 0:
         profiled = profiled - np.outer(with_strength, with_strength) / information[0, 0]
+    if not np.isfinite(profiled).all():
+        return np.inf
     weights = found.parameters[2:]
     return float(weights @ weights + np.log(np.maximum(np.linalg.eigvalsh(profiled), 1)).sum())
 

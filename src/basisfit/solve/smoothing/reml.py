@@ -36,8 +36,8 @@ class Tuned(NamedTuple):
     strengths: Array
 
 
-def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> Iterator[Tuned]:
-    """Each target's best penalties."""
+def tune(summary: Summary, shape: PenaltyShape, variance: Array | None) -> Iterator[Tuned]:
+    """Each target's best penalties. `variance` is that of its noise, if known."""
     factor, targets, residual_ss = summary.reduced
     free = shape.free
     columns = factor @ shape.working
@@ -63,12 +63,13 @@ def tune(summary: Summary, shape: PenaltyShape, known_noise: bool) -> Iterator[T
             design[:, span] = 0.0
             bases[index] = bases[index].straightened(length or 1.0)
     for k, floor in enumerate(summary.rounding_squares()):
+        unit = 1.0 if variance is None else variance[k]
         regression = Regression(
             design=design,
-            target=targets[free:, k],
-            residual_ss=max(residual_ss[k], floor),
+            target=targets[free:, k] / np.sqrt(unit),
+            residual_ss=max(residual_ss[k], floor) / unit,
             rows=rows,
-            known_noise=known_noise,
+            known_noise=variance is not None,
         )
         best = _adapted(regression, best_penalties(regression, bases), blocks, spans)
         best = _leaving_a_dof(regression, best)

@@ -74,7 +74,7 @@ def _spectrum(columns: Array) -> tuple[Array, Array, int]:
     """The right singular vectors in rows, the log eigenvalues of X'X, and its rank."""
     rows, width = columns.shape
     _, found, right = np.linalg.svd(columns, full_matrices=rows < width)
-    least = _LEAST_SINGULAR * found.max(initial=0.0) + 1e-100
+    least = _LEAST_SINGULAR * found.max(initial=0.0) or 1e-100
     singular = np.full(width, least)
     singular[: len(found)] = np.maximum(found, least)
     return right, 2 * np.log(singular), int((found > least).sum())

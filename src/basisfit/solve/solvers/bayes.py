@@ -23,7 +23,7 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
     if problem.known_variance is not None:
         if beta is not None:
             raise BasisfitError(
-                "y_std fixes the noise, so leave beta out of the prior: bf.Prior(alpha)."
+                "y_std, x_std and y_cov fix the noise, so leave beta out of the prior: bf.Prior(alpha)."
             )
         beta = 1.0
     targets = len(summary.offset)

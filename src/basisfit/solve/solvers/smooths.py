@@ -43,9 +43,9 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
 
 def _by_reml(summary: Summary, shape: PenaltyShape, variance: Array | None) -> Solution:
     """Each target has its own penalties, so it has its own decomposition."""
-    known = None if variance is None else variance[:1]
     parts, strengths = [], []
-    for k, tuned in enumerate(tune(summary, shape, variance is not None)):
+    for k, tuned in enumerate(tune(summary, shape, variance)):
+        known = None if variance is None else variance[[k]]
         parts.append(Spectrum.of(summary.of_target(k), tuned.shape).solve(np.ones(1), known))
         strengths.append(tuned.strengths)
 

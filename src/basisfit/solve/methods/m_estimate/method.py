@@ -42,6 +42,8 @@ _SAME_EDF = 0.01  # Relative.
 _MOST_STARTS = 4
 _SIMILAR_EDF = 0.15
 _AMPLE_ROWS_PER_EDF = 8
+_MANY = 0.1  # Of the rows.
+_IMPLODED = 0.05  # A scale, over the usual distance of other targets from a tie.
 _EXACT = 100  # Times the rounding error.
 # Half the rows are beyond its corner, and may be anywhere.
 _NEARLY_MEDIAN = Huber(MEDIAN_DEVIATION)
@@ -75,8 +77,7 @@ class _Fitter:
 
     @property
     def chooses(self) -> bool:
-        spec = self.problem.spec
-        return spec.chooses_curve(self.problem.scope) or not isinstance(spec.penalty, float)
+        return self.problem.spec.chooses(self.problem.scope)
 
     def described(self, iteration: Iteration, estimate: MEstimate) -> _Described:
         residuals_of = partial(ResidualRows.of, solution=estimate.coords.solution, with_means=True)
@@ -237,10 +238,47 @@ def run(problem: Problem, inner: Inner) -> Result:
     coords = Coordinates.of(first)
     iteration = Iteration(source, first.summary.tally.n, HUBER, rounding_of(first))
     fit = fitter.mm if problem.spec.loss == "mm" else fitter.huber
-    described = fit(iteration, coords, sample)
+    tied = _commonest(sample.y[:, 0]) if problem.spec.has_smooths(problem.scope) else None
+    try:
+        described = fit(iteration, coords, sample)
+    except NotConverged:
+        if tied is None:
+            raise
+        raise _too_many_ties(problem, tied) from None
+    if tied is not None and _follows_ties(described, sample, tied):
+        raise _too_many_ties(problem, tied)
     if problem.spec.constraint(problem.scope):
         described = fitter.held(iteration, described, replace(problem, extent=first.summary.extent))
     return _result(problem, described, first.summary, sample)
+
+
+def _commonest(targets: Array) -> float | None:
+    """A value that many rows share."""
+    values, counts = np.unique(targets, return_counts=True)
+    is_common = len(values) > 1 and counts.max() > max(_MANY * len(targets), 2)
+    return float(values[counts.argmax()]) + 0.0 if is_common else None
+
+
+def _follows_ties(described: _Described, sample: Block, tied: float) -> bool:
+    """Whether the curve steps from tie to tie, so that its scale implodes and the rest are outliers."""
+    distances = np.abs(sample.y[:, 0] - tied)
+    if sample.weights is not None:
+        distances *= np.sqrt(sample.weights)
+    solution = described.result.solution
+    is_small = described.scale < _IMPLODED * np.median(distances[distances > 0])
+    is_exact = described.scale <= _EXACT * rounding_of(solution)
+    count = described.sums.outliers + described.sums.presence
+    is_supple = 2 * described.edf > count
+    return bool(
+        (is_small or is_supple) and not is_exact and described.sums.outliers > _MANY * count
+    )
+
+
+def _too_many_ties(problem: Problem, tied: float) -> NotConverged:
+    return NotConverged(
+        f"Many targets equal {tied:g}. Under loss={problem.spec.loss!r} a smooth runs through such "
+        "ties and takes all other rows for outliers. Fit without loss, or use loss=bf.Quantile(0.5)."
+    )
 
 
 def _result(problem: Problem, described: _Described, plain: Summary, sample: Block) -> Result:

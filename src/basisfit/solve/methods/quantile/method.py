@@ -26,7 +26,7 @@ def run(problem: Problem, inner: Inner) -> Result:
         raise BasisfitError(f"{option}= cannot be combined with a quantile loss. Leave one out.")
     q = spec.loss.q
     # A weight multiplies its row's loss, and y_std divides it. Least squares sees the squares.
-    source = _squared_weights(problem.source)
+    source = _squared_weights(problem.source) if problem.known_variance is None else problem.source
     scaled = replace(problem.on(source), known_variance=None)
     scaled.holdout = problem.holdout and _squared_weights(problem.holdout)
     chooses = spec.chooses_curve(problem.scope) or spec.is_penalised(problem.scope)
