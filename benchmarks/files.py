@@ -12,7 +12,6 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import polars as pl
-import polars_ds as pds
 from arrays import curve_data, linear_data, polars_ds_fit, with_errors
 from distributed import Client, wait
 from harness import Contest, Workload
@@ -59,23 +58,6 @@ def large_file(kind: str) -> Contest:
     )
 
 
-def groups() -> Contest:
-    x, y = linear_data(2_000_000, 3)
-    frame = pl.DataFrame(x, list("abc")).with_columns(
-        y=y, g=np.random.default_rng(1).integers(0, 20_000, len(y))
-    )
-
-    def polars_ds():
-        fits = (
-            frame.group_by("g").agg(pds.lin_reg("a", "b", "c", target="y", add_bias=True)).sort("g")
-        )
-        return np.roll(fits[:, 1].list.to_array(4).to_numpy(), 1, axis=1)
-
-    return Contest(
-        lambda: bf.lm_by("y ~ a + b + c", frame, "g").coef, {"polars-ds group_by": polars_ds}
-    )
-
-
 def dask_array() -> Contest:
     options = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", silence_logs=50, **options)
@@ -93,7 +75,6 @@ def dask_array() -> Contest:
 
 
 WORKLOADS = [
-    Workload("S13", "20,000 groups, 2M x 3", 3, groups),
     Workload("S14", "420 MB CSV, 5M x 9", 1.1, partial(large_file, "csv")),
     Workload("S15", "The same as Parquet", 1.5, partial(large_file, "parquet")),
     Workload("S16", "Dask array, 20M x 20, two workers", 4, dask_array),

@@ -8,6 +8,7 @@ import arrays
 import choice
 import effects
 import files
+import groups
 import inference
 import interfaces
 import lasso
@@ -33,6 +34,7 @@ WORKLOADS = [
     *lasso.WORKLOADS,
     *surfaces.WORKLOADS,
     *effects.WORKLOADS,
+    *groups.WORKLOADS,
     *files.WORKLOADS,
     *inference.WORKLOADS,
     *questions.WORKLOADS,

@@ -66,6 +66,18 @@ def data_frame(columns: Mapping[str, ArrayLike], as_pandas: bool) -> DataFrame:
     return pl.DataFrame(dict(columns))
 
 
+def text_column(labels: ArrayLike, codes: ArrayLike, as_pandas: bool) -> ArrayLike:
+    """labels[codes] for `data_frame`, with each label converted only once."""
+    texts = np.asarray(labels).tolist()
+    if as_pandas:
+        import pandas as pd
+
+        return pd.Index(texts).take(np.asarray(codes)).array
+    import polars as pl
+
+    return pl.Series(texts, dtype=pl.String).gather(np.asarray(codes))
+
+
 def by_target(
     labels: Mapping[str, ArrayLike], values: Mapping[str, ArrayLike], targets: tuple[str, ...]
 ) -> dict[str, ArrayLike]:

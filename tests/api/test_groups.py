@@ -184,3 +184,41 @@ def test_a_group_without_rows_keeps_its_place():
 def test_numpy_scalars_find_their_groups(keys):
     fits = bf.lm_by("y ~ 1", {"k": keys.repeat(2), "y": [1, 3, 5, 7]}, "k")
     assert_allclose([fits[key].coef[0] for key in keys], [2, 6])
+
+
+@pytest.mark.parametrize("formula", ["y + v ~ x + z", "y + v ~ x*z + C(c)"])
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}])
+def test_cross_products_give_way_where_they_lose_digits(rng, formula, options):
+    g = rng.integers(0, 40, 150_000)
+    x, z, noise, v = rng.normal(size=(4, len(g)))
+    z = x + z * 10.0 ** -(g % 5)
+    data = {"g": g, "x": x + 1e3 * g, "z": z, "c": g % 2 ^ (v > 0), "w": rng.uniform(1, 9, len(g))}
+    data |= {"y": x + z + noise * 10.0 ** -(g // 10), "v": noise}
+    fits = bf.lm_by(formula, data, "g", **options)
+    for group in range(0, 40, 3):
+        alone = bf.lm(formula, {name: each[g == group] for name, each in data.items()}, **options)
+        assert_allclose(fits.sigma[group], alone.sigma, rtol=1e-11)
+        assert_allclose(fits.stderr[group], alone.stderr, rtol=1e-9)
+        assert (abs(fits.coef[group] - alone.coef) < 1e-7 * alone.stderr).all()
+
+
+def test_many_targets_take_no_square_of_their_own(rng):
+    y = rng.normal(size=(60, 50))
+    data = {"g": np.arange(60) % 3, "x": rng.normal(size=60)} | {
+        f"y{k}": y[:, k] for k in range(50)
+    }
+    fits = bf.lm_by(" + ".join(list(data)[2:]) + " ~ x", data, "g")
+    assert fits.internals.stack.factors.shape == (3, 3, 52)
+    assert_allclose(fits.sigma[1], bf.fit(data["x"][1::3], y[1::3]).sigma)
+    last = fits.table().row(-1, named=True)
+    assert (last["g"], last["target"], last["term"]) == (2, "y49", "x")
+    assert (last["coef"], last["sigma"]) == (fits.coef[2, 1, 49], fits.sigma[2, 49])
+
+
+def test_rare_words_in_a_long_column_are_keys_too():
+    keys = ["a", "b"] * 150_000
+    keys[5], keys[6], keys[200_001] = "c", None, "d"
+    with pytest.warns(bf.BasisfitWarning):
+        fits = bf.lm_by("y ~ 1", pl.DataFrame({"k": keys, "y": np.arange(300_000.0)}), "k")
+    assert list(fits) == list("abcd")
+    assert_allclose(fits.coef[2:, 0], [5, 200_001])

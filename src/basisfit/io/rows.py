@@ -98,14 +98,23 @@ class Grouping(NamedTuple):
         """The groups of rows that share all their keys, which become tuples if there are several."""
         if len(groupings) == 1:
             return groupings[0]
-        codes = np.zeros(1, np.int64)
-        keys: list[tuple[Hashable, ...]] = [()]
-        for own, labels in groupings:
+        codes = groupings[0].codes
+        keys: list[tuple[Hashable, ...]] = [(key,) for key in groupings[0].keys]
+        for own, labels in groupings[1:]:
             count = len(labels)
-            pairs = np.where((codes < 0) | (own < 0), -1, codes * count + own)
-            seen, codes = np.unique(np.append(pairs, -1), return_inverse=True)
-            keys = [(*keys[pair // count], labels[pair % count]) for pair in seen[1:].tolist()]
-            codes = codes[:-1] - 1
+            pairs = codes * np.int64(count) + own
+            if min(codes.min(initial=0), own.min(initial=0)) < 0:
+                pairs[(codes < 0) | (own < 0)] = -1
+            if len(keys) * count <= len(pairs):  # A table is then quicker than sorting.
+                occurs = np.zeros(len(keys) * count + 1, bool)
+                occurs[pairs] = True
+                seen = np.flatnonzero(occurs[:-1])
+                codes = np.append(occurs[:-1].cumsum() - 1, -1).take(pairs)
+            else:
+                seen, codes = np.unique(np.append(pairs, -1), return_inverse=True)
+                seen = seen[1:]
+                codes = codes[:-1] - 1
+            keys = [(*keys[pair // count], labels[pair % count]) for pair in seen.tolist()]
         return Grouping(codes, keys)
 
 

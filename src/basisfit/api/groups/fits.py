@@ -12,18 +12,23 @@ from basisfit.api.groups.solver import GroupSolver, solver_for
 from basisfit.api.tables import Request
 from basisfit.errors import BasisfitError, NoSuchKey, counted, dropped_rows, listing, warn
 from basisfit.inference.fitted import IntervalKind, check_new_row_options
+from basisfit.inference.groups.results import OWN_KNOTS
 from basisfit.inference.prediction.predictive import two_sided_p
 from basisfit.inference.prediction.rowwise import run
+from basisfit.io.levels.codes import factorized
 from basisfit.io.reader import PathLike, TableData
 from basisfit.io.table import Table
 from basisfit.numerics import Array
+from basisfit.numerics.threads import in_order, spans
 from basisfit.present.table import most_telling, scatter_name
-from basisfit.tabulate import aligned, as_html, data_frame
+from basisfit.tabulate import aligned, as_html, data_frame, text_column
 
 if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
+_TEST_ROWS = 20_000  # Of the table, for one thread.
+_SOUND = {"", OWN_KNOTS}
 _SHOWN_GROUPS = 20
 _SHOWN_COEFFICIENTS = 8
 
@@ -112,22 +117,40 @@ class Fits(Mapping[Any, Fit]):
         """(groups,) shares of each group's own sum of squares explained; NaN for a quantile."""
         return self._by_target(self._results.r2.copy())
 
-    def _columns(self) -> dict[str, Array]:
+    def _columns(self) -> dict[str, Any]:
         results = self._results
         count, width, targets = results.coef.shape
-        group, target, term = (index.ravel() for index in np.indices((count, targets, width)))
+        coef = results.coef.mT
+        errors = results.stderr.mT
         with np.errstate(all="ignore"):
-            coef = results.coef[group, term, target]
-            errors = results.stderr[group, term, target]
             t = coef / errors
-        own = {"target": np.array(self.targets)[target]} if targets > 1 else {}
-        own |= {"term": np.array(self.names)[term], "coef": coef, "stderr": errors, "tvalue": t}
-        own |= {"pvalue": two_sided_p(t, results.test_dof[group, target]), "n": self.n[group]}
-        own["sigma"] = self.sigma.reshape(count, targets)[group, target]
-        own["r2"] = self.r2.reshape(count, targets)[group, target]
-        own["flag"] = np.array(self.flags)[group]
-        names = [f"{name}_group" if name in own else name for name in self.by]
-        keys = {name: column[group] for name, column in zip(names, self._index.values, strict=True)}
+        dof = results.test_dof[..., None]
+        p = in_order(
+            lambda span: two_sided_p(t[span], dof[span]), spans(count, _TEST_ROWS // width)
+        )
+        flags = np.zeros(count, np.intp)
+        texts = [""]
+        if any(self.flags):
+            flags, texts = cast(tuple[Array, list[str]], factorized(self.flags))
+
+        def text(labels: ArrayLike, codes: Array) -> Any:
+            return text_column(labels, codes, self._as_pandas)
+
+        own: dict[str, Any] = {}
+        if targets > 1:
+            own["target"] = text(self.targets, np.tile(np.arange(targets).repeat(width), count))
+        own["term"] = text(self.names, np.tile(np.arange(width), count * targets))
+        own |= {"coef": coef.flatten(), "stderr": errors.flatten(), "tvalue": t.ravel()}
+        own |= {"pvalue": np.concatenate(list(p)).ravel(), "n": self.n.repeat(targets * width)}
+        own |= {"sigma": self.sigma.repeat(width), "r2": self.r2.repeat(width)}
+        group = np.arange(count).repeat(targets * width)
+        own["flag"] = text(texts, flags[group])
+        keys = {
+            f"{name}_group" if name in own else name: (
+                text(column, group) if column.dtype.kind == "U" else column[group]
+            )
+            for name, column in zip(self.by, self._index.values, strict=True)
+        }
         return keys | own
 
     def table(self) -> "pd.DataFrame | pl.DataFrame":
@@ -306,8 +329,8 @@ def fit_groups(formula: str, table: Table, request: Request, *, as_pandas: bool 
     fits = Fits(solver_for(formula, table, request), as_pandas=as_pandas)
     if fits.n_dropped:
         warn(dropped_rows(fits.n_dropped))
-    if any(fits.flags):
-        flagged = [key for key, flag in zip(fits, fits.flags, strict=True) if flag]
+    if set(fits.flags) - _SOUND:
+        flagged = [key for key, flag in zip(fits, fits.flags, strict=True) if flag not in _SOUND]
         warn(
             "The data do not determine a whole fit in "
             f"{counted(len(flagged), 'group')}: {listing(flagged)}. See the flag column."

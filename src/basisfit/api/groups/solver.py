@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from basisfit.errors import BasisfitError, BasisfitWarning, no_usable_rows
 from basisfit.formula.reader import FormulaReader, FormulaSource
 from basisfit.formula.source import TableSource
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.groups.constant_columns import constant_columns
 from basisfit.inference.groups.fitted import FittedGroups
 from basisfit.inference.groups.index import GroupIndex
 from basisfit.inference.groups.results import Outcome
@@ -35,12 +34,14 @@ from basisfit.model.noise import CONSTANT_NOISE
 from basisfit.model.specification import ModelOptions, RowOptions, Specification, specify
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
-from basisfit.solve.choice.sizes import largest_model, open_slots, refuse_open_counts
+from basisfit.solve.choice.sizes import largest_model, refuse_open_counts
 from basisfit.solve.data import OneSummary, SourceData, usable
-from basisfit.solve.unpenalised.rank import TOLERANCE
+from basisfit.solve.groups.solved import Solved
+from basisfit.solve.groups.together import solved_together
 from basisfit.storage import document, fits, parts
 from basisfit.storage.noise import noise_from, noise_json
-from basisfit.summary.stack import ARRAYS, Stack, own_summaries, stack_of
+from basisfit.summary.stack import ARRAYS, Stack
+from basisfit.summary.stacking import own_summaries, stack_of
 from basisfit.summary.summary import Partial, merge
 from basisfit.summary.survey import SourceSurvey
 
@@ -62,9 +63,20 @@ class GroupSolver:
         self.from_rows: dict[int, Outcome] = {}
         self.weights = GroupWeights.of_tallies(self.stack)
 
+    @cached_property
+    def parts(self) -> list[Solved]:
+        """The groups that can be solved together, some of which the rows may yet rule out."""
+        with _quietly():
+            known = self.reader.labels.weights_are_std
+            return solved_together(self.stack, self.spec, self.reader.scope, known_noise=known)
+
+    def _lacking_rank(self) -> Array:
+        found = (part.groups for part in self.parts if part.probes is not None)
+        return np.concatenate([np.empty(0, np.intp), *found])
+
     def refit_doubtful(self, source: FormulaSource) -> None:
         """A second pass for the groups whose digits the stack cannot vouch for."""
-        doubtful = self.stack.doubtful()
+        doubtful = np.setdiff1d(self.stack.doubtful(), self._lacking_rank(), assume_unique=True)
         if not len(doubtful):
             return
         index = self.index
@@ -130,22 +142,23 @@ class GroupSolver:
             return _outcome(self._fit_from_stack, group)
 
     def fitted(self) -> FittedGroups:
-        stack = self.stack
-        scope = self.reader.scope
-        plain = not (self.spec.is_penalised(scope) or open_slots(self.spec.basis, scope))
-        plain = plain and not self.spec.constraint(scope)
+        counts = self.stack.tallies[:, 0]
         own = dict(self.from_rows)
+        left = counts > 0
+        left[list(own)] = False
+        parts = [part.taken(left[part.groups]) for part in self.parts] if left.any() else []
+        for part in parts:
+            left[part.groups] = False
         with _quietly():
-            unsolved = np.flatnonzero(~((stack.inflation < 0.5 / TOLERANCE) & plain))
-            constant = constant_columns(stack, unsolved) if plain and not own else None
-            for group in (
-                np.setdiff1d(unsolved, constant.groups) if constant else unsolved
-            ).tolist():
-                own[group] = own.get(group) or _outcome(self._fit_from_stack, group)
-            if not plain and not any(isinstance(outcome, FittedModel) for outcome in own.values()):
-                # What stops every group is the options' fault.
-                raise BasisfitError(own[int(stack.tallies[:, 0].argmax())])
-        return FittedGroups(stack, self.index, self.reader, own, self.weights, constant, self.solve)
+            for group in np.flatnonzero(left).tolist():
+                own[group] = _outcome(self._fit_from_stack, group)
+        fitted = (isinstance(outcome, FittedModel) for outcome in own.values())
+        if not any(len(part.groups) for part in parts) and not any(fitted):
+            # What stops every group is the options' fault.
+            raise BasisfitError(own[int(counts.argmax())])
+        return FittedGroups(
+            self.stack, self.index, self.reader, own, self.weights, parts, self.solve
+        )
 
     def save(self, path: PathLike) -> None:
         options = {name: getattr(self.spec, name) for name in _SAVED_OPTIONS}
@@ -292,11 +305,16 @@ def solver_from(content: document.Json) -> GroupSolver:
     ]
     targets = len(reader.labels.targets)
     size = model.width + targets
-    shapes = ((size, size), (sum(model.piece_widths) + targets,), (4,), (2, len(model.inputs)))
+    shapes = ((None, size), (sum(model.piece_widths) + targets,), (4,), (2, len(model.inputs)))
     arrays = {
         name: document.unpacked(content[name], (len(keys), *shape))
         for name, shape in zip(ARRAYS, shapes, strict=True)
     }
+    # Format 1 has a whole triangle of the targets' residuals.
+    leading, rest = np.split(arrays["factors"], [model.width], axis=1)
+    if rest.shape[1] not in (1, targets):
+        raise ValueError("its factors have the wrong shape")
+    arrays["factors"] = np.hstack([leading, np.hypot.reduce(rest, axis=1, keepdims=True)])
     if not by or not keys or model.inputs != reader.labels.inputs:
         raise ValueError("its parts disagree")
     stack = Stack(model, keys, ungrouped=int(content["ungrouped"]), **arrays)

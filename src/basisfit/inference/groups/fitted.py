@@ -10,9 +10,8 @@ import numpy as np
 from basisfit.checks import one_of
 from basisfit.formula.reader import FormulaReader, FormulaSource
 from basisfit.inference.fitted import FittedModel, IntervalKind
-from basisfit.inference.groups.constant_columns import ConstantColumns
 from basisfit.inference.groups.index import GroupIndex
-from basisfit.inference.groups.results import Outcome, Results, solve_stack
+from basisfit.inference.groups.results import Outcome, Results, results_of
 from basisfit.inference.groups.weights import GroupWeights
 from basisfit.inference.prediction import rowwise
 from basisfit.inference.prediction.new_rows import stated_weights, with_stated_std
@@ -21,32 +20,41 @@ from basisfit.inference.prediction.rowwise import RowNoise
 from basisfit.io.rows import Rows, side_by_side
 from basisfit.model.design import Design
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import spans
 from basisfit.solve.evaluate import Cautions, Evaluated, far_rows
-from basisfit.solve.unpenalised.least_squares import least_squares
-from basisfit.summary.stack import Stack, rows_by_group
+from basisfit.solve.groups.solved import Solved
+from basisfit.summary.stack import Stack
+from basisfit.summary.stacking import rows_by_group
 
 _BLOCK_ENTRIES = 1 << 20
 
 
+class _Curves(NamedTuple):
+    """As in `Solved`, for every group. Those with no part have NaN."""
+
+    working: Array
+    roots: Array
+    gains: Array | None
+    probes: Array | None
+
+
 @dataclass(frozen=True, eq=False)
 class FittedGroups:
-    """`own` has the groups that the stack does not solve; those of `constant`, once they predict."""
+    """`parts` have the groups that were solved together, and `own` the others that have rows."""
 
     stack: Stack
     index: GroupIndex
     reader: FormulaReader
     own: dict[int, Outcome]
     weights: GroupWeights
-    constant: ConstantColumns | None
+    parts: list[Solved]
     solve: Callable[[int], Outcome]
 
     @cached_property
     def results(self) -> Results:
         with np.errstate(all="ignore"):
             known_noise = self.reader.labels.weights_are_std
-            results = solve_stack(self.stack, known_noise, self.own, self.constant)
+            results = results_of(self.stack, known_noise, self.parts, self.own)
         for array in results[:-1]:
             array.flags.writeable = False
         return results
@@ -56,13 +64,31 @@ class FittedGroups:
         self.weights.sort_out()
         samples = self.weights.samples
         for group in [g for g in (list(samples) if groups is None else groups) if g in samples]:
-            own = self.own.get(group)
+            own = self.own.get(group) or self.solve(group)
             if isinstance(own, str):
                 samples.pop(group, None)
-                continue
-            with np.errstate(all="ignore"):
-                solution = own.solution if own else least_squares(self.stack.summary(group))
-            self.weights.learn(group, solution)
+            else:
+                self.weights.learn(group, own.solution)
+
+    @cached_property
+    def curves(self) -> "_Curves":
+        count, width, targets = self.results.coef.shape
+
+        def joined(name: str, length: int, absent: float) -> Array:
+            whole = np.full((count, width, length), absent)
+            for part in self.parts:
+                if (each := getattr(part, name)) is not None:
+                    whole[part.groups] = each
+            return whole
+
+        has_gains = any(part.gains is not None for part in self.parts)
+        has_probes = any(part.probes is not None for part in self.parts)
+        return _Curves(
+            working=joined("working", targets, np.nan),
+            roots=joined("roots", width, np.nan),
+            gains=joined("gains", targets, 1.0) if has_gains else None,
+            probes=joined("probes", 2, 0.0) if has_probes else None,
+        )
 
     def relative_variances(self, rows: Rows, span: slice, groups: Array, mean: Array) -> Array:
         """1 / weight for new rows of the groups that the stack solves."""
@@ -86,20 +112,13 @@ class FittedGroups:
         columns = self.noise_columns(y_std)
         return self.reader.read_new(x, weights, y_std, columns, self.index.by)
 
-    def _fit_the_rest(self) -> None:
-        for group in self.constant.groups.tolist() if self.constant else ():
-            if group not in self.own:
-                self.own[group] = self.solve(group)
-
     def means_job(self, source: FormulaSource) -> "GroupJob":
-        self._fit_the_rest()
         return GroupJob(self, source, 1)
 
     def limits_job(
         self, source: FormulaSource, level: float, kind: IntervalKind, *, with_mean: bool = False
     ) -> "GroupJob":
         one_of("kind", kind, get_args(IntervalKind))
-        self._fit_the_rest()
         return GroupJob(self, source, 2 + with_mean, level, kind)
 
 
@@ -141,22 +160,33 @@ class GroupJob(NamedTuple):
         """With NaN for the groups that have a fit of their own."""
         stack = self.groups.stack
         results = self.groups.results
+        working, roots, gains, probes = self.groups.curves
         design = Design.raw(stack.model)
         critical = None if self.level is None else critical_value(self.level, results.test_dof)
         cautions = Cautions()
-        for span in spans(rows.count, max(_BLOCK_ENTRIES // stack.roots[0].size, 16)):
+        for span in spans(rows.count, max(_BLOCK_ENTRIES // stack.factors[0].size, 16)):
             x = side_by_side(rows.unchecked(span)[0])
             rows.kept(span)  # Refuses values that are not allowed.
             own = groups[span]
             columns = design.columns(x, None, stack.centres[own, : stack.variables].T)
             columns[np.isnan(x).any(axis=1) | (own < 0)] = np.nan
-            mean = np.einsum("ip,ipk->ik", columns, results.working[own]) + stack.offsets[own]
+            mean = np.einsum("ip,ipk->ik", columns, working[own]) + stack.offsets[own]
             predicted = np.where(np.isnan(mean[:, :1]), np.nan, x)
             cautions += far_rows(stack.model, [predicted], *stack.ranges[own].transpose(1, 2, 0))
+            is_open = np.zeros(len(own), bool)
+            if probes is not None:
+                is_open = (np.abs(np.einsum("ip,ipk->ik", columns, probes[own])) > 1).any(axis=1)
+                cautions += Cautions(open=int(is_open.sum()))
             if critical is None:
                 outputs[0][span] = rows.with_offset(mean, span)
                 continue
-            leverage = column_squares(np.einsum("ip,ipr->ri", columns, stack.roots[own]))
+            squares = np.square(np.einsum("ip,ipr->ir", columns, roots[own]))
+            leverage = (
+                squares.sum(axis=1, keepdims=True)
+                if gains is None
+                else np.einsum("ir,irk->ik", squares, gains[own])
+            )
+            leverage[is_open] = np.nan
             variance = results.variance[own]
             noise = RowNoise(variance)
             if self.kind == "prediction":
@@ -165,6 +195,6 @@ class GroupJob(NamedTuple):
                     variance * relative[:, None], rows, rows.unchecked(span)[2]
                 )
                 noise = RowNoise(variance, lambda _: of_row)  # noqa: B023
-            block = Evaluated(span, mean, leverage[:, None], [], None, rows)
+            block = Evaluated(span, mean, leverage, [], None, rows)
             rowwise.limits(noise, critical[own], block, *(output[span] for output in outputs))
         return cautions

@@ -1,24 +1,25 @@
 """Every group's coefficients and errors, stacked.
 
-Plain least squares solves all sound groups at once. Each other group has a fit of its own.
+Most groups are solved together. Each other group has a fit of its own.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.inference.fitted import FittedModel
-from basisfit.inference.groups.constant_columns import ConstantColumns
 from basisfit.inference.prediction.predictive import usable_dof
-from basisfit.model.conversion import shifted_by
+from basisfit.model.model import Model
 from basisfit.numerics import Array
-from basisfit.summary.stack import Stack
+from basisfit.solve.groups.solved import Solved
+from basisfit.summary.stack import N, Stack
 
 Outcome = FittedModel | str  # A group's own fit, or why it has none.
 
 NO_ROWS = "no usable rows"
 NO_SPARE_ROWS = "no spare rows for errors"
+OWN_KNOTS = "knots of its own"
 
 
 def rank_flag(rank: int, width: int) -> str:
@@ -26,7 +27,7 @@ def rank_flag(rank: int, width: int) -> str:
 
 
 class Results(NamedTuple):
-    """Groups come first and targets last. `working` serves the groups without their own fit."""
+    """Groups come first and targets last."""
 
     coef: Array
     stderr: Array
@@ -34,83 +35,84 @@ class Results(NamedTuple):
     estimated_variance: Array
     variance: Array  # Of the noise: as it was stated, or else as estimated.
     test_dof: Array
-    working: Array
     flags: list[str]  # Empty for a sound group.
 
 
-def _all_at_once(stack: Stack, known_noise: bool, ranks: Array | int) -> tuple[Results, Array]:
-    """With each group's total sum of squares."""
+def results_of(
+    stack: Stack, known_noise: bool, parts: Sequence[Solved], own: Mapping[int, Outcome]
+) -> Results:
+    """A group that is neither in `parts` nor in `own` has no rows."""
     width = stack.model.width
-    factors = stack.factors
-    to_user = shifted_by(stack.model, stack.centres)
-    working = stack.roots @ factors[:, :width, width:]
-    coef = to_user @ working
-    coef[:, 0] += stack.offsets
-    rss = np.square(factors[:, width:, width:]).sum(axis=1)
-    dof = np.tile(stack.tallies[:, :1] - ranks, rss.shape[1])
+    count, targets = stack.offsets.shape
+    coef, stderr = np.full((2, count, width, targets), np.nan)
+    rss, dof = np.full((2, count, targets), np.nan)
+    kinds = np.zeros(count, np.intp)  # Of flag.
+    texts = ["", NO_SPARE_ROWS, NO_ROWS, *(rank_flag(rank, width) for rank in range(width))]
+    for part in parts:
+        groups = slice(None) if len(part.groups) == count else part.groups
+        coef[groups] = part.coef
+        stderr[groups] = part.variances
+        rss[groups] = part.rss
+        dof[groups] = part.dof
+        if part.probes is not None:
+            ranks = stack.tallies[groups, N] - part.dof[:, 0]
+            kinds[groups] = texts.index(rank_flag(0, width)) + ranks
     estimated = rss / usable_dof(dof)
     variance = np.ones(rss.shape) if known_noise else estimated.copy()
-    user_roots = to_user @ stack.roots
-    unit_variances = np.einsum("gjk,gjk->gj", user_roots, user_roots)
-    stderr = np.sqrt(unit_variances[:, :, None] * variance[:, None])
-    test_dof = np.full(dof.shape, np.inf) if known_noise else usable_dof(dof)
-    total = np.square(factors[:, stack.model.intercept :, width:]).sum(axis=1)
+    np.sqrt(stderr * variance[:, None], out=stderr)
+    test_dof = dof + np.inf if known_noise else usable_dof(dof)
+    total = stack.total_squares()
     total[total == 0] = np.nan
     r2 = 1 - rss / total
-    results = Results(coef, stderr, r2, estimated, variance, test_dof, working, [""] * len(rss))
-    return results, total
-
-
-def _fill_constant(results: Results, constant: ConstantColumns, known_noise: bool) -> None:
-    width = constant.stack.model.width
-    ranks = width - constant.is_constant.sum(axis=1)
-    found, _ = _all_at_once(constant.stack, known_noise, ranks[:, None])
-    found.coef[constant.is_constant] = 0.0
-    found.stderr[constant.is_undetermined] = np.nan
-    found.working[:] = np.nan  # They predict by fits of their own.
-    for array, values in zip(results[:-1], found[:-1], strict=True):
-        array[constant.groups] = values
-    for group, rank in zip(constant.groups.tolist(), ranks.tolist(), strict=True):
-        results.flags[group] = rank_flag(rank, width)
-
-
-def solve_stack(
-    stack: Stack, known_noise: bool, own: Mapping[int, Outcome], constant: ConstantColumns | None
-) -> Results:
-    results, total = _all_at_once(stack, known_noise, stack.model.width)
-    r2 = results.r2
-    if constant is not None:
-        _fill_constant(results, constant, known_noise)
-    for array in results[:-1]:
-        array[list(own)] = np.nan
+    flags: dict[int, str] = {}
+    results = Results(coef, stderr, r2, estimated, variance, test_dof, [])
     for group, outcome in own.items():
         if isinstance(outcome, str):
-            has_rows = stack.tallies[group, 0]
-            results.flags[group] = outcome.split(". ")[0] if has_rows else NO_ROWS
-        else:
-            _fill(results, group, outcome, stack)
-            if outcome.m_loss is not None:
-                r2[group] = 1 - outcome.m_loss.unexplained
-            elif outcome.quantile is None:
-                r2[group] = 1 - outcome.solution.rss / total[group]
-    for group in np.flatnonzero(np.isnan(results.test_dof[:, 0])).tolist():
-        results.flags[group] = results.flags[group] or NO_SPARE_ROWS
+            flags[group] = outcome.split(". ")[0]
+            continue
+        flags[group] = _fill(results, group, outcome, stack)
+        if outcome.m_loss is not None:
+            r2[group] = 1 - outcome.m_loss.unexplained
+        elif outcome.quantile is None:
+            r2[group] = 1 - outcome.solution.rss / total[group]
+    kinds[np.isnan(test_dof[:, 0]) & (kinds == 0)] = texts.index(NO_SPARE_ROWS)
+    kinds[stack.tallies[:, N] == 0] = texts.index(NO_ROWS)
+    results.flags.extend(np.array(texts, object)[kinds].tolist())
+    for group, flag in flags.items():
+        if flag and stack.tallies[group, N]:
+            results.flags[group] = flag
     return results
 
 
-def _fill(results: Results, group: int, fit: FittedModel, stack: Stack) -> None:
-    """An automatic degree leaves a group with only some of the columns; the others are 0."""
+def _fill(results: Results, group: int, fit: FittedModel, stack: Stack) -> str:
+    """Returns its flag. An automatic degree leaves only some of the columns; the others are 0."""
     solution = fit.solution
-    model = solution.summary.design.model
-    places = list(range(stack.model.width))
-    if model.width < stack.model.width:
-        places = [stack.model.monomials.index(monomial) for monomial in model.monomials]
-    results.coef[group] = 0.0
-    results.coef[group, places] = solution.coef
-    results.stderr[group, places] = fit.standard_errors()
+    model = fit.model
     results.estimated_variance[group] = fit.estimated_variance
     results.test_dof[group] = fit.test_dof
+    places, columns, moved = _common_columns(stack.model, model)
+    results.coef[group] = 0.0
+    results.coef[group, moved] = np.nan
+    results.coef[group, places] = solution.coef[columns]
+    results.stderr[group, places] = fit.standard_errors()[columns]
     if solution.undetermined is not None:
-        results.flags[group] = rank_flag(solution.rank, model.width)
-    elif solution.sandwich and solution.without_errors().any():
-        results.flags[group] = "a coefficient rests on a single cluster"
+        return rank_flag(solution.rank, model.width)
+    if solution.sandwich and solution.without_errors().any():
+        return "a coefficient rests on a single cluster"
+    return OWN_KNOTS if moved else ""
+
+
+def _common_columns(whole: Model, own: Model) -> tuple[list[int], list[int], list[int]]:
+    """Their places in each; and the columns of `whole` that `own` has on other knots."""
+    if own.basis == whole.basis:
+        return [*range(whole.width)], [*range(whole.width)], []
+    replaced = {
+        variable
+        for (feature, _), variables in zip(whole.features, whole.feature_variables, strict=True)
+        if feature.smooths and all(feature != each for each, _ in own.features)
+        for variable in variables
+    }
+    theirs = {name: column for column, name in enumerate(own.names)}
+    moved = [j for j, monomial in enumerate(whole.monomials) if not replaced.isdisjoint(monomial)]
+    places = [j for j, name in enumerate(whole.names) if name in theirs and j not in moved]
+    return places, [theirs[whole.names[j]] for j in places], moved

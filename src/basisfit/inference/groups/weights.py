@@ -13,7 +13,8 @@ from basisfit.numerics.linalg import scattered
 from basisfit.solve.noise import VarianceFunction
 from basisfit.solve.solution import Solution
 from basisfit.solve.variance.weights import SAMPLE_ROWS, MeanVariance, learn_weights
-from basisfit.summary.stack import Stack, rows_by_group
+from basisfit.summary.stack import Stack
+from basisfit.summary.stacking import rows_by_group
 
 _MOST_LEARNING_GROUPS = 20_000  # More keep only their mean variance.
 _MOST_SAMPLE_ENTRIES = 2_000_000

@@ -8,8 +8,8 @@ from basisfit.model.layout import ANCHORED
 from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import nonzero
+from basisfit.numerics.stacked import inverted
 from basisfit.solve.unpenalised.rank import TOLERANCE
-from basisfit.summary.stack import inverted
 from basisfit.summary.thresholds import WINDOW_FAINT, WINDOW_FLOOR, WINDOW_OFF_CENTRE
 from basisfit.summary.windows.runs import Runs
 from basisfit.summary.windows.scan import rotate, window_factors

@@ -14,6 +14,8 @@ from basisfit.numerics import Array
 
 FEW_ROWS = 200  # Python goes through these sooner than Polars or pandas can start.
 _LARGEST_WHOLE = 1e18  # Larger floats are labelled with an exponent.
+_LONG_COLUMN = 200_000
+_SAMPLE_STEP = 17
 
 
 def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
@@ -27,19 +29,32 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
     if (len(cells) <= FEW_ROWS or polars_is_stuck()) and not declared:
         return labelled(*factorized(cells.to_list()), False, options)
     dtype = cells.dtype
-    distinct = dtype.categories if isinstance(dtype, pl.Enum) else cells.drop_nulls().unique()
-    if cells.dtype == pl.Categorical:
+    if dtype == pl.Categorical:
         cells = cells.cast(pl.String)
-        distinct = distinct.cast(pl.String)
-    if distinct.dtype == pl.String:
-        found = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
+    if isinstance(dtype, pl.Enum):
+        distinct = dtype.categories
+        found = cells.to_physical().cast(pl.Int32)
+    elif cells.dtype == pl.String:
+        distinct, found = _factorized_text(cells, _SAMPLE_STEP if len(cells) > _LONG_COLUMN else 1)
     else:
+        distinct = cells.drop_nulls().unique()
         positions = range(len(distinct))
         found = cells.replace_strict(distinct, positions, default=None, return_dtype=pl.Int32)
     codes = found.to_numpy()
     if found.null_count():
         codes = np.nan_to_num(codes, nan=-1).astype(np.int32)
     return labelled(codes, distinct.to_list(), declared, options)
+
+
+def _factorized_text(cells: pl.Series, step: int) -> tuple[pl.Series, pl.Series]:
+    """Looking text up is quicker than listing it, so a long column's words come from a sample."""
+    distinct = cells.gather_every(step).drop_nulls().unique()
+    found = cells.cast(pl.Enum(distinct), strict=False).to_physical().cast(pl.Int32)
+    if found.null_count() == cells.null_count():
+        return distinct, found
+    missed = found.is_null().arg_true()
+    more, places = _factorized_text(cells.gather(missed), 1)
+    return pl.concat([distinct, more]), found.scatter(missed, places + len(distinct))
 
 
 def _factorized_by_table(values: Array) -> tuple[Array, list[int]] | None:
@@ -83,10 +98,12 @@ def as_text(value: object) -> str | None:
 
 
 def _label(value: object) -> str:
+    if type(value) is str:
+        return normalize("NFC", value).strip().removesuffix(" 00:00:00")
     if isinstance(value, Decimal):
         value = int(value) if value.is_finite() and value == int(value) else float(value)
     if isinstance(value, np.bool_ | np.floating):
         value = float(value)
     if isinstance(value, float | bool) and abs(value) < _LARGEST_WHOLE and value == int(value):
         return str(int(value))
-    return normalize("NFC", as_text(value) or "").strip().removesuffix(" 00:00:00")
+    return _label(as_text(value) or "")

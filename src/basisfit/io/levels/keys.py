@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, cast
 
 import numpy as np
@@ -72,14 +73,14 @@ def _as_numbers(labels: Sequence[str]) -> Array:
     if are_plain_integers(labels):
         for integer in (np.int64, np.uint64):
             with suppress(OverflowError):
-                return np.array(list(map(int, labels)), integer)
+                return np.fromiter(map(int, labels), integer, len(labels))
     elif all(is_number(label) and key_of(float(label)) == label for label in labels):
         return np.array(labels, float)
     return np.array(labels)
 
 
 def _by_column(keys: Sequence[Any], count: int) -> Iterable[Sequence[str]]:
-    return [keys] if count == 1 else zip(*keys, strict=True)
+    return [keys] if count == 1 else [list(map(itemgetter(i), keys)) for i in range(count)]
 
 
 def settled_keys(
@@ -88,12 +89,16 @@ def settled_keys(
     """All of a table's keys as their levels, or None if missing; and how each column matches."""
     columns: list[Sequence[str | None]] = []
     matchings = []
+    changed = False
     for name, labels in zip(by, _by_column(keys, len(by)) if keys else (), strict=False):
         distinct = labels if len(by) == 1 else set(labels)
         rows = partial(_rows, labels, counts)
         matching, renamed = settle(table, table.find(name), distinct, rows)
         columns.append([renamed.get(label, label) for label in labels] if renamed else labels)
         matchings.append(matching)
+        changed |= bool(renamed)
+    if not changed:
+        return keys, tuple(matchings)
     if len(columns) == 1:
         return list(columns[0]), tuple(matchings)
     return [None if None in key else key for key in zip(*columns, strict=True)], tuple(matchings)

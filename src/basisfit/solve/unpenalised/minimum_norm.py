@@ -15,9 +15,9 @@ from basisfit.solve.solution import Undetermined
 from basisfit.solve.unpenalised.rank import Pivoted
 from basisfit.summary.summary import Summary, is_wide
 
-_SIGNIFICANT = 1e-9  # A row's relative part in the null space, past which it is not estimable.
-_ANY_VALUE = 1e150  # A column that was zero throughout makes any other value in it not estimable.
-_CANCELLED = 1e-12  # Of a sum, relative to its terms.
+SIGNIFICANT = 1e-9  # A row's relative part in the null space, past which it is not estimable.
+ANY_VALUE = 1e150  # A column that was zero throughout makes any other value in it not estimable.
+CANCELLED = 1e-12  # Of a sum, relative to its terms.
 
 
 def shorten(
@@ -58,7 +58,7 @@ def find_undetermined(
     mixtures = (amounts * kind[:, None] for kind in (~empty, empty))
     probes = np.hstack([_null_vectors(pivoted, nonzero(lengths), each) for each in mixtures])
     coefficients = np.count_nonzero(_significant(to_user, probes), axis=1) > 0
-    probes *= np.repeat([np.sqrt(summary.tally.weight) / _SIGNIFICANT, _ANY_VALUE], 2)
+    probes *= np.repeat([np.sqrt(summary.tally.weight) / SIGNIFICANT, ANY_VALUE], 2)
     return Undetermined(coefficients, probes[:, probes.any(axis=0)])
 
 
@@ -73,5 +73,5 @@ def _null_vectors(pivoted: Pivoted, lengths: Array, amounts: Array) -> Array:
 def _significant(to_user: Matrix, vectors: Array) -> Array:
     """to_user @ vectors, with zeros where the terms cancel."""
     result = to_user @ vectors
-    result[np.abs(result) <= _CANCELLED * (abs(to_user) @ np.abs(vectors))] = 0.0
+    result[np.abs(result) <= CANCELLED * (abs(to_user) @ np.abs(vectors))] = 0.0
     return result

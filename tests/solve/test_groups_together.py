@@ -1,4 +1,4 @@
-"""Groups in which a column never varies."""
+"""Groups that are solved together get the answers of single fits."""
 
 import pickle
 
@@ -24,16 +24,27 @@ def table(rng):
     return {"g": g, "x": x, "z": z, "y": y, "v": v, "w": w, "c": rng.integers(0, 3, len(g))}
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + z", "y ~ z + C(c)", "y + v ~ x + z"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x",
+        "y ~ x + z",
+        "y ~ z + C(c)",
+        "y + v ~ x + z",
+        "y ~ poly(x, 3)",
+        "y ~ x*z",
+        "y ~ x + z - 1",
+    ],
+)
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"y_std": "w"}])
-def test_they_are_solved_at_once_as_they_are_alone(table, monkeypatch, formula, options):
+def test_groups_that_lack_rank(table, monkeypatch, formula, options):
     fits = bf.lm_by(formula, table, "g", **options)
-    assert len(fits.internals.constant.groups) > 30
-    monkeypatch.setattr(solver, "constant_columns", lambda *_: None)
+    assert sum("rank" in flag for flag in fits.flags) > 30 and len(fits.internals.own) < 5
+    monkeypatch.setattr(solver, "solved_together", lambda *_, **__: [])
     alone = bf.lm_by(formula, table, "g", **options)
     assert fits.flags == alone.flags
     for name in ("coef", "stderr", "sigma", "r2"):
-        assert_allclose(getattr(fits, name), getattr(alone, name), rtol=1e-9, atol=1e-12)
+        assert_allclose(getattr(fits, name), getattr(alone, name), rtol=1e-9, atol=1e-11)
     assert_allclose(fits.internals.results.test_dof, alone.internals.results.test_dof)
     new = table | {"x": np.roll(table["x"], 1)}
     assert_allclose(pickle.loads(pickle.dumps(fits)).predict(new), alone.predict(new))

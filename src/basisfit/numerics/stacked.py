@@ -1,0 +1,65 @@
+"""Factorisations of many small matrices at once."""
+
+import numpy as np
+
+from basisfit.numerics import Array
+from basisfit.numerics.threads import spans
+
+CACHED_ENTRIES = 1 << 16  # Of matrices that are worked on together.
+
+
+def inverted(triangles: Array) -> Array:
+    """From (width, width, count) upper triangles to their (count, width, width) inverses."""
+    width, _, count = triangles.shape
+    inverses = np.empty((count, width, width))
+    for span in spans(count, max(CACHED_ENTRIES // width**2, 64)):
+        part = np.ascontiguousarray(triangles[..., span])
+        inverse = np.zeros(part.shape)
+        for j in reversed(range(width)):
+            inverse[j, j] = 1.0
+            inverse[j, j:] -= np.einsum("kg,klg->lg", part[j, j + 1 :], inverse[j + 1 :, j:])
+            inverse[j, j:] /= part[j, j]
+        inverses[span] = inverse.transpose(2, 0, 1)
+    return inverses
+
+
+def inflations(triangles: Array, inverses: Array) -> Array:
+    """For each, an upper bound of 1 / (least singular value) of its unit columns."""
+    lengths = np.einsum("gij,gij->gj", triangles, triangles)
+    squares = np.einsum("gjk,gjk,gj->g", inverses, inverses, lengths)
+    return np.sqrt(np.where(np.isnan(squares), np.inf, squares))
+
+
+def triangles_by_group(
+    rows: Array, groups: Array, count: int, width: int, *, compiled: bool = False
+) -> Array:
+    """Each group's QR factor of the first `width` columns, beside the others' rotated values.
+
+    One more row holds the length of what is left of each of those.
+    """
+    size = rows.shape[1]
+    factors = np.zeros((count, width + 1, size))
+    if compiled:
+        from basisfit.numerics.group_kernels import absorb
+
+        absorb(rows.T.copy(), groups.astype(np.intp), factors)
+        np.sqrt(factors[:, -1], out=factors[:, -1])
+        return factors
+    # Groups of like size are padded with zeros, for Householder QR.
+    counts = np.bincount(groups, minlength=count)
+    starts = counts.cumsum() - counts
+    heights = 2 ** np.frexp(np.maximum(counts, 1) - 1)[1]
+    padded = np.vstack([rows[np.argsort(groups, kind="stable")], np.zeros(size)])
+    for height in np.unique(heights).tolist():
+        alike = np.flatnonzero(heights == height)
+        steps = np.arange(height)
+        own = padded[np.where(steps < counts[alike, None], starts[alike, None] + steps, -1)]
+        if size == width + 1:
+            factors[alike, : min(height, size)] = np.linalg.qr(own, mode="r")
+            continue
+        rotation, triangle = np.linalg.qr(own[..., :width])
+        rotated = rotation.mT @ own[..., width:]
+        factors[alike, : min(height, width)] = np.concatenate([triangle, rotated], axis=2)
+        left = own[..., width:] - rotation @ rotated
+        factors[alike, -1, width:] = np.sqrt(np.einsum("gik,gik->gk", left, left))
+    return factors
