@@ -1,6 +1,5 @@
 """The one path: rows, summary, solution, fitted model."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +20,6 @@ from basisfit.solve.problem import FixedPoints, Problem
 from basisfit.solve.solution import Solution
 
 _NOTHING = RowOptions()
-_UNTHREADED_ENTRIES = 8000
 _UNTHREADED_WIDTH = 64
 
 
@@ -32,17 +30,17 @@ def fit_source(
     spec.check_used(reader.scope)
     with (
         np.errstate(all="ignore"),
-        nullcontext() if _is_tiny(spec, source, reader) else serial_blas(),
+        serial_blas(_entries(spec, source, reader)),
     ):
         return fit_data(spec, SourceData(source, reader.scope, spec.intercept, flat), reader, given)
 
 
-def _is_tiny(spec: Specification, source: Source, reader: Reader) -> bool:
-    """BLAS starts no threads on so little, and holding it to one would take a tenth of the time."""
+def _entries(spec: Specification, source: Source, reader: Reader) -> float:
+    """Of the largest matrix, where a plain and narrow fit lets that be known."""
     if type(source) is not Rows or spec.penalty or spec.prior or spec.chooses_curve(reader.scope):
-        return False
+        return np.inf
     width = spec.basis.estimated_width(reader.scope) + len(source.labels.targets) + 1
-    return width < _UNTHREADED_WIDTH and source.count * width < _UNTHREADED_ENTRIES
+    return source.count * width if width < _UNTHREADED_WIDTH else np.inf
 
 
 def fit_data(

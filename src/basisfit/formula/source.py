@@ -27,10 +27,11 @@ from basisfit.io.dask.tables import DaskTable
 from basisfit.io.levels.keys import grouping, respelled
 from basisfit.io.levels.labels import MISSING, note_spellings, settle
 from basisfit.io.memory.arrays import row_weights
-from basisfit.io.rows import OFFSET, SERIES, Labels, Part, Rows
+from basisfit.io.rows import OFFSET, SERIES, Labels, Part, Rows, merge_pairwise
 from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
 
+_MOST_KEPT_ENTRIES = 16_000_000  # Of the columns that are read, and those computed from them.
 _HEAVIEST = np.float64(1e300)
 _Rules = TypeVar("_Rules", bound=Rules)
 
@@ -74,9 +75,9 @@ class TableSource(Generic[_Rules]):
         self.table = table
         self.reader = reader
         self.fitting = fitting
-        self._first: Batch | None = None
-        self._first_rows: Rows | None = None
-        self._read_through = False
+        self._kept: list[Batch] = []
+        self._kept_rows: dict[int, Rows] = {}
+        self._is_kept_whole = False
         self._has_series = SERIES in side
         keys = [*by, reader.series or ""] if self._has_series else by
         self._by = tuple((table.find(name), CATEGORY) for name in keys)
@@ -144,39 +145,49 @@ class TableSource(Generic[_Rules]):
                 self._renamed[place] = renamed
 
     def fold(self, work: Callable[[Rows], Part], merge: Callable[[Part, Part], Part]) -> Part:
-        def of_batch(batch: Batch) -> Part:
-            if self._first is not batch:
-                return work(self.rows(batch))
-            rows = self._first_rows = self._first_rows or self.rows(batch)
-            return work(rows)
-
-        return self.fold_batches(of_batch, merge)
+        return self.fold_batches(lambda batch: work(self._rows_once(batch)), merge)
 
     def fold_batches(
         self, work: Callable[[Batch], Part], merge: Callable[[Part, Part], Part]
     ) -> Part:
-        """A table that proves to have a single batch is read only once."""
-        if self._first is not None and self._read_through:
-            return work(self._first)
-
-        def noting(batch: Batch) -> Part:
-            self._respell_keys(batch)
-            self._first = batch if not batch.index and batch.share == 1 else None
-            self._first_rows = None
-            return work(batch)
-
-        result = self.table.fold(self.all_requests, noting, merge)
-        self._read_through = True
+        if self._is_kept_whole:
+            return merge_pairwise(map(work, self._kept), merge)
+        self._forget()
+        result = self.table.fold(self.all_requests, lambda batch: work(self._taken(batch)), merge)
+        self._is_kept_whole = bool(self._kept)
         return result
 
     def batches(self) -> Iterator[Rows]:
-        if self._first is not None and self._read_through:
-            yield self.rows(self._first)
+        if self._is_kept_whole:
+            yield from map(self._rows_once, self._kept)
             return
         with self.table.streamed(self.all_requests) as batches:
             for batch in batches:
                 self._respell_keys(batch)
                 yield self.rows(batch)
+
+    def _taken(self, batch: Batch) -> Batch:
+        """A table of one batch, or a fit's of a modest size, is kept, so that it is read only once."""
+        self._respell_keys(batch)
+        if batch.share == 1 and batch.index == len(self._kept):
+            rows = max(batch.file_rows or 0, batch.count + sum(each.count for each in self._kept))
+            width = len(batch.columns) + len(self.reader.inputs)
+            if not batch.index or (self.fitting and rows * width <= _MOST_KEPT_ENTRIES):
+                self._kept.append(batch)
+                return batch
+        self._forget()
+        return batch
+
+    def _forget(self) -> None:
+        self._kept = []
+        self._kept_rows = {}
+
+    def _rows_once(self, batch: Batch) -> Rows:
+        if not any(each is batch for each in self._kept[batch.index :][:1]):
+            return self.rows(batch)
+        if batch.index not in self._kept_rows:
+            self._kept_rows[batch.index] = self.rows(batch)
+        return self._kept_rows[batch.index]
 
     def _respell_keys(self, batch: Batch) -> None:
         for place, renamed in self._renamed.items():
@@ -207,11 +218,16 @@ class TableSource(Generic[_Rules]):
         self.reader = replace(self.reader, **changes)
         if "inputs" in changes:
             self._readings = self._all_readings()
-        self._first_rows = None
+        self._kept_rows = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers are sent the rules, and never the table."""
-        return self.__dict__ | {"table": None, "_first": None, "_first_rows": None}
+        return self.__dict__ | {
+            "table": None,
+            "_kept": [],
+            "_kept_rows": {},
+            "_is_kept_whole": False,
+        }
 
     def categories(self, batch: Batch) -> dict[str, Coded]:
         """The columns that are read as levels, and the parts of dates that are."""

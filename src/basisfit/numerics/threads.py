@@ -8,9 +8,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import product
+from math import inf
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,6 +25,7 @@ Result = TypeVar("Result")
 
 _SCRATCH_BYTES = 96 << 20  # For all the tasks that are under way.
 CACHE_ENTRIES = 1 << 17  # A block of so many numbers stays in a core's cache.
+_UNTHREADED_ENTRIES = 8000
 _THREADED_PRODUCT = 100_000_000  # Multiplications.
 
 
@@ -110,8 +112,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_end_idle_pools, after_in_child=_idle_pools.clear)
 
 
-def serial_blas() -> AbstractContextManager[None]:
-    """Run BLAS on one thread, which also makes its rounding repeatable."""
+def serial_blas(entries: float = inf) -> AbstractContextManager[None]:
+    """Run BLAS on one thread, which also makes its rounding repeatable.
+
+    On a matrix of few `entries` it starts no threads, and holding it would take longer than the work.
+    """
+    if entries < _UNTHREADED_ENTRIES:
+        return nullcontext()
     return _both_holds() if _limits(True) else _shared_hold
 
 

@@ -14,7 +14,7 @@ from basisfit.io.reader import Reader
 from basisfit.io.rows import OFFSET, Rows, Source, side_by_side, surely_finite
 from basisfit.model.design import Design
 from basisfit.numerics import Array
-from basisfit.numerics.threads import in_order, spans
+from basisfit.numerics.threads import in_order, serial_blas, spans
 from basisfit.solve.effects.found import Effects
 from basisfit.solve.evaluate import Cautions, Evaluated, evaluate
 from basisfit.solve.solution import Solution
@@ -58,7 +58,8 @@ class BlockJob(NamedTuple):
         def consume(block: Evaluated) -> None:
             self.fill(block, *(result[block.span] for result in results))
 
-        with np.errstate(all="ignore"):
+        entries = rows.count * self.solution.summary.design.model.width
+        with np.errstate(all="ignore"), serial_blas(entries):
             return results, evaluate(self.solution, rows, consume, with_leverage=self.with_leverage)
 
     def without_rows(self) -> "BlockJob":
@@ -114,7 +115,7 @@ def design_matrix(design: Design, source: Source) -> Array:
         deque(in_order(work, spans(rows.count, max((1 << 18) // width, 64)), 1 << 22), maxlen=0)
         return [matrix]
 
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), serial_blas():
         parts: list[Array] = source.fold(of_rows, list.__add__)
     return joined(parts)
 
