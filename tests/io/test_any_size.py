@@ -21,6 +21,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import basisfit as bf
+from basisfit.formula import source
 from basisfit.io.dask import tables as distributed_tables
 from basisfit.io.dask.arrays import DaskRows
 from basisfit.io.text import chunks
@@ -74,7 +75,10 @@ def test_files_give_the_in_memory_answer(folder, monkeypatch, formula, options):
     assert_allclose(expected.predict(folder), expected.predict(DATA), atol=1e-12)
 
 
-def test_a_first_pass_is_made_only_when_needed(folder, monkeypatch):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_only_a_large_file_is_read_again_and_only_when_needed(folder, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr(source, "_MOST_KEPT_ENTRIES", 1000)
     passes, real = [], chunks.TextFile.chunks
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 350_000)
     monkeypatch.setattr(
@@ -87,7 +91,7 @@ def test_a_first_pass_is_made_only_when_needed(folder, monkeypatch):
     ):
         passes.clear()
         bf.lm(formula, folder / "1.csv")
-        assert len(passes) == count
+        assert len(passes) == (count if is_large else 1)
 
 
 def test_a_file_that_disagrees_is_named(tmp_path):
