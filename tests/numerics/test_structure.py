@@ -97,3 +97,16 @@ def test_a_smooth_beside_many_levels_is_the_same_in_either_order_and_without_str
     monkeypatch.setattr(linalg, "_STAIRCASE_FROM_WIDTH", 10**6)
     expected = bf.lm(formulas[0], data, noise="constant").interval(new)
     np.testing.assert_allclose(found, [expected] * 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("gap", [1.0, 1e-3, 1e-5])
+def test_hc3_of_many_levels_keeps_its_digits_beside_close_columns(gap):
+    data = levels(200, 4000)
+    data["step"] = gap * np.random.default_rng(3).normal(size=4000)
+    data["z"] = data["x"] + data["step"]
+    data["step"] = data["z"] - data["x"]
+    # The coefficient of z beside x is that of their difference.
+    found, expected = (
+        bf.lm(f"y ~ x + {name} + C(a)", data).robust(data).stderr[2] for name in ("z", "step")
+    )
+    assert found == pytest.approx(expected, rel=1e-9)  # The sparse factor keeps nine digits.

@@ -11,8 +11,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from basisfit.numerics import EPSILON, Array
+from basisfit.numerics.threads import matmul
 
 FROM_WIDTH = 512  # Below this, LAPACK is as quick.
+_LEAF = 200  # A matrix that has the structure is halved down to this.
 _PROBES = (10, 32, 128)
 _SPARE_PROBES = 6  # So many that find nothing show that no more is there.
 _COLUMNS_PER_PROBE = 6  # With fewer, a search that fails would be felt.
@@ -40,7 +42,7 @@ def low_rank(
 def factor_in_place(gram: Array, lengths: Array) -> bool:
     """The upper Cholesky factor, if there is one. `lengths` are the roots of the diagonal."""
     top, bottom = halves(len(gram))
-    is_large = len(gram) >= FROM_WIDTH
+    is_large = len(gram) > _LEAF
     thin = low_rank(gram[top, bottom], lengths[top], lengths[bottom]) if is_large else None
     if thin is None:
         gram[:], info = lapack.dpotrf(gram, overwrite_a=True)
@@ -57,7 +59,7 @@ def factor_in_place(gram: Array, lengths: Array) -> bool:
 def invert_into(inverse: Array, factor: Array, lengths: Array) -> None:
     """Of an upper triangle with no zero pivot, and columns of these lengths. `inverse` starts at 0."""
     top, bottom = halves(len(factor))
-    is_large = len(factor) >= FROM_WIDTH
+    is_large = len(factor) > _LEAF
     thin = low_rank(factor[top, bottom], np.ones(top.stop), lengths[bottom]) if is_large else None
     if thin is None:
         inverse[:] = lapack.dtrtri(factor.T, lower=1)[0].T
@@ -66,6 +68,24 @@ def invert_into(inverse: Array, factor: Array, lengths: Array) -> None:
     invert_into(inverse[bottom, bottom], factor[bottom, bottom], lengths[bottom])
     left = lapack.dtrtrs(factor[top, top], -thin[0])[0]
     np.matmul(left, thin[1] @ inverse[bottom, bottom], out=inverse[top, bottom])
+
+
+def times(matrix: Array, other: Array, row_sizes: Array, column_sizes: Array) -> Array:
+    """matrix @ other, where the entries of `matrix` have these sizes."""
+    if len(matrix) < FROM_WIDTH or len(matrix) != len(other):
+        return matmul(matrix, other)
+    both = halves(len(matrix))
+    thins = [
+        low_rank(matrix[own, rest], row_sizes[own], column_sizes[rest])
+        for own, rest in (both, both[::-1])
+    ]
+    if thins[0] is None or thins[1] is None:
+        return matmul(matrix, other)
+    product = np.empty((len(matrix), other.shape[1]))
+    for own, rest, (left, right) in ((*both, thins[0]), (*both[::-1], thins[1])):
+        np.matmul(left, right @ other[rest], out=product[own])
+        product[own] += times(matrix[own, own], other[own], row_sizes[own], column_sizes[own])
+    return product
 
 
 def halves(count: int) -> tuple[slice, slice]:

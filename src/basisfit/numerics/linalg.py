@@ -159,6 +159,16 @@ def invert_upper(factor: Array) -> Array | None:
     return None if info else inverse.T
 
 
+def root_times(root: Array, other: Array, *, transposed: bool = False) -> Array:
+    """root @ other, or root' @ other, for the root of a covariance. Its rows may have any units."""
+    if len(root) < hierarchical.FROM_WIDTH:
+        return (root.T if transposed else root) @ other
+    sizes, ones = nonzero(norms(root, 1)), np.ones(root.shape[1])
+    if transposed:
+        return hierarchical.times(root.T, other, ones, sizes)
+    return hierarchical.times(root, other, sizes, ones)
+
+
 def inflation_of(inverse: Array, lengths: Array) -> float:
     """An upper bound of 1 / (least singular value), once the columns' `lengths` are scaled to 1.
 

@@ -191,7 +191,7 @@ def _residual_pass(
         return first[0] + second[0], first[1]._replace(residual_ss=squares)
 
     def of_span(block: SparseBlock, span: slice) -> tuple[Array, Reduced]:
-        columns = block.columns[span]
+        columns = block.columns if span == slice(0, len(block.targets)) else block.columns[span]
         residuals = columns @ mixing
         residuals[:, -block.targets.shape[1] :] += block.targets[span]
         products = columns.T @ residuals

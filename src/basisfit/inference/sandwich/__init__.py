@@ -15,7 +15,7 @@ from basisfit.checks import AUTO, one_of, whole_number
 from basisfit.errors import BasisfitError, counted, listing, warn
 from basisfit.inference.fitted import FittedModel
 from basisfit.inference.same_rows import check_same_rows
-from basisfit.inference.sandwich.components import components_of, with_roots
+from basisfit.inference.sandwich.components import Components, components_of, with_roots
 from basisfit.inference.sandwich.effect_clusters import counted_as_in_fixest
 from basisfit.inference.sandwich.m_scores import of_m_estimate
 from basisfit.inference.sandwich.meat import ClusterMeat, LagMeat, RowMeat
@@ -23,8 +23,8 @@ from basisfit.inference.sandwich.scores import RowScores
 from basisfit.io.rows import Source
 from basisfit.io.spool import in_order_of, sorted_rows
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import cholesky, norms
-from basisfit.numerics.threads import matmul, serial_blas
+from basisfit.numerics.linalg import cholesky, norms, root_times
+from basisfit.numerics.threads import serial_blas
 from basisfit.solve.data import usable
 from basisfit.solve.solution import Sandwich, Solution
 from basisfit.solve.unpenalised.least_squares import least_squares
@@ -136,13 +136,11 @@ def _robust(
     unassessed[: fitted.reported.start] = False
     if bread is not None:
         matrices = [bread @ matrix @ bread for matrix in matrices]
-    pairs = list(zip(components, map(_square_root, matrices), strict=True))
+    roots, coef_roots = zip(*map(_roots, components, matrices), strict=True)
     solution = replace(
         solution,
-        covariance=with_roots(solution.covariance, [matmul(own.root, half) for own, half in pairs]),
-        coef_covariance=with_roots(
-            solution.coef_covariance, [matmul(own.coef_root, half) for own, half in pairs]
-        ),
+        covariance=with_roots(solution.covariance, list(roots)),
+        coef_covariance=with_roots(solution.coef_covariance, list(coef_roots)),
         sandwich=Sandwich(
             estimate.name,
             estimate.dof,
@@ -153,6 +151,16 @@ def _robust(
     if note := unassessed_note(solution):
         warn(note)
     return solution
+
+
+def _roots(components: Components, matrix: Array) -> tuple[Array, Array]:
+    """Of the working coefficients' covariance and the user's, which mostly share their rows."""
+    half = _square_root(matrix)
+    root = root_times(components.root, half)
+    differs = (components.coef_root != components.root).any(axis=1)
+    coef_root = root.copy()
+    coef_root[differs] = root_times(components.coef_root[differs], half)
+    return root, coef_root
 
 
 def _checked_lags(lags: Lags) -> Lags:

@@ -16,8 +16,8 @@ from basisfit.io.rows import Block, Grouping, Rows, Source, Tally
 from basisfit.model.conversion import Matrix
 from basisfit.model.sparse import SparseDesign
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares, gram_of, norms
-from basisfit.numerics.threads import CACHE_ENTRIES, in_order, matmul, spans
+from basisfit.numerics.linalg import column_squares, gram_of, norms, root_times
+from basisfit.numerics.threads import CACHE_ENTRIES, in_order, spans
 from basisfit.solve.effects.rows import partialled, usable_rows
 from basisfit.solve.solution import Solution
 from basisfit.summary.products import weighted_rows
@@ -25,7 +25,9 @@ from basisfit.summary.sparse_inputs import SparseBlock
 from basisfit.summary.thresholds import suits_sparse_matrix
 
 _SPARSE_BLOCK_ENTRIES = 1 << 22
-_ONE_SIDED_CANCELLATION = 1e3  # The sums lose this factor in accuracy.
+_SPARSE_BLOCK_ROWS = 1 << 15
+_ONE_SIDED_CANCELLATION = 1e3  # Sums with sparse columns on one side lose this factor in accuracy,
+_TWO_SIDED_CANCELLATION = 150  # and with them on both, the square of this.
 _LEAST_KEPT = 1e-8  # Of a component that the rows still see.
 
 
@@ -119,14 +121,14 @@ def _of_rows(
     pooled = np.sqrt(solution.rss / solution.dof)
     groupings = [meat.grouping(rows) for meat in meats]
     is_sparse = _is_sparse(solution, rows)
+    # One side of each product, or both, may stay in sparse columns and become components at the end.
+    may_wait = is_sparse and all(isinstance(meat, RowMeat) for meat in meats)
+    cancellation = max(_cancellation(solution, root) for root in roots) if may_wait else np.inf
+    waits = cancellation < _ONE_SIDED_CANCELLATION
+    stays_sparse = cancellation < _TWO_SIDED_CANCELLATION
     if is_sparse:
         roots = list(map(np.ascontiguousarray, roots))  # SciPy would copy them for each block.
-    # Then one side of each product stays in sparse columns, and becomes components at the end.
-    is_one_sided = (
-        is_sparse
-        and all(isinstance(meat, RowMeat) for meat in meats)
-        and all(_cancellation(solution, root) < _ONE_SIDED_CANCELLATION for root in roots)
-    )
+    hats = [root_times(root, root.T) for root in roots] if stays_sparse and leverage_power else []
 
     def work(span: slice) -> _Sums:
         block, columns, residuals = _weighted(solution, rows, span)
@@ -135,7 +137,9 @@ def _of_rows(
         sums: list[list[Any]] = [[] for _ in meats]
         codes = [group and _codes(rows, span, group, len(block.x)) for group in groupings]
         for k, target in enumerate(residuals.T):
-            if k < len(roots):  # One root serves all the targets.
+            if k < len(hats):
+                slack = 1 - _quadratic_forms(columns, hats[k])
+            elif k < len(roots) and not stays_sparse:  # One root serves all the targets.
                 components = roots[k].T @ columns.T
                 if leverage_power:
                     slack = 1 - np.einsum("ij,ij->j", components, components)
@@ -143,28 +147,42 @@ def _of_rows(
             if leverage_power:
                 target /= slack if leverage_power == 1 else np.sqrt(slack)
                 target[slack < FITTED_EXACTLY] = pooled[k]  # Not 0 / 0.
-            scores = (components * target).T
+            sparse: Matrix = columns.multiply(target[:, None]) if waits else None
+            scores = sparse if stays_sparse else (components * target).T
             for meat, own, clusters in zip(meats, sums, codes, strict=True):
-                if is_one_sided:
-                    own.append(columns.multiply(target[:, None]).T @ scores)
-                else:
-                    own.append(meat.of_block(scores, block, clusters))
+                own.append(sparse.T @ scores if waits else meat.of_block(scores, block, clusters))
         return _Sums(sums, Tally.of(len(block.x), block.weights), rss)
 
     keys = [group.keys if group else () for group in groupings]
     least = max(meats[0].least_rows, min(len(keys[-1]), (1 << 22) // width))
     length = max((_SPARSE_BLOCK_ENTRIES if is_sparse else CACHE_ENTRIES) // width, least)
-    parts = in_order(work, spans(rows.count, length) or [slice(0, 0)], 32 * length * width)
+    tasks = spans(rows.count, _SPARSE_BLOCK_ROWS if stays_sparse else length) or [slice(0, 0)]
+    parts = in_order(work, tasks, 32 * length * width)
     total = reduce(partial(_added, [meat.merge_in_batch for meat in meats]), parts)
-    for sums in total.meats if is_one_sided else ():
-        for k, half in enumerate(sums):
-            product = matmul(roots[k % len(roots)].T, half)
-            sums[k] = (product + product.T) / 2
+    for sums in total.meats if waits else ():
+        for k, products in enumerate(sums):
+            root = roots[k % len(roots)]
+            matrix = root_times(
+                root, products @ root if stays_sparse else products, transposed=True
+            )
+            sums[k] = (matrix + matrix.T) / 2
     finished = [
         [meat.of_batch(each, own_keys) for each in sums]
         for meat, sums, own_keys in zip(meats, total.meats, keys, strict=True)
     ]
     return total._replace(meats=finished)
+
+
+def _quadratic_forms(rows: Matrix, matrix: Array) -> Array:
+    """r' matrix r for each sparse row r, from the pairs of its entries alone."""
+    counts = np.diff(rows.indptr)
+    steps = np.arange(counts.max(initial=0))[:, None]
+    places = np.minimum(rows.indptr[:-1] + steps, rows.nnz - 1)
+    columns, values = rows.indices[places], rows.data[places] * (steps < counts)
+    forms = np.zeros(len(counts))
+    for own, entries in zip(columns, values, strict=True):
+        forms += entries * np.einsum("ij,ij->j", matrix[own, columns], values)
+    return forms
 
 
 def _codes(rows: Rows, span: slice, grouping: Grouping, usable: int) -> Array:

@@ -24,7 +24,7 @@ _TASKS = 4
 _THREADED_ENTRIES = 1 << 19
 _CACHED_ENTRIES = 1 << 16
 _LEAST_COLUMNS = 256  # In one product.
-_STRIP = 48  # Rows of a triangle that are multiplied at a time.
+_STRIP = 24  # Rows of a triangle that are multiplied at a time.
 
 
 class RowSpace(NamedTuple):
@@ -59,10 +59,11 @@ class RowSpace(NamedTuple):
         def of_span(span: slice) -> Array:
             if not is_shared:
                 return np.square(self.mixing.T @ self.rows[:, span]).T @ kept
-            parts = (
-                triangle[i : i + _STRIP, i:] @ self.rows[i:, span] for i in range(0, count, _STRIP)
-            )
-            return reduce(np.add, map(column_squares, parts))[:, None]
+            rows = self.rows[:, span]
+            loadings = np.empty(rows.shape)
+            for i in range(0, count, _STRIP):
+                np.matmul(triangle[i : i + _STRIP, i:], rows[i:], out=loadings[i : i + _STRIP])
+            return column_squares(loadings)[:, None]
 
         def work(task: slice) -> Array:
             length = max(_CACHED_ENTRIES // count, _LEAST_COLUMNS)

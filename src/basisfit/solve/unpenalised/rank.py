@@ -54,13 +54,13 @@ def find_rank(summary: Summary) -> Rank:
 
 def rank_of(reduced: Reduced, intercept: bool) -> Rank:
     lengths = norms(reduced.factor, 0)
-    root = invert_upper(reduced.factor)
+    is_large = len(reduced.factor) == len(lengths) >= _MANY_COLUMNS
+    is_singular = is_large and (np.abs(reduced.factor.diagonal()) <= TOLERANCE * lengths).any()
+    root = None if is_singular else invert_upper(reduced.factor)
     if root is not None and (inflation := inflation_of(root, lengths)) < 0.5 / TOLERANCE:
         return Rank(reduced, root, lengths, inflation)
-    if len(reduced.factor) == len(lengths) >= _MANY_COLUMNS:
-        rank = _by_deflation(reduced, lengths)
-        if rank is not None:
-            return rank
+    if is_large and (rank := _by_deflation(reduced, lengths)) is not None:
+        return rank
     return _by_pivoting(reduced, lengths, int(intercept))
 
 
