@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import polars_ds as pds
 from arrays import linear_data
-from harness import Contest, Workload
+from harness import Contest, Run, Workload
 
 import basisfit as bf
 
@@ -39,10 +39,19 @@ def curves(formula: str, **options) -> Contest:
     y = np.sin(6 * x + random.uniform(0, 6, 2000)[g]) + random.normal(0, 0.3, len(g))
     frame = pl.DataFrame({"g": g, "x": x, "y": y})
     parts = frame.partition_by("g")
+
+    def loop() -> Run:
+        """Once, as it takes seconds."""
+        bf.lm(formula, parts[0], **options)
+        start = time.perf_counter()
+        sigmas = [bf.lm(formula, part, **options).sigma for part in parts]
+        return Run(sigmas, time.perf_counter() - start, np.nan)
+
     # A group's knots are those of all the rows, so its smooth is near `lm`'s and not the same.
     return Contest(
         lambda: bf.lm_by(formula, frame, "g", **options).sigma,
-        {"a loop of lm": lambda: [bf.lm(formula, part, **options).sigma for part in parts]},
+        {},
+        self_timed={"a loop of lm": loop},
         tolerance=0.01 if "s(" in formula else 1e-6,
     )
 
@@ -52,6 +61,15 @@ WORKLOADS = [
     Workload("S13 text", "The same, with text keys", 2, partial(many_groups, "text")),
     Workload("S13 two", "The same, with two keys", 2, partial(many_groups, "two")),
     Workload("S24", "A smooth in each of 2,000 groups of 100", 5, partial(curves, "y ~ s(x)")),
+    Workload(
+        "S24 degree", "An automatic degree, likewise", 5, partial(curves, "y ~ poly(x, auto)")
+    ),
+    Workload(
+        "S24 ridge",
+        "An automatic penalty, likewise",
+        5,
+        partial(curves, "y ~ poly(x, 5)", penalty="auto"),
+    ),
 ]
 
 

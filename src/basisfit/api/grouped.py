@@ -20,7 +20,8 @@ def lm_by(
     """Fit a formula to each group of rows.
 
     Knots, centres and levels are learned from all the rows, so that coefficients compare across
-    groups. A degenerate group is flagged, and stops nothing.
+    groups. A degenerate group is flagged, and stops nothing. So is one whose smooth needs knots of
+    its own, which it then gets.
 
     Parameters
     ----------

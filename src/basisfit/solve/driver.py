@@ -13,7 +13,7 @@ from basisfit.solve.methods import METHODS, Method
 from basisfit.solve.problem import Problem, Result
 from basisfit.solve.variance.weights import SAMPLE_ROWS, learn_weights
 
-_NO_EVIDENCE = "no other model of it fitted clearly better"
+NO_EVIDENCE = "no other model of it fitted clearly better"
 
 
 def solve(problem: Problem) -> Result:
@@ -26,7 +26,7 @@ def solve(problem: Problem) -> Result:
     result = constrained(fit(problem), problem)
     tried = problem.noise.on_evidence and not problem.noise.is_constant
     if tried and result.noise.is_classical and not result.noise.reasons:
-        result = result.with_reason(_NO_EVIDENCE)
+        result = result.with_reason(NO_EVIDENCE)
     if result.solution.summary.design.model.smooths:
         result = result._replace(solution=centred(result, problem))
     if result.noise.variance is None:  # The fit's sample then has the weights as they were given.

@@ -15,9 +15,9 @@ from basisfit.model.conversion import shifted_by
 from basisfit.model.design import Design
 from basisfit.model.model import Model
 from basisfit.model.nodes import Nodes
-from basisfit.numerics import TINY, Array
+from basisfit.numerics import EPSILON, TINY, Array
 from basisfit.numerics.stacked import inflations, inverted, triangles_by_group
-from basisfit.summary.summary import MAX_ENTRIES, Reduced, Summary
+from basisfit.summary.summary import EXACT_FIT_ROUNDINGS, MAX_ENTRIES, Reduced, Summary
 from basisfit.summary.thresholds import GROUP_INFLATION
 
 ARRAYS = ("factors", "centres", "tallies", "ranges")  # A stack has these for each group.
@@ -71,6 +71,11 @@ class Stack:
         if model.intercept and not centred:
             total += np.square(targets[:, 0] + self.factors[:, :1, 0] * self.offsets)
         return total
+
+    def rounding_squares(self) -> Array:
+        """As `Summary.rounding_squares`."""
+        roundings = (EXACT_FIT_ROUNDINGS * EPSILON) ** 2
+        return np.maximum(roundings * self.total_squares(centred=False), TINY)
 
     def doubtful(self) -> Array:
         """The groups whose products may have lost digits that their own Leja nodes would keep.

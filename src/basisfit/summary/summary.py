@@ -22,7 +22,7 @@ from basisfit.numerics.linalg import (
 
 MAX_ENTRIES = 400_000_000
 HEAD_ROWS = 400
-_EXACT_FIT_ROUNDINGS = 16
+EXACT_FIT_ROUNDINGS = 16
 _TRIANGLES_FROM_WIDTH = 48  # Narrower factors merge as quickly with their zeros.
 _LISTED_DIRECTIONS = 500
 _SAMPLE_ENTRIES = 200_000
@@ -120,7 +120,7 @@ class Summary:
     def rounding_squares(self) -> Array:
         """An rss below this is rounding error: the fit is exact."""
         return np.maximum(
-            (_EXACT_FIT_ROUNDINGS * EPSILON) ** 2 * self.total_squares(centred=False), TINY
+            (EXACT_FIT_ROUNDINGS * EPSILON) ** 2 * self.total_squares(centred=False), TINY
         )
 
     def of_target(self, k: int) -> "Summary":

@@ -47,7 +47,8 @@ class Fits(Mapping[Any, Fit]):
     n : ndarray
         (groups,) counts of the rows that were fitted.
     flags : list of str
-        What is wrong with each group's fit; empty for a sound one.
+        What is wrong with each group's fit; empty for a sound one. With "knots of its own" nothing
+        is wrong, but its smooth does not compare with the others', and has NaN in `coef`.
     n_dropped : int
         The rows, in all, that were left out for a missing value.
     names, targets : list of str

@@ -2,15 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from basisfit.api.groups.rows import GroupRows
 from basisfit.api.pipeline import fit_data
-from basisfit.api.side import with_side_arrays
 from basisfit.api.tables import Request
 from basisfit.checks import one_of
 from basisfit.errors import BasisfitError, BasisfitWarning, no_usable_rows
@@ -25,19 +25,29 @@ from basisfit.inference.sandwich import with_sandwich
 from basisfit.io.clusters import cluster_names
 from basisfit.io.levels.keys import settled_keys
 from basisfit.io.reader import PathLike
-from basisfit.io.rows import TIME, Grouping, Mapped, Rows, Source
-from basisfit.io.spool import sorted_rows
+from basisfit.io.rows import Grouping, Rows
+from basisfit.io.sampling import sample_of
 from basisfit.io.table import Table
 from basisfit.model.choices import Lasso, Prior
-from basisfit.model.model import Model, learned
-from basisfit.model.noise import CONSTANT_NOISE
+from basisfit.model.model import Model
+from basisfit.model.noise import AUTO_NOISE, CONSTANT_NOISE
 from basisfit.model.specification import ModelOptions, RowOptions, Specification, specify
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
-from basisfit.solve.choice.sizes import largest_model, refuse_open_counts
+from basisfit.solve.choice.sizes import largest_model, open_slots, refuse_open_counts
 from basisfit.solve.data import OneSummary, SourceData, usable
+from basisfit.solve.driver import NO_EVIDENCE
+from basisfit.solve.groups.checks import Checks
+from basisfit.solve.groups.own_knots import (
+    is_clearly_better,
+    may_lack_knots,
+    open_curves,
+    shared_basis,
+)
+from basisfit.solve.groups.smooths import are_crowded
 from basisfit.solve.groups.solved import Solved
 from basisfit.solve.groups.together import solved_together
+from basisfit.solve.methods.varying import GATE_ROWS
 from basisfit.storage import document, fits, parts
 from basisfit.storage.noise import noise_from, noise_json
 from basisfit.summary.stack import ARRAYS, Stack
@@ -45,6 +55,7 @@ from basisfit.summary.stacking import own_summaries, stack_of
 from basisfit.summary.summary import Partial, merge
 from basisfit.summary.survey import SourceSurvey
 
+_JUDGED_ROWS = 20_000
 _SAVED_OPTIONS = ("intercept", "penalty", "penalize_intercept", "criterion", "through", "bounds")
 
 _Stacked = tuple[Stack, GroupSample | None]  # The sample is for learning the weights.
@@ -60,6 +71,7 @@ class GroupSolver:
         self.stack = stack.taken(self.index.order)
         self.spec = spec
         self.reader = reader
+        self.noise_was_checked = False
         self.from_rows: dict[int, Outcome] = {}
         self.weights = GroupWeights.of_tallies(self.stack)
 
@@ -70,13 +82,12 @@ class GroupSolver:
             known = self.reader.labels.weights_are_std
             return solved_together(self.stack, self.spec, self.reader.scope, known_noise=known)
 
-    def _lacking_rank(self) -> Array:
-        found = (part.groups for part in self.parts if part.probes is not None)
-        return np.concatenate([np.empty(0, np.intp), *found])
-
     def refit_doubtful(self, source: FormulaSource) -> None:
         """A second pass for the groups whose digits the stack cannot vouch for."""
-        doubtful = np.setdiff1d(self.stack.doubtful(), self._lacking_rank(), assume_unique=True)
+        doubtful = self.stack.doubtful()
+        # All but plain least squares judge their own digits.
+        sure = [p.groups for p in self.parts if p.probes is not None or p.gains is not None]
+        doubtful = doubtful[~np.isin(doubtful, np.concatenate([doubtful[:0], *sure]))]
         if not len(doubtful):
             return
         index = self.index
@@ -89,48 +100,52 @@ class GroupSolver:
             for group, summary in summaries.items():
                 self.from_rows[group] = _outcome(self._fit_to, summary)
 
-    def fit_each(self, source: FormulaSource, given: RowOptions, ways: int) -> None:
-        """Every group from its own rows. The rows' last `ways` groupings are clusters."""
+    def fit_each(self, rows: GroupRows, groups: Array, checks: Checks, given: RowOptions) -> None:
+        """These groups from their own rows."""
+        scope = self.reader.scope
 
-        def fit(group: int, rows: Source) -> FittedModel:
-            data = SourceData(rows, self.reader.scope, self.spec.intercept)
+        def fit(group: int) -> FittedModel:
+            source = rows.of(group)
+            data = SourceData(source, scope, self.spec.intercept)
             fitted = fit_data(self.spec, data, self.reader, given)
+            if checks.curves:
+                sample = sample_of(source, _JUDGED_ROWS)
+                if may_lack_knots(checks.asked, fitted.solution, checks.curves, sample):
+                    with suppress(BasisfitError):
+                        own = fit_data(
+                            self.spec._replace(basis=checks.asked), data, self.reader, given
+                        )
+                        if is_clearly_better(own.solution, fitted.solution, sample):
+                            fitted = own
             dropped = int(self.stack.tallies[group, 1])
             fitted.summary.tally = fitted.summary.tally._replace(dropped=dropped)
-            if ways:
-                fitted = with_sandwich(fitted, fitted.weighted_by_noise(rows), ways=ways)
+            if rows.ways:
+                fitted = with_sandwich(fitted, fitted.weighted_by_noise(source), ways=rows.ways)
             return fitted.without_rows()
 
         with _quietly():
-            for group, rows in self._rows_by_group(source, given, ways):
-                self.from_rows[group] = _outcome(fit, group, rows)
-        if not any(isinstance(outcome, FittedModel) for outcome in self.from_rows.values()):
-            raise BasisfitError(self.from_rows[int(self.stack.tallies[:, 0].argmax())])
+            for group in groups.tolist():
+                self.from_rows[group] = _outcome(fit, group)
 
-    def _rows_by_group(
-        self, source: FormulaSource, given: RowOptions, ways: int
-    ) -> Iterator[tuple[int, Source]]:
-        groups = range(len(self.stack.keys))
-        seen = np.zeros(len(groups) + 1)  # The last counts the rows without a group.
-
-        def located(rows: Rows) -> Rows:
-            codes = self.index.of_rows(rows, source)
-            # Unusable rows are about to go, and AR(1) noise counts them as gaps.
-            side = {TIME: _places_in_groups(codes, seen)} | rows.side
-            own = Grouping(codes, groups)
-            return replace(rows, groups=(*rows.groups[len(rows.groups) - ways :], own), side=side)
-
-        mapped = Mapped(source, located, source.labels)
-        whole = with_side_arrays(mapped, self.spec, given, None, in_memory=False)
-        spool = sorted_rows(whole, lambda block, side, of: [of[-1]])[0]
-        counts = self.stack.tallies[:, 0].astype(int)
-        # Rows without a group come first.
-        stops = spool.stop - counts.sum() + counts.cumsum()
-        for group in np.flatnonzero(counts).tolist():
-            yield group, spool.between(stops[group] - counts[group], stops[group])
+    def doubted(self, rows: GroupRows, checks: Checks) -> Array:
+        """The groups that were not solved together, or whose rows speak against that."""
+        counts = self.stack.tallies[:, 0]
+        left = counts > 0
+        with _quietly():
+            for part in self.parts:
+                kept = counts[part.groups] <= GATE_ROWS  # A single fit looks at a sample of more.
+                if checks.curves and len(kept):
+                    kept &= ~are_crowded(self.stack, part)
+                for run, own in rows.runs(part.groups[kept], self.stack.model.width):
+                    solved = part.taken(np.isin(part.groups, run))
+                    left[run] = checks.doubted(self.stack, solved, own)
+        return np.flatnonzero(left)
 
     def _fit_to(self, summary: Partial) -> FittedModel:
-        return fit_data(self.spec._replace(noise=None), OneSummary(usable(summary)), self.reader)
+        fitted = fit_data(self.spec._replace(noise=None), OneSummary(usable(summary)), self.reader)
+        if self.noise_was_checked:
+            return replace(fitted, noise=replace(fitted.noise, reasons=(NO_EVIDENCE,)))
+        return fitted
 
     def _fit_from_stack(self, group: int) -> FittedModel:
         if not self.stack.tallies[group, 0]:
@@ -147,6 +162,7 @@ class GroupSolver:
         left = counts > 0
         left[list(own)] = False
         parts = [part.taken(left[part.groups]) for part in self.parts] if left.any() else []
+        vars(self).pop("parts", None)
         for part in parts:
             left[part.groups] = False
         with _quietly():
@@ -171,6 +187,7 @@ class GroupSolver:
             "reader": parts.reader_json(self.reader),
             "options": options,
             "by": self.index.by,
+            "noise_was_checked": self.noise_was_checked,
             "keys": self.stack.keys,
             "ungrouped": self.stack.ungrouped,
             **{name: document.packed(getattr(self.stack, name)) for name in ARRAYS},
@@ -188,8 +205,7 @@ class GroupSolver:
         document.write(path, "groups", content, self.reader.paths)
 
 
-def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
-    """One that has read all that it needs of the rows."""
+def _refuse_options(request: Request) -> None:
     one_of("For groups, criterion", request.spec.criterion, ("evidence", "gcv", "aic", "bic"))
     given = request.given
     ar1 = request.spec.noise and request.spec.noise.ar1
@@ -205,12 +221,21 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
             raise BasisfitError(f"For groups, {name} names a column. Give it so.")
     if given.y_cov is not None:
         raise BasisfitError("y_cov= cannot be combined with groups. Fit each group with bf.lm.")
+
+
+def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
+    """One that has read all that it needs of the rows."""
+    _refuse_options(request)
+    given = request.given
+    clusters = cluster_names(given.cluster)
     spec, source = request.bind(formula, table)
     scope = source.reader.scope
     refuse_open_counts(spec.basis, scope)
     spec.check_used(scope)
     with np.errstate(all="ignore"), serial_blas():
-        spec = spec._replace(basis=learned(spec.basis, scope, spec.intercept, SourceSurvey(source)))
+        asked = spec.basis
+        survey = SourceSurvey(source)
+        spec = spec._replace(basis=shared_basis(asked, scope, spec.intercept, survey))
         model = largest_model(spec.basis, scope, spec.intercept)
         stack, sample = _stack_of(source, request.by, model)
         solver = GroupSolver(stack, request.by, spec, source.reader)
@@ -219,28 +244,32 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
         noise = (
             spec.noise_for(scope, known=known) if has_one_target else spec.noise or CONSTANT_NOISE
         )
-        if clusters or not noise.is_constant or spec.loss != "squared" or given.x_std is not None:
-            rows = source.reader.read_again(
+        checks = Checks(
+            asked=asked,
+            noise=not noise.is_constant,
+            dates=source.reader.dates,
+            curves=open_curves(asked, spec.basis, scope, survey),
+        )
+        # Noise that is only looked for, and knots, send a group to its rows on evidence alone.
+        on_evidence = noise.is_constant or (
+            noise == AUTO_NOISE and has_one_target and spec.chooses_curve(scope)
+        )
+        each = clusters or not on_evidence or spec.loss != "squared" or given.x_std is not None
+        if each or checks.noise or checks.curves or open_slots(asked, scope):
+            again = source.reader.read_again(
                 table, None, given.weights, given.y_std, clusters or None, request.by
             )
-            assert isinstance(rows, TableSource)
-            solver.fit_each(rows, given, len(clusters))
+            assert isinstance(again, TableSource)
+            rows = GroupRows(again, solver.index, solver.stack.tallies[:, 0], request)
+            groups = np.flatnonzero(rows.counts) if each else solver.doubted(rows, checks)
+            solver.fit_each(rows, groups, checks, given)
+            solver.noise_was_checked = checks.noise
         else:
             solver.refit_doubtful(source)
-            if sample is not None:
-                groups_of = partial(solver.index.of_keys, source.key_spellings)
-                solver.weights.unsorted = sample, groups_of
+        if sample is not None and not each:
+            groups_of = partial(solver.index.of_keys, source.key_spellings)
+            solver.weights.unsorted = sample, groups_of
     return solver
-
-
-def _places_in_groups(codes: Array, seen: Array) -> Array:
-    """Each row's position in its group. `seen` counts each group's earlier rows, and is updated."""
-    order = codes.argsort(kind="stable")
-    rising = codes[order]
-    places = np.empty(len(codes))
-    places[order] = seen[rising] + np.arange(len(codes)) - rising.searchsorted(rising)
-    np.add.at(seen, codes, 1)
-    return places
 
 
 def _stack_of(source: FormulaSource, by: tuple[str, ...], model: Model) -> _Stacked:
@@ -319,6 +348,7 @@ def solver_from(content: document.Json) -> GroupSolver:
         raise ValueError("its parts disagree")
     stack = Stack(model, keys, ungrouped=int(content["ungrouped"]), **arrays)
     solver = GroupSolver(stack, by, spec, reader)
+    solver.noise_was_checked = bool(content.get("noise_was_checked"))
     if weights := content["weights"]:
         solver.weights = GroupWeights(
             document.unpacked(weights["mean_variances"], (len(keys),)),

@@ -83,9 +83,13 @@ class FittedGroups:
 
         has_gains = any(part.gains is not None for part in self.parts)
         has_probes = any(part.probes is not None for part in self.parts)
+        roots = joined("roots", width, np.nan)
+        for part in self.parts:
+            if part.widening is not None:
+                roots[part.groups] *= np.sqrt(part.widening)[..., None]
         return _Curves(
             working=joined("working", targets, np.nan),
-            roots=joined("roots", width, np.nan),
+            roots=roots,
             gains=joined("gains", targets, 1.0) if has_gains else None,
             probes=joined("probes", 2, 0.0) if has_probes else None,
         )

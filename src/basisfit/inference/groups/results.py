@@ -109,7 +109,7 @@ def _common_columns(whole: Model, own: Model) -> tuple[list[int], list[int], lis
     replaced = {
         variable
         for (feature, _), variables in zip(whole.features, whole.feature_variables, strict=True)
-        if feature.smooths and all(feature != each for each, _ in own.features)
+        if all(feature != each for each, _ in own.features)
         for variable in variables
     }
     theirs = {name: column for column, name in enumerate(own.names)}

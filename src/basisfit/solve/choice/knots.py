@@ -7,8 +7,8 @@ from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.solve.solution import Solution
 
-_CROWDED = 0.6  # The share of its functions that a smooth may use before it gets more.
-_CROWDED_IN_PLACE = 0.85  # If one function uses more, the smooth gets knots where it is crowded.
+CROWDED = 0.6  # The share of its functions that a smooth may use before it gets more.
+CROWDED_IN_PLACE = 0.85  # If one function uses more, the smooth gets knots where it is crowded.
 _MOST_COLUMNS = 1200
 _FEW_COLUMNS = 3  # A term of no more is never crowded.
 _EXCESS_MEANS = 1.5
@@ -29,7 +29,7 @@ def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis |
         name
         for term, columns in zip(model.terms, model.term_columns, strict=True)
         if len(term.columns) > _FEW_COLUMNS
-        and (all_crowded or edf[columns].max(axis=1).mean() > _CROWDED)
+        and (all_crowded or edf[columns].max(axis=1).mean() > CROWDED)
         for name in open_inputs.intersection(term.inputs)
     }
     shares = _shares_of_features(model, edf)
@@ -39,8 +39,8 @@ def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis |
             return larger
         if isinstance(leaf, Feature) and open_inputs.issuperset(names) and (leaf, names) in shares:
             own = shares[leaf, names]
-            if own.max() > _CROWDED_IN_PLACE:
-                return leaf.refined(names, survey, own > _CROWDED)
+            if own.max() > CROWDED_IN_PLACE:
+                return leaf.refined(names, survey, own > CROWDED)
         return leaf
 
     basis = model.basis.mapped(model.scope, grown)
@@ -73,5 +73,8 @@ def _lacks_fit(solution: Solution) -> bool:
     removed = np.maximum(solution.rank - summary.tally.n + solution.dof, 0.0)
     unpenalised_rss = np.maximum(summary.reduced.residual_ss, summary.rounding_squares())
     excess = (solution.rss / unpenalised_rss - 1) * (summary.tally.n - solution.rank)
-    limit = _EXCESS_MEANS * removed + _EXCESS_DEVIATIONS * np.sqrt(2 * removed) + _EXCESS_MARGIN
-    return bool((excess > limit).any())
+    return bool((excess > most_excess(removed)).any())
+
+
+def most_excess(removed: Array) -> Array:
+    return _EXCESS_MEANS * removed + _EXCESS_DEVIATIONS * np.sqrt(2 * removed) + _EXCESS_MARGIN

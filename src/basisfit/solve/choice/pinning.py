@@ -19,7 +19,7 @@ _PROBES = 200
 _LEAST_PROBES = 10  # Along each input.
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples fall in step with no period of the rows.
 # A probe's standard error over that at the rows beside it: the Lebesgue function, in the 2-norm.
-_CALM = 2.0
+CALM = 2.0
 # Past that, in ranges of what the term has to explain:
 _MOST_ERROR = 0.1  # The standard error, of a curve that stays among the rows' values.
 _MARGIN = 0.1  # How far beyond those values it may then go.
@@ -54,10 +54,10 @@ class Pinning:
         curve = _Curve.of(solution, points)
         probes, before, after = np.split(curve.leverage, 3)
         beside = np.maximum(before, after)
-        if (probes <= _CALM**2 * beside).all():
+        if (probes <= CALM**2 * beside).all():
             return True
         base = self._base
-        loose = probes > _CALM**2 * np.maximum(beside, np.split(base.leverage, 3)[0])
+        loose = probes > CALM**2 * np.maximum(beside, np.split(base.leverage, 3)[0])
         added, *added_beside = np.split(curve.mean - base.mean, 3)
         values = np.vstack([*added_beside, self._unexplained])
         low = values.min(axis=0)

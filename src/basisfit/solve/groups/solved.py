@@ -25,6 +25,7 @@ class Solved(NamedTuple):
     roots: Array  # The covariance of `working` is roots diag(gains) roots'.
     gains: Array | None = None
     probes: Array | None = None  # As in `Undetermined`.
+    widening: Array | None = None  # As in `Selection`.
 
     def taken(self, kept: Array) -> "Solved":
         """Those in a mask."""
@@ -33,14 +34,16 @@ class Solved(NamedTuple):
         return Solved._make(each if each is None else each[kept] for each in self)
 
 
-def in_parts(solve: Callable[[Stack], Solved], stack: Stack, groups: Array) -> list[Solved]:
+def in_parts(
+    solve: Callable[[Stack], Solved], stack: Stack, groups: Array, most: int = _TASK_ENTRIES
+) -> list[Solved]:
     """`solve` on a few of the `groups` at a time, which then stay in the cache."""
 
     def work(span: slice) -> Solved:
         solved = solve(stack.taken(groups[span]))
         return solved._replace(groups=groups[span][solved.groups])
 
-    tasks = spans(len(groups), _TASK_ENTRIES // stack.factors[0].size)
+    tasks = spans(len(groups), min(_TASK_ENTRIES // stack.factors[0].size, most))
     return list(in_order(work, tasks, 64 * _TASK_ENTRIES))
 
 
@@ -59,9 +62,8 @@ def least_squares(stack: Stack) -> Solved:
     )
 
 
-def shrunk(stack: Stack, to_user: Array, roots: Array, scores: Array, lost: Array) -> Solved:
-    """The `roots` are orthonormal on each group's rows, and `lost` is the share of each score."""
-    kept = 1 - lost
+def shrunk(stack: Stack, to_user: Array, roots: Array, scores: Array, kept: Array) -> Solved:
+    """The `roots` are orthonormal on each group's rows, and `kept` is the share of each score."""
     working = roots @ (kept * scores)
     coef = to_user @ working
     coef[:, 0] += stack.offsets
@@ -70,7 +72,7 @@ def shrunk(stack: Stack, to_user: Array, roots: Array, scores: Array, lost: Arra
         working=working,
         coef=coef,
         variances=np.square(to_user @ roots) @ kept,
-        rss=stack.residual_ss + np.square(lost * scores).sum(axis=1),
+        rss=stack.residual_ss + np.square((1 - kept) * scores).sum(axis=1),
         dof=stack.tallies[:, [N]] - kept.sum(axis=1),
         roots=roots,
         gains=kept,

@@ -23,11 +23,11 @@ from basisfit.solve.variance.gate import Variable
 from basisfit.solve.variance.regression import CAP, Squares, VarianceFit, estimate, estimate_again
 from basisfit.solve.variance.residuals import Residuals, square_floors
 
-_GATE_ROWS = 2000
+GATE_ROWS = 2000
 _SAMPLE_ROWS = 20_000
 _SAMPLE_ENTRIES = 2_000_000
 _LEAST_DOF = 4
-_LEAST_GATE_DOF = 10
+LEAST_GATE_DOF = 10
 _MOST_LEVELS = 200
 _WIDE_COLUMNS = 150  # A wider fit is too slow to make each choice again.
 _MOST_VARIABLES = 3  # Beside the mean, that are tried in full.
@@ -75,18 +75,23 @@ def _on_evidence(problem: Problem, inner: Inner, plain: Result) -> Result:
 
 
 def _clear_p_value(problem: Problem, solution: Solution) -> float | None:
-    if not _has_noise(solution, _LEAST_GATE_DOF):
+    if not _has_noise(solution, LEAST_GATE_DOF):
         return None
-    rows = _usable_sample(problem, _GATE_ROWS)
-    if rows.count < _LEAST_GATE_DOF:
+    rows = _usable_sample(problem, GATE_ROWS)
+    if rows.count < LEAST_GATE_DOF:
         return None
     residuals = Residuals.of(solution, rows)
+    variables = variables_of(solution.model, rows, residuals.mean)
+    return evidence_in(residuals, variables, weighted=rows.weights is not None)
+
+
+def evidence_in(residuals: Residuals, variables: list[Variable], *, weighted: bool) -> float | None:
+    """The p-value of a constant size; None unless the evidence against that is clear."""
     told = residuals.shares > 0
-    variables = _variables(solution.model, rows, residuals.mean)
     if not told.all():
         variables = [each._replace(values=each.values[told]) for each in variables]
     p_value = gate.clear_p_value(residuals.studentised[told], variables)
-    if p_value is None and rows.weights is None:
+    if p_value is None and not weighted:
         return gate.replicates_p_value(residuals.studentised[told], variables[0].values)
     return p_value
 
@@ -97,7 +102,7 @@ def _usable_sample(problem: Problem, size: int) -> Rows:
     return rows if isinstance(kept, slice) else rows.taken(np.flatnonzero(kept))
 
 
-def _variables(model: Model, rows: Rows, mean: Array) -> list[Variable]:
+def variables_of(model: Model, rows: Rows, mean: Array) -> list[Variable]:
     """The mean, then the inputs and any offset."""
     levels = {model.inputs[i]: category.size + 1 for i, category in model.categories.items()}
     inputs = [
@@ -149,7 +154,7 @@ class _Learner:
 
     def __init__(self, problem: Problem, inner: Inner, plain: Result) -> None:
         size = min(_SAMPLE_ROWS, _SAMPLE_ENTRIES // len(problem.source.labels.inputs))
-        self.rows = rows = _usable_sample(problem, max(size, _GATE_ROWS))
+        self.rows = rows = _usable_sample(problem, max(size, GATE_ROWS))
         # Rows that were picked far apart have lost any correlation.
         correlated = plain.noise.correlation and rows.count == plain.solution.summary.tally.n
         self.fit = inner if correlated else fit_mean
@@ -254,7 +259,7 @@ class _Learner:
         assert self.problem.noise.varying is not None
         if isinstance(terms := self.problem.noise.varying.terms, Basis):
             return [FormulaForm.placed_on(terms, self._scope(), self.columns)]
-        mean, *inputs = _variables(model, self.rows, residuals.mean)
+        mean, *inputs = variables_of(model, self.rows, residuals.mean)
         if len(inputs) > _MOST_VARIABLES:
             ranking = gate.p_values(residuals.studentised, inputs).argsort(kind="stable")
             inputs = [inputs[index] for index in ranking[:_MOST_VARIABLES]]

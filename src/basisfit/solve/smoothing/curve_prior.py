@@ -26,7 +26,7 @@ from basisfit.solve.smoothing.tilt import BlockPenalty, PenaltyBasis, best_penal
 # features: on real tables, a smaller margin for bends raised the held-out error.
 _BENDS_MARGIN = 20.0
 _WALK_MARGIN = 10.0
-_SPACING_MARGIN = 1.0
+SPACING_MARGIN = 1.0
 _NUGGET_MARGIN = 6.0
 
 _SPACING_POWER = 3  # At this power of the spacing, every knot interval can move the curve alike.
@@ -39,11 +39,11 @@ _MOST_DEVIATIONS = 8.0  # Of a wave's weight.
 
 # Limits that spare a search which cannot win.
 _ENOUGH = 0.05  # A gain in the loss too small to step for.
-_STRAIGHT = 0.05  # Effective parameters, beyond the line.
-_WIDE_SPREAD = 3.0  # Of the log widths.
-_LEAST_WALK_EDF = 8
-_LEAST_PROMISE = 10.0
-_LEAST_NUGGET = 2.0  # The roughest functions' mean square, over the noise variance.
+STRAIGHT = 0.05  # Effective parameters, beyond the line.
+WIDE_SPREAD = 3.0  # Of the log widths.
+LEAST_WALK_EDF = 8
+LEAST_PROMISE = 10.0
+LEAST_NUGGET = 2.0  # The roughest functions' mean square, over the noise variance.
 _LEAST_NUGGET_VALUES = 3
 
 
@@ -54,7 +54,7 @@ class _Candidate(NamedTuple):
 
 def may_change(block: PenaltyBlock, even: BlockPenalty) -> bool:
     """Whether the block is a spline's curve, and not a straight one."""
-    return block.widths is not None and not even.basis.held and even.edf() > _STRAIGHT
+    return block.widths is not None and not even.basis.held and even.edf() > STRAIGHT
 
 
 def better_penalty(
@@ -75,7 +75,7 @@ def _with_varying_stiffness(
 ) -> Iterator[_Candidate]:
     """The stiffness is found at tilt 0, where the penalty is diagonal along x, and then tilted."""
     assert block.widths is not None
-    features = _stiffness_features(block.widths, block.size)
+    features = stiffness_features(block.widths, block.size)
     waves = features.shape[1] - 1
     low, high = even.basis.strength_bounds()
     limits = np.full(waves, _MOST_DEVIATIONS)
@@ -102,19 +102,19 @@ def _with_varying_stiffness(
     strength = even.basis.log_eigenvalues[kept] if even.parameters[-1] else even.parameters[0]
     start = likelihood.at(np.r_[strength, np.zeros(1 + waves)])
     here = start
-    if np.ptp(block.widths) > _WIDE_SPREAD:  # The evidence may then have an optimum at each end.
+    if np.ptp(block.widths) > WIDE_SPREAD:  # The evidence may then have an optimum at each end.
         reach = np.square(regression.design).sum(axis=0) * np.exp(-features[:, 0])
         other = np.r_[np.log(reach.mean() + TINY) - _SUPPLE, 1.0, np.zeros(waves)]
         here = min(start, likelihood.at(other), key=lambda each: each.loss)
     spaced = likelihood.maximum(here, _ENOUGH)
-    if spaced.parameters[1] > 0 and spaced.loss < start.loss - _SPACING_MARGIN:
-        yield tilted(spaced, _SPACING_MARGIN)
-    if waves and spaced.promise() > _LEAST_PROMISE:
+    if spaced.parameters[1] > 0 and spaced.loss < start.loss - SPACING_MARGIN:
+        yield tilted(spaced, SPACING_MARGIN)
+    if waves and spaced.promise() > LEAST_PROMISE:
         bent = RestrictedLikelihood(regression, family).maximum(spaced, _ENOUGH)
         yield tilted(bent, _BENDS_MARGIN + _occam_factor(bent))
 
 
-def _stiffness_features(log_widths: Array, size: int) -> Array:
+def stiffness_features(log_widths: Array, size: int) -> Array:
     """The knots' spacing, then the Karhunen-Loève waves of a Brownian motion over the knots."""
     count = len(log_widths)
     angles = np.pi * np.arange(1, min(_WAVES, count // 2) + 1)
@@ -141,7 +141,7 @@ def _with_walk(
 ) -> Iterator[_Candidate]:
     """Along the principal axes of the walk's covariance, the two parts' variances add."""
     kept = round(even.edf())
-    if block.walk is None or kept < _LEAST_WALK_EDF:
+    if block.walk is None or kept < LEAST_WALK_EDF:
         return
     copies = block.size // len(block.walk)
     squares, axes = np.linalg.eigh(block.walk @ block.walk.T)
@@ -182,7 +182,7 @@ def _with_nugget(regression: Regression, basis: PenaltyBasis) -> Iterator[_Candi
     scores = functions.T @ regression.target
     within = regression.residual_ss + np.square(regression.target - functions @ scores).sum()
     variance = 1.0 if regression.known_noise else within / spare
-    if np.mean(np.square(scores[-seen // 3 :])) < _LEAST_NUGGET * variance:
+    if np.mean(np.square(scores[-seen // 3 :])) < LEAST_NUGGET * variance:
         return
     means = Regression(functions.T @ regression.design, scores, TINY, seen, known_noise=False)
     (penalty,), loss = best_penalties(means, [basis])

@@ -16,14 +16,14 @@ from scipy.linalg import lapack
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import cholesky
 
-_MOST_STEPS = 100
-_MOST_BACKTRACKS = 12
-_GRADIENT_TOLERANCE = 1e-7
-_LAST_STEP = 1e-4
-_BACKTRACK = 3
-_LOSS_ROUNDING = 1e-14
-_LEAST_CURVATURE = 1e-9
-_LONGEST_STEP = 3
+MOST_STEPS = 100
+MOST_BACKTRACKS = 12
+GRADIENT_TOLERANCE = 1e-7
+LAST_STEP = 1e-4
+BACKTRACK = 3
+LOSS_ROUNDING = 1e-14
+LEAST_CURVATURE = 1e-9
+LONGEST_STEP = 3
 _PLATEAU_STEP, _PLATEAU_SLOPE = 0.8, 0.01
 _LEAP = 8.0
 
@@ -142,11 +142,11 @@ class RestrictedLikelihood:
         """
         low, high = self.family.low, self.family.high
         may_leap = True
-        for _ in range(_MOST_STEPS):
+        for _ in range(MOST_STEPS):
             step = _bounded_step(here, here.parameters <= low, here.parameters >= high)
             if abs(step @ here.gradient) <= 2 * enough:
                 break
-            if np.abs(step).max() < _LAST_STEP:  # Convergence is quadratic, so it needs no check.
+            if np.abs(step).max() < LAST_STEP:  # Convergence is quadratic, so it needs no check.
                 return here._replace(parameters=(here.parameters + step).clip(low, high))
             # Towards a straight line the loss flattens exponentially, and the steps stay near 1.
             flat = (step > _PLATEAU_STEP) & (np.abs(here.gradient) < _PLATEAU_SLOPE)
@@ -154,7 +154,7 @@ class RestrictedLikelihood:
             if may_leap and flat.any():
                 there = self._lower(here, np.where(flat, _LEAP, step), tries=1)
                 may_leap = there is not None
-            there = there or self._lower(here, step, _MOST_BACKTRACKS)
+            there = there or self._lower(here, step, MOST_BACKTRACKS)
             if there is None:
                 break
             here = there
@@ -162,9 +162,9 @@ class RestrictedLikelihood:
 
     def _lower(self, here: Evaluation, step: Array, tries: int) -> Evaluation | None:
         for attempt in range(tries):
-            trial = here.parameters + step / _BACKTRACK**attempt
+            trial = here.parameters + step / BACKTRACK**attempt
             there = self.at(trial.clip(self.family.low, self.family.high))
-            if there.loss <= here.loss + _LOSS_ROUNDING * abs(here.loss):
+            if there.loss <= here.loss + LOSS_ROUNDING * abs(here.loss):
                 return there
         return None
 
@@ -177,7 +177,7 @@ def _quadratic_form(upper: Array, vectors: Array) -> Array:
 
 def _bounded_step(here: Evaluation, at_low: Array, at_high: Array) -> Array:
     stuck = np.where(here.gradient > 0, at_low, at_high)
-    moving = (np.abs(here.gradient) > _GRADIENT_TOLERANCE) & ~stuck
+    moving = (np.abs(here.gradient) > GRADIENT_TOLERANCE) & ~stuck
     step = _newton_step(here, moving)
     # A parameter that the step would push past its bound stays there, and the others adjust.
     blocked = np.where(step < 0, at_low, at_high) & moving
@@ -191,6 +191,6 @@ def _newton_step(here: Evaluation, moving: Array) -> Array:
     step = np.zeros(len(moving))
     if moving.any():
         curvatures, axes = lapack.dsyev(here.hessian[moving][:, moving])[:2]
-        lengths = axes.T @ here.gradient[moving] / np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
-        step[moving] = -axes @ lengths.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        lengths = axes.T @ here.gradient[moving] / np.maximum(np.abs(curvatures), LEAST_CURVATURE)
+        step[moving] = -axes @ lengths.clip(-LONGEST_STEP, LONGEST_STEP)
     return step

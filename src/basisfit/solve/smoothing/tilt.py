@@ -14,8 +14,8 @@ from basisfit.numerics import Array
 from basisfit.numerics.linalg import block_diagonal
 from basisfit.solve.smoothing.restricted import Family, Regression, RestrictedLikelihood
 
-_BELOW, _ABOVE = 20, 16  # How far a log strength may go past the log eigenvalues.
-_LEAST_SINGULAR = 1e-8  # Relative to the largest. No row sees a function below it.
+BELOW, ABOVE = 20, 16  # How far a log strength may go past the log eigenvalues.
+LEAST_SINGULAR = 1e-8  # Relative to the largest. No row sees a function below it.
 
 
 class PenaltyBasis(NamedTuple):
@@ -51,7 +51,7 @@ class PenaltyBasis(NamedTuple):
     def straightened(self, length: float) -> "PenaltyBasis":
         """For columns of this length in which the rows show no curve: held at a strong penalty."""
         width = len(self.directions)
-        logs = np.full(width, 2 * np.log(length) + _ABOVE)
+        logs = np.full(width, 2 * np.log(length) + ABOVE)
         return PenaltyBasis(
             np.eye(width), np.eye(width), logs, 0, 0 * logs, self.loadings, held=True
         )
@@ -67,14 +67,14 @@ class PenaltyBasis(NamedTuple):
     def strength_bounds(self) -> tuple[float, float]:
         strong, _ = self.first_strengths()
         reach = np.ptp(self.log_eigenvalues) + np.abs(self.log_roughness).max()
-        return strong - reach - _BELOW, strong + reach + _ABOVE
+        return strong - reach - BELOW, strong + reach + ABOVE
 
 
 def _spectrum(columns: Array) -> tuple[Array, Array, int]:
     """The right singular vectors in rows, the log eigenvalues of X'X, and its rank."""
     rows, width = columns.shape
     _, found, right = np.linalg.svd(columns, full_matrices=rows < width)
-    least = _LEAST_SINGULAR * found.max(initial=0.0) or 1e-100
+    least = LEAST_SINGULAR * found.max(initial=0.0) or 1e-100
     singular = np.full(width, least)
     singular[: len(found)] = np.maximum(found, least)
     return right, 2 * np.log(singular), int((found > least).sum())

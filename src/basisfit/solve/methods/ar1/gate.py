@@ -22,9 +22,9 @@ from basisfit.solve.problem import Problem
 from basisfit.solve.solution import Solution
 from basisfit.solve.unpenalised.least_squares import least_squares
 
-_LEAST_ROWS = 30
+LEAST_ROWS = 30
 _SCREEN_ROWS = 2000
-_SCREEN_SCORE = 2.0  # Standard deviations.
+SCREEN_SCORE = 2.0  # Standard deviations.
 # A fit with this many parameters may have taken up the correlated noise, and left no sign of it.
 _GREEDY_SHARE = 0.2
 _LEAST_GREEDY = 40
@@ -56,7 +56,7 @@ def is_suspect(problem: Problem, classical: Solution) -> bool:
     """A cheap first look at the classical residuals of the earliest rows, which clears most fits."""
     summary = classical.summary
     count = summary.tally.n
-    if count < _LEAST_ROWS or classical.is_exact:
+    if count < LEAST_ROWS or classical.is_exact:
         return False
     block = _earliest(problem, count)
     for time, by in orders(problem, classical):
@@ -67,20 +67,20 @@ def is_suspect(problem: Problem, classical: Solution) -> bool:
                 continue
             block = block.take(order)
         shared = _shared_parameters(problem, classical, block)
-        if _is_greedy(shared, count):
+        if is_greedy(shared, count):
             return True
-        if len(block.x) < _LEAST_ROWS:
+        if len(block.x) < LEAST_ROWS:
             return False
         residuals = _residuals(problem, classical, block)
         found = neighbour_correlation(residuals)
         # Fitting makes neighbours' residuals differ in sign, by up to this much.
-        bias = _fitting_bias(count, count - shared)
-        limit = _SCREEN_SCORE / np.sqrt(len(residuals))
+        bias = fitting_bias(count, count - shared)
+        limit = SCREEN_SCORE / np.sqrt(len(residuals))
         return bool(abs(found + bias) > limit)
-    return _is_greedy(classical.edf, count)
+    return is_greedy(classical.edf, count)
 
 
-def _is_greedy(parameters: float, count: int) -> bool:
+def is_greedy(parameters: float, count: int) -> bool:
     return bool(parameters > max(_GREEDY_SHARE * count, _LEAST_GREEDY))
 
 
@@ -92,7 +92,7 @@ def _shared_parameters(problem: Problem, classical: Solution, block: Block) -> f
     model = classical.model
     parameters = classical.edf
     places = {model.inputs[i]: i for i in model.categories}
-    if len(block.x) < _LEAST_ROWS:
+    if len(block.x) < LEAST_ROWS:
         return parameters
     apart = np.zeros(model.width)
     for term, columns in zip(model.terms, model.term_columns, strict=True):
@@ -137,7 +137,7 @@ def _residuals(problem: Problem, solution: Solution, block: Block) -> Array:
     return residuals if block.weights is None else residuals * np.sqrt(block.weights)
 
 
-def _fitting_bias(count: int, dof: float) -> float:
+def fitting_bias(count: int, dof: float) -> float:
     """Minus the correlation that is left in white noise when a fit takes its lowest frequencies."""
     return float(np.sin(np.pi * (1 - dof / count)) / np.pi * count / dof)
 
@@ -153,7 +153,7 @@ def is_clear(problem: Problem, found: RichFit) -> bool:
     steps = series.clock.steps(stretch.gaps())
     linked = steps < np.inf
     phi, _ = correlations(rho, steps[linked])
-    if np.abs(phi).mean() < _LEAST_RHO or linked.sum() < _LEAST_ROWS - 1:
+    if np.abs(phi).mean() < _LEAST_RHO or linked.sum() < LEAST_ROWS - 1:
         return False
     solution = least_squares(found.products.summary)
     residuals = _residuals(problem, solution, stretch.block)
@@ -161,7 +161,7 @@ def is_clear(problem: Problem, found: RichFit) -> bool:
     earlier = residuals[:-1][linked]
     innovations = later - phi * earlier
     return (
-        _is_widespread(later, earlier, rho, _fitting_bias(series.count, solution.dof))
+        _is_widespread(later, earlier, rho, fitting_bias(series.count, solution.dof))
         and neighbour_correlation(np.sign(innovations)) < _SMOOTH_INNOVATIONS
         and not _is_rounding(stretch.block, innovations)
         and not _is_sorted_by_target(stretch.block)

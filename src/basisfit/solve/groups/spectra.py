@@ -1,0 +1,64 @@
+"""Each group in the Demmler-Reinsch basis of one penalty, as `Spectrum` has a single summary."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.model.conversion import shifted_by
+from basisfit.numerics import Array
+from basisfit.numerics.stacked import inflations, inverted
+from basisfit.solve.groups.solved import Solved, shrunk
+from basisfit.summary.stack import N, Stack
+from basisfit.summary.thresholds import GROUP_INFLATION
+
+_LEAST_SINGULAR = 1e-140  # Its square does not underflow.
+_LEAST_SEEN = 1e-9  # Of the penalised columns' length: what the free ones may leave of them.
+
+
+class Spectra(NamedTuple):
+    """The `free` functions come first in `roots` and `scores`, and are no part of the others."""
+
+    stack: Stack
+    free: int
+    singular: Array
+    right: Array  # The right singular vectors, in rows.
+    roots: Array
+    scores: Array
+    is_sound: Array  # The free columns are clearly independent, and the rows show more.
+
+    @staticmethod
+    def of(stack: Stack, directions: Array, free: int) -> "Spectra":
+        """`directions` is a `PenaltyShape.working`: one for all groups, or one for each."""
+        width = stack.model.width
+        columns = stack.factors[:, :width, :width] @ directions
+        lengths = np.linalg.norm(columns[..., free:], axis=(1, 2))
+        joined = np.concatenate([columns, stack.factors[:, :width, width:]], axis=2)
+        whole = np.asarray(np.linalg.qr(joined, mode="r"))
+        left, singular, right = np.linalg.svd(whole[:, free:, free:width])
+        singular = np.maximum(singular, _LEAST_SINGULAR)
+        basis = np.zeros(columns.shape)
+        basis[:, free:, free:] = right.mT / singular[:, None]
+        basis[:, :free, :free] = inverse = inverted(whole[:, :free, :free].transpose(1, 2, 0))
+        basis[:, :free, free:] = -inverse @ (whole[:, :free, free:width] @ basis[:, free:, free:])
+        scores = whole[..., width:].copy()
+        scores[:, free:] = left.mT @ scores[:, free:]
+        is_sound = inflations(whole[:, :free, :free], inverse) < GROUP_INFLATION
+        is_sound &= singular[:, 0] > _LEAST_SEEN * lengths
+        return Spectra(stack, free, singular, right, directions @ basis, scores, is_sound)
+
+    @property
+    def rows(self) -> Array:
+        """Those that the free functions leave."""
+        return self.stack.tallies[:, N] - self.free
+
+    def solved(self, penalties: Array) -> Solved:
+        """With a penalty on each other function, for each target."""
+        kept = np.ones(self.scores.shape)
+        kept[:, self.free :] = 1 / (1 + penalties / np.square(self.singular)[..., None])
+        to_user = shifted_by(self.stack.model, self.stack.centres)
+        return shrunk(self.stack, to_user, self.roots, self.scores, kept)
+
+
+def profiled(deviance: Array, rows: Array, known_noise: bool) -> Array:
+    """The penalised deviance's part of -2 log evidence; see `restricted.py`."""
+    return deviance if known_noise else rows * np.log(deviance)
