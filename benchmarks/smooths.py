@@ -26,14 +26,14 @@ writeLines(format(c(seconds, predict(fit, data[1:1000, ])), digits=17), "out.txt
 def splines(count: int, n: int) -> Contest:
     x, y = curve_data(n)
 
-    def scipy_fit():
+    def scipy_fit(method: str):
         order = x.argsort()
         knots = np.pad(np.linspace(x.min(), x.max(), count - 1), 3, mode="edge")
-        return make_lsq_spline(x[order], y[order], knots, method="norm-eq")(GRID[1:-1])
+        return make_lsq_spline(x[order], y[order], knots, method=method)(GRID[1:-1])
 
     return Contest(
         lambda: with_errors(x, y, bf.Spline(count)).predict(GRID[1:-1]),
-        {"SciPy make_lsq_spline": scipy_fit},
+        {f"SciPy make_lsq_spline, {each}": partial(scipy_fit, each) for each in ("norm-eq", "qr")},
     )
 
 
