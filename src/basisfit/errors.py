@@ -77,9 +77,9 @@ def warn(message: str, category: type[BasisfitWarning] = BasisfitWarning) -> Non
 
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Quoted items for a message, cut short where there are many."""
-    quoted = [repr(item) for item in items]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    every = list(items)
+    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(map(repr, every[:most])) + rest
 
 
 def counted(count: int, noun: str) -> str:

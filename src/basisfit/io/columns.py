@@ -27,6 +27,8 @@ CATEGORY = Kind("category")
 class Integers(list[str | None]):
     """Labels that are known to be distinct plain integers, which spares checking many of them."""
 
+    values: Array
+
 
 class Coded(NamedTuple):
     """labels[codes], where code -1 is missing. No code refers to a label of None."""

@@ -48,12 +48,18 @@ def triangles_by_group(
     # Groups of like size are padded with zeros, for Householder QR.
     counts = np.bincount(groups, minlength=count)
     starts = counts.cumsum() - counts
-    heights = 2 ** np.frexp(np.maximum(counts, 1) - 1)[1]
-    padded = np.vstack([rows[np.argsort(groups, kind="stable")], np.zeros(size)])
+    octaves = np.maximum(np.frexp(np.maximum(counts, 1) - 1)[1] - 2, 0)
+    heights = -(-np.maximum(counts, 1) >> octaves) << octaves  # Four in each octave.
+    # NumPy sorts 16-bit numbers by radix.
+    order = np.argsort(groups.astype(np.min_scalar_type(count)), kind="stable")
+    columns = np.zeros((size, len(rows) + 1))
+    columns[:, :-1] = rows.T
+    order = np.append(order, -1)
     for height in np.unique(heights).tolist():
         alike = np.flatnonzero(heights == height)
         steps = np.arange(height)
-        own = padded[np.where(steps < counts[alike, None], starts[alike, None] + steps, -1)]
+        places = np.where(steps < counts[alike, None], starts[alike, None] + steps, -1)
+        own = columns.take(order.take(places), axis=1).transpose(1, 2, 0)
         if size == width + 1:
             factors[alike, : min(height, size)] = np.linalg.qr(own, mode="r")
             continue

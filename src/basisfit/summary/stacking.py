@@ -33,9 +33,10 @@ from basisfit.summary.thresholds import GROUP_ROUNDINGS, worth_compiling
 
 _BLOCK_ENTRIES = 1 << 17
 _TASK_PRODUCTS = 1 << 25
+_SCRATCH_ROWS = 64
 _LEAST_TASK_ROWS = 1 << 14
 _SUMMED_ROWS = 1000  # Of an average group in one task, so that its sums stay short.
-_ROWS_PER_COLUMN = 4  # In an average group. With fewer, too many fail the check on cross products.
+_ROWS_PER_COLUMN = 3  # In an average group. With fewer, too many fail the check on cross products.
 
 
 class _GroupedRows(NamedTuple):
@@ -60,7 +61,10 @@ def _usable(rows: Rows, grouping: Grouping) -> tuple[_GroupedRows, Array, int]:
     usable = _GroupedRows(x, y, weights, groups.astype(np.intp, copy=False))
     dropped = np.zeros(count, np.intp)
     ungrouped = 0
-    if groups.min(initial=0) < 0 or not (all(map(surely_finite, x + y)) and all_positive(weights)):
+    are_finite = (
+        in_order(surely_finite, x + y) if rows.count > _BLOCK_ENTRIES else map(surely_finite, x + y)
+    )
+    if not all(list(are_finite)) or groups.min(initial=0) < 0 or not all_positive(weights):
         kept = rows.usable(EVERY_ROW, side_by_side(x), side_by_side(y), weights)[0]
         has_weight = True if weights is None else weights != 0
         absent = (groups < 0) & has_weight
@@ -187,6 +191,7 @@ def _by_products(
 
     def work(task: slice) -> Array:
         sums = aligned_zeros(count, height + 1, -(-size // LANES) * LANES)
+        scratch = aligned_zeros(_SCRATCH_ROWS, sums.shape[2])
         if in_place:
             sums[:, 0, 1:size] = centres
         for span in [task] if in_place else spans_within(task, _BLOCK_ENTRIES // size):
@@ -196,7 +201,7 @@ def _by_products(
                 roots = None if rows.weights is None else np.sqrt(rows.weights[span])
             else:
                 pieces = [_columns(model, rows, centres, span).T]
-            accumulate(locate(pieces), vector(roots), _read_only(rows.groups[span]), sums)
+            accumulate(locate(pieces), vector(roots), _read_only(rows.groups[span]), sums, scratch)
         return sums
 
     tasks = _tasks(rows, count, height)
@@ -204,11 +209,16 @@ def _by_products(
     factors = np.zeros(shape)
     # A running sum errs by the root of its length, and each cancellation multiplies that.
     allowed = GROUP_ROUNDINGS / np.sqrt(np.minimum(counts, tasks[0].stop))
-    factor_products(sums, factors, allowed)
+
+    def have_failed(span: slice) -> Array:
+        factor_products(sums[span], factors[span], allowed[span])
+        triangles = factors[span, :-1, : model.width]
+        inflation = inflations(triangles, inverted(triangles.transpose(1, 2, 0)))
+        return ~(np.square(inflation) < allowed[span])
+
+    failed = list(in_order(have_failed, spans(count, _BLOCK_ENTRIES // (height * size))))
     np.sqrt(factors[:, -1], out=factors[:, -1])
-    triangles = factors[:, :-1, : model.width]
-    inflation = inflations(triangles, inverted(triangles.transpose(1, 2, 0)))
-    return factors, ~(np.square(inflation) < allowed)
+    return factors, np.concatenate(failed)
 
 
 def _centres_and_ranges(

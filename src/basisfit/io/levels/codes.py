@@ -16,6 +16,7 @@ FEW_ROWS = 200  # Python goes through these sooner than Polars or pandas can sta
 _LARGEST_WHOLE = 1e18  # Larger floats are labelled with an exponent.
 _LONG_COLUMN = 200_000
 _SAMPLE_STEP = 17
+_ROWS_PER_VALUE = 16
 
 
 def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
@@ -24,8 +25,12 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
         cells = cells.cast(pl.String)
     is_whole = cells.dtype.is_integer() and len(cells) and not cells.null_count()
     if is_whole and (counted := _factorized_by_table(cells.to_numpy())):
-        coded = labelled(*counted, False, options)
-        return coded._replace(labels=Integers(coded.labels)) if coded.codes is counted[0] else coded
+        codes, values = counted
+        labels = Integers(map(str, values.tolist()))
+        labels.values = values
+        if options.na and not set(options.na).isdisjoint(labels):
+            return labelled(codes, labels, False, options)
+        return Coded(codes, labels)
     if (len(cells) <= FEW_ROWS or polars_is_stuck()) and not declared:
         return labelled(*factorized(cells.to_list()), False, options)
     dtype = cells.dtype
@@ -57,7 +62,7 @@ def _factorized_text(cells: pl.Series, step: int) -> tuple[pl.Series, pl.Series]
     return pl.concat([distinct, more]), found.scatter(missed, places + len(distinct))
 
 
-def _factorized_by_table(values: Array) -> tuple[Array, list[int]] | None:
+def _factorized_by_table(values: Array) -> tuple[Array, Array] | None:
     """For integers that lie close together, where a table is quicker than hashing."""
     low = int(values.min())
     span = int(values.max()) - low
@@ -65,9 +70,13 @@ def _factorized_by_table(values: Array) -> tuple[Array, list[int]] | None:
         return None
     steps = values - low if low else values
     seen = np.zeros(span + 1, bool)
-    seen[steps] = True
+    # Where the first rows have every value, the others need no look.
+    head = _ROWS_PER_VALUE * len(seen)
+    seen[steps[:head]] = True
+    if not seen.all():
+        seen[steps[head:]] = True
     codes = steps if seen.all() else (seen.cumsum() - 1).take(steps)
-    return codes, (np.flatnonzero(seen).astype(values.dtype) + low).tolist()
+    return codes, np.flatnonzero(seen).astype(values.dtype) + low
 
 
 def factorized(values: Sequence[object]) -> tuple[Array, list[object]]:

@@ -70,6 +70,8 @@ def typed_columns(keys: Sequence[Any], matchings: Sequence[Matching]) -> list[Ar
 
 
 def _as_numbers(labels: Sequence[str]) -> Array:
+    if isinstance(labels, Integers) and np.can_cast(labels.values.dtype, np.int64):
+        return labels.values.astype(np.int64)
     if are_plain_integers(labels):
         for integer in (np.int64, np.uint64):
             with suppress(OverflowError):
