@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
-IMAGE = re.compile(r"!\[[^\]]*\]\((?!https?:)([^)]*)\)")
+LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -51,7 +51,14 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
             run_commands(code)
 
 
-@each_page
-def test_the_pictures_exist(page):
-    for image in IMAGE.findall(page.read_text("utf-8")):
-        assert (page.parent / image).is_file(), image
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text("utf-8")), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_the_links_and_pictures_exist(page):
+    for path, anchor in LINK.findall(BLOCK.sub("", page.read_text("utf-8"))):
+        target = page.parent / path if path else page
+        assert target.is_file(), path
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
