@@ -176,3 +176,17 @@ def test_a_smooth_of_two_values_is_their_line():
     y = rng.normal(size=20)
     smooth, line = (bf.fit(x, y, basis, noise=bf.AR1(rho=0.4)) for basis in (bf.Smooth(), None))
     assert smooth.predict([0, 1]) == pytest.approx(line.predict([0, 1]))
+
+
+@pytest.mark.parametrize("seed", [9, 10, 11, 31, 44])
+def test_correlation_is_found_where_the_noise_also_grows(seed):
+    """On these draws a classical smooth follows the loud stretch, and leaves little sign of it."""
+    day = np.arange(500)
+    noise = np.random.default_rng(seed).normal(size=len(day))
+    for row in day[1:]:
+        noise[row] = 0.75 * noise[row - 1] + np.sqrt(1 - 0.75**2) * noise[row]
+    truth = 20 + day / 120 + 1.2 * np.sin(day / 55)
+    y = np.round(truth + noise * (0.12 + 0.9 * (day / len(day)) ** 2), 2)
+    fit = bf.fit(day, y, bf.Smooth())
+    assert fit.noise.variance is not None
+    assert fit.noise.rho > 0.6

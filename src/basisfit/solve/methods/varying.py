@@ -132,12 +132,13 @@ def _with_basis_of(result: Result, problem: Problem) -> Problem:
 
 def _weighted(problem: Problem, inner: Inner, plain: Result, function: LogVariance) -> Result:
     weighted = problem.on(reweighted(problem.source, partial(_precisions, function)))
-    if problem.noise.on_evidence and _is_wide(plain):
+    is_slow = _is_wide(plain) and plain.solution.summary.tally.n > _GATE_ROWS
+    result = None if problem.noise.on_evidence and is_slow else inner(weighted)
+    # Weights free a smooth to follow quiet noise too, which may then hide a clear correlation.
+    if result is None or (plain.noise.correlation and not result.noise.correlation):
         fit = inner if plain.noise.correlation else fit_mean
         held = replace(weighted, correlation=plain.noise.correlation)
         result = fit(held)._replace(noise=plain.noise)
-    else:
-        result = inner(weighted)
     # Satterthwaite's degrees of freedom, for a variance that has this further error.
     left = max(float(np.min(result.solution.dof)) - function.edf, _LEAST_DOF)
     dof = 1 / (1 / min(left, result.noise.dof or left) + function.mean_error_variance / 2)

@@ -26,7 +26,7 @@ LEAST_ROWS = 30
 _SCREEN_ROWS = 2000
 SCREEN_SCORE = 2.0  # Standard deviations.
 # A fit with this many parameters may have taken up the correlated noise, and left no sign of it.
-_GREEDY_SHARE = 0.2
+_GREEDY_SHARE = 0.1
 _LEAST_GREEDY = 40
 _FEW_LEVELS = 20  # So few move the correlation of the residuals too little to matter.
 _CLEAR_DEVIANCE = 10.8  # Chi-squared passes it once in a thousand.
