@@ -8,6 +8,7 @@ from io import BytesIO
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 from PIL import Image
 
 import basisfit as bf
@@ -37,12 +38,26 @@ def draw_page(page: Path) -> None:
             exec(code, namespace)
 
 
+def draw_headline() -> None:
+    def truth(day: np.ndarray) -> np.ndarray:
+        return 20 + day / 120 + 1.2 * np.sin(day / 55)
+
+    data = DOCS.parent / "examples" / "drift.csv"
+    _, axes = plt.subplots(1, 2, figsize=(9.6, 3.1), sharey=True, layout="constrained")
+    titles = {"constant": "A smooth that assumes plain noise", None: "basisfit's default"}
+    for ax, (noise, title) in zip(axes, titles.items(), strict=True):
+        bf.lm("offset_mV ~ s(day)", data, noise=noise).plot(ax=ax, truth=truth)
+        ax.set_title(title)
+    axes[0].get_legend().remove()
+    axes[1].set_ylabel("")
+    save_open_figure(DOCS / "images" / "drift.png")
+
+
 def main() -> None:
     plt.switch_backend("agg")
     for page in ("tutorial.md", "noise.md", "sparse-models.md"):
         draw_page(DOCS / page)
-    bf.lm("energy_kWh ~ s(temp_C) + site", DOCS.parent / "examples" / "energy.csv").plot()
-    save_open_figure(DOCS / "images" / "energy.png")
+    draw_headline()
 
 
 if __name__ == "__main__":

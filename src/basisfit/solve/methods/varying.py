@@ -132,7 +132,7 @@ def _with_basis_of(result: Result, problem: Problem) -> Problem:
 
 def _weighted(problem: Problem, inner: Inner, plain: Result, function: LogVariance) -> Result:
     weighted = problem.on(reweighted(problem.source, partial(_precisions, function)))
-    is_slow = _is_wide(plain) and plain.solution.summary.tally.n > _GATE_ROWS
+    is_slow = _is_wide(plain) and plain.solution.summary.tally.n > GATE_ROWS
     result = None if problem.noise.on_evidence and is_slow else inner(weighted)
     # Weights free a smooth to follow quiet noise too, which may then hide a clear correlation.
     if result is None or (plain.noise.correlation and not result.noise.correlation):
