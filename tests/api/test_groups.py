@@ -222,3 +222,11 @@ def test_rare_words_in_a_long_column_are_keys_too():
         fits = bf.lm_by("y ~ 1", pl.DataFrame({"k": keys, "y": np.arange(300_000.0)}), "k")
     assert list(fits) == list("abcd")
     assert_allclose(fits.coef[2:, 0], [5, 200_001])
+
+
+def test_a_smooth_beside_an_automatic_degree(rng):
+    x, z, noise = rng.uniform(size=(3, 160))
+    data = {"g": np.arange(160) % 2, "x": x, "z": z, "y": np.sin(4 * x) + 3 * z**2 + 0.1 * noise}
+    fits = bf.lm_by("y ~ s(x) + poly(z, auto)", data, "g")
+    square = fits.names.index("z^2")
+    assert_allclose(fits.coef[:, square : square + 2], [[3, 0]] * 2, atol=0.2)

@@ -87,6 +87,7 @@ def curves(rng, rows, groups=12):
 )
 def test_choices_are_those_of_single_fits(rng, monkeypatch, tmp_path, formula, options):
     data = curves(rng, 90)
+    data["x"] = np.tan(2.6 * data["x"] - 1.3) if "z" in formula else data["x"]  # Thin at the ends.
     fits = bf.lm_by(formula, data, "g", **options)
     assert len(fits.internals.own) < 8
     fits.save(tmp_path / "fits.json")

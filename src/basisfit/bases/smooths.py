@@ -79,7 +79,13 @@ def _copies(basis: Basis, scope: Names) -> dict[tuple[Basis, Names], int]:
     for term in basis.factors_by_term(scope):
         factors = list(islice(leaves, len(term)))
         # Two open smooths in one product each take a share of the columns.
-        widths = [2 * _FEW if leaf.can_grow() else leaf.estimated_width(on) for leaf, on in factors]
+        widths = [2 * _FEW if leaf.can_grow() else _widest(leaf, on) for leaf, on in factors]
         for i, factor in enumerate(factors):
             copies[factor] = copies.get(factor, 0) + prod(widths[:i] + widths[i + 1 :])
     return {factor: max(count, 1) for factor, count in copies.items()}
+
+
+def _widest(leaf: Basis, names: Names) -> int:
+    """Streams and groups settle their smooths before any "auto" size is chosen."""
+    sizes = leaf.auto_sizes(names)
+    return (leaf.sized(sizes[-1]) if sizes else leaf).estimated_width(names)

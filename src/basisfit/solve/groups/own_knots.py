@@ -10,10 +10,11 @@ import numpy as np
 from basisfit.bases.base import Basis, Names
 from basisfit.bases.spline import Smooth
 from basisfit.io.rows import Grouping, Rows, spread_out
-from basisfit.model.model import learned, model_of
+from basisfit.model.model import learned
 from basisfit.numerics import Array
 from basisfit.numerics.statistics import neighbour_correlation
 from basisfit.solve.choice.knots import with_more_knots
+from basisfit.solve.choice.sizes import largest_model
 from basisfit.solve.choice.surfaces import with_finer_surfaces
 from basisfit.solve.evaluate import Evaluated, evaluate
 from basisfit.solve.methods.ar1.gate import fitting_bias
@@ -55,7 +56,7 @@ def shared_basis(asked: Basis, scope: Names, intercept: bool, survey: SourceSurv
 
     if not any(is_open(leaf) for leaf, _ in asked.leaves(scope)):
         return basis
-    if any(len(term.inputs) > 1 for term in model_of(basis, scope, intercept).terms):
+    if any(len(term.inputs) > 1 for term in largest_model(basis, scope, intercept).terms):
         return basis  # Products have their own rules.
     thinned = _OneGroupsWorth(survey)
     sized = asked.mapped(scope, lambda leaf, on: leaf.learn(on, thinned) if is_open(leaf) else leaf)

@@ -1,11 +1,14 @@
 """One smooth beside straight terms, for many groups.
 
 Each gets an evenly stiff curve. Score tests then pick out the few whose penalty `curve_prior.py` may
-want to reshape, and it is asked about those. Any that it would reshape are left to a single fit.
+want to reshape, and those take the search of a single fit.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
+from basisfit.io.rows import Source
 from basisfit.model.centring import centred_features
 from basisfit.model.conversion import dense, shifted_by
 from basisfit.model.model import Model
@@ -16,9 +19,10 @@ from basisfit.solve.groups.solved import Solved
 from basisfit.solve.groups.spectra import Spectra
 from basisfit.solve.penalised.penalties import PenaltyShape
 from basisfit.solve.penalised.roughness import PenaltyBlock
-from basisfit.solve.smoothing import curve_prior, tilt
+from basisfit.solve.smoothing import curve_prior, reml, tilt
 from basisfit.solve.smoothing.restricted import Regression
 from basisfit.summary.stack import N, Stack
+from basisfit.summary.survey import SourceSurvey
 
 _CAUTION = 0.6  # The share of a limit from which a score test, which is approximate, asks.
 _LEAST_DOF = 1.0
@@ -33,7 +37,13 @@ def best_smooths(stack: Stack, shape: PenaltyShape, *, known_noise: bool) -> Sol
         even = _Even(spectra, target, known_noise)
         penalties.append(even.curves.penalties(even.parameters))
         for group in np.flatnonzero(even.may_change(block) & is_sound).tolist():
-            is_sound[group] = not even.changes(group, block)
+            if (best := even.adapted(group, block)) is None:
+                continue
+            if stack.offsets.shape[1] > 1:  # Each target would need functions of its own.
+                is_sound[group] = False
+            else:
+                spectra.reshape(group, best.directions() / best.roots())
+                penalties[target][group] = 1.0
     solved = spectra.solved(np.stack(penalties, axis=-1))
     return _centred(stack, solved).taken(is_sound & (solved.dof > _LEAST_DOF).all(axis=1))
 
@@ -119,7 +129,8 @@ class _Even:
         is_possible = (self.seen < len(places)) & (curves.rows > self.seen)
         return is_possible & (np.vecdot(curves.squares, roughest) > limit)
 
-    def changes(self, group: int, block: PenaltyBlock) -> bool:
+    def adapted(self, group: int, block: PenaltyBlock) -> tilt.Best | None:
+        """None where the even penalty stays."""
         curves = self.curves
         right = self.spectra.right[group]
         regression = Regression(
@@ -137,8 +148,9 @@ class _Even:
             curves.roughness[group],
             np.ones((block.size, 1)),
         )
-        even = tilt.BlockPenalty(basis, self.parameters[group])
-        return curve_prior.better_penalty(regression, block, even, self.loss[group]) is not None
+        even = tilt.Best([tilt.BlockPenalty(basis, self.parameters[group])], self.loss[group])
+        best = reml.adapted(regression, even, (block,), [slice(0, block.size)])
+        return None if best is even else best
 
 
 def _columns_of(model: Model, features: list[int]) -> Array:
@@ -157,18 +169,21 @@ def _centred(stack: Stack, solved: Solved) -> Solved:
     return solved
 
 
-def are_crowded(stack: Stack, solved: Solved) -> Array:
+def are_crowded(stack: Stack, solved: Solved, rows_of: Callable[[int], Source]) -> Array:
     """Whether `with_more_knots` may want more of them, for each of the solved groups."""
     model = stack.model
     stack = stack.taken(solved.groups)
     factors = stack.factors[:, : model.width, : model.width]
     shares = (solved.roots * (factors.mT @ (factors @ solved.roots))) @ solved.gains
-    smooths = [place for place, (feature, _) in enumerate(model.features) if feature.smooths]
-    shares = shares[:, _columns_of(model, smooths)].max(axis=2)
+    (place,) = (place for place, (feature, _) in enumerate(model.features) if feature.smooths)
+    shares = shares[:, _columns_of(model, [place])].max(axis=2)
     spare = stack.tallies[:, [N]] - model.width
     unpenalised = np.maximum(stack.residual_ss, stack.rounding_squares())
     lacks_fit = (solved.rss / unpenalised - 1) * spare > knots.most_excess(solved.dof - spare)
-    is_crowded = (shares.mean(axis=1) > knots.CROWDED) | (
-        shares.max(axis=1) > knots.CROWDED_IN_PLACE
-    )
-    return is_crowded | (lacks_fit & (spare > 0)).any(axis=1)
+    is_crowded = (shares.mean(axis=1) > knots.CROWDED) | (lacks_fit & (spare > 0)).any(axis=1)
+    smooth, used = model.features[place]
+    names = tuple(model.inputs[i] for i in used)
+    for i in np.flatnonzero((shares.max(axis=1) > knots.CROWDED_IN_PLACE) & ~is_crowded).tolist():
+        survey = SourceSurvey(rows_of(solved.groups[i]))
+        is_crowded[i] = smooth.refined(names, survey, shares[i] > knots.CROWDED) != smooth
+    return is_crowded

@@ -22,6 +22,7 @@ class Spectra(NamedTuple):
     free: int
     singular: Array
     right: Array  # The right singular vectors, in rows.
+    lifts: Array  # Each penalised entry's working coefficients, less what the free ones explain.
     roots: Array
     scores: Array
     is_sound: Array  # The free columns are clearly independent, and the rows show more.
@@ -36,20 +37,28 @@ class Spectra(NamedTuple):
         whole = np.asarray(np.linalg.qr(joined, mode="r"))
         left, singular, right = np.linalg.svd(whole[:, free:, free:width])
         singular = np.maximum(singular, _LEAST_SINGULAR)
-        basis = np.zeros(columns.shape)
-        basis[:, free:, free:] = right.mT / singular[:, None]
-        basis[:, :free, :free] = inverse = inverted(whole[:, :free, :free].transpose(1, 2, 0))
-        basis[:, :free, free:] = -inverse @ (whole[:, :free, free:width] @ basis[:, free:, free:])
+        inverse = inverted(whole[:, :free, :free].transpose(1, 2, 0))
+        unpenalised = directions[..., :free] @ inverse
+        lifts = directions[..., free:] - unpenalised @ whole[:, :free, free:width]
+        roots = np.concatenate([unpenalised, lifts @ (right.mT / singular[:, None])], axis=2)
         scores = whole[..., width:].copy()
         scores[:, free:] = left.mT @ scores[:, free:]
         is_sound = inflations(whole[:, :free, :free], inverse) < GROUP_INFLATION
         is_sound &= singular[:, 0] > _LEAST_SEEN * lengths
-        return Spectra(stack, free, singular, right, directions @ basis, scores, is_sound)
+        return Spectra(stack, free, singular, right, lifts, roots, scores, is_sound)
 
     @property
     def rows(self) -> Array:
         """Those that the free functions leave."""
         return self.stack.tallies[:, N] - self.free
+
+    def reshape(self, group: int, directions: Array) -> None:
+        """Moves one group to the penalty that is the identity along these penalised `directions`."""
+        design = self.singular[group, :, None] * self.right[group]
+        left, singular, right = np.linalg.svd(design @ directions)
+        self.singular[group] = singular = np.maximum(singular, _LEAST_SINGULAR)
+        self.roots[group, :, self.free :] = self.lifts[group] @ (directions @ right.T / singular)
+        self.scores[group, self.free :] = left.T @ self.scores[group, self.free :]
 
     def solved(self, penalties: Array) -> Solved:
         """With a penalty on each other function, for each target."""

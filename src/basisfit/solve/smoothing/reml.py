@@ -71,7 +71,7 @@ def tune(summary: Summary, shape: PenaltyShape, variance: Array | None) -> Itera
             rows=rows,
             known_noise=variance is not None,
         )
-        best = _adapted(regression, best_penalties(regression, bases), blocks, spans)
+        best = adapted(regression, best_penalties(regression, bases), blocks, spans)
         best = _leaving_a_dof(regression, best)
         logs = np.concatenate([each.parameters[:-1] for each in best.penalties])
         yield Tuned(_rescaled(shape, best), np.exp(logs))
@@ -104,7 +104,7 @@ def _leaving_a_dof(regression: Regression, best: Best) -> Best:
     return best._replace(penalties=penalties)
 
 
-def _adapted(
+def adapted(
     regression: Regression, even: Best, blocks: tuple[PenaltyBlock, ...], spans: list[slice]
 ) -> Best:
     """With each curve's penalty in the form that the evidence prefers."""
