@@ -272,7 +272,7 @@ def of_levels() -> Iterator[Series]:
         "plain": ("y ~ x + C(g)", 3000),
         "nested": ("y ~ x + C(g) + C(h)", 1000),
         "slopes": ("y ~ x * C(g)", 600),
-        "smooth": ("y ~ s(x) + C(g)", 1000),
+        "smooth": ("y ~ s(x) + z + C(g)", 1000),
         "effects": ("y ~ x | g", 7000),
         "random": ("y ~ x + (1 | g)", 7000),
     }
@@ -296,8 +296,10 @@ def of_targets() -> Iterator[Series]:
     for name, job in jobs.items():
         sizes = ladder(1, 500, limits("TARGETS") + other_side(rows, 50))
         yield Series(f"targets/{name}", job, sizes)
-    sizes = ladder(1, 32, limits("TARGETS"))
-    yield Series("targets/tall", lambda k: fit(curve(500_000, k), bf.Spline(100)), sizes)
+    sizes = ladder(1, 64, [*limits("TARGETS"), 40])
+    tall = partial(curve, 300_000)
+    yield Series("targets/tall", lambda k: fit(tall(k), bf.Spline(40)), sizes)
+    yield Series("targets/tall-predict", lambda k: asked("predict", tall(k), bf.Spline(40)), sizes)
 
 
 def of_parts() -> Iterator[Series]:

@@ -76,7 +76,7 @@ def dask_array() -> Contest:
 
 WORKLOADS = [
     Workload("S14", "420 MB CSV, 5M x 9", 1.1, partial(large_file, "csv")),
-    Workload("S15", "The same as Parquet", 1.5, partial(large_file, "parquet")),
+    Workload("S15", "The same as Parquet", 1.1, partial(large_file, "parquet")),
     Workload("S16", "Dask array, 20M x 20, two workers", 4, dask_array),
     Workload("S18", "Whole process, 100-row CSV", 2, whole_process),
 ]

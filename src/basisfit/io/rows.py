@@ -13,10 +13,12 @@ from basisfit.errors import BasisfitError
 from basisfit.io.sparse import SparseInputs, rows_at_once
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import scattered
-from basisfit.numerics.threads import spans
+from basisfit.numerics.threads import serial_blas, spans
 
 Part = TypeVar("Part")
 Selection = slice | Array
+
+_UNTHREADED_DOT = 10_000  # For a longer one OpenBLAS wakes its threads, which then spin.
 
 EVERY_ROW = slice(None)
 # The names of side columns that options supply.
@@ -375,7 +377,10 @@ def side_by_side(pieces: Sequence[Array]) -> Array:
 def surely_finite(values: Array) -> bool:
     """A quick test. False may also mean that the squares overflow."""
     flat = values.ravel("K")
-    return isfinite(flat.dot(flat))
+    if len(flat) <= _UNTHREADED_DOT:
+        return isfinite(flat.dot(flat))
+    with serial_blas():
+        return isfinite(flat.dot(flat))
 
 
 def all_positive(weights: Array | None) -> bool:

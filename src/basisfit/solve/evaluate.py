@@ -23,7 +23,7 @@ from basisfit.numerics.threads import in_order, spans
 from basisfit.solve.effects.found import Effects
 from basisfit.solve.solution import Solution
 from basisfit.summary.summary import Summary
-from basisfit.summary.thresholds import suits_sparse, suits_tiles, worth_compiling
+from basisfit.summary.thresholds import entries_of_work, suits_sparse, suits_tiles, worth_compiling
 
 _BLAS_TASK_ENTRIES = 1 << 17
 _COMPILED_TASK_ROWS = 1 << 17
@@ -189,7 +189,7 @@ def _engine(
     columns = SparseDesign(design).matrix if sparse else design.columns
     plain = partial(_by_blas, solution, columns, coef, with_leverage)
     root = solution.covariance.shared_root() if with_leverage else None
-    if with_leverage == (root is not None) and worth_compiling(rows, model.width):
+    if with_leverage == (root is not None) and worth_compiling(rows, entries_of_work(model)):
         if model.curved_inputs and coef.shape[1] <= _MOST_CELL_TARGETS:
             low, high = solution.summary.ranges()[:, 0]
             cells = CellSeries.of(design, low, high, rows.count)
@@ -248,7 +248,7 @@ def summed_slopes(summary: Summary, rows: Rows, x: Array, order: int) -> Array |
 
 def _slope_cells(summary: Summary, rows: Rows, order: int) -> CellSeries | None:
     design = summary.design
-    if not worth_compiling(rows, design.model.width):
+    if not worth_compiling(rows, entries_of_work(design.model)):
         return None
     low, high = summary.ranges()[:, 0]
     columns = partial(column_derivatives, design, wrt=0, order=order)

@@ -26,7 +26,8 @@ def is_one_curve(model: Model) -> bool:
 
 
 def applies(job: Job) -> bool:
-    return is_one_curve(job.model) and job.may_compile() and job.pilot is not None
+    """Each target takes a pass, which is about what each column would cost BLAS."""
+    return is_one_curve(job.model) and job.may_compile(job.model.width) and job.pilot is not None
 
 
 def run(job: Job) -> Summary | None:

@@ -48,9 +48,10 @@ class Job:
         self.targets = len(rows.labels.targets)
         self.size = model.width + self.targets
 
-    def may_compile(self) -> bool:
-        few_targets = self.targets <= thresholds.COMPILE_MOST_TARGETS
-        return few_targets and thresholds.worth_compiling(self.rows, self.model.width)
+    def may_compile(self, most_targets: int = 0) -> bool:
+        few_targets = self.targets <= max(most_targets, thresholds.COMPILE_MOST_TARGETS)
+        entries = thresholds.entries_of_work(self.model)
+        return few_targets and thresholds.worth_compiling(self.rows, entries)
 
     @cached_property
     def pilot(self) -> Pilot | None:
@@ -59,6 +60,8 @@ class Job:
         model = self.model
         for_plots = sample_size(model, self.targets)
         wanted = min(rows.count // thresholds.PILOT_ONE_IN, thresholds.PILOT_MOST_ROWS)
+        ample = thresholds.PILOT_AMPLE_ROWS_PER_COLUMN * model.width
+        wanted = max(wanted, min(ample, rows.count // thresholds.PILOT_AMPLE_ONE_IN))
         wanted = max(wanted, 2 * model.width + thresholds.PILOT_SPARE_ROWS)
         sample = rows.clean(spread_out(rows.count, max(wanted, for_plots)))
         if len(sample.x) < model.width + thresholds.PILOT_LEAST_DOF:

@@ -18,11 +18,16 @@ _BLOCK_BYTES = 32 * _BLOCK_ENTRIES
 
 
 def applies(job: Job) -> bool:
-    """A narrow curve in one input is left to the dense reducers."""
-    is_narrow = job.model.width < thresholds.SPARSE_MATRIX_FROM_WIDTH
-    if (is_narrow and cells.is_one_curve(job.model)) or not job.may_compile():
-        return False
-    return thresholds.suits_sparse(job.model) and job.pilot is not None
+    return job.may_compile() and thresholds.suits_sparse(job.model) and job.pilot is not None
+
+
+def precedes_cells(job: Job) -> bool:
+    few_rows = job.rows.count < thresholds.CELL_ROWS_PER_SQUARED_WIDTH * job.model.width**2
+    return few_rows and applies(job)
+
+
+def follows_cells(job: Job) -> bool:
+    return not precedes_cells(job) and applies(job)
 
 
 def run(job: Job) -> Summary | None:
@@ -30,8 +35,11 @@ def run(job: Job) -> Summary | None:
     assert job.pilot is not None
     sparse = SparseDesign(job.pilot.design)
     products, tally = _products(job.rows, sparse, job.pilot.offset, None)
+    is_narrow = job.model.width < thresholds.SPARSE_LOOSE_CURVE_WIDTH
+    is_strict = is_narrow and cells.is_one_curve(job.model)
+    most = thresholds.SPARSE_INPUTS_INFLATION if is_strict else thresholds.SPARSE_INFLATION
     attempt = Preconditioner().reduce(
-        products, most_inflation=thresholds.SPARSE_INFLATION, allow_empty=True, may_shift=False
+        products, most_inflation=most, allow_empty=True, may_shift=False
     )
     del products
     if attempt is None or not attempt.factor_holds:

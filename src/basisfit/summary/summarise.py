@@ -27,7 +27,7 @@ def _fits_one_block(job: Job) -> bool:
     if thresholds.suits_sparse_matrix(job.model, count):
         return False
     return (
-        count * job.size <= thresholds.BLOCK_ENTRIES
+        count * (thresholds.entries_of_work(job.model) + job.targets) <= thresholds.BLOCK_ENTRIES
         or count <= thresholds.BLOCK_ROWS_PER_COLUMN * job.model.width
     )
 
@@ -53,8 +53,9 @@ def _tsqr(job: Job) -> Partial:
 REDUCERS = (
     Reducer("sparse inputs", sparse_inputs.applies, sparse_inputs.run),
     Reducer("one block", _fits_one_block, _one_block),
+    Reducer("sparse", sparse.precedes_cells, sparse.run),
     Reducer("cells", cells.applies, cells.run),
-    Reducer("sparse", sparse.applies, sparse.run),
+    Reducer("sparse", sparse.follows_cells, sparse.run),
     Reducer("sparse columns", sparse_columns.applies, sparse_columns.run),
     Reducer("Cholesky QR", cholesky_qr.applies, cholesky_qr.run),
     Reducer("TSQR", lambda _: True, _tsqr),

@@ -10,6 +10,8 @@ from basisfit.model.design import Design
 from basisfit.model.model import Model
 from basisfit.model.sparse import dense_width, entries_per_row
 
+LEAST_BASIS_ENTRIES = 20
+
 # One block
 BLOCK_ENTRIES = 700_000  # About a millisecond's work, which threads do not shorten.
 BLOCK_ROWS_PER_COLUMN = 3  # So few rows take little more memory than their factor.
@@ -21,11 +23,16 @@ CORRECT_BELOW_INFLATION = 1e3  # Above this, a correction adds more error than i
 PILOT_ONE_IN = 64  # So that it costs little beside the pass.
 PILOT_MOST_ROWS = 4096
 PILOT_SPARE_ROWS = 64  # Beyond two for each column, which keeps its factor near that of all rows.
+PILOT_AMPLE_ROWS_PER_COLUMN = 4  # With fewer, even orthogonal columns seem to need preconditioning,
+PILOT_AMPLE_ONE_IN = 16  # which triples the pass. So this many are taken, up to this share.
 PILOT_LEAST_DOF = 8  # With fewer, it says too little of the residuals.
 OUTLIER_RMS = 8  # A Newton product is about 1 at most on the rows that placed its nodes.
 OUTLIER_INFLATION = 1e3  # Below this, rows far from the nodes have done no harm.
 
 # Cells
+CELL_ROWS_PER_SQUARED_WIDTH = (
+    20  # On fewer rows, the sparse pass is done before the cells are set up.
+)
 CELL_PASSES = 3  # The first, one with finer cells, and one with a better pilot fit.
 CELL_REFINEMENT = 4  # Divides the error of a series of degree 7 by 65,000.
 CELL_ROUNDINGS = 40  # How far a column's series may be from the column.
@@ -37,11 +44,12 @@ CELL_WILD_PILOT = 10  # In target lengths. A pilot fit this large in a cell had 
 SPARSE_FROM_WIDTH = 40  # Narrower models are quicker in dense tiles.
 SPARSE_COLUMNS_PER_ENTRY = 5  # Skipping zeros must outweigh the loss of vector arithmetic.
 SPARSE_INFLATION = 3000.0  # The factor, which no second pass mends, keeps about nine digits.
+SPARSE_LOOSE_CURVE_WIDTH = 128  # A narrower curve in one input is soon done in a more exact way.
 SPARSE_ONE_PASS_ERROR = 1e-12  # Of the coefficients. Above this, the second pass is made.
 SPARSE_ONE_PASS_SMOOTH_ERROR = 1e-11  # A smooth's penalty damps the directions that err most.
 
 # Sparse inputs and columns
-SPARSE_MATRIX_FROM_WIDTH = 128  # Narrower models do not repay SciPy's sparse matrices.
+SPARSE_MATRIX_FROM_WORK = 16_000_000  # Fewer multiplications do not repay SciPy's sparse matrices.
 SPARSE_PRODUCT_COST = 60  # A product of two sparse entries takes as long as this many in BLAS.
 SPARSE_INPUTS_INFLATION = 150.0  # The factor, which penalties rely on, keeps over eleven digits.
 
@@ -81,6 +89,11 @@ TILE_MOST_MIXED_WIDTH = 192  # or this where each tile is multiplied by a matrix
 TILE_MOST_WIDTH_WITHOUT_AVX512 = 32  # or this with narrower registers.
 
 
+def entries_of_work(model: Model) -> int:
+    """For each row. A few functions of a basis take as long to evaluate as a good many."""
+    return max(model.width, LEAST_BASIS_ENTRIES) if model.features else model.width
+
+
 def worth_compiling(rows: Rows, width: int) -> bool:
     """Every compiled pass asks this first. The answer never depends on whether Numba is loaded."""
     if rows.count * width < COMPILE_FROM_ENTRIES or rows.count < 2 * width + COMPILE_SPARE_ROWS:
@@ -116,7 +129,7 @@ def suits_sparse(model: Model) -> bool:
 def suits_sparse_matrix(model: Model, count: int) -> bool:
     """Whether products of the working columns are quicker as SciPy's sparse matrix than by BLAS."""
     width = model.width
-    if width < SPARSE_MATRIX_FROM_WIDTH or count * width <= BLOCK_ENTRIES:
+    if count * width**2 <= SPARSE_MATRIX_FROM_WORK:
         return False
     if count < width + PILOT_LEAST_DOF or not suits_sparse(model):
         return False

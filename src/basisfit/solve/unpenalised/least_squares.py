@@ -25,7 +25,9 @@ def least_squares(summary: Summary, read_rows: Callable[[], Block] | None = None
     coef_root = conversion.dot(rank.root)
     rss = rank.reduced.residual_ss.copy()
     independent = rank.root.shape[1]
-    if read_rows is not None and refine.is_small(summary) and independent:
+    # Wide rows are met exactly already, and shortening would round away any further digits.
+    is_wide = rank.pivoted is not None and independent == summary.tally.n
+    if read_rows is not None and refine.is_small(summary) and independent and not is_wide:
         iterate = refine.Iterate(working, coef, rss)
         sensitivity = norms(coef_root, 1)[:, None]
         shortfalls = refine.shortfall(rank, iterate, sensitivity)
