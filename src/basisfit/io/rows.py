@@ -4,16 +4,18 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import pairwise
 from math import isfinite
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from basisfit.errors import BasisfitError
+from basisfit.io.chunked import Chunked
 from basisfit.io.sparse import SparseInputs, rows_at_once
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import scattered
-from basisfit.numerics.threads import serial_blas, spans
+from basisfit.numerics.threads import serial_blas, spans, spans_within
 
 Part = TypeVar("Part")
 Selection = slice | Array
@@ -237,8 +239,18 @@ class Rows:
         """A prediction, from the (rows, targets) `mean` of the terms alone."""
         return mean + self.side[OFFSET][span, None] if OFFSET in self.side else mean
 
+    def tasks(self, most: int) -> list[slice]:
+        """Of no more than `most` rows, and cut where the columns' chunks end."""
+        pieces: list[Any] = self.y + self.x
+        if (first := next((p for p in pieces if type(p) is Chunked), None)) is None:
+            return spans(self.count, most)
+        ends = pairwise(first.edges.tolist())
+        return [span for start, stop in ends for span in spans_within(slice(start, stop), most)]
+
     def is_float64(self) -> bool:
-        return all(type(p) is np.ndarray and p.dtype == np.float64 for p in self.x + self.y)
+        pieces = self.x + self.y
+        plain = (p for p in pieces if type(p) is not Chunked)
+        return all(type(p) is np.ndarray and p.dtype == np.float64 for p in plain)
 
     def unchecked(
         self, selection: Selection, *, keep_sparse: bool = False

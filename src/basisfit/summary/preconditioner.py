@@ -28,6 +28,7 @@ _SIGNIFICANT = 50 * _FLOOR  # A singular value below this would put only noise i
 _SHIFT_PER_COLUMN = 1e-14  # Lets an ill-conditioned Gram matrix factor, to precondition again.
 _EXACT_FIT = 1e-28  # An rss below this share of the fitted squares is rounding error.
 _SAFE_LENGTH = 1e100  # Columns within this factor of 1 can be squared without scaling.
+_MAGNIFIED = 2.0**400  # For a column that the pilot missed, lest tiny values square to nothing.
 _UNDERFLOW = 1e-240  # A sum of squares below this may have lost terms.
 
 
@@ -78,8 +79,8 @@ class Preconditioner(NamedTuple):
         lengths = norms(factor, 0)
         width = len(lengths)
         live = np.flatnonzero(lengths)
-        mixing = np.eye(width)
-        unmixing = np.eye(width)
+        mixing = np.eye(width) * _MAGNIFIED
+        unmixing = np.eye(width) / _MAGNIFIED
         coef = np.zeros((width, targets.shape[1]))
         if len(live):
             square = np.zeros((width, len(live)))

@@ -6,7 +6,7 @@ from basisfit.io.rows import Block, Rows, Tally, added_up
 from basisfit.model.design import Design
 from basisfit.model.tiles import Tiles, in_fours, padded
 from basisfit.numerics import Array
-from basisfit.numerics.threads import in_order, spans
+from basisfit.numerics.threads import in_order
 from basisfit.summary.preconditioner import Preconditioner, Products
 from basisfit.summary.thresholds import suits_tiles
 
@@ -25,7 +25,7 @@ def cross_products(
 ) -> tuple[Products, Tally]:
     tiled = suits_tiles(design, rows, len(offset), mixed=preconditioner.mixing is not None)
     work = (_TilePass if tiled else _BlasPass)(rows, design, offset, preconditioner)
-    parts = in_order(work, spans(rows.count, work.task_rows), work.task_bytes)
+    parts = in_order(work, rows.tasks(work.task_rows), work.task_bytes)
     gram, cross, squares, tally = added_up(parts)
     if tiled:
         gram += np.triu(gram, 1).T

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from basisfit.errors import BasisfitError
+from basisfit.io.chunked import chunks_of
 from basisfit.io.table import Batch, Requests
 from basisfit.numerics import Array
 
@@ -58,6 +59,8 @@ class _Column:
                 return
             low = float(np.fmin.reduce(values))
             high = float(np.fmax.reduce(values))
+            if self.low <= low and high <= self.high:  # No code among the readings is refused.
+                break
             ends = [end for end in (low, high) if _is_code(end) or _is_round(end)]
             if not ends:
                 break
@@ -89,11 +92,13 @@ def refusing_sentinels(
     columns = {j: _Column() for j, (_, kind) in enumerate(requests) if kind.name == "number"}
     place = next((j for j, (_, kind) in enumerate(requests) if kind.is_weight), None)
     for batch in batches:
-        fitted: slice | Array = slice(None)
+        fitted = None
         if place is not None and not (weights := np.asarray(batch.columns[place])).all():
             fitted = weights != 0
         for j, column in columns.items():
-            column.add(np.asarray(batch.columns[j])[fitted])
+            values = batch.columns[j] if fitted is None else np.asarray(batch.columns[j])[fitted]
+            for chunk in chunks_of(values):
+                column.add(chunk)
         yield batch
     for j, column in columns.items():
         for code in column.sentinels():

@@ -121,9 +121,9 @@ class FrameTable(Table):
             if request not in self._read:
                 self._read[request] = self._converted(*request)
         columns = [self._read[request] for request in requests]
-        return Batch(columns, max(counts.values(), default=0), self._place, index, self._original)
+        return Batch(columns, max(counts.values(), default=0), self._place, index, self.original)
 
-    def _original(self) -> list[tuple[str, pl.Series]]:
+    def original(self) -> list[tuple[str, pl.Series]]:
         return [(series.name, series) for series in pl.DataFrame(self._frame)]
 
     def _converted(self, name: str, kind: Kind) -> Column:

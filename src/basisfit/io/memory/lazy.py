@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import polars as pl
 
 from basisfit.errors import BasisfitError
+from basisfit.io.chunked import Chunked
 from basisfit.io.columns import NUMBER, Kind, Place
 from basisfit.io.memory.frames import FrameTable
 from basisfit.io.memory.parted import HEAD_ROWS, PartedTable
@@ -16,10 +17,11 @@ from basisfit.io.memory.periods import without_extension
 from basisfit.io.options import ReadOptions
 from basisfit.io.rows import numbered_from_zero
 from basisfit.io.table import Batch, Range, Requests
-from basisfit.numerics.threads import spans
 
-_BATCH_ENTRIES = 3_000_000
-_BATCHES_PER_SCAN = 5
+_BATCH_ENTRIES = 6_000_000
+_BATCHES_PER_SCAN = 4
+_WHOLE_SHARE = 0.5  # Of a batch, where every column is read in order to be written out again.
+_LEAST_CHUNK_ROWS = 1 << 15  # Shorter ones are joined, as each is a task of a pass.
 _LEAST_BATCH_ROWS = 1000
 _MAX_DECIMAL_DIGITS = 38
 
@@ -85,7 +87,7 @@ class LazyTable(PartedTable):
 
     def _table(self, frame: pl.DataFrame, place: Place = numbered_from_zero) -> FrameTable:
         columns = {series.name: self._restored(series) for series in frame}
-        return FrameTable(pl.DataFrame(columns), self.options, place)
+        return FrameTable(columns, self.options, place)
 
     def _read_head(self, name: str) -> FrameTable:
         with polars_errors(self._title):
@@ -105,7 +107,8 @@ class LazyTable(PartedTable):
     def batches(self, requests: Requests, *, whole: bool = False) -> Iterator[Batch]:
         names = self.names if whole else self.names_in(requests)
         selected = self._selected(names)
-        length = max(_BATCH_ENTRIES // len(names), _LEAST_BATCH_ROWS)
+        entries = int(_BATCH_ENTRIES * (_WHOLE_SHARE if whole else 1))
+        length = max(entries // len(names), _LEAST_BATCH_ROWS)
         start = index = 0
         with polars_errors(self._title):
             for frame in self._frames(selected, length):
@@ -123,15 +126,29 @@ class LazyTable(PartedTable):
             yield selected.collect()
             return
         # One scan of a whole file would keep all that it had read resident.
-        for span in spans(self._rows, _BATCHES_PER_SCAN * length):
-            rows = span.stop - span.start
-            part = selected.slice(span.start, rows)
+        scans = math.ceil(self._rows / (_BATCHES_PER_SCAN * length))
+        rows = math.ceil(self._rows / scans)
+        for start in range(0, self._rows, rows):
+            part = selected.slice(start, rows)
             yield from part.collect_batches(chunk_size=math.ceil(rows / math.ceil(rows / length)))
 
     def _batch(self, frame: pl.DataFrame, requests: Requests, start: int, index: int) -> Batch:
-        table = self._table(frame, partial(row_of, self._title, self._first + start))
+        place = partial(row_of, self._title, self._first + start)
+        table = self._table(frame, place)
+        columns: dict[Any, Any] = {
+            (name, kind): Chunked([chunk.to_numpy() for chunk in frame[name].get_chunks()])
+            for name, kind in requests
+            if kind == NUMBER and not self.options.na and _has_long_chunks(frame[name])
+        }
+        if others := tuple(request for request in requests if request not in columns):
+            columns.update(zip(others, table.batch(others, index).columns, strict=True))
         done = (start + len(frame)) / self._rows if self._rows else 0.0
-        return replace(table.batch(requests, index), done=done)
+        ordered = [columns[request] for request in requests]
+        return Batch(ordered, len(frame), place, index, table.original, done)
+
+
+def _has_long_chunks(series: pl.Series) -> bool:
+    return series.dtype == pl.Float64 and 1 < series.n_chunks() <= len(series) // _LEAST_CHUNK_ROWS
 
 
 def row_of(title: str, first: int, row: int) -> str:
