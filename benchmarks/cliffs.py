@@ -318,10 +318,14 @@ def of_parts() -> Iterator[Series]:
         )
     sizes = ladder(5, 50_000, limits("EDGE_ROWS"))
     yield Series("windows/length", lambda w: rolling("y ~ x + z", table(100_000), w), sizes)
-    sizes = by_rows(100, 500_000, 3)
-    yield Series("windows/rows", lambda n: rolling("y ~ x + z", table(n), 50), sizes)
-    sizes = by_width(1, 50, 5000)
-    yield Series("windows/columns", lambda p: rolling("y ~ .", wide_table(5000, p), 250), sizes, 3)
+    for name, columns, high in (("rows", 2, 500_000), ("wide", 20, 10_000)):
+        cost = (columns + 2) ** 3 // thresholds.WINDOW_SQUARES_PER_ROW
+        sizes = ladder(60, high, other_side(cost))
+        yield Series(
+            f"windows/{name}", lambda n, p=columns: rolling("y ~ .", wide_table(n, p), 50), sizes
+        )
+    sizes = by_width(1, 50, 2000)
+    yield Series("windows/columns", lambda p: rolling("y ~ .", wide_table(2000, p), 250), sizes, 3)
 
 
 def seconds(call: Call, clock: Callable[[], float]) -> float:

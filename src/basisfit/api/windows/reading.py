@@ -21,7 +21,7 @@ from basisfit.model.specification import RowOptions, Specification
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.summary.survey import SourceSurvey
-from basisfit.summary.thresholds import WINDOW_MOST_SIZE, worth_compiling
+from basisfit.summary.thresholds import WINDOW_MOST_SIZE, WINDOW_SQUARES_PER_ROW, worth_compiling
 
 _HONOURED = ("basis", "intercept", "weights", "y_std", "missing")
 _INSTEAD = "Leave it out, or fit a window's rows with bf.lm."
@@ -146,8 +146,9 @@ class WindowedTable:
 
     def _stretch(self, rows: Rows, column: Array | Times | None) -> TableStretch:
         self.file_rows = rows.file_rows
-        # A window costs as much as many rows of a single fit, so a file's length alone decides.
-        whole = Rows([], [], None, rows.labels, max(rows.count, rows.file_rows or 0))
+        cost = self._size**2 // WINDOW_SQUARES_PER_ROW
+        whole = Rows([], [], None, rows.labels, cost * max(rows.count, rows.file_rows or 0))
+        whole.file_rows = rows.file_rows and whole.count
         self.compiled = self.compiled or worth_compiling(whole, self._size)
         x_pieces, y_pieces, weights = rows.unchecked(EVERY_ROW)
         x = side_by_side(x_pieces)
