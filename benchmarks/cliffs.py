@@ -307,7 +307,8 @@ def of_parts() -> Iterator[Series]:
     counts = ladder(2, 100_000, limits("GROUPS|LEVELS"))
     yield Series("groups/count", lambda k: by_group("y ~ x + z", 10 * k, k), counts)
     yield Series("groups/split", lambda k: by_group("y ~ poly(x, 3)", 600_000, k), counts)
-    yield Series("groups/rows", lambda n: by_group("y ~ x + z", n, 10), by_rows(100, 10**6, 3))
+    sizes = ladder(100, 10**6, other_side(4 * thresholds.GROUP_ENTRY_COST) + other_side(4))
+    yield Series("groups/rows", lambda n: by_group("y ~ x + z", n, 10), sizes)
     yield Series("groups/smooth", lambda k: by_group("y ~ s(x)", 100 * k, k), ladder(2, 200))
     for kind in ("csv", "parquet"):
         counts = ladder(1, 3000, limits("SIBLINGS"))

@@ -29,7 +29,7 @@ from basisfit.summary.block import refuse_overflow
 from basisfit.summary.stack import DROPPED, LOG_WEIGHT, WEIGHT, N, Stack, check_stack_size
 from basisfit.summary.summarise import summarise
 from basisfit.summary.summary import Partial
-from basisfit.summary.thresholds import GROUP_ROUNDINGS, worth_compiling
+from basisfit.summary.thresholds import GROUP_ENTRY_COST, GROUP_ROUNDINGS, worth_compiling
 
 _BLOCK_ENTRIES = 1 << 17
 _TASK_PRODUCTS = 1 << 25
@@ -85,7 +85,7 @@ def stack_of(rows: Rows, grouping: Grouping, model: Model) -> Stack:
     check_stack_size(count, model.width + 1, size)
     usable, dropped, ungrouped = _usable(rows, grouping)
     _, _, weights, groups = usable
-    compiled = worth_compiling(rows, size)
+    compiled = worth_compiling(rows, size, GROUP_ENTRY_COST)
     counts, lasts = _counts_and_lasts(groups, count, compiled)
     tallies = np.zeros((count, len(Tally._fields)))
     tallies[:, N] = tallies[:, WEIGHT] = counts

@@ -63,6 +63,7 @@ PILOT_FIT_CANCELLATION = 1000  # so it is done only where the rss would cancel b
 WILD_PILOT_SQUARES = 1e20  # Residual over target squares. The targets are then lost in rounding.
 
 # Groups
+GROUP_ENTRY_COST = 12  # NumPy sorts the rows and factors each group, where a kernel only adds.
 GROUP_INFLATION = 1e4  # Above this, a group is summarised again with its own nodes.
 GROUP_ROUNDINGS = 2e4  # The most by which a group's cross products may be expected to err.
 
@@ -95,9 +96,13 @@ def entries_of_work(model: Model) -> int:
     return max(model.width, LEAST_BASIS_ENTRIES) if model.features else model.width
 
 
-def worth_compiling(rows: Rows, width: int) -> bool:
-    """Every compiled pass asks this first. The answer never depends on whether Numba is loaded."""
-    if rows.count * width < COMPILE_FROM_ENTRIES or rows.count < 2 * width + COMPILE_SPARE_ROWS:
+def worth_compiling(rows: Rows, width: int, cost: int = 1) -> bool:
+    """Every compiled pass asks this first. The answer never depends on whether Numba is loaded.
+
+    `cost` is how many times as long as in a plain fit NumPy would take over an entry.
+    """
+    count = cost * rows.count
+    if count * width < COMPILE_FROM_ENTRIES or count < 2 * width + COMPILE_SPARE_ROWS:
         return False
     if rows.file_rows is not None and rows.file_rows * width < COMPILE_FROM_FILE_ENTRIES:
         return False
