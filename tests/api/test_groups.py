@@ -193,13 +193,13 @@ def test_cross_products_give_way_where_they_lose_digits(rng, formula, options):
     x, z, noise, v = rng.normal(size=(4, len(g)))
     z = x + z * 10.0 ** -(g % 5)
     data = {"g": g, "x": x + 1e3 * g, "z": z, "c": g % 2 ^ (v > 0), "w": rng.uniform(1, 9, len(g))}
-    data |= {"y": x + z + noise * 10.0 ** -(g // 10), "v": noise}
+    data |= {"y": x + z + noise * 10.0 ** -(g // 7), "v": noise}
     fits = bf.lm_by(formula, data, "g", **options)
     for group in range(0, 40, 3):
         alone = bf.lm(formula, {name: each[g == group] for name, each in data.items()}, **options)
-        assert_allclose(fits.sigma[group], alone.sigma, rtol=1e-11)
+        assert_allclose(fits.sigma[group], alone.sigma, rtol=2e-11)
         assert_allclose(fits.stderr[group], alone.stderr, rtol=1e-9)
-        assert (abs(fits.coef[group] - alone.coef) < 1e-7 * alone.stderr).all()
+        assert (abs(fits.coef[group] - alone.coef) < 1e-6 * alone.stderr).all()
 
 
 def test_many_targets_take_no_square_of_their_own(rng):

@@ -133,19 +133,17 @@ def accumulate(places: Array, roots: Array, groups: Array, sums: Array, scratch:
 
 
 @kernel("contract")
-def factor_products(sums: Array, factors: Array, most_cancelled: Array) -> None:
+def factor_products(sums: Array, factors: Array) -> None:
     """Cholesky's factors of what `accumulate` summed, in the form that `absorb` leaves.
 
-    A group gets NaN in its first entry if a column keeps under 1 / `most_cancelled` of its squares.
+    A group gets NaN in its first entry if nothing is left of a column, or too much to square.
     """
     count, height, size = factors.shape
     width = height - 1
     for group in range(count):
         own = factors[group]
-        most = most_cancelled[group]
         for k in range(size):
-            squares = sums[group, height, k]
-            left = squares
+            left = sums[group, height, k]
             for j in range(min(k, width)):
                 entry = sums[group, j + 1, k]
                 for i in range(j):
@@ -153,7 +151,33 @@ def factor_products(sums: Array, factors: Array, most_cancelled: Array) -> None:
                 entry /= own[j, j]
                 own[j, k] = entry
                 left -= entry * entry
-            if not (left * most > squares and 1 / _SAFE_LENGTH < left < _SAFE_LENGTH):
+            if not 1 / _SAFE_LENGTH < left < _SAFE_LENGTH:
                 own[0, 0] = np.nan
                 break
             own[min(k, width), k] = np.sqrt(left) if k < width else left
+
+
+@kernel("contract")
+def add_residuals(
+    places: Array, roots: Array, groups: Array, slots: Array, fits: Array, squares: Array
+) -> None:
+    """Add each row's squared residuals to `squares`, at its group's slot; -1 passes it over.
+
+    For each slot, `fits` has the columns' shifts, and then each target's coefficients.
+    """
+    targets = squares.shape[1]
+    width = len(places) - targets
+    row = np.empty(len(places))
+    for i in range(len(groups)):
+        slot = slots[np.uint64(groups[i])]
+        if slot < 0:
+            continue
+        for j in range(len(places)):
+            row[j] = read(places[j, 0] + i * places[j, 1]) - fits[slot, 0, j]
+        for target in range(targets):
+            residual = row[width + target]
+            for j in range(width):
+                residual -= fits[slot, 1 + target, j] * row[j]
+            if len(roots):
+                residual *= roots[i]
+            squares[slot, target] += residual * residual

@@ -5,14 +5,15 @@ import numpy as np
 from basisfit.numerics import Array
 from basisfit.numerics.threads import spans
 
-CACHED_ENTRIES = 1 << 16  # Of matrices that are worked on together.
+_FEW_TARGETS = 8  # So few are quicker to factor than to rotate.
+_CACHED_ENTRIES = 1 << 16  # Of matrices that are worked on together.
 
 
 def inverted(triangles: Array) -> Array:
     """From (width, width, count) upper triangles to their (count, width, width) inverses."""
     width, _, count = triangles.shape
     inverses = np.empty((count, width, width))
-    for span in spans(count, max(CACHED_ENTRIES // width**2, 64)):
+    for span in spans(count, max(_CACHED_ENTRIES // width**2, 64)):
         part = np.ascontiguousarray(triangles[..., span])
         inverse = np.zeros(part.shape)
         for j in reversed(range(width)):
@@ -60,12 +61,14 @@ def triangles_by_group(
         steps = np.arange(height)
         places = np.where(steps < counts[alike, None], starts[alike, None] + steps, -1)
         own = columns.take(order.take(places), axis=1).transpose(1, 2, 0)
-        if size == width + 1:
-            factors[alike, : min(height, size)] = np.linalg.qr(own, mode="r")
-            continue
-        rotation, triangle = np.linalg.qr(own[..., :width])
-        rotated = rotation.mT @ own[..., width:]
-        factors[alike, : min(height, width)] = np.concatenate([triangle, rotated], axis=2)
-        left = own[..., width:] - rotation @ rotated
+        if size <= width + _FEW_TARGETS:
+            top, left = np.split(np.asarray(np.linalg.qr(own, mode="r")), [width], axis=1)
+            left = left[..., width:]
+        else:
+            rotation, triangle = np.linalg.qr(own[..., :width])
+            rotated = rotation.mT @ own[..., width:]
+            top = np.concatenate([triangle, rotated], axis=2)
+            left = own[..., width:] - rotation @ rotated
+        factors[alike, : min(height, width)] = top
         factors[alike, -1, width:] = np.sqrt(np.einsum("gik,gik->gk", left, left))
     return factors

@@ -29,7 +29,12 @@ from basisfit.summary.block import refuse_overflow
 from basisfit.summary.stack import DROPPED, LOG_WEIGHT, WEIGHT, N, Stack, check_stack_size
 from basisfit.summary.summarise import summarise
 from basisfit.summary.summary import Partial
-from basisfit.summary.thresholds import GROUP_ENTRY_COST, GROUP_ROUNDINGS, worth_compiling
+from basisfit.summary.thresholds import (
+    GROUP_CANCELLED,
+    GROUP_ENTRY_COST,
+    GROUP_ROUNDINGS,
+    worth_compiling,
+)
 
 _BLOCK_ENTRIES = 1 << 17
 _TASK_PRODUCTS = 1 << 25
@@ -178,47 +183,89 @@ def _by_rotations(model: Model, rows: _GroupedRows, centres: Array) -> Array:
     return factors
 
 
+def _blocks(
+    model: Model, rows: _GroupedRows, centres: Array, task: slice
+) -> Iterator[tuple[Array, Array, Array]]:
+    """The first arguments of a kernel. Plain columns are read in place, and are yet to be shifted."""
+    from basisfit.numerics.compiled import locate, vector
+
+    if _is_in_place(model):
+        pieces = [np.broadcast_to(1.0, (2, 1)), *(each[task] for each in rows.x + rows.y)]
+        roots = None if rows.weights is None else np.sqrt(rows.weights[task])
+        yield locate(pieces), vector(roots), _read_only(rows.groups[task])
+        return
+    for span in spans_within(task, _BLOCK_ENTRIES // _shape(model, rows, centres)[2]):
+        pieces = [_columns(model, rows, centres, span).T]
+        yield locate(pieces), vector(None), _read_only(rows.groups[span])
+
+
+def _is_in_place(model: Model) -> bool:
+    return model.intercept and is_plain(model)
+
+
 def _by_products(
     model: Model, rows: _GroupedRows, centres: Array, counts: Array
 ) -> tuple[Array, Array]:
     """Cholesky's factors of the cross products, and a mask of the groups where digits were lost."""
-    from basisfit.numerics.compiled import aligned_zeros, locate, vector
+    from basisfit.numerics.compiled import aligned_zeros
     from basisfit.numerics.group_kernels import accumulate, factor_products
     from basisfit.numerics.simd import LANES
 
     count, height, size = shape = _shape(model, rows, centres)
-    in_place = model.intercept and is_plain(model)  # The columns are 1 and the inputs.
+    width = model.width
 
     def work(task: slice) -> Array:
         sums = aligned_zeros(count, height + 1, -(-size // LANES) * LANES)
         scratch = aligned_zeros(_SCRATCH_ROWS, sums.shape[2])
-        if in_place:
+        if _is_in_place(model):
             sums[:, 0, 1:size] = centres
-        for span in [task] if in_place else spans_within(task, _BLOCK_ENTRIES // size):
-            roots = None
-            if in_place:
-                pieces = [np.broadcast_to(1.0, (2, 1)), *(each[span] for each in rows.x + rows.y)]
-                roots = None if rows.weights is None else np.sqrt(rows.weights[span])
-            else:
-                pieces = [_columns(model, rows, centres, span).T]
-            accumulate(locate(pieces), vector(roots), _read_only(rows.groups[span]), sums, scratch)
+        for block in _blocks(model, rows, centres, task):
+            accumulate(*block, sums, scratch)
         return sums
 
     tasks = _tasks(rows, count, height)
     sums = reduce(operator.iadd, in_order(work, tasks, 16 * prod(shape)))
     factors = np.zeros(shape)
+
+    def inflation_of(span: slice) -> Array:
+        factor_products(sums[span], factors[span])
+        triangles = factors[span, :-1, :width]
+        return inflations(triangles, inverted(triangles.transpose(1, 2, 0)))
+
+    parts = list(in_order(inflation_of, spans(count, _BLOCK_ENTRIES // (height * size))))
     # A running sum errs by the root of its length, and each cancellation multiplies that.
     allowed = GROUP_ROUNDINGS / np.sqrt(np.minimum(counts, tasks[0].stop))
-
-    def have_failed(span: slice) -> Array:
-        factor_products(sums[span], factors[span], allowed[span])
-        triangles = factors[span, :-1, : model.width]
-        inflation = inflations(triangles, inverted(triangles.transpose(1, 2, 0)))
-        return ~(np.square(inflation) < allowed[span])
-
-    failed = list(in_order(have_failed, spans(count, _BLOCK_ENTRIES // (height * size))))
+    cancelled = (sums[:, -1, width:size] / factors[:, -1, width:]).max(axis=1)
+    is_sound = (np.square(np.concatenate(parts)) < allowed) & (cancelled < GROUP_CANCELLED)
+    if len(close := np.flatnonzero(is_sound & (cancelled > allowed))):
+        factors[close, -1, width:] = _residual_squares(model, rows, centres, close, factors[close])
     np.sqrt(factors[:, -1], out=factors[:, -1])
-    return factors, np.concatenate(failed)
+    return factors, ~is_sound
+
+
+def _residual_squares(
+    model: Model, rows: _GroupedRows, centres: Array, wanted: Array, factors: Array
+) -> Array:
+    """From the rows, for the `wanted` groups, whose close fits cancel in their `factors`."""
+    from basisfit.numerics.group_kernels import add_residuals
+
+    count, height, size = factors.shape
+    width = model.width
+    slots = np.full(len(centres), -1)
+    slots[wanted] = np.arange(count)
+    fits = np.zeros((count, 1 + size - width, size))
+    if _is_in_place(model):
+        fits[:, 0, 1:] = centres[wanted]
+    inverses = inverted(factors[:, :-1, :width].transpose(1, 2, 0))
+    fits[:, 1:, :width] = (inverses @ factors[:, :-1, width:]).mT
+
+    def work(task: slice) -> Array:
+        squares = np.zeros((count, size - width))
+        for block in _blocks(model, rows, centres, task):
+            add_residuals(*block, slots, fits, squares)
+        return squares
+
+    return reduce(operator.iadd, in_order(work, _tasks(rows, len(centres), height)))
 
 
 def _centres_and_ranges(

@@ -66,6 +66,7 @@ WILD_PILOT_SQUARES = 1e20  # Residual over target squares. The targets are then 
 GROUP_ENTRY_COST = 12  # NumPy sorts the rows and factors each group, where a kernel only adds.
 GROUP_INFLATION = 1e4  # Above this, a group is summarised again with its own nodes.
 GROUP_ROUNDINGS = 2e4  # The most by which a group's cross products may be expected to err.
+GROUP_CANCELLED = 1e10  # Total over residual squares. Past it, that error shows in the residuals.
 
 # Windows
 WINDOW_INFLATION = 2e3  # Above this, powers and products are taken again about nodes nearer by.

@@ -135,7 +135,7 @@ class GroupSolver:
             for part in self.parts:
                 kept = counts[part.groups] <= GATE_ROWS  # A single fit looks at a sample of more.
                 if checks.curves and len(kept):
-                    kept &= ~are_crowded(self.stack, part, rows.of)
+                    kept &= ~are_crowded(self.stack, part)
                 for run, own in rows.runs(part.groups[kept], self.stack.model.width):
                     solved = part.taken(np.isin(part.groups, run))
                     left[run] = checks.doubted(self.stack, solved, own)

@@ -4,11 +4,8 @@ Each gets an evenly stiff curve. Score tests then pick out the few whose penalty
 want to reshape, and those take the search of a single fit.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from basisfit.io.rows import Source
 from basisfit.model.centring import centred_features
 from basisfit.model.conversion import dense, shifted_by
 from basisfit.model.model import Model
@@ -22,7 +19,6 @@ from basisfit.solve.penalised.roughness import PenaltyBlock
 from basisfit.solve.smoothing import curve_prior, reml, tilt
 from basisfit.solve.smoothing.restricted import Regression
 from basisfit.summary.stack import N, Stack
-from basisfit.summary.survey import SourceSurvey
 
 _CAUTION = 0.6  # The share of a limit from which a score test, which is approximate, asks.
 _LEAST_DOF = 1.0
@@ -169,7 +165,7 @@ def _centred(stack: Stack, solved: Solved) -> Solved:
     return solved
 
 
-def are_crowded(stack: Stack, solved: Solved, rows_of: Callable[[int], Source]) -> Array:
+def are_crowded(stack: Stack, solved: Solved) -> Array:
     """Whether `with_more_knots` may want more of them, for each of the solved groups."""
     model = stack.model
     stack = stack.taken(solved.groups)
@@ -180,10 +176,5 @@ def are_crowded(stack: Stack, solved: Solved, rows_of: Callable[[int], Source]) 
     spare = stack.tallies[:, [N]] - model.width
     unpenalised = np.maximum(stack.residual_ss, stack.rounding_squares())
     lacks_fit = (solved.rss / unpenalised - 1) * spare > knots.most_excess(solved.dof - spare)
-    is_crowded = (shares.mean(axis=1) > knots.CROWDED) | (lacks_fit & (spare > 0)).any(axis=1)
-    smooth, used = model.features[place]
-    names = tuple(model.inputs[i] for i in used)
-    for i in np.flatnonzero((shares.max(axis=1) > knots.CROWDED_IN_PLACE) & ~is_crowded).tolist():
-        survey = SourceSurvey(rows_of(solved.groups[i]))
-        is_crowded[i] = smooth.refined(names, survey, shares[i] > knots.CROWDED) != smooth
-    return is_crowded
+    in_place = shares.max(axis=1) > knots.CROWDED_IN_PLACE
+    return (shares.mean(axis=1) > knots.CROWDED) | in_place | (lacks_fit & (spare > 0)).any(axis=1)
