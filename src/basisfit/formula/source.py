@@ -32,6 +32,7 @@ from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
 
 _MOST_KEPT_ENTRIES = 16_000_000  # Of the columns that are read, and those computed from them.
+_TEXT_ENTRIES = 3  # A cell of text and its code take the room of this many numbers.
 _HEAVIEST = np.float64(1e300)
 _Rules = TypeVar("_Rules", bound=Rules)
 
@@ -78,6 +79,10 @@ class TableSource(Generic[_Rules]):
         self._kept: list[Batch] = []
         self._kept_rows: dict[int, Rows] = {}
         self._is_kept_whole = False
+        self._counts: dict[int, int] = {}
+        self.batch_counts: dict[
+            int, int
+        ] = {}  # The rows of each, once a pass here has seen them all.
         self._has_series = SERIES in side
         keys = [*by, reader.series or ""] if self._has_series else by
         self._by = tuple((table.find(name), CATEGORY) for name in keys)
@@ -153,8 +158,10 @@ class TableSource(Generic[_Rules]):
         if self._is_kept_whole:
             return merge_pairwise(map(work, self._kept), merge)
         self._forget()
+        self._counts = {}
         result = self.table.fold(self.all_requests, lambda batch: work(self._taken(batch)), merge)
         self._is_kept_whole = bool(self._kept)
+        self.batch_counts = self._counts
         return result
 
     def batches(self) -> Iterator[Rows]:
@@ -169,9 +176,12 @@ class TableSource(Generic[_Rules]):
     def _taken(self, batch: Batch) -> Batch:
         """A table of one batch, or a fit's of a modest size, is kept, so that it is read only once."""
         self._respell_keys(batch)
+        if batch.share == 1 and batch.index == len(self._counts):
+            self._counts[batch.index] = batch.count
         if batch.share == 1 and batch.index == len(self._kept):
-            rows = max(batch.file_rows or 0, batch.count + sum(each.count for each in self._kept))
-            width = len(batch.columns) + len(self.reader.inputs)
+            rows = max(batch.file_rows or 0, sum(self._counts.values()))
+            width = sum(_TEXT_ENTRIES if isinstance(each, Coded) else 1 for each in batch.columns)
+            width += sum(node.kind != "name" for node in [*self.reader.mean_nodes, *self.targets])
             if not batch.index or (self.fitting and rows * width <= _MOST_KEPT_ENTRIES):
                 self._kept.append(batch)
                 return batch

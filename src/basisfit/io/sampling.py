@@ -10,7 +10,7 @@ def sample_of(source: Source, size: int) -> Rows:
 
     They are picked among all the rows, so some may not be usable. A source of no more is whole.
     """
-    counts = source.fold(
+    counts = getattr(source, "batch_counts", None) or source.fold(
         lambda rows: {rows.batch: rows.count}, lambda first, second: first | second
     )
     edges = np.cumsum([0, *counts.values()]).tolist()

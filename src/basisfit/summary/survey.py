@@ -64,8 +64,15 @@ class SourceSurvey:
         return found[:_EXAMPLE_ROWS, [self.source.labels.inputs.index(name) for name in names]]
 
     @cached_property
+    def _batches(self) -> dict[int, tuple[Array, list[int]]]:
+        """Each one's extremes and counts of usable rows, from one pass."""
+        return self.source.fold(
+            lambda rows: {rows.batch: (block_extremes(rows), _usable_counts(rows))}, dict.__or__
+        )
+
+    @cached_property
     def _ranges(self) -> Array:
-        extremes = self.source.fold(block_extremes, _stacked)
+        extremes = np.vstack([extremes for extremes, _ in self._batches.values()])
         if not len(extremes):
             raise no_usable_rows()
         return span_of(extremes)
@@ -77,12 +84,14 @@ class SourceSurvey:
 
     @cached_property
     def _counts(self) -> dict[int, list[int]]:
-        return self.source.fold(lambda rows: {rows.batch: _usable_counts(rows)}, lambda a, b: a | b)
+        if "_batches" in vars(self):
+            return {batch: counts for batch, (_, counts) in self._batches.items()}
+        return self.source.fold(lambda rows: {rows.batch: _usable_counts(rows)}, dict.__or__)
 
     @cached_property
     def _sample(self) -> Array:
         """Evenly spread among the usable rows."""
-        counts = self._counts
+        counts = {batch: counts for batch, (_, counts) in self._batches.items()}
         firsts, total = self.usable_firsts()
         if not total:
             raise no_usable_rows()
