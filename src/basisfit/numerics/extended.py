@@ -23,8 +23,8 @@ def two_sum(a: Array, b: Array) -> Pair:
 def _halves(a: Array) -> Pair:
     """Veltkamp's split into two numbers of 26 bits."""
     spread = a * (2.0**27 + 1)
-    high = spread - (spread - a)
-    return high, a - high
+    spread -= spread - a
+    return spread, a - spread
 
 
 def two_product(a: Array, b: Array) -> Pair:
@@ -32,7 +32,12 @@ def two_product(a: Array, b: Array) -> Pair:
     product = a * b
     a_high, a_low = _halves(a)
     b_high, b_low = _halves(b)
-    return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    error = a_high * b_high
+    error -= product
+    error += a_high * b_low
+    error += a_low * b_high
+    error += a_low * b_low
+    return product, error
 
 
 def add(a: Pair, b: Pair) -> Pair:
@@ -54,16 +59,20 @@ class SlicedMatrix:
 
     The scheme is that of Ozaki, Ogita, Oishi and Rump (2012).
     Products carry `extra_bits` or more beyond float64, relative to their largest terms.
+    The matrix is overwritten.
     """
 
     def __init__(self, matrix: Pair, extra_bits: float) -> None:
         high, low = matrix
         self._bits = (51 - max(high.shape).bit_length()) // 2
         self._depth = max(1, int(-(-extra_bits // self._bits)))
-        self._bounds = power_of_two_above(np.abs(high).max(axis=0))
-        slices, rests = self._cut(high, self._bounds)
-        rests[-1] += low
-        self._slices = [*slices, rests[-1]]
+        self._bounds = power_of_two_above(np.maximum(high.max(axis=0), -high.min(axis=0)))
+        self._slices = []
+        for level in range(1, self._depth + 1):
+            self._slices.append(self._slice(high, self._bounds, level))
+            high -= self._slices[-1]
+        high += low
+        self._slices.append(high)
 
     def times(self, right: Pair) -> Pair:
         bounds = self._bounds[:, None]
@@ -74,16 +83,19 @@ class SlicedMatrix:
         bounds = power_of_two_above(np.abs(right[0]).max(axis=0))
         return self._product([part.T for part in self._slices], right, bounds)
 
+    def _slice(self, values: Array, bounds: Array, level: int) -> Array:
+        rounder = bounds * (0.75 * 2.0 ** (53 - level * self._bits))
+        part = values + rounder
+        part -= rounder
+        return part
+
     def _cut(self, values: Array, bounds: Array) -> tuple[list[Array], list[Array]]:
         """The slices, and what is left before the first and after each."""
         slices = []
         rests = [values]
         for level in range(1, self._depth + 1):
-            rounder = bounds * (0.75 * 2.0 ** (53 - level * self._bits))
-            part = rests[-1] + rounder
-            part -= rounder
-            slices.append(part)
-            rests.append(rests[-1] - part)
+            slices.append(self._slice(rests[-1], bounds, level))
+            rests.append(rests[-1] - slices[-1])
         return slices, rests
 
     def _product(self, left: list[Array], right: Pair, bounds: Array) -> Pair:

@@ -39,6 +39,10 @@ from basisfit.solve.solution import Penalty, Solution
 from basisfit.solve.unpenalised.rank import independent_rows
 from basisfit.summary.summary import Reflected, Summary, is_wide
 
+_DUAL_FROM_SPARE_COLUMNS = 100  # Beyond one for each row,
+_DUAL_FROM_SPARE_SHARE = (
+    0.25  # and this share of the rows, which keeps their products well conditioned.
+)
 _LEAST_SINGULAR = 1e-140  # Its square does not underflow.
 _HUGE = 1e300  # Stands in for infinity, where that would give NaN.
 _GRADED_RATIO = 1e4  # Of column lengths, past which the usual SVD loses small singular values.
@@ -218,7 +222,9 @@ def _dual(summary: Summary, shape: PenaltyShape) -> Spectrum | None:
     factor, targets, residual_ss = summary.reduced
     model = summary.design.model
     free = shape.free
-    if not (is_wide(*factor.shape) and model.layout.is_flat) or free > model.intercept:
+    spare = factor.shape[1] - len(factor)
+    repays = spare > max(_DUAL_FROM_SPARE_COLUMNS, _DUAL_FROM_SPARE_SHARE * len(factor))
+    if not (repays and model.layout.is_flat) or free > model.intercept:
         return None
     scaling = shape.working[free:, free:]
     scales = scaling.diagonal()
