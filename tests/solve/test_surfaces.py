@@ -61,7 +61,7 @@ def test_a_surface_has_its_own_smoothness_in_each_direction_and_no_units(rng):
 def test_a_surface_grows_only_where_it_must(rng, cycles):
     data = table(rng, lambda d: np.sin(2 * np.pi * cycles * d.a) * (d.b - 0.5), 3000, 0.03)
     fit = bf.lm("y ~ s(a, b)", data, noise="constant")
-    assert learned(fit).shape[0] > 12 == learned(fit).shape[1]
+    assert learned(fit).sizes[0] > 12 == learned(fit).sizes[1]
     assert error(fit, data) < 0.012
 
 

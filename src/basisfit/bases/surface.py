@@ -84,13 +84,13 @@ class Surface(OmitsConstant, SummedFeature):
         return "s"
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def sizes(self) -> tuple[int, ...]:
         """The number of B-splines in each direction, once it has learned."""
         return tuple(margin.size for margin in self.margins)
 
     @property
     def size(self) -> int:
-        return prod(self.shape) - (not self.with_constant)
+        return prod(self.sizes) - (not self.with_constant)
 
     @property
     def reach(self) -> int:
@@ -100,10 +100,10 @@ class Surface(OmitsConstant, SummedFeature):
         return self.size if self.margins else _FIRST_SIZES[2] ** 2
 
     def full_name(self, inputs: Names) -> str:
-        return f"s({', '.join(inputs)}, {'x'.join(map(str, self.shape))})"
+        return f"s({', '.join(inputs)}, {'x'.join(map(str, self.sizes))})"
 
     def value_names(self, term: str) -> list[str]:
-        names = [f"{term}[{','.join(map(str, place))}]" for place in np.ndindex(self.shape)]
+        names = [f"{term}[{','.join(map(str, place))}]" for place in np.ndindex(self.sizes)]
         return names[not self.with_constant :]
 
     def can_grow(self) -> bool:
@@ -138,7 +138,7 @@ class Surface(OmitsConstant, SummedFeature):
     def summed(
         self, weights: Sequence[float], inputs: Sequence[Expression], most_height: float
     ) -> Expression:
-        table = np.append([0.0] * (not self.with_constant), weights).reshape(self.shape)
+        table = np.append([0.0] * (not self.with_constant), weights).reshape(self.sizes)
         expanded = _nested(self.margins, table, inputs, most_height)
         if len(self.margins) > 2 or any(isinstance(margin, Cyclic) for margin in self.margins):
             return expanded
@@ -151,7 +151,7 @@ class Surface(OmitsConstant, SummedFeature):
         return Sheet(expanded, sides, on_grid, min(float(np.abs(table).max()), most_height))
 
     def __repr__(self) -> str:
-        return Basis.__repr__(replace(self, n=self.shape) if self.margins else self)
+        return Basis.__repr__(replace(self, n=self.sizes) if self.margins else self)
 
 
 def surface_for_product(smooths: Sequence[Smooth]) -> Surface | None:

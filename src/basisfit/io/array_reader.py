@@ -105,7 +105,8 @@ class ArrayReader(NamedTuple):
         return x
 
     def inputs_of(self, x: Columns) -> list[Array]:
-        scope, inputs = self.scope, self.labels.inputs
+        scope = self.scope
+        inputs = self.labels.inputs
         if x.names is not None and not x.flat and (self.named or set(inputs) <= set(x.names)):
             return x.pick(_positions(inputs, x.names))
         if x.width != len(scope):

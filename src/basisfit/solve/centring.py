@@ -52,7 +52,8 @@ def _from_summary(summary: Summary) -> Array | None:
     model = summary.design.model
     variables = [v for place in centred_features(model) for v in model.feature_variables[place]]
     span = span_of_model(model)
-    constant, functions = span.of([()]), span.of([(v,) for v in variables])
+    constant = span.of([()])
+    functions = span.of([(v,) for v in variables])
     if constant is None or functions is None:
         return None
     factor = summary.reduced.factor  # None of these columns is shifted.

@@ -1,6 +1,5 @@
 """The one driver: least squares for the mean, within each method that the problem asks for."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,14 +9,14 @@ from basisfit.solve.centring import centred
 from basisfit.solve.constraints.hold import constrained
 from basisfit.solve.mean import fit_mean
 from basisfit.solve.methods import METHODS, Method
-from basisfit.solve.problem import Problem, Result
+from basisfit.solve.problem import Inner, Problem, Result
 from basisfit.solve.variance.weights import SAMPLE_ROWS, learn_weights
 
 NO_EVIDENCE = "no other model of it fitted clearly better"
 
 
 def solve(problem: Problem) -> Result:
-    fit: Callable[[Problem], Result] = fit_mean
+    fit: Inner = fit_mean
     for method in reversed(METHODS):
         if method.applies(problem):
             _check_possible(method, problem)
@@ -27,7 +26,7 @@ def solve(problem: Problem) -> Result:
     tried = problem.noise.on_evidence and not problem.noise.is_constant
     if tried and result.noise.is_classical and not result.noise.reasons:
         result = result.with_reason(NO_EVIDENCE)
-    if result.solution.summary.design.model.smooths:
+    if result.solution.model.smooths:
         result = result._replace(solution=centred(result, problem))
     if result.noise.variance is None:  # The fit's sample then has the weights as they were given.
         return result
@@ -36,7 +35,7 @@ def solve(problem: Problem) -> Result:
     return result._replace(noise=replace(result.noise, of_weights=of_weights))
 
 
-def _run(method: Method, inner: Callable[[Problem], Result], problem: Problem) -> Result:
+def _run(method: Method, inner: Inner, problem: Problem) -> Result:
     return method.load()(problem, inner)
 
 

@@ -89,8 +89,10 @@ def evaluate(
     solution: Solution, rows: Rows, consume: Callable[[Evaluated], None], *, with_leverage: bool
 ) -> Cautions:
     """Hand each block's results to `consume`, from any thread."""
-    summary, undetermined = solution.summary, solution.undetermined
-    model, count = summary.design.model, len(summary.offset)
+    summary = solution.summary
+    undetermined = solution.undetermined
+    model = summary.design.model
+    count = len(summary.offset)
     coef = solution.working
     if undetermined is not None:
         coef = np.hstack([coef, undetermined.probes])
@@ -121,7 +123,8 @@ def evaluate(
         cautions = far_rows(model, x, *summary.ranges()) if model.curved_inputs else Cautions()
         if undetermined is not None:
             is_open = (np.abs(mean[:, count:]) > 1).any(axis=1)
-            mean, cautions = mean[:, :count], replace(cautions, open=int(is_open.sum()))
+            mean = mean[:, :count]
+            cautions = replace(cautions, open=int(is_open.sum()))
             if leverage is not None:
                 leverage[is_open] = np.nan
         if solution.effects is not None and slots is not None:

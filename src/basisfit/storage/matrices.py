@@ -95,7 +95,8 @@ def fill_from(matrix: Array, blocks: list[dict[str, Any]]) -> None:
             raise ValueError("a block does not fit its matrix")
         words = _words(item["bits"], height, width)
         if "rank" in item:
-            left, right = _words(item["left"], height, rank), _words(item["right"], rank, width)
+            left = _words(item["left"], height, rank)
+            right = _words(item["right"], rank, width)
             with np.errstate(all="ignore"):
                 product = _product(left.view(float), right.view(float))
             words = product.view(np.uint64) + ((words >> 1) ^ -(words & 1))

@@ -156,7 +156,9 @@ def tally_from(item: Json) -> Tally:
 
 
 def summary_from(item: Json, model: Model, labels: Labels) -> Summary:
-    count, tally, nodes = len(labels.targets), tally_from(item["tally"]), {}
+    count = len(labels.targets)
+    tally = tally_from(item["tally"])
+    nodes = {}
     if labels.inputs != model.inputs or not (count and 0 < tally.n < 2**62 and tally.weight > 0):
         raise ValueError("its parts disagree")
     for variable, degree in model.layout.curved.items():

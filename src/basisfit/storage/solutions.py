@@ -31,19 +31,23 @@ def _each(record: Penalty | Undetermined | None) -> Json:
 
 def _sandwich_json(sandwich: Sandwich) -> Json:
     name, dof, mask, posterior = sandwich
-    return [name, packed(dof), packed(mask), *([_spread_json(posterior)] if posterior else [])]
+    return [name, packed(dof), packed(mask), *([_covariance_json(posterior)] if posterior else [])]
 
 
 def _sandwich_from(item: Json, width: int, count: int) -> Sandwich:
     name, dof, mask, *rest = item
-    posterior = _spread_from(rest[0], width, count) if rest else None
+    posterior = _covariance_from(rest[0], width, count) if rest else None
     return Sandwich(str(name), int(dof), mask and unpacked(mask, (width,), dtype=bool), posterior)
 
 
-def _spreads_json(solution: Solution) -> Json:
-    working, user = solution.covariance, solution.coef_covariance
+def _covariances_json(solution: Solution) -> Json:
+    working = solution.covariance
+    user = solution.coef_covariance
     if not (isinstance(working, WideCovariance) and isinstance(user, WideCovariance)):
-        return {"spread": _spread_json(working), "coef_spread": _spread_json(user, working.root)}
+        return {
+            "spread": _covariance_json(working),
+            "coef_spread": _covariance_json(user, working.root),
+        }
     top, rows, mixing, singular = working.space
     free = len(top)
     return {
@@ -60,11 +64,12 @@ def _spreads_json(solution: Solution) -> Json:
     }
 
 
-def _spreads_from(item: Json, summary: Summary) -> list[CovarianceFactor]:
-    width, count = summary.design.model.width, len(summary.offset)
+def _covariances_from(item: Json, summary: Summary) -> list[CovarianceFactor]:
+    width = summary.design.model.width
+    count = len(summary.offset)
     if (dual := item.get("row_space")) is None:
-        working = _spread_from(item["spread"], width, count)
-        return [working, _spread_from(item["coef_spread"], width, count, working.root)]
+        working = _covariance_from(item["spread"], width, count)
+        return [working, _covariance_from(item["coef_spread"], width, count, working.root)]
     top = unpacked(dual["top"], (0, None), (1, None))
     free, size = top.shape
     rows = unpacked(dual["rows"], (None, size - free), like=summary.reduced.factor[free:, free:])
@@ -78,12 +83,12 @@ def _spreads_from(item: Json, summary: Summary) -> list[CovarianceFactor]:
     return [WideCovariance(space, directions, gains, prior_gains) for directions in both]
 
 
-def _spread_json(spread: CovarianceFactor, like: Array | None = None) -> Json:
+def _covariance_json(covariance: CovarianceFactor, like: Array | None = None) -> Json:
     return {
-        "root": packed(spread.root, like),
-        "gains": packed(spread.gains),
-        "unseen": spread.null_space
-        and dict(zip(("prior", "seen", "gains"), map(packed, spread.null_space), strict=True)),
+        "root": packed(covariance.root, like),
+        "gains": packed(covariance.gains),
+        "unseen": covariance.null_space
+        and dict(zip(("prior", "seen", "gains"), map(packed, covariance.null_space), strict=True)),
     }
 
 
@@ -112,7 +117,7 @@ def _constraints_from(item: Json, summary: Summary) -> Constraints:
 
 def solution_json(solution: Solution) -> Json:
     return {name: packed(getattr(solution, name)) for name in _PLAIN} | {
-        **_spreads_json(solution),
+        **_covariances_json(solution),
         "undetermined": _each(solution.undetermined),
         "covariance": solution.sandwich and _sandwich_json(solution.sandwich),
         "penalties": list(map(_each, solution.penalties)),
@@ -121,7 +126,9 @@ def solution_json(solution: Solution) -> Json:
     }
 
 
-def _spread_from(item: Json, width: int, count: int, like: Array | None = None) -> CovarianceFactor:
+def _covariance_from(
+    item: Json, width: int, count: int, like: Array | None = None
+) -> CovarianceFactor:
     root = unpacked(item["root"], (width, None), like=like)
     gains = optional(item["gains"], (root.shape[1], 1), (root.shape[1], count))
     if not (null_space := item["unseen"]):
@@ -136,7 +143,8 @@ def _spread_from(item: Json, width: int, count: int, like: Array | None = None) 
 
 
 def solution_from(item: Json, summary: Summary) -> Solution:
-    width, count = summary.design.model.width, len(summary.offset)
+    width = summary.design.model.width
+    count = len(summary.offset)
     undetermined = None
     if (gaps := item["undetermined"]) is not None:
         mask = unpacked(gaps["coefficients"], (width,), dtype=bool)
@@ -151,7 +159,7 @@ def solution_from(item: Json, summary: Summary) -> Solution:
     )
     lasso = item.get("sparsity")
     smooths = [(None,), (None, count)] if summary.design.model.smooths else []
-    covariance, coef_covariance = _spreads_from(item, summary)
+    covariance, coef_covariance = _covariances_from(item, summary)
     return Solution(
         summary,
         unpacked(item["working"], (width, count)),
@@ -214,7 +222,7 @@ def selection_from(item: Json, count: int, single_target: bool) -> Selection | N
 
 def solved_json(solution: Solution) -> Json:
     return {
-        "model": parts.model_json(solution.summary.design.model),
+        "model": parts.model_json(solution.model),
         "summary": parts.summary_json(solution.summary),
         "solution": solution_json(solution),
     }

@@ -11,18 +11,11 @@ from basisfit.model.model import Model
 from basisfit.model.nodes import centre_of
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares, inflation_of, invert_upper, norms
+from basisfit.numerics.statistics import extent_of
 from basisfit.summary import thresholds
 from basisfit.summary.preconditioner import Preconditioner, Products
 from basisfit.summary.products import weighted_rows
-from basisfit.summary.summary import (
-    Partial,
-    Reduced,
-    Reflected,
-    Summary,
-    is_wide,
-    sample_size,
-    span_of,
-)
+from basisfit.summary.summary import Partial, Reduced, Reflected, Summary, is_wide, sample_size
 
 _INPUTS_SHOWN = 8
 
@@ -36,7 +29,7 @@ def summarise_block(block: Block, model: Model) -> Partial:
     reduced = reduce_block(block, design, offset)
     tally = Tally.of(count, block.weights, block.dropped)
     sample = block.take(spread_out(count, sample_size(model, len(offset))))
-    extent = span_of(np.asfortranarray(block.x)) if model.curved_inputs else None
+    extent = extent_of(np.asfortranarray(block.x)) if model.curved_inputs else None
     return Summary(design, reduced, offset, tally, sample, extent)
 
 

@@ -10,11 +10,12 @@ from basisfit.model.design import Design
 from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import inverse_norm, nonzero, norms
+from basisfit.numerics.statistics import extent_of
 from basisfit.summary import thresholds
 from basisfit.summary.block import reduce_block, target_offset
 from basisfit.summary.preconditioner import Preconditioner
 from basisfit.summary.products import cross_products
-from basisfit.summary.summary import Reduced, Summary, sample_size, span_of
+from basisfit.summary.summary import Reduced, Summary, sample_size
 from basisfit.summary.survey import block_extremes
 
 
@@ -79,7 +80,7 @@ class Job:
             design=Design.placed_on(model, points, weights),
             offset=target_offset(block, model),
             plot_sample=sample.take(spread_out(len(sample.x), for_plots)),
-            extent=span_of(block_extremes(rows)) if model.curved_inputs else None,
+            extent=extent_of(block_extremes(rows)) if model.curved_inputs else None,
         )
 
     def accept(self, reduced: Reduced, tally: Tally) -> Summary | None:

@@ -59,7 +59,8 @@ class SparseBlock(NamedTuple):
 
 def applies(job: Job) -> bool:
     inputs = job.rows.sparse
-    count, width = job.rows.count, job.model.width
+    count = job.rows.count
+    width = job.model.width
     if inputs is None or count <= width or count * job.size <= thresholds.BLOCK_ENTRIES:
         return False
     products = np.square(np.diff(inputs.matrix.indptr), dtype=float).sum()
@@ -68,7 +69,8 @@ def applies(job: Job) -> bool:
 
 def run(job: Job) -> Summary | None:
     """Hands over values too large or too small to square, and fewer usable rows than columns."""
-    rows, model = job.rows, job.model
+    rows = job.rows
+    model = job.model
     assert rows.sparse is not None
     kept, dropped = rows.usable_mask()
     members = np.flatnonzero(kept)
@@ -96,7 +98,8 @@ def run(job: Job) -> Summary | None:
 
 def reduce_sparse(blocks: Sequence[SparseBlock]) -> Reduced:
     gram = _gram(blocks)
-    width, count = len(gram), blocks[0].targets.shape[1]
+    width = len(gram)
+    count = blocks[0].targets.shape[1]
     basic, triangle = _independent(gram)
     others = np.setdiff1d(np.flatnonzero(gram.diagonal()), basic)
     crossed = sum(block.columns.T @ block.targets for block in blocks)

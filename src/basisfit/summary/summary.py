@@ -19,6 +19,7 @@ from basisfit.numerics.linalg import (
     reflect,
     triangularise,
 )
+from basisfit.numerics.statistics import extent_of
 
 MAX_ENTRIES = 400_000_000
 HEAD_ROWS = 400
@@ -47,6 +48,9 @@ class Reduced(NamedTuple):
 
     def target_squares(self) -> Array:
         return column_squares(self.targets) + self.residual_ss
+
+    def rss_at(self, coef: Array) -> Array:
+        return self.residual_ss + column_squares(self.targets - self.factor @ coef)
 
     def merge(self, other: "Reduced") -> "Reduced":
         check_size(len(self.factor) + len(other.factor), self.factor.shape[1])
@@ -105,7 +109,7 @@ class Summary:
         if self.extent is not None:
             return self.extent
         assert self.sample is not None
-        return np.array([self.sample.x.min(axis=0), self.sample.x.max(axis=0)])
+        return extent_of(self.sample.x)
 
     def without_rows(self) -> "Summary":
         return replace(self, sample=None, head=None, extent=self.ranges())
@@ -166,7 +170,7 @@ def merge(first: Partial, second: Partial) -> Partial:
     design = first.design if shared else first.design.joined(second.design, share)
     offset = first.offset + share * (second.offset - first.offset)
     reduced = first.moved_to(design, offset).reduced.merge(second.moved_to(design, offset).reduced)
-    extent = span_of(np.vstack([first.ranges(), second.ranges()]))
+    extent = extent_of(np.vstack([first.ranges(), second.ranges()]))
     most = sample_size(design.model, len(offset))
     samples = [
         part.sample.take(spread_out(len(part.sample.x), -(-most * part.tally.n // tally.n)))
@@ -190,10 +194,6 @@ def _head(first: Summary, second: Summary) -> Block | None:
 def is_wide(rows: int, width: int) -> bool:
     """Whether the null space is too large to be given a basis."""
     return width - rows > max(_LISTED_DIRECTIONS, rows)
-
-
-def span_of(points: Array) -> Array:
-    return np.array([points.min(axis=0), points.max(axis=0)])
 
 
 def sample_size(model: Model, targets: int) -> int:

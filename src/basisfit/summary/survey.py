@@ -8,8 +8,8 @@ from basisfit.bases.base import Names
 from basisfit.errors import no_usable_rows
 from basisfit.io.rows import Rows, Source, all_positive, side_by_side, spread_out, surely_finite
 from basisfit.numerics import Array
+from basisfit.numerics.statistics import extent_of
 from basisfit.numerics.threads import in_order, spans
-from basisfit.summary.summary import span_of
 
 _TASK_ENTRIES = 1 << 19
 _SAMPLE_ROWS = 10_000
@@ -28,12 +28,12 @@ def block_extremes(rows: Rows) -> Array:
 
     def work(span: slice) -> Array:
         pieces, y, weights = rows.unchecked(span)
-        ends = span_of(np.asfortranarray(side_by_side(pieces)))
+        ends = extent_of(np.asfortranarray(side_by_side(pieces)))
         if all(map(surely_finite, [ends, *y])) and all_positive(weights):
             return ends
         flawed.append(span)
         x = rows.clean(span).x
-        return span_of(np.asfortranarray(x)) if len(x) else x
+        return extent_of(np.asfortranarray(x)) if len(x) else x
 
     if rows.extremes is None:
         found = list(in_order(work, _tasks(rows), 8 * _TASK_ENTRIES))
@@ -75,7 +75,7 @@ class SourceSurvey:
         extremes = np.vstack([extremes for extremes, _ in self._batches.values()])
         if not len(extremes):
             raise no_usable_rows()
-        return span_of(extremes)
+        return extent_of(extremes)
 
     def usable_firsts(self) -> tuple[dict[int, int], int]:
         """How many usable rows come before each batch, and how many there are in all."""

@@ -18,7 +18,7 @@ from basisfit.inference.prediction.predictive import critical_value
 from basisfit.inference.prediction.rowwise import BlockJob, RowNoise
 from basisfit.inference.questions.axis import Axis, Given, axis_of, checked_given, grid_size
 from basisfit.io.alignment import aligned, row_index
-from basisfit.io.memory.arrays import numbers
+from basisfit.io.memory.arrays import floats, numbers
 from basisfit.io.rows import EVERY_ROW, Selection
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
@@ -198,7 +198,7 @@ def _replicates(replicates: Any, y: Any, shape: tuple[int, ...]) -> Array | int:
 
 
 def _readings(y: Any) -> Array:
-    readings = np.ma.filled(numbers(y, "y").astype(np.float64), np.nan)
+    readings = floats(y, "y")
     if np.isinf(readings).any() or readings.ndim > 2 or readings.shape[1:] == (0,):
         raise BasisfitError(
             "y must be finite readings: one, a list, or a row of replicates for each sample."
@@ -213,8 +213,8 @@ def _relative_variances(y: Any, count: int, weights: Any, y_std: Any) -> Array:
     if weights is not None and y_std is not None:
         raise BasisfitError("Both weights and y_std were given. Give one: weights = 1 / y_std**2.")
     name, given = ("weights", weights) if y_std is None else ("y_std", y_std)
-    given = numbers(aligned(given, name, row_index(y, "y")), name)
-    values = _for_each_reading(name, np.ma.filled(given.astype(np.float64), np.nan), y, count)
+    given = floats(aligned(given, name, row_index(y, "y")), name)
+    values = _for_each_reading(name, given, y, count)
     if len(faults := values[~((values > 0) & (values < np.inf))]):
         raise BasisfitError(f"{name} is {faults[0]}; give a finite number above 0.")
     return 1 / values if y_std is None else values**2

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from basisfit.checks import confidence_level, whole_number
 from basisfit.errors import BasisfitError
 from basisfit.io.alignment import RowIndex, aligned
-from basisfit.io.memory.arrays import numbers
+from basisfit.io.memory.arrays import floats
 from basisfit.numerics import Array
 
 Seed: TypeAlias = "int | np.random.Generator | None"
@@ -125,7 +125,7 @@ class Predictive:
         """
         from scipy.special import betaln
 
-        values = np.ma.filled(numbers(aligned(y, "y", self._index), "y").astype(np.float64), np.nan)
+        values = floats(aligned(y, "y", self._index), "y")
         try:
             np.broadcast_shapes(values.shape, self.mean.shape)
         except ValueError:

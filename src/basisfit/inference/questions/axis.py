@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from basisfit.bases.domain import checked_domain
 from basisfit.errors import BasisfitError, listing
 from basisfit.formula import has_formula
-from basisfit.io.memory.arrays import numbers
+from basisfit.io.memory.arrays import floats, numbers
 from basisfit.io.reader import Reader
 from basisfit.io.rows import OFFSET, Labels, Rows
 from basisfit.model.derivatives import Motion, along_input
@@ -72,7 +72,7 @@ class Axis(NamedTuple):
         """The user's values as the model reads them."""
         if self.origin:
             return days_since(self.origin, values, what).reshape(np.shape(values))
-        return np.ma.filled(numbers(values, what).astype(np.float64), np.nan)
+        return floats(values, what)
 
     def read(self, within: ArrayLike | None) -> tuple[float, float] | None:
         if self.origin and within is not None:

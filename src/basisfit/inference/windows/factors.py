@@ -15,7 +15,7 @@ from basisfit.summary.windows.runs import Runs
 from basisfit.summary.windows.scan import rotate, window_factors
 
 
-class Solved(NamedTuple):
+class SolvedWindows(NamedTuple):
     """Windows come first and targets last. The intercept lacks the targets' offset."""
 
     coef: Array
@@ -26,7 +26,7 @@ class Solved(NamedTuple):
     rank: Array
 
 
-def by_kernel(runs: Runs, model: Model) -> Solved:
+def by_kernel(runs: Runs, model: Model) -> SolvedWindows:
     """Takes every window to have full rank. Any other shows a huge inflation."""
     from basisfit.numerics.compiled import aligned_zeros
     from basisfit.numerics.simd import LANES
@@ -40,10 +40,10 @@ def by_kernel(runs: Runs, model: Model) -> Solved:
     scratch = aligned_zeros(SCRATCH_FACTORS + runs.lefts.max(), model.width + 1, size, LANES)
     results = coef, variances, rss, inflation, doubt
     solve_runs(runs[:-1], _centred(model, size), WINDOW_FLOOR, WINDOW_FAINT**2, scratch, results)
-    return Solved(*results, np.full(count, model.width))
+    return SolvedWindows(*results, np.full(count, model.width))
 
 
-def by_arrays(runs: Runs, model: Model) -> Solved:
+def by_arrays(runs: Runs, model: Model) -> SolvedWindows:
     """Dependent columns get the minimum-norm solution, as in a single fit."""
     width = model.width
     factors = window_factors(runs)
@@ -70,7 +70,7 @@ def by_arrays(runs: Runs, model: Model) -> Solved:
         variances[degenerate] = np.where(null.any(axis=2), np.nan, variances[degenerate])
         coef[degenerate] = _shortest(coef[degenerate], null, int(model.intercept))
     rank = width - dependent.sum(axis=1)
-    return Solved(coef, variances, factors[width, width:].T, inflation, doubt, rank)
+    return SolvedWindows(coef, variances, factors[width, width:].T, inflation, doubt, rank)
 
 
 def _centred(model: Model, size: int) -> Array:

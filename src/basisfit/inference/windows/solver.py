@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from basisfit.inference.windows.factors import Solved, by_arrays, by_kernel
+from basisfit.inference.windows.factors import SolvedWindows, by_arrays, by_kernel
 from basisfit.inference.windows.results import Estimates
 from basisfit.model.conversion import change_of_design, to_user
 from basisfit.model.design import Design
@@ -109,7 +109,7 @@ class WindowSolver:
         pending = np.ones(len(windows.starts), bool)
         counts = np.diff(firsts)
 
-        def attempt(runs: Array, solve: Callable[..., Solved]) -> None:
+        def attempt(runs: Array, solve: Callable[..., SolvedWindows]) -> None:
             whole = len(runs) == len(counts)
             members = slice(None) if whole else ranges(firsts[runs], counts[runs])
             part = windows.taken(members)
@@ -134,7 +134,7 @@ class WindowSolver:
             for span in spans(len(alike), (4 * _ARRAY_ENTRIES >> power) // self.series.size**2):
                 yield alike[span]
 
-    def _put(self, places: Array, solved: Solved, runs: Runs, allowed: Array) -> Array:
+    def _put(self, places: Array, solved: SolvedWindows, runs: Runs, allowed: Array) -> Array:
         """Gives a mask of the results that stand. Later ones overwrite the others."""
         sound = (solved.squared_inflation < runs.by_window(np.square(allowed))) & (solved.doubt < 1)
         # Which coefficients a dependence leaves open is clear only where the rest are well apart.

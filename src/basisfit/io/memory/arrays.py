@@ -97,6 +97,11 @@ def _named_columns(value: object, what: str, index: RowIndex | None) -> Columns 
     return Columns(len(names), names, False, column=lambda i: get(keys[i]), row_index=index)
 
 
+def floats(value: Any, what: str) -> Array:
+    """A copy of its `numbers` in float64, with NaN where one is masked."""
+    return np.ma.filled(numbers(value, what).astype(np.float64), np.nan)
+
+
 def numbers(value: Any, what: str) -> Array:
     """An array of real numbers, in the type and the memory that it came in where possible."""
     if type(value) is np.ndarray and value.dtype.kind in "fiub":

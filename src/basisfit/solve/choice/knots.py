@@ -18,7 +18,7 @@ _EXCESS_MARGIN = 10
 
 def with_more_knots(asked: Basis, solution: Solution, survey: Survey) -> Basis | None:
     """The fit's basis with more functions in each crowded smooth whose size was left open."""
-    model = solution.summary.design.model
+    model = solution.model
     open_inputs = {n for leaf, names in asked.leaves(model.scope) if leaf.can_grow() for n in names}
     may_grow = np.zeros(model.width, bool)
     for term, columns in zip(model.terms, model.term_columns, strict=True):

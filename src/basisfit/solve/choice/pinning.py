@@ -78,7 +78,7 @@ class Pinning:
         return solution.summary.tally.n - solution.dof < distinct
 
     def _inputs_of(self, solution: Solution, points: Array) -> Array:
-        own = solution.summary.design.model.inputs
+        own = solution.model.inputs
         inputs = self._whole.design.model.inputs
         return points if own == inputs else points[:, [inputs.index(name) for name in own]]
 
@@ -104,7 +104,7 @@ class Pinning:
         model = self._whole.design.model
         ranges = self._whole.ranges()
         rows = ranges if self._whole.sample is None else self._whole.sample.x
-        levels = [i for feature, used in model.features if feature.is_categorical for i in used]
+        levels = list(model.categories)
         count = max(_PROBES // len(self._names), _LEAST_PROBES)
         steps = np.arange(1, count + 1)
         shares = (steps - steps * _GOLDEN % 1) / count

@@ -29,7 +29,7 @@ _PROBE_LIMIT = 25  # A squared z score, which one in ten thousand surfaces passe
 
 def with_finer_surfaces(asked: Basis, solution: Solution, survey: Survey) -> Basis | None:
     """The fit's basis with more functions in each direction that limits a surface of open size."""
-    model = solution.summary.design.model
+    model = solution.model
     open_inputs = {name for leaf, on in asked.leaves(model.scope) if leaf.can_grow() for name in on}
     if (solution.rss <= _EXACT * solution.summary.total_squares()).all():
         return None
@@ -40,14 +40,14 @@ def with_finer_surfaces(asked: Basis, solution: Solution, survey: Survey) -> Bas
             continue
         if not len(copies := _copies(model, variables)):
             continue
-        crowded = _GROWTH * _crowded(surface, copies, solution) * surface.shape
+        crowded = _GROWTH * _crowded(surface, copies, solution) * surface.sizes
         missed = _for_missed_waves(surface, used, solution)
-        wanted = np.maximum(np.maximum(crowded, missed), surface.shape)
+        wanted = np.maximum(np.maximum(crowded, missed), surface.sizes)
         most = min(_MOST_COLUMNS, solution.summary.tally.n / ROWS_PER_FUNCTION) / len(copies)
-        while wanted.prod() > most and (wanted > surface.shape).any():
-            wanted = np.maximum(wanted - 1, surface.shape)
+        while wanted.prod() > most and (wanted > surface.sizes).any():
+            wanted = np.maximum(wanted - 1, surface.sizes)
         larger = enlarged(surface, wanted.astype(int).tolist(), names, survey)
-        if prod(larger.shape) >= _LEAST_GROWTH * prod(surface.shape):
+        if prod(larger.sizes) >= _LEAST_GROWTH * prod(surface.sizes):
             finer[surface, names] = larger
     if not finer:
         return None
@@ -70,10 +70,10 @@ def _crowded(surface: Surface, copies: Array, solution: Solution) -> Array:
     What lies beyond the knots' reach is then likely to matter too.
     """
     factor = solution.summary.reduced.factor
-    model = solution.summary.design.model
+    model = solution.model
     first = int(not surface.with_constant)
     weights = np.pad(solution.working[copies], ((0, 0), (first, 0), (0, 0)))
-    weights = weights.reshape(len(copies), *surface.shape, -1)
+    weights = weights.reshape(len(copies), *surface.sizes, -1)
     # Leaving out the first function moves each part by a constant, which these columns take up.
     plain = [0] * model.intercept + [
         column
@@ -112,9 +112,9 @@ def _for_missed_waves(surface: Surface, used: list[int], solution: Solution) -> 
         residuals *= np.sqrt(rows.weights)[:, None]
     waves = [
         np.cos(np.pi * np.outer(share, np.arange(_PROBE_REACH * size)))
-        for share, size in zip(_positions(surface, rows.x[:, used]), surface.shape, strict=True)
+        for share, size in zip(_positions(surface, rows.x[:, used]), surface.sizes, strict=True)
     ]
-    for i, size in enumerate(surface.shape):
+    for i, size in enumerate(surface.sizes):
         slow = np.hstack([each[:, :_PROBE_ACROSS] for j, each in enumerate(waves) if j != i])
         probes = (slow[:, :, None] * residuals[:, None]).reshape(len(slow), -1)
         scores = np.square(waves[i].T @ probes) / (np.square(waves[i]).T @ np.square(probes))

@@ -11,7 +11,6 @@ import numpy as np
 
 from basisfit.io.rows import Tally
 from basisfit.model.model import Model
-from basisfit.numerics.linalg import column_squares
 from basisfit.solve.data import DerivedData
 from basisfit.solve.problem import FixedPoints, Inner, Problem, Result
 from basisfit.summary.summary import Reduced, Summary
@@ -55,6 +54,5 @@ def anchored(fit: Inner, problem: Problem) -> Result:
     solution = result.solution
     design = solution.summary.design
     summary = data.without_points(design.model).moved_to(design, solution.summary.offset)
-    factor, targets, residual_ss = summary.reduced
-    rss = residual_ss + column_squares(targets - factor @ solution.working)
+    rss = summary.reduced.rss_at(solution.working)
     return result._replace(solution=replace(solution, summary=summary, rss=rss))

@@ -104,9 +104,9 @@ class Projection:
         """
         if not (self._pull.any() and values.any()):
             return 1.0
-        seen = functions @ self._metric
-        lengths = nonzero(norms(seen, 1))
-        inverse = np.linalg.pinv(seen / lengths[:, None]) / lengths
+        projected = functions @ self._metric
+        lengths = nonzero(norms(projected, 1))
+        inverse = np.linalg.pinv(projected / lengths[:, None]) / lengths
         wald = float(np.square(inverse @ values).sum())
         if not wald:
             return 1.0
@@ -117,7 +117,7 @@ class Projection:
         onto = -inverse @ (values + functions @ self._centre)
         needs = self._needs - self._rows @ self._centre - self._normals @ onto
         needs -= _SLACK * np.linalg.norm(onto)
-        within = self._normals - self._normals @ inverse @ seen
+        within = self._normals - self._normals @ inverse @ projected
         sizes = norms(within, 1)
         movable = sizes > _SLACK
         onward = shortest(within[movable] / sizes[movable, None], needs[movable] / sizes[movable])

@@ -195,8 +195,7 @@ def _moved(solution: Solution, parts: list[_Held], constraints: Constraints) -> 
         for j in np.flatnonzero(np.isfinite(ends)):
             text = bound_text(names[j], relation, ends[j])
             coef[j, [text in binding for binding in constraints.binding]] = ends[j]
-    factor, targets, residual_ss = solution.summary.reduced
-    rss = np.where(moved, residual_ss + column_squares(targets - factor @ working), solution.rss)
+    rss = np.where(moved, solution.summary.reduced.rss_at(working), solution.rss)
     regained = [part.regained_dof for part in parts]
     dof = solution.dof + (regained[0] if len(set(regained)) == 1 else np.array(regained))
     return replace(solution, working=working, coef=coef, rss=rss, dof=dof)

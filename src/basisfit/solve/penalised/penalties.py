@@ -43,13 +43,10 @@ class PenaltyShape(NamedTuple):
     free: int
     measure: Matrix | None  # u[free:] from working coefficients; None where u is the user's.
     graded: bool  # Raw powers make rows and columns of hugely different sizes.
-    blocks: tuple[
-        PenaltyBlock, ...
-    ] = ()  # The smooths', which end u. All before them share one strength.
+    # The smooths', which end u. All before them share one strength.
+    blocks: tuple[PenaltyBlock, ...] = ()
     undetermined: Undetermined | None = None  # Free directions that were left out as dependent.
-    has_units: bool = (
-        False  # Despite its `measure`, u is in the user's units, which may differ hugely.
-    )
+    has_units: bool = False  # Despite its `measure`, u is in the user's own units.
 
     def all_blocks(self) -> tuple[PenaltyBlock, ...]:
         """Every penalised entry's block. What is no smooth's comes first, and keeps its shape."""
@@ -116,7 +113,8 @@ def natural(summary: Summary, *, smooths_only: bool = False) -> PenaltyShape:
     scaling = from_entries(width, diagonal, diagonal, scales)
     measure = scaling if flat else np.linalg.inv(dense(directions))
     if contrasts:
-        directions, measure = contrasts.matrix @ directions, measure @ contrasts.inverse
+        directions = contrasts.matrix @ directions
+        measure = measure @ contrasts.inverse
     return PenaltyShape(directions, to_user(design) @ directions, free, measure[free:], graded)
 
 

@@ -88,7 +88,8 @@ def _with_varying_stiffness(
     )
 
     def tilted(found: Evaluation, cost: float) -> _Candidate:
-        strength, weights = found.parameters[0], found.parameters[1:]
+        strength = found.parameters[0]
+        weights = found.parameters[1:]
         basis = PenaltyBasis.of_curve(regression.design, features @ weights)
         best = best_penalties(regression, [basis], [np.array([strength, 0.0])], _ENOUGH)
         return _Candidate(best.penalties[0], best.loss + cost)
@@ -98,7 +99,7 @@ def _with_varying_stiffness(
         regression, family._replace(low=family.low * calm, high=family.high * calm)
     )
     # The untilted strength that keeps as many functions as the tilted one does.
-    kept = min(round(even.edf()), even.basis.seen - 1)
+    kept = min(round(even.edf()), even.basis.rank - 1)
     strength = even.basis.log_eigenvalues[kept] if even.parameters[-1] else even.parameters[0]
     start = likelihood.at(np.r_[strength, np.zeros(1 + waves)])
     here = start
@@ -171,25 +172,25 @@ def _with_nugget(regression: Regression, basis: PenaltyBasis) -> Iterator[_Candi
     The scatter of the rows about those means then says nothing of how far to trust the means, so
     the penalty is tuned on the means alone, with a noise variance of their own.
     """
-    seen = basis.seen
-    spare = regression.rows - seen
-    if not _LEAST_NUGGET_VALUES <= seen < len(basis.directions) or spare < 1:
+    rank = basis.rank
+    spare = regression.rows - rank
+    if not _LEAST_NUGGET_VALUES <= rank < len(basis.directions) or spare < 1:
         return
     basis = PenaltyBasis.of_curve(regression.design, np.zeros(len(basis.directions)))
-    seen = min(seen, basis.seen)  # Other terms may have taken some of the functions.
-    functions = regression.design @ basis.directions[:, :seen]
-    functions *= np.exp(-basis.log_eigenvalues[:seen] / 2)
+    rank = min(rank, basis.rank)  # Other terms may have taken some of the functions.
+    functions = regression.design @ basis.directions[:, :rank]
+    functions *= np.exp(-basis.log_eigenvalues[:rank] / 2)
     scores = functions.T @ regression.target
     within = regression.residual_ss + np.square(regression.target - functions @ scores).sum()
     variance = 1.0 if regression.known_noise else within / spare
-    if np.mean(np.square(scores[-seen // 3 :])) < LEAST_NUGGET * variance:
+    if np.mean(np.square(scores[-rank // 3 :])) < LEAST_NUGGET * variance:
         return
-    means = Regression(functions.T @ regression.design, scores, TINY, seen, known_noise=False)
+    means = Regression(functions.T @ regression.design, scores, TINY, rank, known_noise=False)
     (penalty,), loss = best_penalties(means, [basis])
     # The terms that put this loss on the scale of the others.
-    loss -= seen * np.log(seen)
+    loss -= rank * np.log(rank)
     if regression.known_noise:
-        loss += seen + within
+        loss += rank + within
     else:
         loss += spare * np.log(variance) + regression.rows * np.log(regression.rows)
     yield _Candidate(penalty._replace(basis=basis._replace(held=True)), loss + _NUGGET_MARGIN)

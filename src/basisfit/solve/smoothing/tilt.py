@@ -24,7 +24,7 @@ class PenaltyBasis(NamedTuple):
     directions: Array  # Each function's penalised entries, in a column.
     inverse: Array
     log_eigenvalues: Array  # Of its block of X'X, largest first.
-    seen: int  # How many of the functions are not 0 on every row.
+    rank: int  # How many of the functions are not 0 on every row.
     log_roughness: Array  # 0 where there is no tilt.
     loadings: Array  # As in `Block`.
     held: bool = False  # Whether its parameters stay where they start.
@@ -33,20 +33,22 @@ class PenaltyBasis(NamedTuple):
     def of_curve(columns: Array, log_stiffness: Array, axes: Array | None = None) -> "PenaltyBasis":
         """For the penalty exp(log_stiffness) * u², or the same along orthonormal `axes`."""
         scales = np.exp(-log_stiffness / 2)
-        right, logs, seen = _spectrum((columns if axes is None else columns @ axes) * scales)
-        directions, inverse = scales[:, None] * right.T, right / scales
+        right, logs, rank = _spectrum((columns if axes is None else columns @ axes) * scales)
+        directions = scales[:, None] * right.T
+        inverse = right / scales
         if axes is not None:
-            directions, inverse = axes @ directions, inverse @ axes.T
+            directions = axes @ directions
+            inverse = inverse @ axes.T
         width = len(logs)
         roughness = logs[width // 6] - logs
-        return PenaltyBasis(directions, inverse, logs, seen, roughness, np.ones((width, 1)))
+        return PenaltyBasis(directions, inverse, logs, rank, roughness, np.ones((width, 1)))
 
     @staticmethod
     def of_loadings(columns: Array, loadings: Array) -> "PenaltyBasis":
-        right, logs, seen = _spectrum(columns / np.sqrt(loadings.sum(axis=1)))
+        right, logs, rank = _spectrum(columns / np.sqrt(loadings.sum(axis=1)))
         if (loadings != loadings[0]).any():
             right = np.eye(len(logs))
-        return PenaltyBasis(right.T, right, logs, seen, np.zeros(len(logs)), loadings)
+        return PenaltyBasis(right.T, right, logs, rank, np.zeros(len(logs)), loadings)
 
     def straightened(self, length: float) -> "PenaltyBasis":
         """For columns of this length in which the rows show no curve: held at a strong penalty."""

@@ -50,7 +50,8 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
     if sparsity.standardised:
         alphas, selection = best_alphas(columns, sparsity, problem.criterion)
     else:
-        alphas, selection = np.full(len(summary.offset), lasso.alpha), None
+        alphas = np.full(len(summary.offset), lasso.alpha)
+        selection = None
     return Outcome(partial(_solve, columns, sparsity, alphas), _no_scores, selection)
 
 

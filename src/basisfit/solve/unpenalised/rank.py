@@ -117,8 +117,10 @@ def _from_triangle(ordered: Reduced, inverse: Array, order: Array, lengths: Arra
     """From unit columns in this order, and the inverse of the basic ones' triangle."""
     unit, targets, residual_ss = ordered
     rank = len(inverse)
-    basic, dependent = order[:rank], order[rank:]
-    triangle, rest = unit[:rank, :rank], unit[:rank, rank:]
+    basic = order[:rank]
+    dependent = order[rank:]
+    triangle = unit[:rank, :rank]
+    rest = unit[:rank, rank:]
     root = np.zeros((len(lengths), rank))
     root[basic] = inverse / lengths[basic, None]
     kept = unit[:rank].T[np.argsort(order)].T

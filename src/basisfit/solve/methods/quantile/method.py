@@ -8,7 +8,6 @@ from basisfit.errors import BasisfitError
 from basisfit.io.rows import Rows, Source
 from basisfit.model.noise import Quantile
 from basisfit.numerics import Array
-from basisfit.numerics.linalg import column_squares
 from basisfit.solve.methods.quantile.choice import choose
 from basisfit.solve.methods.quantile.curve import QuantileFit, exact_curve
 from basisfit.solve.methods.quantile.errors import with_errors
@@ -62,9 +61,8 @@ def _solution(curve: QuantileFit, summary: Summary, known_variance: Array | None
     working = curve.solution().working
     coef = curve.basis.user_root @ curve.minimum.coef[:, None]
     coef[0] += summary.offset
-    factor, targets, residual_ss = summary.reduced
     if ls_fit.undetermined is not None and not ls_fit.penalties:
-        fitted = summary.reduced._replace(targets=factor @ working)
+        fitted = summary.reduced._replace(targets=summary.reduced.factor @ working)
         shortest = least_squares(replace(summary, reduced=fitted))
         working = shortest.working
         coef = shortest.coef
@@ -73,7 +71,7 @@ def _solution(curve: QuantileFit, summary: Summary, known_variance: Array | None
         summary=summary,
         working=working,
         coef=coef,
-        rss=residual_ss + column_squares(targets - factor @ working),
+        rss=summary.reduced.rss_at(working),
         log_evidence=None,
         known_variance=known_variance,
     )
