@@ -163,3 +163,33 @@ def test_the_top_standards_of_a_curved_calibration_are_no_outliers():
 def test_a_wrong_reading_or_standard_is_still_named(wrong):
     found = calibration_topics(lambda conc, e: conc + 0.2 * e + 5 * np.isin(range(21), wrong))
     assert sum("outliers" in each for each in found) >= 11
+
+
+def test_the_rows_that_are_said_to_decide_a_fit_do():
+    """Sizes over six decades, with noise in proportion: weights would make a small row look worst."""
+    named = 0
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = np.exp(rng.normal(0, 3.2, 56)).round(3) + 0.005
+        y = (0.01 * x**0.75 * np.exp(rng.normal(0, 0.7, 56))).round(5)
+        cooks = sm.OLS(y, sm.add_constant(x)).fit().get_influence().cooks_distance[0]
+        for text in re.findall(r"One point decides much of the fit: x = (\S+)", said(bf.fit(x, y))):
+            named += 1
+            assert cooks[np.abs(x - float(text)).argmin()] > 0.5
+    assert named
+
+
+def test_holidays_are_named_beside_a_curve():
+    day = np.arange(365)
+    found = []
+    for seed in range(8):
+        y = 0.4 * np.sin(day / 25) + np.random.default_rng(seed).normal(0, 0.4, 365)
+        y[[148, 184, 246, 326]] -= 4
+        found.append(said(bf.lm("y ~ poly(day, 4)", {"day": day, "y": y})))
+    assert all("day = 184" in text for text in found)
+
+
+def test_a_smooth_is_not_advised_where_there_is_one(rng):
+    x = rng.uniform(0, 10, 400)
+    y = np.sin(2.5 * x) + rng.normal(0, 0.3, 400)
+    assert "its smooth does not follow" in said(bf.lm("y ~ s(x, 5)", {"x": x, "y": y}))

@@ -28,6 +28,11 @@ def curve_note(fitted: FittedModel, causes: Causes) -> Note:
         text = f"The effect of {axis} changes with {other[0]}. Try their interaction."
     elif axis == FITTED:
         text = f"The residuals still curve with {axis}. Try a transform of the target, or an interaction."
+    elif any(axis in term.inputs for term in filter(fitted.model.is_smooth, fitted.model.terms)):
+        text = (
+            f"The residuals still curve with {axis}, in ways that its smooth does not follow. "
+            'Look for a step, a peak or a cycle with plot("residuals"), and give it a term.'
+        )
     else:
         text = f"The residuals still curve with {axis}. Try a higher degree, or a smooth."
     if causes.close_call and not fitted.noise.correlation:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.inference.notes.curves import Bend, find_bend, flexible_span, unexplained
-from basisfit.inference.notes.outliers import Outliers, find_outliers, on_a_curve
+from basisfit.inference.notes.outliers import Outliers, find_outliers, in_the_fit, on_a_curve
 from basisfit.inference.notes.residuals import FALSE_ALARM, FITTED, WeightedResiduals
 from basisfit.inference.notes.serial import ResidualSeries, correlation, curve_odds
 from basisfit.inference.notes.uneven import Uneven, uneven_noise
@@ -56,9 +56,10 @@ def find_causes(
         uneven = uneven.refined(evened, left)
         evened, even_root = _evened(rows, hat_root, uneven)
     again = _of_even_noise(evened, even_root, dates, with_outliers)
-    if plain.bend and again.bend:
-        return plain._replace(outliers=None)
     outliers = again.outliers and _still_far(again.outliers)
+    outliers = outliers and in_the_fit(outliers, plain.outliers, rows, hat_root)
+    if plain.bend and again.bend:
+        return plain._replace(outliers=plain.outliers and outliers)
     if (outliers or again.bend) and uneven.p_value > FALSE_ALARM:
         return plain
     return again._replace(uneven=uneven, outliers=outliers)

@@ -30,6 +30,10 @@ _LEAST_SLACK = 1e-8
 _SUSPICION = 0.07
 _FAR_OFF = 3.5
 DECIDING_PULL = 0.5  # Of Cook's distance.
+_MOST_DECIDING = 10
+_MANY_ROWS = 100  # Among so many, a few outliers hardly add to the variance.
+_MANY_SPIKES = 0.25  # Of the outliers.
+_SPIKE = 6.0  # In robust standard deviations, from the rows on both sides.
 
 
 class Outliers(NamedTuple):
@@ -139,18 +143,51 @@ def _without(members: Array, residuals: Array, hat_root: Array) -> _Deletion | N
     return _Deletion(after, distances, log_p, float(pull))
 
 
+def in_the_fit(
+    weighted: Outliers, plain: Outliers | None, rows: WeightedResiduals, hat_root: Array
+) -> Outliers:
+    """Outliers that were found under other weights, as they bear on the fit that was made.
+
+    Any of its own that decide it single-handedly matter more.
+    """
+
+    def pull(members: Array) -> float:
+        deletion = _without(members, rows.values, hat_root)
+        return deletion.pull if deletion else 0.0
+
+    if plain and pull(weighted.rows) <= DECIDING_PULL:
+        worst = plain.rows[:_MOST_DECIDING]
+        deciding = worst[[pull(row) > DECIDING_PULL for row in worst[:, None]]]
+        if len(deciding):
+            return plain._replace(rows=deciding, pull=max(map(pull, deciding[:, None])))
+    return weighted._replace(pull=pull(weighted.rows))
+
+
 def on_a_curve(outliers: Outliers, rows: WeightedResiduals, bend: Bend) -> bool:
     """Whether further terms fit all the rows about as well as the model fits the rest."""
     assert rows.span is not None
     count, width = rows.span.shape
     span = flexible_span(rows, bend)
     curved = unexplained(span, rows.values)
+    axis = rows.axes[bend[0]]
+    if count >= _MANY_ROWS and len(bend) == 1 and _are_spikes(outliers.rows, curved, axis):
+        return False
     others = np.delete(outliers.residuals, outliers.rows)
     variance = others @ others / (count - width - len(outliers.rows))
     # The rows that a line misses most are often the noisiest too, as their replicates then show.
     variance = max(variance, _pure_error(rows, curved))
     left = curved @ curved / (count - span.shape[1])
     return bool(left < max(2 * variance, 0.02 * np.mean(np.square(rows.values))))
+
+
+def _are_spikes(members: Array, values: Array, axis: Array) -> bool:
+    """Whether many stand far out from both their neighbours along the axis, as no curve's rows do."""
+    order = np.argsort(axis, kind="stable")
+    steps = np.diff(values[order], prepend=np.nan, append=np.nan)
+    heights = np.minimum(np.abs(steps[:-1]), np.abs(steps[1:])) * (steps[:-1] * steps[1:] < 0)
+    tied = np.diff(axis[order], prepend=np.nan, append=np.nan) == 0  # Replicates judge each other.
+    spikes = order[(heights > _SPIKE * robust_scale(values)) & ~tied[:-1] & ~tied[1:]]
+    return bool(np.isin(members, spikes).sum() > max(_MANY_SPIKES * len(members), 1))
 
 
 def _pure_error(rows: WeightedResiduals, values: Array) -> float:
