@@ -93,7 +93,8 @@ class Questions(Statistics):
         Parameters
         ----------
         x : array_like, table or path
-            The rows, as for `predict`.
+            The rows, as for `predict`. With a formula, they may leave out the columns that the
+            slope does not depend on.
         wrt : str or int, optional
             The column to vary, where several are numeric; for arrays, also its position.
         order : int, default 1
@@ -162,7 +163,8 @@ class Questions(Statistics):
         Parameters
         ----------
         a, b : array_like, table or path
-            As for `predict`: as many rows of each, paired by position, or a single row.
+            As for `predict`: as many rows of each, paired by position, or a single row. With a
+            formula, both may leave out the columns that share no term with those given.
         level : float, default 0.95
             The confidence level, between 0 and 1.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.errors import BasisfitError
+from basisfit.errors import BasisfitError, listing
 from basisfit.formula import arithmetic
 from basisfit.formula.rules import Rules
 from basisfit.formula.source import TableSource, numeric_expression
@@ -53,12 +53,46 @@ class FormulaReader(Rules):
         if y is not None:
             raise BasisfitError("A formula fit takes one table that holds both inputs and targets.")
         nodes = self.mean_nodes + (self.target_nodes if targets else [])
-        source = TableSource(
-            self._opened(x, nodes, by), self, weights, y_std, with_targets=targets, side=side, by=by
-        )
+        table = self._opened(x, nodes, by)
+        try:
+            source = TableSource(
+                table, self, weights, y_std, with_targets=targets, side=side, by=by
+            )
+        except BasisfitError as error:
+            self._name_all_lacking(table, error)
+            raise
         if targets:  # Clusters and series have no keys from the fit to be matched with.
             source.settle_keys()
         return source
+
+    def _name_all_lacking(self, table: Table, error: BasisfitError) -> None:
+        """So that they need not be found one at a time."""
+        levels = list(self.effects.labels) if self.effects else []
+        lacking = _lacking(table, [*_columns_of(self.mean_nodes), *levels])
+        if not any(str(error).startswith(f"There is no column {name!r}") for name in lacking):
+            return
+        more = f" In all, the table lacks {listing(lacking)}." * (len(lacking) > 1)
+        if self.effects and self.effects.random and set(levels) & set(lacking):
+            more += " For the population's mean, give a level that the fit never saw."
+        if more:
+            raise BasisfitError(f"{error}{more}") from None
+
+    def opened(self, x: Any) -> Any:
+        """A `Table`, which may stand for x from then on."""
+        return self._opened(x, self.mean_nodes, ())
+
+    def absent_inputs(self, table: Any) -> set[int]:
+        """Those of which the table has no column at all."""
+        columns = (_columns_of([node]) for node in self.input_nodes)
+        return {i for i, names in enumerate(columns) if _lacking(table, names) == names}
+
+    def has_only_inputs(self, table: Any) -> bool:
+        return set(map(loosely, table.names)) <= set(map(loosely, _columns_of(self.mean_nodes)))
+
+    def holding(self, values: Mapping[int, float]) -> "FormulaReader":
+        """With these inputs constant, so that their columns are not read."""
+        texts = (repr(values[i]) if i in values else text for i, text in enumerate(self.inputs))
+        return replace(self, inputs=tuple(texts))
 
     def read_new(
         self, x: Any, weights: Any, y_std: Any, columns: Sequence[str] = (), by: Sequence[str] = ()
@@ -87,7 +121,7 @@ class FormulaReader(Rules):
 
     def names_levels(self, x: Any) -> bool:
         """Whether the table has any column of the effects."""
-        names = set(map(loosely, self._opened(x, self.mean_nodes, ()).names))
+        names = set(map(loosely, self.opened(x).names))
         return self.effects is not None and not names.isdisjoint(map(loosely, self.effects.labels))
 
     def weights_at(self, inputs: Mapping[str, Array]) -> Array | None:
@@ -108,6 +142,15 @@ class FormulaReader(Rules):
         wanted = [column.text for node in nodes for column in arithmetic.columns_in(node)]
         wanted += self.effects.labels if self.effects else ()
         return open_table(data, self.options, [*wanted, *by])
+
+
+def _columns_of(nodes: list[Node]) -> list[str]:
+    return list(dict.fromkeys(each.text for node in nodes for each in arithmetic.columns_in(node)))
+
+
+def _lacking(table: Table, names: list[str]) -> list[str]:
+    present = set(map(loosely, table.names))
+    return [name for name in dict.fromkeys(names) if loosely(name) not in present]
 
 
 FormulaSource = TableSource[FormulaReader]

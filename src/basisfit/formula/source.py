@@ -286,8 +286,11 @@ class TableSource(Generic[_Rules]):
         def values(node: Node) -> Array:
             return arithmetic.evaluate(node, numbers, batch.place)
 
+        def as_column(found: Array) -> Array:
+            return found[:, None] if found.ndim else np.full((batch.count, 1), found)
+
         with np.errstate(all="ignore"):
-            x = [values(node)[:, None] for node in self.reader.input_nodes]
+            x = [as_column(values(node)) for node in self.reader.input_nodes]
             y = [values(node)[:, None] for node in self.targets]
             nodes = self.reader.side_nodes
             side = {name: np.asarray(values(nodes[name]), float) for name in self._side}

@@ -9,6 +9,7 @@ import numpy as np
 
 from basisfit.checks import confidence_level
 from basisfit.errors import BasisfitError
+from basisfit.formula import has_formula
 from basisfit.inference.fitted import FittedModel, Moments, positions_of_term
 from basisfit.inference.prediction import rowwise
 from basisfit.inference.prediction.predictive import critical_value
@@ -19,6 +20,7 @@ from basisfit.inference.questions.blocks import (
     in_blocks,
     inputs_and_offsets,
 )
+from basisfit.inference.questions.cancelling import without_cancelled
 from basisfit.inference.questions.estimate import (
     Estimate,
     estimate_of,
@@ -169,6 +171,14 @@ def within_a_level(fitted: FittedModel, *tables: AnyData) -> FittedModel:
 
 
 def difference(fitted: FittedModel, a: AnyData, b: AnyData, level: float) -> Estimate:
+    reader: Any = fitted.reader
+    if has_formula(reader) and len(reader.inputs) > 1:
+        a = reader.opened(a)
+        b = reader.opened(b)
+        # Beside a column that the fit does not know, an absent one may only be misspelt.
+        if reader.has_only_inputs(a) and reader.has_only_inputs(b):
+            absent = reader.absent_inputs(a) & reader.absent_inputs(b)
+            fitted = without_cancelled(fitted, absent, set(range(len(reader.inputs))) - absent)
     first, added = inputs_and_offsets(fitted.reader.read(a))
     second, taken = inputs_and_offsets(fitted.reader.read(b))
     if len(first) != len(second) and 1 not in (len(first), len(second)):

@@ -19,6 +19,7 @@ from basisfit.inference.questions.blocks import (
     in_blocks,
     of_each_batch,
 )
+from basisfit.inference.questions.cancelling import without_cancelled
 from basisfit.inference.questions.estimate import Estimate, estimate_of
 from basisfit.io.reader import AnyData, Reader
 from basisfit.io.rows import OFFSET, Rows, Source, surely_finite
@@ -97,6 +98,11 @@ def derivative(
     confidence_level(level)
     reader: Any = fitted.reader
     slope = Slope.of(reader, wrt, order)
+    if has_formula(reader) and len(reader.inputs) > 1:
+        x = reader.opened(x)
+        moving = slope.nodes if slope.plain is None else [slope.plain]
+        fitted = without_cancelled(fitted, reader.absent_inputs(x), moving)
+        reader = fitted.reader
     source: Source = reader.read_with(x, slope.columns) if slope.columns else reader.read(x)
     fitted = replace(fitted, solution=fitted.solution.without_rows())
     if average:
