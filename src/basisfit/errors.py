@@ -112,7 +112,7 @@ def no_usable_rows(dropped: int = 0) -> NoRows:
 def dropped_rows(count: int) -> str:
     return (
         f"Dropped {counted(count, 'row')} for missing values. "
-        'Pass missing="raise" to refuse such rows.'
+        'Pass missing="raise" (--missing raise) to refuse such rows.'
     )
 
 

@@ -131,7 +131,7 @@ def _report(solution: Solution) -> None:
     if tally.dropped:
         warn(
             f"Dropped {counted(tally.dropped, 'row')} of {tally.n + tally.dropped:,} for missing "
-            'values. Pass missing="raise" to refuse such rows.'
+            'values. Pass missing="raise" (--missing raise) to refuse such rows.'
         )
     if solution.undetermined is not None:
         names = [model.names[j] for j in np.flatnonzero(solution.undetermined.coefficients)]

@@ -32,6 +32,7 @@ _MOST_FILES = 3
 _LONGEST_TEXT = 400
 _LONGEST_EQUATION = 30_000
 _MOST_EQUATION_LINES = 12  # A longer one is folded away.
+_EQUATION_WIDTH = 100  # In characters, past which the page wraps a line.
 _INCHES = 8.5
 _PICTURE_BYTES = 1_100_000  # In all. With the text, a page then stays under 2 MB.
 _METHODS = {"x_std": "Orthogonal distance regression", "y_cov": "Generalised least squares"}
@@ -166,7 +167,8 @@ def _target(fit: Statistics, k: int, section: Section, count: int) -> dict[str, 
         return parts | {
             "no_equation": "It is too long to show. Save the model, and use basisfit export."
         }
-    return parts | {"equation": _Whole(text), "is_short": text.count("\n") < _MOST_EQUATION_LINES}
+    lines = sum(1 + len(line) // _EQUATION_WIDTH for line in text.splitlines())
+    return parts | {"equation": _Whole(text), "is_short": lines <= _MOST_EQUATION_LINES}
 
 
 def _picture(fit: Statistics, kind: PlotKind, target: int, room: int, text: str) -> _Picture | None:

@@ -31,7 +31,9 @@ def letter(
     if x is not None:
         ax.set_xlabel(shortened(x, 48))
     if y is not None:
-        ax.set_ylabel(shortened(y, 40))
+        room = max(int(ax.bbox.height / ax.figure.dpi * 13), 20)  # In characters.
+        lines = wrap(y, room, max_lines=2, placeholder="…") if len(y) > room else [y]
+        ax.set_ylabel("\n".join(map(plain, lines)))
     if title is not None:
         room = max(int(ax.bbox.width / ax.figure.dpi * 15), 20)  # In characters.
         lines = wrap(title, room, max_lines=3, placeholder=" …")
