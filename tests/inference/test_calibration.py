@@ -114,3 +114,14 @@ def test_several_roots_no_root_and_no_bound(rng):
     assert bf.fit(x, 0.01 * x + np.resize([1, -1, -1, 1], 30)).invert(0)[1:] == (-np.inf, np.inf)
     with pytest.raises(bf.BasisfitError, match="one numeric input"):
         bf.fit(np.eye(3, 2), [1, 2, 3]).invert(1)
+
+
+@pytest.mark.parametrize(("term", "sign", "edge"), [("log(x)", 1, 0), ("log(-x)", -1, 0)])
+def test_readings_are_followed_to_the_edge_of_a_logarithm(rng, term, sign, edge):
+    logs = np.linspace(-5, 8, 30)
+    y = logs + rng.normal(0, 0.5, 30)
+    fit = bf.lm(f"y ~ {term}", {"x": edge + sign * np.exp(logs), "y": y})
+    readings = [-4.8, -6.0, -12.0]
+    found = np.array(fit.invert(readings))
+    expected = edge + sign * np.exp(bf.fit(logs, y).invert(readings))
+    np.testing.assert_allclose(np.sort(found - edge, 0), np.sort(expected - edge, 0), rtol=1e-6)

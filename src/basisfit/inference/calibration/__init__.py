@@ -20,6 +20,9 @@ from basisfit.numerics.threads import spans
 from basisfit.tabulate import Parts, Tabular
 
 _OUTSIDE = np.geomspace(1e-4, 1e12, 700)  # The grid beyond each end, in ranges of the data.
+_TOWARDS_EDGE = np.geomspace(1e-12, 1, 240)[:-1]  # As shares of the way from a domain's edge.
+_EDGE_POINTS = 256
+_EDGE_ROUNDS = 7  # They place the edge to the last digit.
 _FAR = 0.6  # From the middle of the data, in ranges: a tenth of the range outside.
 _READINGS_AT_ONCE = 1 << 17
 _FLAT = 1e-10  # Of a monotone curve's rise: a smaller change is the solver's rounding.
@@ -120,6 +123,10 @@ class Calibration:
         outside = width * _OUTSIDE
         grid = np.unique(np.concatenate([self.low - outside, *inside, self.high + outside]))
         values = self.mean(grid)
+        if len(edges := np.flatnonzero(np.diff(np.isfinite(values)))):
+            near = [self._towards_edge(*grid[k : k + 2]) for k in edges[[0, -1]][: len(edges)]]
+            grid = np.union1d(grid, np.concatenate(near))
+            values = self.mean(grid)
         defined = np.isfinite(values)
         grid = grid[defined]
         slopes = np.sign(np.diff(values[defined]))
@@ -130,6 +137,17 @@ class Calibration:
             return grid
         signs = slopes[turns + 1, None]
         return np.union1d(grid, minima(lambda x: signs * self.mean(x), *grid[[turns, turns + 2]]))
+
+    def _towards_edge(self, left: float, right: float) -> Array:
+        """Points that close in on where the curve ceases, as log(x) does at 0, between these two."""
+        from_left = np.isfinite(self.mean(np.array([left])))[0]
+        start, beyond = (left, right) if from_left else (right, left)
+        edge = start
+        for _ in range(_EDGE_ROUNDS):
+            points = np.linspace(edge, beyond, _EDGE_POINTS)
+            first_beyond = max(int(np.isfinite(self.mean(points)).argmin()), 1)
+            edge, beyond = points[first_beyond - 1 : first_beyond + 1]
+        return edge + (start - edge) * _TOWARDS_EDGE
 
     @cached_property
     def _on_grid(self) -> Band:
