@@ -7,6 +7,7 @@ from html import unescape
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import pytest
 import statsmodels.formula.api as smf
 from commands import run
 from numpy.testing import assert_allclose
@@ -135,3 +136,13 @@ def test_the_diagnostic_plots_show_the_diagnostics(rng):
     assert_allclose(
         leverage, [rows.leverage, fit.residuals(x, y) / fit.sigma / np.sqrt(1 - rows.leverage)]
     )
+
+
+@pytest.mark.parametrize(("scatter", "is_calibration"), [(0.05, True), (0.6, False)])
+def test_a_loose_power_law_is_no_calibration(rng, tmp_path, scatter, is_calibration):
+    body = np.exp(rng.normal(0, 3, 50))
+    brain = body**0.75 * np.exp(rng.normal(0, scatter, 50))
+    fit = bf.lm("log(brain) ~ log(body)", {"body": body, "brain": brain})
+    assert fit.r2 > 0.9
+    fit.report(tmp_path / "page.html")
+    assert ("<h2>Standards" in (tmp_path / "page.html").read_text()) == is_calibration

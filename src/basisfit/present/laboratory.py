@@ -19,6 +19,7 @@ from basisfit.tabulate import of_target
 _Table = list[list[str]]
 
 _LEAST_R2 = 0.8  # Below it, a reading says too little about x for the fit to be a calibration.
+_WORST_RECOVERY = 25  # In percent, off the stated value.
 _NEAR_BLANK = 0.5  # The lowest standard, as a share of the highest, for a detection limit.
 _CHANCE = 0.05
 _MOST_CORRELATED = 12
@@ -51,6 +52,8 @@ def laboratory(fit: Statistics, k: int) -> Laboratory | None:
     except BasisfitError as error:
         found = None
         results = [verdict, f"Nothing is back-calculated. {error}".removesuffix(".")]
+    if found is not None and not _has_replicates(standards) and _recovers_badly(standards, found):
+        return None
     return Laboratory(
         standards=standards,
         found=found,
@@ -60,6 +63,12 @@ def laboratory(fit: Statistics, k: int) -> Laboratory | None:
         rows=[] if found is None else _rows(standards, found, fit.targets[k]),
         correlation=_correlation(fit, k),
     )
+
+
+def _recovers_badly(standards: Standards, found: Array) -> bool:
+    """On logarithms, a survey's loose relation can have the R-squared of a calibration."""
+    misses = np.abs(recovery(standards, found) - 100)
+    return bool(standards.x.min() > 0 and np.mean(misses > _WORST_RECOVERY) > 1 / 2)
 
 
 def _lack_of_fit(fit: Statistics, k: int, standards: Standards) -> tuple[str, bool]:
