@@ -130,3 +130,14 @@ def test_one_x_std_serves_all_groups(rng):
     fits = bf.lm_by("y ~ x", data, "g", x_std=0.3, y_std=1.0)
     alone = bf.fit(x[10:], data["y"][10:], x_std=0.3, y_std=1.0)
     assert_allclose([fits.coef[1], fits.stderr[1]], [alone.coef, alone.stderr], rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("basis", [bf.Smooth(), bf.Spline(7)], ids=["smooth", "spline"])
+def test_a_curve_that_turns_is_fitted_where_y_is_nearly_exact(basis, seed):
+    rng = np.random.default_rng(seed)
+    true = rng.uniform(-3, 3, 100)
+    fit = bf.fit(true + rng.normal(0, 0.2, 100), 3 * np.sin(true), basis, x_std=0.2, y_std=1e-6)
+    grid = np.linspace(-2.5, 2.5, 21)
+    found = fit.mean(grid)
+    assert np.abs((found.value - 3 * np.sin(grid)) / found.stderr).max() < 3.5

@@ -29,6 +29,7 @@ from basisfit.solve.variance.weights import SAMPLE_ROWS, learn_weights
 _CHOICES = (False, True, True)  # Whether the rows are shifted, each time that sizes are chosen.
 _STARTS = np.linspace(-4, 4, 17)  # Shifts, in x_std.
 _SLIGHT_SAG = 0.02  # Of a row's noise: how far the curve may leave its tangent within x_std.
+_LEAST_Y_STD = 0.1  # Of that sag. Below it, a row at a turn would pin the curve and stall the fit.
 _MOST_NEWTON_STEPS = 100
 _MOST_DESCENTS = 60
 _NEARLY_THERE = 1e-3  # What a step promises to take off chi-squared.
@@ -178,6 +179,20 @@ def _linearised(curve: _Curve, rows: Rows, *, shifted: bool = True) -> Rows:
     )
 
 
+def _loosened(curve: _Curve, rows: Rows) -> Rows:
+    """With no y_std that is negligible beside the curve's sag. Unusable rows stay as they are."""
+    inputs, _, given = rows.unchecked(EVERY_ROW)
+    assert given is not None
+    x = side_by_side(inputs)[:, 0]
+    weights = given.copy()
+    usable = np.arange(rows.count)[rows.kept()]
+    for span in cache_spans(len(usable), curve.design.model.width):
+        own = usable[span]
+        least = _LEAST_Y_STD * curve.derivative(x[own], 2) * np.square(rows.side[X_STD][own])
+        weights[own] /= np.fmax(weights[own] * np.square(least), 1)
+    return replace(rows, weights=weights, labels=rows.labels._replace(weights_are_std=False))
+
+
 def _step(problem: Problem, inner: Inner, curve: _Curve, *, shifted: bool = True) -> Result:
     change = partial(_linearised, curve, shifted=shifted)
     return inner(problem.on(mapped(problem.source, change)))
@@ -229,6 +244,13 @@ def run(problem: Problem, inner: Inner) -> Result:
             "Check its units; if only x has noise, fit x to y."
         )
     extent = summary.extent
+    sample = sample_of(problem.source, SAMPLE_ROWS)
+    as_read = sample.clean()
+    start = _Curve.of(chosen.solution)
+    loosened = _loosened(start, sample) if start.is_curved else sample
+    if np.any(loosened.clean().weights != as_read.weights):
+        problem = problem.on(mapped(problem.source, partial(_loosened, start)))
+        sample = loosened
     if chooses:
         for shifted in _CHOICES:
             chosen = _step(problem, inner, _Curve.of(chosen.solution), shifted=shifted)
@@ -239,8 +261,6 @@ def run(problem: Problem, inner: Inner) -> Result:
             problem, lambda rows: constrained(inner(rows), problem), result.solution
         )
     solution = result.solution
-    sample = sample_of(problem.source, SAMPLE_ROWS)
-    as_read = sample.clean()
     effective = _linearised(_Curve.of(solution), sample).clean().weights
     summary = replace(
         solution.summary,
