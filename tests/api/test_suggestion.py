@@ -1,11 +1,15 @@
 """The formula that is chosen for a table that came without one."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
+from commands import run
 
 from basisfit.api.suggestion import suggest
 from basisfit.api.tables import Request, fit_table
+from basisfit.errors import BasisfitError
 
 
 def chosen(columns, target=None):
@@ -147,3 +151,84 @@ def test_a_column_that_is_constant_in_the_first_file_is_kept(rng, tmp_path):
     request = Request.of({})
     table = request.open(None, str(tmp_path / "*.csv"))
     assert suggest(table, None, request).formula == "y ~ g + x"
+
+
+def panel(rng, count):
+    subject = np.repeat(np.arange(1, count + 1), 4)
+    arm = np.array(["drug", "placebo"])[subject % 2]
+    x = rng.normal(size=len(subject))
+    y = x + (arm == "drug") + rng.normal(0, 2, count + 1)[subject] + rng.normal(size=len(x))
+    return {"subject": subject, "arm": arm, "x": x, "y": y}
+
+
+@pytest.mark.parametrize("count", [30, 150])
+def test_the_subjects_of_a_panel_get_random_intercepts(rng, count):
+    columns = panel(rng, count)
+    formula, remarks, fit = chosen(columns)
+    assert formula == "y ~ arm + x + (1 | subject)"
+    assert "Left out" not in remarks
+    means = pd.DataFrame(columns).eval("left = y - x").groupby(["arm", "subject"]).left.mean()
+    two_sample = np.sqrt(means.groupby("arm").var().sum() / (count / 2))
+    assert fit.stderr[1] == pytest.approx(two_sample, rel=0.05)
+
+
+@pytest.mark.parametrize("option", [["--loss", "mm"], ["--robust", "hc3"], ["--noise", "varying"]])
+def test_options_that_exclude_random_intercepts_still_work(rng, tmp_path, option):
+    pd.DataFrame(panel(rng, 150)).to_csv(tmp_path / "panel.csv", index=False)
+    result = run("fit", str(tmp_path / "panel.csv"), *option)
+    assert "Left out subject: it has too many levels" in result.output
+    assert "y ~ arm + x\n" in result.output
+
+
+def test_numbered_runs_are_levels_but_sizes_of_lots_are_numbers(rng):
+    run_number = np.arange(120) // 10 + 1
+    lot = rng.integers(3, 40, 120) * 50
+    y = np.sin(run_number / 2) + lot / 500 + rng.normal(0, 0.2, 120)
+    assert chosen({"Run": run_number, "lot": lot, "y": y})[0] == "y ~ C(Run) + lot"
+
+
+def test_a_label_that_fixes_the_target_is_left_out(rng):
+    patient = np.arange(60) // 3
+    columns = {"patient": patient, "x": rng.normal(size=60), "age": rng.normal(50, 9, 20)[patient]}
+    assert chosen(columns, "age")[0] == "age ~ x"
+
+
+def test_a_rounded_copy_of_an_input_is_left_out_unless_the_gap_matters(plain, rng):
+    gap = rng.normal(0, 0.002, 120)
+    assert (
+        "copy: it restates a" in chosen({"a": plain["a"], "copy": 24 - plain["a"] + gap} | plain)[1]
+    )
+    led = plain | {"wage": plain["wage"] + 2000 * gap}
+    assert "copy" in chosen({"a": plain["a"], "copy": plain["a"] + gap} | led)[0]
+
+
+def test_a_power_law_is_advised_in_both_logarithms(rng):
+    body = np.exp(rng.normal(0, 3, 80))
+    brain = body**0.75 * np.exp(rng.normal(0, 0.5, 80))
+    assert re.search(
+        r"Try: log\(brain\) ~ (s\()?log\(body\)", chosen({"body": body, "brain": brain})[1]
+    )
+
+
+def test_a_column_of_numbers_and_words_is_left_out_unless_it_may_be_the_target(plain, tmp_path):
+    mixed = {"cylinders": [*(np.arange(119) % 5 + 3.5), "rotary"]}
+    path = str(tmp_path / "cars.csv")
+    pd.DataFrame(mixed | plain).to_csv(path, index=False)
+    assert "Left out cylinders: it holds numbers, but has 'rotary'" in run("fit", path).output
+    pd.DataFrame(plain | mixed | {"make": "x"}).to_csv(path, index=False)
+    with pytest.raises(BasisfitError, match="rotary"):
+        suggest(Request.of({}).open(None, path), None, Request.of({}))
+
+
+def test_a_second_name_for_the_subjects_is_left_out(rng):
+    columns = panel(rng, 30)
+    formula, remarks, _ = chosen({"patient": [f"p{n}" for n in columns["subject"]]} | columns)
+    assert formula == "y ~ arm + x + (1 | patient)"
+    assert "Left out subject: it restates patient" in remarks
+
+
+def test_weekdays_are_not_random_beside_a_flag_for_the_weekend(rng):
+    day = np.arange(140) % 7
+    names = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])[day]
+    y = day**2 / 9 + rng.normal(size=140)
+    assert chosen({"wday": names, "weekend": (day > 4) * 1, "y": y})[0] == "y ~ wday"

@@ -120,7 +120,7 @@ def fit(
         if formula is None:
             from basisfit.api.suggestion import suggest
 
-            formula, request, remarks = suggest(table, target, request)
+            formula, request, remarks = suggest(table, target, request, allows_random=not sandwich)
             click.echo("\n".join(remarks), err=True)
         if by:
             from basisfit.api.groups.fits import fit_groups

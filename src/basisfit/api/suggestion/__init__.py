@@ -13,6 +13,7 @@ from basisfit.api.suggestion.seasons import Season, seasons
 from basisfit.api.tables import Request, fit_table
 from basisfit.checks import AUTO
 from basisfit.errors import BasisfitError, BasisfitWarning, listing
+from basisfit.formula.effects import Written
 from basisfit.formula.syntax import quoted
 from basisfit.io.cells.kinds import NotNumbers
 from basisfit.io.table import Table
@@ -31,6 +32,7 @@ _SPARE_ROWS_TO_SMOOTH = 15  # A smooth may take more parameters than the degree 
 # In log-likelihood, by which the target's logarithm must fit better: in all, and for each row.
 _LOG_GAIN = 5.0
 _LOG_GAIN_PER_ROW = 0.1
+_DECADES = 100  # The ratio of an input's ends from which its logarithm is tried.
 
 
 class Suggestion(NamedTuple):
@@ -39,7 +41,9 @@ class Suggestion(NamedTuple):
     remarks: list[str]
 
 
-def suggest(table: Table, target: str | None, request: Request) -> Suggestion:
+def suggest(
+    table: Table, target: str | None, request: Request, *, allows_random: bool = True
+) -> Suggestion:
     spec = request.spec
     given = request.given
 
@@ -48,13 +52,14 @@ def suggest(table: Table, target: str | None, request: Request) -> Suggestion:
         weighted = RowOptions(given.weights, given.y_std)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", BasisfitWarning)
-            formula = _formula(quoted(roles.target.name), terms)
+            formula = _formula(quoted(roles.target.name), terms + random)
             return fit_table(
                 formula, table, Request(plain, weighted, request.reading)
             ).internals.model
 
     with np.errstate(all="ignore"), serial_blas():
-        roles = _roles(table, target, request)
+        roles = _roles(table, target, request, allows_random and _takes_random(request))
+        random = [f"(1 | {quoted(roles.groups.name)})"] if roles.groups else []
         cycles = _seasons(roles)
         degrees = _degrees(roles, cycles, trial)
         is_unweighted = given.weights is None and given.y_std is None
@@ -67,26 +72,36 @@ def suggest(table: Table, target: str | None, request: Request) -> Suggestion:
         and spec.penalty in (0, AUTO)
         and spare >= _SPARE_ROWS_TO_SMOOTH
     )
-    terms = [_term(p, degree, smooths) for p, degree in degrees.items()]
-    terms += [each.term for each in cycles]
+    more = [each.term for each in cycles] + random
     name = quoted(roles.target.name)
+    formula = _formula(name, [_term(p.term, d, smooths) for p, d in degrees.items()] + more)
     remarks = [f"Left out {column}: it {reason}." for column, reason in roles.reasons.items()]
-    remarks.append(f"Chose the formula: {_formula(name, terms)}")
+    remarks.append(f"Chose the formula: {formula}")
     if wants_log:
+        terms = [_beside_a_log(p, d, smooths, roles.target.values) for p, d in degrees.items()]
         remarks.append(
-            f"The logarithm of {name} fits far better. Try: {_formula(f'log({name})', terms)}"
+            f"The logarithm of {name} fits far better. Try: {_formula(f'log({name})', terms + more)}"
         )
-    return Suggestion(_formula(name, terms), _for_the_fit(request), remarks)
+    return Suggestion(formula, _for_the_fit(request, takes_noise=not random), remarks)
 
 
-def _for_the_fit(request: Request) -> Request:
+def _takes_random(request: Request) -> bool:
+    try:
+        Written((("",),), random=True).check(request.spec, request.given, one_fit=not request.by)
+    except BasisfitError:
+        return False
+    return True
+
+
+def _for_the_fit(request: Request, *, takes_noise: bool) -> Request:
     spec = request.spec
     given = request.given
     if isinstance(spec.penalty, Lasso):  # It takes no model of the noise.
         return request
     if isinstance(spec.penalty, float):
         spec = spec._replace(criterion="evidence")
-    if spec.noise is None and spec.loss == "squared" and given.y_std is given.x_std is None:
+    takes_noise &= spec.loss == "squared" and given.y_std is given.x_std is None
+    if spec.noise is None and takes_noise:
         spec = spec._replace(noise=AUTO_NOISE)  # The curve is ours, whatever its formula now says.
     return request._replace(spec=spec)
 
@@ -95,33 +110,59 @@ def _formula(target: str, terms: list[str]) -> str:
     return f"{target} ~ {' + '.join(terms) or '1'}"
 
 
-def _term(profile: Profile, degree: int, smooths: bool) -> str:
+def _term(column: str, degree: int, smooths: bool) -> str:
     if smooths and degree > _HIGHEST_DEGREE:
-        return f"s({profile.term})"
-    return f"poly({profile.term}, {degree})" if degree > 1 else profile.term
+        return f"s({column})"
+    return f"poly({column}, {degree})" if degree > 1 else column
 
 
-def _roles(table: Table, target: str | None, request: Request) -> Roles:
+def _beside_a_log(profile: Profile, degree: int, smooths: bool, y: Array) -> str:
+    """An input that spans decades is taken by its logarithm too, if that is the straighter."""
+    x = profile.values
+    if profile.kind == "number" and not profile.is_category and 0 < _DECADES * x.min() <= x.max():
+        plain, logged = np.abs(np.corrcoef([np.log(y), x, np.log(x)])[0, 1:])
+        if logged > plain:
+            column = f"log({profile.term})"
+            return f"s({column})" if smooths and degree > 1 else column
+    return _term(profile.term, degree, smooths)
+
+
+def _roles(table: Table, target: str | None, request: Request, allows_random: bool) -> Roles:
     taken = set(map(table.find, request.reserved()))
     target = None if target is None else table.find(target)
     names = [name for name in table.data_names if name not in taken and name != target]
-    unreadable = {}
-    for name in names:
-        try:
-            table.kind(name)
-        except NotNumbers as error:
-            if target is None and name == table.data_names[-1]:  # It is likely the target.
-                raise
-            unreadable[name] = str(error).split(". ")[0].removeprefix(f"The column {name!r} ")
-    names = [name for name in names if name not in unreadable]
-    profiles = profiles_of(table, names if target is None else [*names, target])
+    names += [] if target is None else [target]
+    profiles, faults = _readable(table, names, target or table.data_names[-1])
     chosen = default_target(list(profiles.values())) if target is None else profiles[target]
     if chosen is None:
         raise BasisfitError(
             f"None of the columns {listing(table.names)} holds numbers to fit. Check the file."
         )
-    roles = roles_of(chosen, [p for p in profiles.values() if p is not chosen])
+    unreadable = {}
+    for name, error in faults.items():
+        if names.index(name) > names.index(chosen.name) and not isinstance(error, NotNumbers):
+            raise error  # But for its stray cell, it may have been the target.
+        unreadable[name] = str(error).split(". ")[0].removeprefix(f"The column {name!r} ")
+    others = [p for p in profiles.values() if p is not chosen]
+    roles = roles_of(chosen, others, allows_random=allows_random)
     return roles._replace(reasons=unreadable | roles.reasons)
+
+
+def _readable(
+    table: Table, names: list[str], likely_target: str
+) -> tuple[dict[str, Profile], dict[str, BasisfitError]]:
+    """The columns that can be read, and what is wrong with each other. A fit needs two."""
+    faults: dict[str, BasisfitError] = {}
+    while True:
+        try:
+            return profiles_of(table, names), faults
+        except BasisfitError as error:
+            text = str(error)
+            name = next((n for n in names if text.startswith(f"The column {n!r} ")), None)
+            if name is None or name == likely_target or len(names) <= 2:
+                raise
+            faults[name] = error
+            names = [each for each in names if each != name]
 
 
 def _seasons(roles: Roles) -> list[Season]:

@@ -18,6 +18,8 @@ _LEAST_ROWS = 2000
 _MOST_ENTRIES = 2_000_000
 _EVEN = 1e-9
 _LEAST_NUMBERED = 10
+_MANY_REPEATS = 1000  # A sample of a large panel has few rows of each unit.
+_MOST_NUMBERS = 1.25  # For each unit, since some of those that were numbered drop out.
 EPOCH = np.datetime64("2000-01-01")
 
 
@@ -30,6 +32,11 @@ _ROW_NAME = _ending_in("index|idx|rows?|rowid|rownames?|no|nr|num|key|serial|obs
 _LABEL = _ending_in(
     "id|subject|subj|patient|participant|person|individual|firm|household|cluster|block|plot|"
     "batch|site|group|region|state|county|zip|fips|[a-z]*code|[a-z]{2,}[dkjnstwy]id"
+)
+# These may as well be sizes or counts, so they name levels only where their values number them.
+_UNIT = _ending_in(
+    "run|lot|wafer|tray|plate|litter|tree|animal|mouse|rat|operator|machine|lab|center|centre|"
+    "clinic|location|station|sector|industry|occupation|stratum"
 )
 _CALENDAR = _ending_in("year|yr|quarter|month|week|day|date|period|wave|visit|trial|rep|replicate")
 _CLOCK = _ending_in("time|year|date|decimal")
@@ -72,7 +79,29 @@ class Profile:
     @cached_property
     def is_category(self) -> bool:
         is_named_so = self.is_whole and bool(_LABEL.fullmatch(self.name))
-        return self.kind == "text" or self.holds_codes or is_named_so
+        return self.kind == "text" or self.holds_codes or is_named_so or self._numbers_units
+
+    @property
+    def _numbers_units(self) -> bool:
+        if not (self.is_whole and _UNIT.fullmatch(self.name) and self.repeats):
+            return False
+        return bool(self.levels[0] == 1 and self.levels[-1] <= _MOST_NUMBERS * self.distinct)
+
+    @property
+    def names_units(self) -> bool:
+        """Such as subjects or lots, which stand for others of their kind, as weekdays do not."""
+        is_named_so = _LABEL.fullmatch(self.name) or _UNIT.fullmatch(self.name)
+        return self.holds_codes or (self.is_category and bool(is_named_so))
+
+    @property
+    def repeats(self) -> bool:
+        return self.distinct > 1 and self.present - self.distinct >= min(
+            self.present / 2, _MANY_REPEATS
+        )
+
+    @cached_property
+    def codes(self) -> Array:
+        return np.searchsorted(self.levels, self.values)
 
     @property
     def is_calendar(self) -> bool:

@@ -133,7 +133,7 @@ def _is_cut(each: Profile, target: Profile) -> bool:
     y = target.values
     if len(y) < max(_LEAST_ROWS_TO_CUT, 4 * each.distinct):
         return False
-    codes = np.searchsorted(each.levels, each.values)
+    codes = each.codes
     lows = np.full(each.distinct, np.inf)
     highs = -lows
     np.minimum.at(lows, codes, y)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.api.suggestion.columns import EPOCH, Profile
+from basisfit.api.suggestion.grouping import is_alias, is_constant_within, random_groups
 from basisfit.api.suggestion.restating import restatements
 from basisfit.api.suggestion.screening import Screen, f_test, powers, squares, strongest
 from basisfit.numerics import Array
@@ -20,6 +21,7 @@ _LEAST_CODES = 5
 _MOST_IMBALANCE = 3  # Of the commonest code's rows, over the median's.
 _CODES_LEVEL = 1e-3
 _MOST_CODE_AGREEMENT = 0.25
+_COPY = 0.99995  # A correlation.
 _EXPLAINS = 0.01  # The p-value at which inputs are taken to explain something.
 
 
@@ -29,6 +31,7 @@ class Roles(NamedTuple):
     target: Profile
     inputs: list[Profile]
     reasons: dict[str, str]  # Why each other column was left out.
+    groups: Profile | None = None  # Its levels get random intercepts.
 
 
 def default_target(profiles: list[Profile]) -> Profile | None:
@@ -64,7 +67,11 @@ def _unsuited(profile: Profile, rows: int) -> str | None:
         return "is mostly empty"
     if profile.distinct < 2:
         return "is constant"
-    return "identifies rows" if profile.is_identifier else None
+    return _too_many(profile) if profile.is_identifier else None
+
+
+def _too_many(label: Profile) -> str:
+    return "has too many levels" if label.repeats else "identifies rows"
 
 
 def most_columns(rows: int, share: float) -> int:
@@ -72,7 +79,7 @@ def most_columns(rows: int, share: float) -> int:
     return max(rows - 1 - max(_LEAST_DOF, int(np.ceil(share * rows))), 1)
 
 
-def roles_of(target: Profile, others: list[Profile]) -> Roles:
+def roles_of(target: Profile, others: list[Profile], *, allows_random: bool) -> Roles:
     reasons = {p.name: why for p in others if (why := _unsuited(p, target.present))}
     kept: set[Profile] = set()
     rows = target.filled
@@ -94,8 +101,43 @@ def roles_of(target: Profile, others: list[Profile]) -> Roles:
         replace(p, holds_codes=True) if _holds_codes(p, target.values) else p for p in roles.inputs
     ]
     roles = _without(roles._replace(inputs=inputs), _repeated_dates(inputs))
-    many = [p.name for p in roles.inputs if p.holds_codes and p.is_identifier]
-    return _affordable(_unrestated(_without(roles, dict.fromkeys(many, "identifies rows"))))
+    many = [p for p in roles.inputs if p.holds_codes and p.is_identifier]
+    roles = _unrestated(_without(roles, {p.name: _too_many(p) for p in many}))
+    roles = _without(roles, _exact_labels(roles) | _near_copies(roles))
+    many += [p.on(rows) for p in others if p.is_identifier and p.is_category]
+    if allows_random and (groups := random_groups(target.values, roles.inputs, many)):
+        aliases = [p.name for p in roles.inputs if is_alias(p, groups)]
+        roles = _without(roles, dict.fromkeys(aliases, f"restates {groups.name}"))
+        reasons = {name: why for name, why in roles.reasons.items() if name != groups.name}
+        roles = roles._replace(reasons=reasons, groups=groups)
+    return _affordable(roles)
+
+
+def _exact_labels(roles: Roles) -> dict[str, str]:
+    """Categories that would fit the target exactly, and so leave nothing for any other input."""
+    exact = [
+        p for p in roles.inputs if p.is_category and is_constant_within(roles.target.values, p)
+    ]
+    why = f"has one value of {roles.target.name} at each level"
+    return {p.name: why for p in exact} if len(exact) < len(roles.inputs) else {}
+
+
+def _near_copies(roles: Roles) -> dict[str, str]:
+    """Numbers that repeat an earlier one but for rounding, unless the target follows what is left."""
+    y = roles.target.values
+    numbers = [p for p in roles.inputs if not p.is_category]
+    if len(numbers) < 2:
+        return {}
+    alike = np.abs(np.corrcoef([p.values for p in numbers])) > _COPY
+    reasons: dict[str, str] = {}
+    for later, earlier in zip(*np.nonzero(np.tril(alike, -1)), strict=True):
+        copy = numbers[later]
+        one = Screen.of([numbers[earlier]], len(y))
+        both = Screen.of([numbers[earlier], copy], len(y))
+        before, after = (squares(screen.residuals(y)) for screen in (one, both))
+        if f_test(before, after, both.width - 1, both.dof) > _EXPLAINS:
+            reasons.setdefault(copy.name, f"restates {numbers[earlier].name}")
+    return reasons
 
 
 def _holds_codes(column: Profile, y: Array) -> bool:
@@ -105,7 +147,7 @@ def _holds_codes(column: Profile, y: Array) -> bool:
         return False
     if not _LEAST_CODES <= count <= len(y) / 2 or np.ptp(column.levels) > 2 * count:
         return False
-    codes = np.searchsorted(column.levels, column.values)
+    codes = column.codes
     uses = np.bincount(codes)
     if uses.max() > _MOST_IMBALANCE * np.median(uses):
         return False
@@ -139,7 +181,7 @@ def _repeated_dates(inputs: list[Profile]) -> dict[str, str]:
 
 def _without(roles: Roles, reasons: dict[str, str]) -> Roles:
     inputs = [p for p in roles.inputs if p.name not in reasons]
-    return Roles(roles.target, inputs, roles.reasons | reasons)
+    return roles._replace(inputs=inputs, reasons=roles.reasons | reasons)
 
 
 def _unrestated(roles: Roles) -> Roles:
