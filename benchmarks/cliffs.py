@@ -320,8 +320,8 @@ def of_parts() -> Iterator[Series]:
     sizes = ladder(5, 50_000, limits("EDGE_ROWS"))
     yield Series("windows/length", lambda w: rolling("y ~ x + z", table(100_000), w), sizes)
     for name, columns, high in (("rows", 2, 500_000), ("wide", 20, 10_000)):
-        cost = (columns + 2) ** 3 // thresholds.WINDOW_SQUARES_PER_ROW
-        sizes = ladder(60, high, other_side(cost))
+        cost = (columns + 2) ** 3
+        sizes = ladder(55, high, other_side(cost))
         yield Series(
             f"windows/{name}", lambda n, p=columns: rolling("y ~ .", wide_table(n, p), 50), sizes
         )

@@ -79,7 +79,6 @@ WINDOW_EDGE_ROWS = 2048  # Rotated in one after another, so that their rounding 
 WINDOW_EDGE_ENTRIES = 1 << 18  # Of the factors that are kept for one edge.
 WINDOW_FLOOR = 1e-145  # The least pivot. Its square does not underflow,
 WINDOW_FAINT = 1e-130  # and it is lost in the rounding of any pivot above this.
-WINDOW_SQUARES_PER_ROW = 2  # A window costs as many rows of one fit as its size squared, over this.
 WINDOW_MOST_SIZE = 200  # Columns and targets. Each window costs the cube of this.
 
 # Compiled kernels

@@ -21,7 +21,7 @@ from basisfit.model.specification import RowOptions, Specification
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.summary.survey import SourceSurvey
-from basisfit.summary.thresholds import WINDOW_MOST_SIZE, WINDOW_SQUARES_PER_ROW, worth_compiling
+from basisfit.summary.thresholds import WINDOW_MOST_SIZE, worth_compiling
 
 _HONOURED = ("basis", "intercept", "weights", "y_std", "missing")
 _INSTEAD = "Leave it out, or fit a window's rows with bf.lm."
@@ -146,7 +146,7 @@ class WindowedTable:
 
     def _stretch(self, rows: Rows, column: Array | Times | None) -> TableStretch:
         self.file_rows = rows.file_rows
-        cost = self._size**2 // WINDOW_SQUARES_PER_ROW
+        cost = self._size**2  # A window takes about as long as so many rows of one fit.
         whole = Rows([], [], None, rows.labels, cost * max(rows.count, rows.file_rows or 0))
         whole.file_rows = rows.file_rows and whole.count
         self.compiled = self.compiled or worth_compiling(whole, self._size)
