@@ -44,6 +44,7 @@ class Problem:
     y_cov: Array | None = None
     correlation: Correlation | None = None  # That an earlier fit found, and this one holds.
     through: FixedPoints | None = None
+    with_points: Callable[[Summary], Summary] | None = None  # Where `data` has added them.
     extent: Array | None = None  # Of the inputs as they were read, where a method moves the rows.
 
     @property
@@ -59,7 +60,9 @@ class Problem:
 
     @cached_property
     def criterion(self) -> Criterion:
-        return Criterion(self.spec, self.data.survey, self.holdout, self.known_variance)
+        return Criterion(
+            self.spec, self.data.survey, self.holdout, self.known_variance, self.with_points
+        )
 
 
 class Outcome(NamedTuple):

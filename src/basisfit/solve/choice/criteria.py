@@ -77,7 +77,10 @@ class Scores(NamedTuple):
 
 
 class Criterion:
-    """`survey` is None for a stream. `variance` is the noise's, where it is known."""
+    """`survey` is None for a stream. `variance` is the noise's, where it is known.
+
+    `with_points` adds the fixed points to some of the rows, as the summary of all has them.
+    """
 
     def __init__(
         self,
@@ -85,6 +88,7 @@ class Criterion:
         survey: SourceSurvey | None,
         holdout: Source | None,
         variance: Array | None,
+        with_points: Callable[[Summary], Summary] | None = None,
     ) -> None:
         if isinstance(spec.penalty, Lasso) and spec.criterion == "evidence":  # It has none.
             spec = spec._replace(criterion=KFold() if survey else "gcv")
@@ -95,6 +99,7 @@ class Criterion:
         self._survey = survey
         self._holdout = holdout
         self._variance = variance
+        self._with_points = with_points or (lambda summary: summary)
         self._splits: dict[Model, list[Split]] = {}
         self._tests: dict[Model, list[Summary]] = {}
 
@@ -174,7 +179,11 @@ class Criterion:
 
     def _split(self, model: Model) -> list[Split]:
         tests = self.held_out_summaries(model)
-        return with_complements(tests) if self._folds else [(None, tests[0])]
+        if not self._folds:
+            return [(None, tests[0])]
+        return [
+            (train and self._with_points(train), test) for train, test in with_complements(tests)
+        ]
 
     def held_out_summaries(self, model: Model) -> list[Summary]:
         """That of each fold, or the one of the holdout."""

@@ -25,12 +25,12 @@ class _Anchored(DerivedData):
 
     def summaries(self, models: Sequence[Model]) -> list[Summary]:
         self._of_rows |= zip(models, self.plain.summaries(models), strict=True)
-        return [self._with_points(self._of_rows[model]) for model in models]
+        return [self.with_points(self._of_rows[model]) for model in models]
 
     def without_points(self, model: Model) -> Summary:
         return self._of_rows.get(model) or self.plain.summaries([model])[0]
 
-    def _with_points(self, summary: Summary) -> Summary:
+    def with_points(self, summary: Summary) -> Summary:
         points, heights, _ = self.fixed
         count = len(points)
         weight = _HEAVY * summary.tally.weight
@@ -50,7 +50,7 @@ def anchored(fit: Inner, problem: Problem) -> Result:
         if result.solution.undetermined is None:
             return result
     data = _Anchored(problem.data, problem.through)
-    result = fit(replace(problem, data=data))
+    result = fit(replace(problem, data=data, with_points=data.with_points))
     solution = result.solution
     design = solution.summary.design
     summary = data.without_points(design.model).moved_to(design, solution.summary.offset)
