@@ -86,3 +86,16 @@ def test_errors_agree_with_the_covariance_and_survive_saving(kind, options, tmp_
     loaded = bf.load(tmp_path / "wide.json")
     np.testing.assert_array_equal(loaded.stderr, fit.stderr)
     np.testing.assert_array_equal(loaded.interval(x + 0.1), fit.interval(x + 0.1))
+
+
+@pytest.mark.parametrize("width", [200, WIDTH])
+@pytest.mark.parametrize("penalty", [1.0, 1e-14])
+def test_errors_of_coefficients_that_the_rows_decide_alone(width, penalty):
+    """The other columns repeat in pairs of rows, so the first is seen whatever the penalty."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(ROWS, width))
+    x[1] = x[0]
+    x[:, 0] = 0.0
+    x[:2, 0] = 5, -5
+    fit = bf.fit(x, rng.normal(size=ROWS), y_std=1.0, penalty=penalty)
+    assert fit.stderr[1] == pytest.approx((50 + penalty) ** -0.5, rel=1e-11)

@@ -20,6 +20,7 @@ from basisfit.solve.covariance import CovarianceFactor, NullSpacePrior
 _SAFE_TO_SQUARE = 1e-3  # Squaring then costs three digits.
 _MENDABLE = 1e-13  # The first decomposition then leaves rows that are near orthonormal.
 _UNDERFLOW = 1e-240
+_SAFE_TO_SUBTRACT = 0.1  # Of a prior variance, the share that is left.
 _TASKS = 4
 _THREADED_ENTRIES = 1 << 19
 _CACHED_ENTRIES = 1 << 16
@@ -142,17 +143,16 @@ class WideCovariance(CovarianceFactor):
         free = len(self.space.top)
         firsts = np.minimum(directions.indptr[:-1], directions.nnz - 1)
         entries = directions.indices[firsts] - free
-        mixed = np.flatnonzero((np.diff(directions.indptr) != 1) | (entries < 0))
-        if len(mixed) > len(self.gains):
+        is_mixed = (np.diff(directions.indptr) != 1) | (entries < 0)
+        if np.count_nonzero(is_mixed) > len(self.gains):
             return super().deviations()
-        left = np.maximum(1 - self.space.explained(self.gains[free:]), 0.0)
-        deviations = (
-            np.abs(directions.data[firsts, None]) * np.sqrt(left * self.prior_gains)[entries]
-        )
-        loadings, rest = self.space.split(dense(directions[mixed]))
-        unseen = column_squares(rest.T) - column_squares(
-            (loadings[:, free:] * self.space.singular).T
-        )
-        null_variances = np.outer(np.maximum(unseen, 0.0), self.prior_gains)
-        deviations[mixed] = np.sqrt(np.square(loadings) @ self.gains + null_variances)
+        left = np.maximum(1 - self.space.explained(self.gains[free:]), 0.0)[entries]
+        deviations = np.abs(directions.data[firsts, None]) * np.sqrt(left * self.prior_gains)
+        # Where the rows decide an entry almost alone, that difference has cancelled.
+        others = np.flatnonzero(is_mixed | (left.min(axis=1) < _SAFE_TO_SUBTRACT))
+        loadings, unseen = self.space.split(dense(directions[others]))
+        _, rows, mixing, singular = self.space
+        unseen -= matmul((loadings[:, free:] * singular) @ mixing.T, rows)
+        null_variances = np.outer(column_squares(unseen.T), self.prior_gains)
+        deviations[others] = np.sqrt(np.square(loadings) @ self.gains + null_variances)
         return deviations
