@@ -50,3 +50,15 @@ def test_random_problems_have_13_digits_and_most_need_no_more(full_refinements):
         np.testing.assert_allclose(fit.coef, coef, rtol=1e-13, err_msg=f"seed {seed}")
         assert fit.rss == pytest.approx(rss, rel=1e-13, abs=0)
     assert 0 < len(full_refinements) < trials / 2
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e150])
+def test_the_digits_hold_in_any_units_of_the_weights(unit):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(1990, 2025, 12)
+        y = (x**2 + 1e3 * rng.normal(size=12)) * unit**0.4
+        weights = rng.uniform(0.5, 2, 12) * unit
+        fit = bf.fit(x, y, bf.Polynomial(3), weights=weights)
+        powers = [[Fraction(each) ** power for each in x] for power in range(4)]
+        np.testing.assert_allclose(fit.coef, exactly(powers, y, weights)[0], rtol=1e-13)

@@ -9,6 +9,7 @@ from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dnrm2
 
 from basisfit.io.rows import Block, side_by_side, spread_out
 from basisfit.model.design import Design
@@ -78,7 +79,7 @@ class SplitColumns:
         residuals -= (terms - rounded).dot(self.short) + terms.dot(self.rest)
         weighted = residuals if block.weights is None else residuals * block.weights
         squares = residuals * weighted
-        total = sqrt(count * weighted.dot(weighted))
+        total = sqrt(count) * dnrm2(weighted)  # Under tiny weights, their squares underflow.
         rounded = _rounded(weighted, total)
         gradient = self.short.dot(weighted - rounded) + self.rest.dot(weighted)
         gradient += self.short.dot(rounded)
