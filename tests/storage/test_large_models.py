@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import basisfit as bf
-from basisfit.storage.document import packed, unpacked
+from basisfit.storage.document import packed, read, unpacked, write
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -28,6 +28,28 @@ def test_a_block_that_does_not_fit_is_refused(change):
     item["blocks"][0] |= change
     with pytest.raises(ValueError, match=r"fit|unpacked|reshape"):
         unpacked(item, (50, 50))
+
+
+@pytest.mark.parametrize("part", ["factor", "root", "repeated blocks", "repeated rows"])
+def test_a_small_file_cannot_ask_for_much_work(part, tmp_path):
+    rng = np.random.default_rng(0)
+    bf.fit(rng.normal(size=(99, 49)), rng.normal(size=99)).save(path := tmp_path / "m.json")
+    kind, content = read(path)
+    solution = content["solution"]
+    if part == "factor":
+        content["summary"]["factor"] |= {"shape": [10**6, 50], "blocks": []}
+        content["summary"]["targets"] = {"shape": [10**6, 1], "order": "C", "blocks": []}
+    elif part == "root":
+        for name in ("spread", "coef_spread"):
+            solution[name]["root"] |= {"shape": [50, 10**6], "blocks": []}
+    elif part == "repeated blocks":
+        solution["spread"]["root"]["blocks"] *= 2
+    else:
+        to = {"shape": [10**4, 50], "order": "C", "blocks": []}
+        solution["coef_spread"]["root"] |= {"changed": [0] * 10**4, "to": to}
+    write(path, kind, content)
+    with pytest.raises(bf.BasisfitError, match=r"too large|does not fit|disagree"):
+        bf.load(path)
 
 
 def test_many_levels(tmp_path):

@@ -18,6 +18,8 @@ from basisfit.storage.migrations import MIGRATIONS
 VERSION = 2
 MAX_BYTES = 4 << 30
 _MOST_ENTRIES = MAX_BYTES // 8
+_MOST_STRETCH = 64  # The length of a packed matrix, over a side that the model fixes.
+_MOST_LOOSE_ENTRIES = 1 << 22  # Where it fixes none.
 _MOST_SPARSE_SIDE = 1_000_000
 _BINARY_FROM_ENTRIES = 2000  # Smaller matrices stay readable.
 
@@ -126,9 +128,17 @@ def packed(value: Any, like: Array | None = None) -> Json:
 
 
 def unpacked(
-    item: Json, *shapes: tuple[int | None, ...], dtype: type = float, like: Array | None = None
+    item: Json,
+    *shapes: tuple[int | None, ...],
+    dtype: type = float,
+    like: Array | None = None,
+    side: int = 0,
 ) -> Any:
-    """The value, which must have one of the shapes. None in a shape stands for any length."""
+    """The value, which must have one of the shapes. None in a shape stands for any length.
+
+    A few bytes can describe a huge packed matrix, so its length is held in proportion to `side`,
+    which is by default the longest that is given.
+    """
     found = tuple(item["shape"]) if isinstance(item, dict) else ()
     if min(found, default=0) < 0 or not any(
         len(s) == len(found) and all(n in (None, m) for n, m in zip(s, found, strict=True))
@@ -145,12 +155,16 @@ def unpacked(
         return csr_array((np.array(item["values"], float), (item["rows"], item["columns"])), found)
     if "values" in item:
         return np.array(item["values"], dtype).reshape(found, order=item["order"])
-    if dtype is not float or math.prod(found) > _MOST_ENTRIES:
+    side = side or max(length or 0 for shape in shapes for length in shape)
+    in_proportion = (
+        max(found) <= _MOST_STRETCH * side if side else math.prod(found) <= _MOST_LOOSE_ENTRIES
+    )
+    if dtype is not float or not in_proportion or math.prod(found) > _MOST_ENTRIES:
         raise ValueError("a matrix is too large")
     matrix = np.zeros(found, order=item["order"])
     if "blocks" in item:
         fill_from(matrix, item["blocks"])
-    elif like is None or like.shape != found:
+    elif like is None or like.shape != found or len(item["changed"]) > len(like):
         raise ValueError("its parts disagree")
     else:
         matrix[:] = like

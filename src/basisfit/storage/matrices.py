@@ -55,7 +55,9 @@ def _whole(block: Array, row: int, column: int, *, may_be_thin: bool) -> Iterato
 def _thin(block: Array) -> tuple[Array, Array] | None:
     column_sizes = nonzero(norms(block, 0))
     row_sizes = nonzero(norms(block / column_sizes, 1))
-    return low_rank(block, row_sizes, column_sizes, roundings=_ROUNDINGS)
+    thin = low_rank(block, row_sizes, column_sizes, roundings=_ROUNDINGS)
+    # An overflow would give NaN, whose bits differ between machines.
+    return thin if thin and np.isfinite(norms(thin[0], 0) @ norms(thin[1], 1)) else None
 
 
 def _product(left: Array, right: Array) -> Array:
@@ -87,11 +89,14 @@ def _words(text: str, *shape: int) -> Array:
 
 def fill_from(matrix: Array, blocks: list[dict[str, Any]]) -> None:
     """`matrix` starts at 0."""
+    room = matrix.size
     for item in blocks:
         (row, column), (height, width) = item["corner"], item["shape"]
         block = matrix[row : row + height, column : column + width]
         rank = item.get("rank", 0)
-        if block.shape != (height, width) or not block.size or not 0 <= rank <= _MOST_RANK:
+        fits = block.shape == (height, width) and 0 < block.size <= room
+        room -= block.size
+        if not (fits and 0 <= rank <= _MOST_RANK):
             raise ValueError("a block does not fit its matrix")
         words = _words(item["bits"], height, width)
         if "rank" in item:

@@ -70,10 +70,11 @@ def _covariances_from(item: Json, summary: Summary) -> list[CovarianceFactor]:
     if (dual := item.get("row_space")) is None:
         working = _covariance_from(item["spread"], width, count)
         return [working, _covariance_from(item["coef_spread"], width, count, working.root)]
-    top = unpacked(dual["top"], (0, None), (1, None))
+    top = unpacked(dual["top"], (0, None), (1, None), side=width)
     free, size = top.shape
-    rows = unpacked(dual["rows"], (None, size - free), like=summary.reduced.factor[free:, free:])
-    rank = len(rows)
+    like = summary.reduced.factor[free:, free:]
+    rank = len(like)
+    rows = unpacked(dual["rows"], (rank, size - free), like=like)
     space = RowSpace(
         top, rows, unpacked(dual["mixing"], (rank, rank)), unpacked(dual["singular"], (rank,))
     )
@@ -129,7 +130,7 @@ def solution_json(solution: Solution) -> Json:
 def _covariance_from(
     item: Json, width: int, count: int, like: Array | None = None
 ) -> CovarianceFactor:
-    root = unpacked(item["root"], (width, None), like=like)
+    root = unpacked(item["root"], (width, None), like=like, side=width * count)
     gains = optional(item["gains"], (root.shape[1], 1), (root.shape[1], count))
     if not (null_space := item["unseen"]):
         return CovarianceFactor(root, gains)
