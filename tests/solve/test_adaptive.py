@@ -188,3 +188,16 @@ def test_a_straight_smooth_has_a_lines_evidence():
     assert bf.fit(x, y, bf.Smooth(), noise="constant").log_evidence == pytest.approx(
         bf.fit(x, y).log_evidence, abs=1e-3
     )
+
+
+@pytest.mark.parametrize("distinct", [12, 150])
+@pytest.mark.parametrize("options", [{}, {"y_std": 0.2}])
+def test_many_targets_get_the_curves_that_each_would_alone(rng, distinct, options):
+    x = np.resize(rng.uniform(size=distinct), 150)
+    means = [x, np.sin(6 * x), np.sin(30 * x), peak(x), x > 0.6] * 2
+    y = np.column_stack(means) + rng.normal(0, 0.2, (150, len(means)))
+    together = bf.fit(x, y, bf.Smooth(25), **options)
+    for k, target in enumerate(y.T):
+        alone = bf.fit(x, target, bf.Smooth(25), noise="constant", **options)
+        assert_allclose(together.predict(x)[:, k], alone.predict(x), atol=1e-6)
+        assert_allclose(together.stderr[:, k], alone.stderr, rtol=1e-4)

@@ -5,12 +5,11 @@ from numpy.polynomial.polynomial import polyder, polyval
 
 from basisfit.numerics import Array
 from basisfit.solve.choice.criteria import tie_margin
-from basisfit.solve.penalised.spectrum import Spectrum
 
 # In logarithms: this far below the weakest component a penalty changes no digit, and this far
 # above the strongest it leaves none that matter.
-BELOW = 34
-ABOVE = 20
+_BELOW = 34
+_ABOVE = 20
 _WIDEST = 200
 _HALF_WINDOW = 4
 _WINDOW = np.arange(-_HALF_WINDOW, _HALF_WINDOW + 1)
@@ -18,11 +17,11 @@ _TO_POWERS = np.linalg.inv(np.vander(_WINDOW, increasing=True))
 _NEWTON_STEPS = 5
 
 
-def strength_grid(spectrum: Spectrum, step: float, *also: float) -> Array:
-    """Strengths in equal steps of their logarithm, which also cover the scales in `also`."""
-    ends = np.log([*spectrum.powers, *(each for each in also if 0 < each < np.inf)] or [1.0])
-    low = max(ends.min(), ends.max() - _WIDEST) - BELOW
-    high = ends.max() + ABOVE
+def strength_grid(powers: Array, step: float, *also: float) -> Array:
+    """Strengths in equal steps of their logarithm, past a `Spectrum`'s powers and those in `also`."""
+    ends = np.log([*powers.flat, *(each for each in also if 0 < each < np.inf)] or [1.0])
+    low = max(ends.min(), ends.max() - _WIDEST) - _BELOW
+    high = ends.max() + _ABOVE
     return np.exp(low + step * np.arange(int((high - low) / step + 1e-6) + 2))
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from basisfit.model.conversion import dense
-from basisfit.solve.choice.grid import ABOVE, BELOW, global_minimum
+from basisfit.solve.choice.grid import global_minimum, strength_grid
 from basisfit.solve.groups.solved import Solved
-from basisfit.solve.groups.spectra import Spectra, profiled
+from basisfit.solve.groups.spectra import Spectra
 from basisfit.solve.penalised.penalties import natural
+from basisfit.solve.smoothing.restricted import profiled
 from basisfit.solve.solvers.ridge import GRID_STEP
 from basisfit.summary.stack import Stack
 
@@ -19,10 +20,10 @@ def best_ridge(stack: Stack, *, known_noise: bool) -> Solved:
     powers = np.square(spectra.singular)
     # The grid is in units of each group's weakest function.
     relative = powers / powers[:, -1:]
-    grid = np.exp(np.arange(-BELOW, np.log(relative.max()) + ABOVE + GRID_STEP, GRID_STEP))
+    grid = strength_grid(relative, GRID_STEP)
     lost = 1 / (1 + relative[:, None] / grid[:, None])
     deviance = stack.residual_ss[:, None] + lost @ np.square(spectra.scores[:, spectra.free :])
-    losses = profiled(deviance, spectra.rows[:, None, None], known_noise)
+    losses, _ = profiled(deviance, spectra.rows[:, None, None], known_noise)
     losses -= np.log(lost).sum(axis=2, keepdims=True)
     _, best = global_minimum(grid, losses.swapaxes(0, 1).reshape(len(grid), -1) / 2)
     strengths = best.reshape(count, 1, targets) * powers[:, -1:, None]

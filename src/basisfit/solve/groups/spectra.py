@@ -8,11 +8,11 @@ from basisfit.model.conversion import shifted_by
 from basisfit.numerics import Array
 from basisfit.numerics.stacked import inflations, inverted
 from basisfit.solve.groups.solved import Solved, shrunk
+from basisfit.solve.penalised.spectrum import LEAST_SINGULAR
 from basisfit.summary.stack import N, Stack
 from basisfit.summary.thresholds import GROUP_INFLATION
 
-_LEAST_SINGULAR = 1e-140  # Its square does not underflow.
-_LEAST_SEEN = 1e-9  # Of the penalised columns' length: what the free ones may leave of them.
+_LEAST_PROJECTED = 1e-9  # Of the penalised columns' length: what the free ones may leave of them.
 
 
 class Spectra(NamedTuple):
@@ -36,7 +36,7 @@ class Spectra(NamedTuple):
         joined = np.concatenate([columns, stack.factors[:, :width, width:]], axis=2)
         whole = np.asarray(np.linalg.qr(joined, mode="r"))
         left, singular, right = np.linalg.svd(whole[:, free:, free:width])
-        singular = np.maximum(singular, _LEAST_SINGULAR)
+        singular = np.maximum(singular, LEAST_SINGULAR)
         inverse = inverted(whole[:, :free, :free].transpose(1, 2, 0))
         unpenalised = directions[..., :free] @ inverse
         lifts = directions[..., free:] - unpenalised @ whole[:, :free, free:width]
@@ -44,7 +44,7 @@ class Spectra(NamedTuple):
         scores = whole[..., width:].copy()
         scores[:, free:] = left.mT @ scores[:, free:]
         is_sound = inflations(whole[:, :free, :free], inverse) < GROUP_INFLATION
-        is_sound &= singular[:, 0] > _LEAST_SEEN * lengths
+        is_sound &= singular[:, 0] > _LEAST_PROJECTED * lengths
         return Spectra(stack, free, singular, right, lifts, roots, scores, is_sound)
 
     @property
@@ -56,7 +56,7 @@ class Spectra(NamedTuple):
         """Moves one group to the penalty that is the identity along these penalised `directions`."""
         design = self.singular[group, :, None] * self.right[group]
         left, singular, right = np.linalg.svd(design @ directions)
-        self.singular[group] = singular = np.maximum(singular, _LEAST_SINGULAR)
+        self.singular[group] = singular = np.maximum(singular, LEAST_SINGULAR)
         self.roots[group, :, self.free :] = self.lifts[group] @ (directions @ right.T / singular)
         self.scores[group, self.free :] = left.T @ self.scores[group, self.free :]
 
@@ -66,8 +66,3 @@ class Spectra(NamedTuple):
         kept[:, self.free :] = 1 / (1 + penalties / np.square(self.singular)[..., None])
         to_user = shifted_by(self.stack.model, self.stack.centres)
         return shrunk(self.stack, to_user, self.roots, self.scores, kept)
-
-
-def profiled(deviance: Array, rows: Array, known_noise: bool) -> Array:
-    """The penalised deviance's part of -2 log evidence; see `restricted.py`."""
-    return deviance if known_noise else rows * np.log(deviance)

@@ -15,6 +15,7 @@ from basisfit.solve.groups.ridge import best_ridge
 from basisfit.solve.groups.smooths import best_smooths
 from basisfit.solve.groups.solved import Solved, in_parts, least_squares
 from basisfit.solve.penalised.penalties import PenaltyShape, natural
+from basisfit.solve.smoothing.reml import is_one_curve
 from basisfit.solve.unpenalised.rank import TOLERANCE
 from basisfit.summary.stack import N, Stack
 from basisfit.summary.thresholds import GROUP_INFLATION
@@ -81,7 +82,4 @@ def _one_curve(stack: Stack) -> PenaltyShape | None:
     summary = stack.summary(int(stack.tallies[:, N].argmax()))
     reduced = summary.reduced._replace(factor=np.eye(model.width))
     shape = natural(replace(summary, reduced=reduced), smooths_only=True)
-    if len(shape.all_blocks()) != 1 or len(shape.blocks) != 1:
-        return None
-    is_curve = shape.blocks[0].loadings is None and shape.blocks[0].old_spacing is None
-    return shape if is_curve and shape.working.shape[1] == model.width else None
+    return shape if is_one_curve(shape) and shape.working.shape[1] == model.width else None

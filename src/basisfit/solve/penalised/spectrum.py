@@ -43,7 +43,7 @@ _DUAL_FROM_SPARE_COLUMNS = 100  # Beyond one for each row,
 _DUAL_FROM_SPARE_SHARE = (
     0.25  # and this share of the rows, which keeps their products well conditioned.
 )
-_LEAST_SINGULAR = 1e-140  # Its square does not underflow.
+LEAST_SINGULAR = 1e-140  # Its square does not underflow.
 _HUGE = 1e300  # Stands in for infinity, where that would give NaN.
 _GRADED_RATIO = 1e4  # Of column lengths, past which the usual SVD loses small singular values.
 
@@ -176,8 +176,8 @@ class _Primal(Spectrum):
         return columns @ self.root[:, : self.rank]
 
     def _coefficients(self, shrunk: Array) -> tuple[Array, Array]:
-        seen = slice(self.rank)
-        return matmul(self.root[:, seen], shrunk), matmul(self.user_root[:, seen], shrunk)
+        rank = self.rank
+        return matmul(self.root[:, :rank], shrunk), matmul(self.user_root[:, :rank], shrunk)
 
     def _covariances(self, kept: Array, strengths: Array) -> list[CovarianceFactor]:
         gains = kept
@@ -268,7 +268,7 @@ def _primal(summary: Summary, shape: PenaltyShape) -> Spectrum:
         design = projected[free:, free:]
         graded = _is_graded(shape, design)
         left, singular, right = wide_svd(design, graded=graded, full=not is_wide(*design.shape))
-    singular = np.maximum(singular, _LEAST_SINGULAR)
+    singular = np.maximum(singular, LEAST_SINGULAR)
     rotated[free:] = matmul(left.T, rotated[free:])
     scores, turned = np.hsplit(rotated, [targets.shape[1]])
     right[:, : len(singular)] /= singular

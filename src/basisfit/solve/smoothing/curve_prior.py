@@ -19,7 +19,8 @@ import numpy as np
 
 from basisfit.numerics import TINY, Array
 from basisfit.solve.penalised.roughness import PenaltyBlock
-from basisfit.solve.smoothing.restricted import Evaluation, Family, Regression, RestrictedLikelihood
+from basisfit.solve.smoothing.newton import Evaluation, maximum
+from basisfit.solve.smoothing.restricted import Family, Regression, RestrictedLikelihood
 from basisfit.solve.smoothing.tilt import BlockPenalty, PenaltyBasis, best_penalties
 
 # Margins, in -2 log evidence. Real noise has outliers and an uneven size, which pass for local
@@ -49,16 +50,16 @@ _LEAST_NUGGET_VALUES = 3
 
 class _Candidate(NamedTuple):
     penalty: BlockPenalty
-    loss: float  # With its margin, and the cost of its parameters.
+    loss: Array  # With its margin, and the cost of its parameters.
 
 
 def may_change(block: PenaltyBlock, even: BlockPenalty) -> bool:
     """Whether the block is a spline's curve, and not a straight one."""
-    return block.widths is not None and not even.basis.held and even.edf() > STRAIGHT
+    return block.widths is not None and not even.basis.held and bool(even.edf() > STRAIGHT)
 
 
 def better_penalty(
-    regression: Regression, block: PenaltyBlock, even: BlockPenalty, loss: float
+    regression: Regression, block: PenaltyBlock, even: BlockPenalty, loss: Array
 ) -> BlockPenalty | None:
     """The best form, if it beats `even`, whose -2 log evidence is `loss`."""
     candidates = list(_with_varying_stiffness(regression, block, even))
@@ -66,7 +67,7 @@ def better_penalty(
     if not any(each.parameters[-1] for each in [even, *(each.penalty for each in candidates)]):
         candidates += _with_walk(regression, block, even)
     candidates += _with_nugget(regression, even.basis)
-    best = min(candidates, key=lambda each: each.loss, default=None)
+    best = min(candidates, key=lambda each: float(each.loss), default=None)
     return best.penalty if best and best.loss < loss else None
 
 
@@ -98,20 +99,17 @@ def _with_varying_stiffness(
     likelihood = RestrictedLikelihood(
         regression, family._replace(low=family.low * calm, high=family.high * calm)
     )
-    # The untilted strength that keeps as many functions as the tilted one does.
-    kept = min(round(even.edf()), even.basis.rank - 1)
-    strength = even.basis.log_eigenvalues[kept] if even.parameters[-1] else even.parameters[0]
-    start = likelihood.at(np.r_[strength, np.zeros(1 + waves)])
+    start = likelihood.at(np.r_[even.untilted_strength(), np.zeros(1 + waves)])
     here = start
     if np.ptp(block.widths) > WIDE_SPREAD:  # The evidence may then have an optimum at each end.
         reach = np.square(regression.design).sum(axis=0) * np.exp(-features[:, 0])
-        other = np.r_[np.log(reach.mean() + TINY) - _SUPPLE, 1.0, np.zeros(waves)]
-        here = min(start, likelihood.at(other), key=lambda each: each.loss)
-    spaced = likelihood.maximum(here, _ENOUGH)
+        other = likelihood.at(np.r_[np.log(reach.mean() + TINY) - _SUPPLE, 1.0, np.zeros(waves)])
+        here = other.where(other.loss < start.loss, start)
+    spaced = maximum(likelihood, here, _ENOUGH)
     if spaced.parameters[1] > 0 and spaced.loss < start.loss - SPACING_MARGIN:
         yield tilted(spaced, SPACING_MARGIN)
     if waves and spaced.promise() > LEAST_PROMISE:
-        bent = RestrictedLikelihood(regression, family).maximum(spaced, _ENOUGH)
+        bent = maximum(RestrictedLikelihood(regression, family), spaced, _ENOUGH)
         yield tilted(bent, _BENDS_MARGIN + _occam_factor(bent))
 
 
@@ -141,7 +139,7 @@ def _with_walk(
     regression: Regression, block: PenaltyBlock, even: BlockPenalty
 ) -> Iterator[_Candidate]:
     """Along the principal axes of the walk's covariance, the two parts' variances add."""
-    kept = round(even.edf())
+    kept = round(float(even.edf()))
     if block.walk is None or kept < LEAST_WALK_EDF:
         return
     copies = block.size // len(block.walk)
@@ -159,7 +157,7 @@ def _with_walk(
         sign=-1,
     )
     likelihood = RestrictedLikelihood(regression._replace(design=regression.design @ axes), family)
-    found = likelihood.maximum(likelihood.at(np.full(2, -even.parameters[0] - 1)), _ENOUGH)
+    found = maximum(likelihood, likelihood.at(np.full(2, -even.parameters[0] - 1)), _ENOUGH)
     logs, _ = family.log_penalties(found.parameters)
     basis = PenaltyBasis.of_curve(regression.design, logs - logs.mean(), axes)
     basis = basis._replace(log_roughness=np.zeros(block.size))
@@ -172,18 +170,18 @@ def _with_nugget(regression: Regression, basis: PenaltyBasis) -> Iterator[_Candi
     The scatter of the rows about those means then says nothing of how far to trust the means, so
     the penalty is tuned on the means alone, with a noise variance of their own.
     """
-    rank = basis.rank
+    rank = int(basis.rank)
     spare = regression.rows - rank
     if not _LEAST_NUGGET_VALUES <= rank < len(basis.directions) or spare < 1:
         return
     basis = PenaltyBasis.of_curve(regression.design, np.zeros(len(basis.directions)))
-    rank = min(rank, basis.rank)  # Other terms may have taken some of the functions.
+    rank = min(rank, int(basis.rank))  # Other terms may have taken some of the functions.
     functions = regression.design @ basis.directions[:, :rank]
     functions *= np.exp(-basis.log_eigenvalues[:rank] / 2)
     scores = functions.T @ regression.target
     within = regression.residual_ss + np.square(regression.target - functions @ scores).sum()
     variance = 1.0 if regression.known_noise else within / spare
-    if np.mean(np.square(scores[-rank // 3 :])) < LEAST_NUGGET * variance:
+    if roughest_mean(np.square(scores), rank) < LEAST_NUGGET * variance:
         return
     means = Regression(functions.T @ regression.design, scores, TINY, rank, known_noise=False)
     (penalty,), loss = best_penalties(means, [basis])
@@ -194,3 +192,10 @@ def _with_nugget(regression: Regression, basis: PenaltyBasis) -> Iterator[_Candi
     else:
         loss += spare * np.log(variance) + regression.rows * np.log(regression.rows)
     yield _Candidate(penalty._replace(basis=basis._replace(held=True)), loss + _NUGGET_MARGIN)
+
+
+def roughest_mean(squares: Array, rank: Array | int) -> Array:
+    """Over the last third of the first `rank` functions, for one curve or a stack."""
+    ranks = np.expand_dims(rank, -1)
+    places = np.arange(squares.shape[-1])
+    return np.mean(squares, axis=-1, where=(places < ranks) & (places >= 2 * ranks // 3))

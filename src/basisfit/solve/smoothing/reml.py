@@ -14,19 +14,23 @@ from scipy.linalg import cho_solve
 from basisfit.model.conversion import compact, dense
 from basisfit.numerics import TINY, Array
 from basisfit.numerics.linalg import block_diagonal, cholesky, norms
+from basisfit.numerics.threads import cache_spans
 from basisfit.solve.penalised.penalties import PenaltyShape
 from basisfit.solve.penalised.roughness import PenaltyBlock
 from basisfit.solve.smoothing.curve_prior import better_penalty, may_change
+from basisfit.solve.smoothing.curves import Curves, EvenPenalties
 from basisfit.solve.smoothing.format_1 import tilted_by_spacing
 from basisfit.solve.smoothing.restricted import Regression
 from basisfit.solve.smoothing.tilt import Best, PenaltyBasis, best_penalties
 from basisfit.summary.summary import Reduced, Summary
 
-_LEAST_DOF = 1.0
+LEAST_DOF = 1.0
 _NEARLY_STRAIGHT = 0.01  # Effective parameters.
 _PAST_EIGENVALUES = 10.0
 _BISECTIONS = 45
 _ROUNDING = 1e-11
+_MANY_TARGETS = 8  # From here one curve's are searched together.
+_LEAST_STACK = 64
 
 
 class Tuned(NamedTuple):
@@ -62,19 +66,48 @@ def tune(summary: Summary, shape: PenaltyShape, variance: Array | None) -> Itera
         if np.linalg.norm(design[:, span]) <= _ROUNDING * length:
             design[:, span] = 0.0
             bases[index] = bases[index].straightened(length or 1.0)
-    for k, floor in enumerate(summary.rounding_squares()):
-        unit = 1.0 if variance is None else variance[k]
-        regression = Regression(
-            design=design,
-            target=targets[free:, k] / np.sqrt(unit),
-            residual_ss=max(residual_ss[k], floor) / unit,
-            rows=rows,
-            known_noise=variance is not None,
-        )
-        best = adapted(regression, best_penalties(regression, bases), blocks, spans)
+    units = np.ones(targets.shape[1]) if variance is None else variance
+    residual_ss = np.maximum(residual_ss, summary.rounding_squares()) / units
+    regressions = [
+        Regression(design, target, own_ss, rows, known_noise=variance is not None)
+        for target, own_ss in zip((targets[free:] / np.sqrt(units)).T, residual_ss, strict=True)
+    ]
+    is_stacked = len(regressions) >= _MANY_TARGETS and is_one_curve(shape) and not bases[0].held
+    if is_stacked and len(design) == blocks[0].size:
+        evens = _searched_together(regressions, blocks[0])
+    else:
+        evens = ((best_penalties(each, bases), True) for each in regressions)
+    for regression, (even, may_adapt) in zip(regressions, evens, strict=True):
+        best = adapted(regression, even, blocks, spans) if may_adapt else even
         best = _leaving_a_dof(regression, best)
         logs = np.concatenate([each.parameters[:-1] for each in best.penalties])
         yield Tuned(_rescaled(shape, best), np.exp(logs))
+
+
+def is_one_curve(shape: PenaltyShape) -> bool:
+    """Whether a lone curve is all that is penalised, as `curves.py` needs."""
+    blocks = shape.all_blocks()
+    return len(blocks) == 1 and blocks[0].loadings is None and blocks[0].old_spacing is None
+
+
+def _searched_together(
+    regressions: list[Regression], block: PenaltyBlock
+) -> Iterator[tuple[Best, bool]]:
+    """On one square design: each target's even penalty, and whether another form may beat it."""
+    first = regressions[0]
+    left, singular, right = np.linalg.svd(first.design)
+    for span in cache_spans(len(regressions), right.size, _LEAST_STACK):
+        some = regressions[span]
+        curves = Curves(
+            singular=np.tile(singular, (len(some), 1)),
+            right=np.broadcast_to(right, (len(some), *right.shape)),
+            scores=np.array([each.target for each in some]) @ left,
+            residual_ss=np.array([each.residual_ss for each in some]),
+            rows=np.full(len(some), first.rows),
+            known_noise=first.known_noise,
+        )
+        evens = EvenPenalties(curves)
+        yield from zip(map(evens.of, range(len(some))), evens.may_change(block), strict=True)
 
 
 def _leaving_a_dof(regression: Regression, best: Best) -> Best:
@@ -87,7 +120,7 @@ def _leaving_a_dof(regression: Regression, best: Best) -> Best:
         return best
     design = regression.design @ best.directions() / best.roots()
     logs = 2 * np.log(np.linalg.svd(design, compute_uv=False)[:rows] + TINY)
-    wanted = min(_LEAST_DOF, rows - _NEARLY_STRAIGHT)
+    wanted = min(LEAST_DOF, rows - _NEARLY_STRAIGHT)
 
     def surplus(shift: float) -> float:
         return float(rows - np.exp(-np.logaddexp(0, shift - logs)).sum() - wanted)
@@ -123,7 +156,7 @@ def adapted(
 
 def _each_alone(
     regression: Regression, even: Best, spans: list[slice], wanted: list[int]
-) -> Iterator[tuple[int, Regression, float]]:
+) -> Iterator[tuple[int, Regression, Array]]:
     """The regression on one block with the other blocks integrated out, and its loss now."""
     if not wanted or len(spans) == 1:
         yield from ((index, regression, even.loss) for index in wanted)

@@ -12,95 +12,118 @@ import numpy as np
 
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import block_diagonal
+from basisfit.solve.smoothing.newton import best_of, maximum
 from basisfit.solve.smoothing.restricted import Family, Regression, RestrictedLikelihood
 
-BELOW, ABOVE = 20, 16  # How far a log strength may go past the log eigenvalues.
-LEAST_SINGULAR = 1e-8  # Relative to the largest. No row sees a function below it.
+_BELOW, _ABOVE = 20, 16  # How far a log strength may go past the log eigenvalues.
+_LEAST_SINGULAR = 1e-8  # Relative to the largest. No row sees a function below it.
+_NO_CURVE = 1e-100  # Stands in for that limit where every column is 0.
 
 
 class PenaltyBasis(NamedTuple):
-    """One penalty's basis. Its block of X'X is diagonal, so Cholesky is accurate at any strength."""
+    """One penalty's basis. Its block of X'X is diagonal, so Cholesky is accurate at any strength.
+
+    A curve's may stand for a stack of curves, along a first axis of all but its `loadings`.
+    """
 
     directions: Array  # Each function's penalised entries, in a column.
     inverse: Array
     log_eigenvalues: Array  # Of its block of X'X, largest first.
-    rank: int  # How many of the functions are not 0 on every row.
+    rank: Array  # How many of the functions are not 0 on every row.
     log_roughness: Array  # 0 where there is no tilt.
-    loadings: Array  # As in `Block`.
+    loadings: Array  # As in `PenaltyBlock`.
     held: bool = False  # Whether its parameters stay where they start.
+
+    @staticmethod
+    def of_svd(singular: Array, right: Array) -> "PenaltyBasis":
+        """A curve's, for the penalty u². `right` has its columns' singular vectors in rows."""
+        least = _LEAST_SINGULAR * singular[..., :1]
+        least[least == 0] = _NO_CURVE
+        logs = 2 * np.log(np.maximum(singular, least))
+        width = logs.shape[-1]
+        rank = (singular > least).sum(axis=-1)
+        roughness = logs[..., width // 6, None] - logs
+        return PenaltyBasis(right.mT, right, logs, rank, roughness, np.ones((width, 1)))
 
     @staticmethod
     def of_curve(columns: Array, log_stiffness: Array, axes: Array | None = None) -> "PenaltyBasis":
         """For the penalty exp(log_stiffness) * u², or the same along orthonormal `axes`."""
         scales = np.exp(-log_stiffness / 2)
-        right, logs, rank = _spectrum((columns if axes is None else columns @ axes) * scales)
-        directions = scales[:, None] * right.T
-        inverse = right / scales
+        basis = _of_columns((columns if axes is None else columns @ axes) * scales)
+        directions = scales[:, None] * basis.directions
+        inverse = basis.inverse / scales
         if axes is not None:
             directions = axes @ directions
             inverse = inverse @ axes.T
-        width = len(logs)
-        roughness = logs[width // 6] - logs
-        return PenaltyBasis(directions, inverse, logs, rank, roughness, np.ones((width, 1)))
+        return basis._replace(directions=directions, inverse=inverse)
 
     @staticmethod
     def of_loadings(columns: Array, loadings: Array) -> "PenaltyBasis":
-        right, logs, rank = _spectrum(columns / np.sqrt(loadings.sum(axis=1)))
+        basis = _of_columns(columns / np.sqrt(loadings.sum(axis=1)))
+        width = len(loadings)
         if (loadings != loadings[0]).any():
-            right = np.eye(len(logs))
-        return PenaltyBasis(right.T, right, logs, rank, np.zeros(len(logs)), loadings)
+            basis = basis._replace(directions=np.eye(width), inverse=np.eye(width))
+        return basis._replace(log_roughness=np.zeros(width), loadings=loadings)
+
+    def taken(self, curve: int) -> "PenaltyBasis":
+        """One of a stack."""
+        *stacked, loadings, held = self
+        return PenaltyBasis._make([*(each[curve] for each in stacked), loadings, held])
 
     def straightened(self, length: float) -> "PenaltyBasis":
         """For columns of this length in which the rows show no curve: held at a strong penalty."""
         width = len(self.directions)
-        logs = np.full(width, 2 * np.log(length) + ABOVE)
+        logs = np.full(width, 2 * np.log(length) + _ABOVE)
         return PenaltyBasis(
-            np.eye(width), np.eye(width), logs, 0, 0 * logs, self.loadings, held=True
+            np.eye(width), np.eye(width), logs, np.array(0), 0 * logs, self.loadings, held=True
         )
 
-    def first_strengths(self) -> tuple[float, float]:
+    def first_strengths(self) -> tuple[Array, Array]:
         """The log strengths that keep a sixth of the functions, and five sixths.
 
         A fast wiggle makes a second optimum, which only a weak penalty leads to.
         """
         logs = self.log_eigenvalues
-        return logs[len(logs) // 6], logs[-1 - len(logs) // 6]
+        sixth = logs.shape[-1] // 6
+        return logs[..., sixth], logs[..., -1 - sixth]
 
-    def strength_bounds(self) -> tuple[float, float]:
+    def strength_bounds(self) -> tuple[Array, Array]:
         strong, _ = self.first_strengths()
-        reach = np.ptp(self.log_eigenvalues) + np.abs(self.log_roughness).max()
-        return strong - reach - BELOW, strong + reach + ABOVE
+        reach = np.ptp(self.log_eigenvalues, axis=-1) + np.abs(self.log_roughness).max(axis=-1)
+        return strong - reach - _BELOW, strong + reach + _ABOVE
 
 
-def _spectrum(columns: Array) -> tuple[Array, Array, int]:
-    """The right singular vectors in rows, the log eigenvalues of X'X, and its rank."""
+def _of_columns(columns: Array) -> PenaltyBasis:
     rows, width = columns.shape
-    _, found, right = np.linalg.svd(columns, full_matrices=rows < width)
-    least = LEAST_SINGULAR * found.max(initial=0.0) or 1e-100
-    singular = np.full(width, least)
-    singular[: len(found)] = np.maximum(found, least)
-    return right, 2 * np.log(singular), int((found > least).sum())
+    _, singular, right = np.linalg.svd(columns, full_matrices=rows < width)
+    return PenaltyBasis.of_svd(np.append(singular, np.zeros(width - len(singular))), right)
 
 
 class BlockPenalty(NamedTuple):
-    """One block's penalty."""
+    """One block's penalty, or one for each of a stack of curves."""
 
     basis: PenaltyBasis
     parameters: Array  # The log strengths, and then the tilt.
 
     def logs(self) -> Array:
         """log diag(S), in the basis."""
-        strengths = self.basis.loadings @ np.exp(self.parameters[:-1])
-        return np.log(strengths) + self.parameters[-1] * self.basis.log_roughness
+        strengths = np.exp(self.parameters[..., :-1]) @ self.basis.loadings.T
+        return np.log(strengths) + self.parameters[..., -1:] * self.basis.log_roughness
 
-    def edf(self) -> float:
+    def edf(self) -> Array:
         """A curve's effective parameters, were it the only term."""
-        return float(np.exp(-np.logaddexp(0, self.logs() - self.basis.log_eigenvalues)).sum())
+        return np.exp(-np.logaddexp(0, self.logs() - self.basis.log_eigenvalues)).sum(axis=-1)
+
+    def untilted_strength(self) -> Array:
+        """The log strength that keeps as many functions without the tilt."""
+        kept = np.minimum(self.edf().round().astype(int), self.basis.rank - 1)
+        alike = np.take_along_axis(self.basis.log_eigenvalues, kept[..., None], -1)
+        return np.where(self.parameters[..., -1], alike[..., 0], self.parameters[..., 0])
 
 
 class Best(NamedTuple):
     penalties: list[BlockPenalty]
-    loss: float  # -2 log evidence.
+    loss: Array  # -2 log evidence.
 
     def directions(self) -> Array:
         return block_diagonal([each.basis.directions for each in self.penalties])
@@ -116,7 +139,7 @@ def best_penalties(
     start: list[Array] | None = None,
     enough: float = 0.0,
 ) -> Best:
-    """`start` has each basis's parameters, and `enough` is as in `Likelihood.maximum`."""
+    """`start` has each basis's parameters, and `enough` is as in `newton.maximum`."""
     counts = [basis.loadings.shape[1] for basis in bases]
     no_tilt = np.zeros(len(bases))
     if start is None:
@@ -137,6 +160,6 @@ def best_penalties(
     )
     design = regression.design @ block_diagonal([basis.directions for basis in bases])
     likelihood = RestrictedLikelihood(regression._replace(design=design), family)
-    best = likelihood.maximum(likelihood.best_of(starts), enough)
+    best = maximum(likelihood, best_of(likelihood, starts), enough)
     *strengths, tilts = np.split(best.parameters, np.cumsum(counts))
     return Best(list(map(BlockPenalty, bases, map(np.append, strengths, tilts))), best.loss)

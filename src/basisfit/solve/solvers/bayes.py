@@ -65,10 +65,10 @@ def _at_most_evidence(spectrum: Spectrum, alpha: float | None, variance: Array |
     """Each target's alpha / beta."""
     summary = spectrum.summary
     if alpha is None:
-        grid = strength_grid(spectrum, GRID_STEP)
+        grid = strength_grid(spectrum.powers, GRID_STEP)
     else:  # The noise lies between that of the closest fit and the targets' own size.
         squares = np.append(spectrum.residual_ss, summary.total_squares(centred=False))
-        grid = strength_grid(spectrum, GRID_STEP, *(alpha * squares / summary.tally.n))
+        grid = strength_grid(spectrum.powers, GRID_STEP, *(alpha * squares / summary.tally.n))
         variance = grid[:, None] / alpha
     evidence = spectrum.path(grid, variance).evidence
     assert evidence is not None

@@ -60,7 +60,7 @@ def _run(summary: Summary, problem: Problem) -> Outcome:
 def best_of_all(summary: Summary, problem: Problem, shape: PenaltyShape) -> Outcome:
     spectrum = Spectrum.of(summary, shape)
     step = _HELD_OUT_GRID_STEP if problem.criterion.holds_out else GRID_STEP
-    strengths = strength_grid(spectrum, step)
+    strengths = strength_grid(spectrum.powers, step)
     scores = _scored(summary, spectrum, problem, strengths)
     rows, best = global_minimum(strengths, scores.losses)
     if spectrum.rank < summary.design.model.width or spectrum.rank >= summary.tally.n:
