@@ -201,3 +201,20 @@ def test_many_targets_get_the_curves_that_each_would_alone(rng, distinct, option
         alone = bf.fit(x, target, bf.Smooth(25), noise="constant", **options)
         assert_allclose(together.predict(x)[:, k], alone.predict(x), atol=1e-6)
         assert_allclose(together.stderr[:, k], alone.stderr, rtol=1e-4)
+
+
+@pytest.mark.parametrize("formula", ["y ~ s(x)", "y ~ s(x) + z", "y ~ s(x) * C(g)"])
+def test_knots_do_not_depend_on_the_direction_of_x(rng, formula):
+    x, z, noise = rng.normal(size=(3, 400))
+    data = {"x": x, "z": z + 50, "g": rng.integers(0, 2, 400), "y": np.exp(x) + 0.02 * noise}
+    forth, back = (bf.lm(formula, data | {"x": each}, noise="constant") for each in (x, -x))
+    assert len(forth.coef) == len(back.coef) > 62
+    assert_allclose(forth.predict(data), back.predict(data | {"x": -x}), atol=1e-5)
+
+
+def test_thin_tails_are_no_reason_for_more_knots(rng):
+    x, noise = rng.normal(size=(2, 10, 400))
+    y = np.sin(2 * x) + 0.2 * noise
+    assert {len(bf.fit(*each, bf.Smooth()).coef) for each in zip(x, y, strict=True)} == {61}
+    data = {"g": np.arange(40).repeat(100), "x": x.ravel(), "y": y.ravel()}
+    assert len(bf.lm_by("y ~ s(x)", data, "g", noise="constant").internals.own) < 5

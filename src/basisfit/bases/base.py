@@ -203,7 +203,8 @@ class Feature(Basis):
         inputs, survey
             As for `learn`.
         crowded : ndarray of bool
-            For each function, whether the penalty leaves it nearly free.
+            For each function, whether the penalty leaves it nearly free. One that gave way to the
+            intercept comes first.
 
         Returns
         -------
@@ -212,7 +213,7 @@ class Feature(Basis):
 
         Examples
         --------
-        >>> bf.Spline(5).refined(("x",), None, np.ones(5, bool)).size
+        >>> bf.Spline(5).refined(("x",), None, np.ones(6, bool)).size
         5
         """
         return self

@@ -277,7 +277,6 @@ class Smooth(Spline):
             return self
         knots = np.array(self.knots)
         values = np.unique(survey.sample(inputs))
-        crowded = np.append(crowded[: int(not self.with_constant)], crowded)
         under = np.convolve(crowded, np.ones(self.reach), mode="valid") > 0
         first = np.searchsorted(values, knots[:-1], side="right")
         counts = np.searchsorted(values, knots[1:]) - first

@@ -29,7 +29,7 @@ def centred(result: Result, problem: Problem) -> Solution:
         return solution
     is_plain = result.noise.is_classical and problem.y_cov is None and not problem.has_x_std
     is_plain &= problem.spec.loss == "squared" and solution.effects is None
-    means = _from_summary(summary) if is_plain else None
+    means = means_in(summary) if is_plain else None
     if means is None:
         if problem.data.survey is not None:
             sums = problem.source.fold(partial(_sums, model), operator.add)
@@ -47,8 +47,8 @@ def centred(result: Result, problem: Problem) -> Solution:
     )
 
 
-def _from_summary(summary: Summary) -> Array | None:
-    """None unless the columns span the constant and each smooth's own functions."""
+def means_in(summary: Summary) -> Array | None:
+    """Of each smooth's functions. None unless the columns span them and the constant."""
     model = summary.design.model
     variables = [v for place in centred_features(model) for v in model.feature_variables[place]]
     span = span_of_model(model)

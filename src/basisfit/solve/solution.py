@@ -78,6 +78,24 @@ class Constraints(NamedTuple):
         return bool(len(self.points) or (self.bounds[0] == self.bounds[1]).any())
 
 
+class EdfMatrix(NamedTuple):
+    """(X'X + S)⁻¹ X'X = left diag(gains) right', whose trace is the effective parameters."""
+
+    left: Array
+    right: Array
+    gains: Matrix  # A column for all targets, or for each.
+    groups: list[Array]  # As in `Contrasts`.
+
+    def diagonal(self) -> Array:
+        return self.pooled((self.left * self.right) @ self.gains)
+
+    def pooled(self, shares: Array) -> Array:
+        """Columns that differ only in their contrasts get their mean, in place."""
+        for group in self.groups:
+            shares[group] = shares[group].mean(axis=0)
+        return shares
+
+
 @dataclass(eq=False, slots=True)
 class Solution:
     """Per-target arrays have a last axis of length k, even where k is 1.
@@ -157,11 +175,12 @@ class Solution:
             mask |= self.sandwich.unassessed
         return mask
 
-    def column_edf(self, wanted: Array | slice = slice(None)) -> Array:
-        """Each working column's share of the effective parameters, (columns, 1 or k).
+    def column_edf(self) -> Array:
+        """Each working column's share of the effective parameters, (columns, 1 or k)."""
+        return self.edf_matrix().diagonal()
 
-        Given the columns of some terms as `wanted`, the others get 0.
-        """
+    def edf_matrix(self, wanted: Array | slice = slice(None)) -> EdfMatrix:
+        """Given the columns of some terms as `wanted`, the others' rows and columns are 0."""
         covariance = (self.sandwich and self.sandwich.posterior) or self.covariance
         root, gains = covariance.root, covariance.gains
         design = self.summary.design
@@ -171,12 +190,8 @@ class Solution:
         contrasts = working_contrasts(design) if self.penalties and mixed else None
         own = factor @ contrasts.matrix[:, wanted] if contrasts else factor[:, wanted]
         is_all = own.shape[1] == factor.shape[1]
-        projected = own.T @ (factor @ root) if is_all else (own.T @ factor) @ root
-        root = contrasts.inverse[wanted] @ root if contrasts else root[wanted]
-        projected *= root
-        found = projected @ (np.ones((root.shape[1], 1)) if gains is None else gains)
-        shares = np.zeros((factor.shape[1], found.shape[1]))
-        shares[wanted] = found
-        for group in contrasts.groups if contrasts else ():
-            shares[group] = shares[group].mean(axis=0)
-        return shares
+        left, right = np.zeros((2, *root.shape))
+        left[wanted] = contrasts.inverse[wanted] @ root if contrasts else root[wanted]
+        right[wanted] = own.T @ (factor @ root) if is_all else (own.T @ factor) @ root
+        gains = np.ones((root.shape[1], 1)) if gains is None else gains
+        return EdfMatrix(left, right, gains, contrasts.groups if contrasts else [])

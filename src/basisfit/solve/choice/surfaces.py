@@ -1,6 +1,5 @@
 """Enough knots in each direction of a surface."""
 
-from collections import defaultdict
 from math import prod
 
 import numpy as np
@@ -10,9 +9,9 @@ from basisfit.bases.cyclic import Cyclic
 from basisfit.bases.surface import ROWS_PER_FUNCTION, Surface, enlarged
 from basisfit.bases.surface_penalty import Modes
 from basisfit.io.rows import spread_out
-from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.numerics.linalg import column_squares
+from basisfit.solve.choice.knots import copies_of
 from basisfit.solve.solution import Solution
 
 _MOST_COLUMNS = 1000  # Of one surface, with its copies for levels.
@@ -38,7 +37,7 @@ def with_finer_surfaces(asked: Basis, solution: Solution, survey: Survey) -> Bas
         names = tuple(model.inputs[i] for i in used)
         if not isinstance(surface, Surface) or open_inputs.isdisjoint(names):
             continue
-        if not len(copies := _copies(model, variables)):
+        if not len(copies := copies_of(model, variables)):
             continue
         crowded = _GROWTH * _crowded(surface, copies, solution) * surface.sizes
         missed = _for_missed_waves(surface, used, solution)
@@ -52,16 +51,6 @@ def with_finer_surfaces(asked: Basis, solution: Solution, survey: Survey) -> Bas
     if not finer:
         return None
     return model.basis.mapped(model.scope, lambda leaf, on: finer.get((leaf, on), leaf))
-
-
-def _copies(model: Model, variables: range) -> Array:
-    """The surface's columns, with a row for each level or other column that multiplies it."""
-    copies = defaultdict(list)
-    for column, monomial in enumerate(model.monomials):
-        others = tuple(v for v in monomial if v not in variables)
-        if len(others) == len(monomial) - 1:
-            copies[others].append(column)
-    return np.array([each[: len(variables)] for each in copies.values()], int)
 
 
 def _crowded(surface: Surface, copies: Array, solution: Solution) -> Array:

@@ -61,11 +61,17 @@ def are_crowded(stack: Stack, solved: Solved) -> Array:
     model = stack.model
     stack = stack.taken(solved.groups)
     factors = stack.factors[:, : model.width, : model.width]
-    shares = (solved.roots * (factors.mT @ (factors @ solved.roots))) @ solved.gains
     (place,) = (place for place, (feature, _) in enumerate(model.features) if feature.smooths)
-    shares = shares[:, _columns_of(model, [place])].max(axis=2)
+    own = _columns_of(model, [place])
+    left = solved.roots[:, own]
+    right = factors[..., own].mT @ (factors @ solved.roots)
+    assert solved.gains is not None
+    edf = ((left * right) @ solved.gains).max(axis=2)
+    shares = knots.shares_with_first(
+        left, right, solved.gains, factors[:, 0, own] / factors[:, 0, :1]
+    )
     spare = stack.tallies[:, [N]] - model.width
     unpenalised = np.maximum(stack.residual_ss, stack.rounding_squares())
     lacks_fit = (solved.rss / unpenalised - 1) * spare > knots.most_excess(solved.dof - spare)
-    in_place = shares.max(axis=1) > knots.CROWDED_IN_PLACE
-    return (shares.mean(axis=1) > knots.CROWDED) | in_place | (lacks_fit & (spare > 0)).any(axis=1)
+    in_place = knots.is_crowded_in_place(shares.max(axis=2))
+    return (edf.mean(axis=1) > knots.CROWDED) | in_place | (lacks_fit & (spare > 0)).any(axis=1)
