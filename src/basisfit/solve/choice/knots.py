@@ -105,11 +105,9 @@ def shares_with_first(left: Array, right: Array, gains: Matrix, means: Array) ->
 
 def _weighted(products: Array, gains: Matrix) -> Array:
     """products @ gains, where the gains may be sparse."""
-    return (
-        products @ gains
-        if isinstance(gains, np.ndarray)
-        else np.array([each @ gains for each in products])
-    )
+    if isinstance(gains, np.ndarray):
+        return products @ gains
+    return np.array([each @ gains for each in products])
 
 
 def _lacks_fit(solution: Solution) -> bool:
