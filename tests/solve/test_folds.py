@@ -74,3 +74,21 @@ def test_each_fold_is_fitted_through_the_fixed_points(count):
     for penalty, candidate in zip(PENALTIES, fit.selection, strict=True):
         expected = refitted_rms(x, y, ones, folds, bf.Polynomial(2), penalty=penalty, **options)
         assert candidate.held_out_rms == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("count", COUNTS)
+def test_a_robust_fit_chosen_by_folds_is_the_plain_one_at_its_penalty(count):
+    x, y, weights = rows(count)
+    options = {"weights": weights, "loss": "huber"}
+    fit = bf.fit(x, y, penalty=PENALTIES, criterion=FOLDS, **options)
+    assert_allclose(fit.coef, bf.fit(x, y, penalty=fit.penalty, **options).coef, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "noise"), [("y ~ x | g", None), ("y ~ x + (1 | g)", None), ("y ~ x", "ar1")]
+)
+def test_folds_of_rows_that_depend_on_each_other_are_refused(formula, noise):
+    x, y, _ = rows(COUNTS[-1])
+    data = {"x": x[:, 0], "y": y, "g": np.arange(len(y)) % 9}
+    with pytest.raises(bf.BasisfitError, match="'3-fold'"):
+        bf.lm(formula, data, penalty=PENALTIES, criterion=FOLDS, noise=noise)
