@@ -25,7 +25,7 @@ DAY = np.timedelta64(1, "D")
 
 @pytest.fixture(params=["arrays", "kernel"])
 def route(request, monkeypatch):
-    monkeypatch.setattr(reading, "worth_compiling", lambda *_: request.param == "kernel")
+    monkeypatch.setattr(reading, "repays_compiling", lambda *_: request.param == "kernel")
 
 
 @pytest.fixture

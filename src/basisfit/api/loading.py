@@ -60,6 +60,6 @@ def _fit_from(content: document.Json) -> Fit:
 
 def _fits_from(content: document.Json) -> "Fits":
     from basisfit.api.groups.fits import Fits
-    from basisfit.api.groups.solver import solver_from
+    from basisfit.api.groups.saving import solver_from
 
     return Fits(solver_from(content))

@@ -68,7 +68,8 @@ def lm_rolling(
     array([nan, nan,  1.,  3.,  5.])
     """
     from basisfit.api.windows.roller import all_at_once
-    from basisfit.api.windows.rolling import Rolling, Troubles
+    from basisfit.api.windows.rolling import Rolling
+    from basisfit.api.windows.troubles import Troubles
 
     table = windowed_table(formula, data, window, by, time, options)
     rows, estimates = all_at_once(table)

@@ -9,7 +9,8 @@ from basisfit.api.tables import TableOptions
 from basisfit.api.windowed import windowed_table
 from basisfit.api.windows.reading import TableStretch, WindowedTable
 from basisfit.api.windows.roller import OutOfOrder, Rolled, all_at_once, streamed
-from basisfit.api.windows.rolling import Rolling, Troubles
+from basisfit.api.windows.rolling import Rolling
+from basisfit.api.windows.troubles import Troubles
 from basisfit.cli.common import destination, say_inferred
 from basisfit.cli.csv_output import write_csv
 from basisfit.errors import BasisfitError

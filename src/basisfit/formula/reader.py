@@ -139,7 +139,7 @@ class FormulaReader(Rules):
         return (None, self.weights) if self.labels.weights_are_std else (self.weights, None)
 
     def _opened(self, data: Any, nodes: list[Node], by: Sequence[str]) -> Table:
-        wanted = [column.text for node in nodes for column in arithmetic.columns_in(node)]
+        wanted = _columns_of(nodes)
         wanted += self.effects.labels if self.effects else ()
         return open_table(data, self.options, [*wanted, *by])
 

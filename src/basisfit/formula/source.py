@@ -26,7 +26,7 @@ from basisfit.io.columns import CATEGORY, NUMBER, WEIGHT, Coded, Column, Kind, T
 from basisfit.io.dask.tables import DaskTable
 from basisfit.io.levels.keys import grouping, respelled
 from basisfit.io.levels.labels import MISSING, note_spellings, settle
-from basisfit.io.memory.arrays import row_weights
+from basisfit.io.memory.arrays import refuse_both, row_weights
 from basisfit.io.rows import OFFSET, SERIES, Labels, Part, Rows, merge_pairwise
 from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
@@ -71,8 +71,7 @@ class TableSource(Generic[_Rules]):
         side: Sequence[str] = (),
         by: Sequence[str] = (),
     ) -> None:
-        if weights is not None and y_std is not None:
-            row_weights(weights, y_std, 0)
+        refuse_both(weights, y_std)
         self.table = table
         self.reader = reader
         self.fitting = fitting
@@ -80,9 +79,8 @@ class TableSource(Generic[_Rules]):
         self._kept_rows: dict[int, Rows] = {}
         self._is_kept_whole = False
         self._counts: dict[int, int] = {}
-        self.batch_counts: dict[
-            int, int
-        ] = {}  # The rows of each, once a pass here has seen them all.
+        # The rows of each, once a pass here has seen them all.
+        self.batch_counts: dict[int, int] = {}
         self._has_series = SERIES in side
         keys = [*by, reader.series or ""] if self._has_series else by
         self._by = tuple((table.find(name), CATEGORY) for name in keys)

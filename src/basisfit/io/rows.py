@@ -223,6 +223,14 @@ class Rows:
             y = [np.where(np.isnan(column)[:, None], np.nan, _floats(piece)) for piece in y]
         return replace(self, y=y, side=self.side | side)
 
+    def refuse_lacking(self, what: str, lacking: Array) -> None:
+        """Where missing values are refused, and some rows lack their group or time."""
+        if self.labels.refuse_missing and lacking.any():
+            raise BasisfitError(
+                f"The {what} is missing at {self.place(int(lacking.argmax()))}. Fill it in, "
+                'or pass missing="drop".'
+            )
+
     def columns(self, names: Iterable[str], selection: Selection = EVERY_ROW) -> dict[str, Array]:
         """Those of the named inputs and side columns that the rows have."""
         if self.sparse is not None:

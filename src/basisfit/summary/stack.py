@@ -8,9 +8,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.io.rows import (
-    Tally,
-)
+from basisfit.io.rows import Tally
 from basisfit.model.conversion import shifted_by
 from basisfit.model.design import Design
 from basisfit.model.model import Model
@@ -40,6 +38,20 @@ class Stack:
     ranges: Array  # (groups, 2, inputs)
     ungrouped: int = 0  # Rows dropped for a missing group.
     compiled: bool = False  # Its rows were worth compiling for, so its merges are too.
+
+    @property
+    def counts(self) -> Array:
+        """Of each group's usable rows."""
+        return self.tallies[:, N]
+
+    @property
+    def dropped(self) -> Array:
+        return self.tallies[:, DROPPED]
+
+    @property
+    def weights(self) -> Array:
+        """The sum of each group's."""
+        return self.tallies[:, WEIGHT]
 
     @property
     def variables(self) -> int:
@@ -84,7 +96,7 @@ class Stack:
         """
         if self.model.layout.is_flat:
             return np.empty(0, np.intp)
-        return np.flatnonzero((self.inflation > GROUP_INFLATION) & (self.tallies[:, N] > 2))
+        return np.flatnonzero((self.inflation > GROUP_INFLATION) & (self.counts > 2))
 
     def summary(self, group: int) -> Summary:
         model = self.model
@@ -142,7 +154,7 @@ class Stack:
         added = other.taken(shared)
         mine = self.taken(both)
         tallies = mine.tallies + added.tallies
-        share = (added.tallies[:, WEIGHT] / np.maximum(tallies[:, WEIGHT], TINY))[:, None]
+        share = (added.weights / np.maximum(tallies[:, WEIGHT], TINY))[:, None]
         between = mine.centres + share * (added.centres - mine.centres)
         centres = np.where(share < 1, between, added.centres)
         stacked = np.concatenate([mine._recentred(centres), added._recentred(centres)], axis=1)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.errors import BasisfitError
 from basisfit.io.rows import (
     EVERY_ROW,
     Grouping,
@@ -73,11 +72,7 @@ def _usable(rows: Rows, grouping: Grouping) -> tuple[_GroupedRows, Array, int]:
         kept = rows.usable(EVERY_ROW, side_by_side(x), side_by_side(y), weights)[0]
         has_weight = True if weights is None else weights != 0
         absent = (groups < 0) & has_weight
-        if rows.labels.refuse_missing and absent.any():
-            raise BasisfitError(
-                f"The group is missing at {rows.place(int(absent.argmax()))}. Fill it in, "
-                'or pass missing="drop".'
-            )
+        rows.refuse_lacking("group", absent)
         ungrouped = int(absent.sum())
         dropped = np.bincount(groups[~kept & (groups >= 0) & has_weight], minlength=count)
         usable = usable.taken(kept & (groups >= 0))

@@ -34,9 +34,8 @@ _LEAST_SAMPLE_ROWS = 10
 class Reduced(NamedTuple):
     """A few rows that stand for many: each target's rss is |targets - factor @ coef|² + residual_ss."""
 
-    factor: (
-        Array  # No more rows than the data. Triangular; if wide, perhaps in its first column only.
-    )
+    # No more rows than the data. Triangular; if wide, perhaps in its first column only.
+    factor: Array
     targets: Array
     residual_ss: Array
 

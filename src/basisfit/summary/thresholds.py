@@ -30,9 +30,8 @@ OUTLIER_RMS = 8  # A Newton product is about 1 at most on the rows that placed i
 OUTLIER_INFLATION = 1e3  # Below this, rows far from the nodes have done no harm.
 
 # Cells
-CELL_ROWS_PER_SQUARED_WIDTH = (
-    20  # On fewer rows, the sparse pass is done before the cells are set up.
-)
+# On fewer rows, the sparse pass is done before the cells are set up.
+CELL_ROWS_PER_SQUARED_WIDTH = 20
 CELL_PASSES = 3  # The first, one with finer cells, and one with a better pilot fit.
 CELL_REFINEMENT = 4  # Divides the error of a series of degree 7 by 65,000.
 CELL_ROUNDINGS = 40  # How far a column's series may be from the column.
@@ -101,10 +100,13 @@ def worth_compiling(rows: Rows, width: int, cost: int = 1) -> bool:
 
     `cost` is how many times as long as in a plain fit NumPy would take over an entry.
     """
-    count = cost * rows.count
+    return repays_compiling(cost * rows.count, rows.file_rows, width)
+
+
+def repays_compiling(count: int, file_rows: int | None, width: int) -> bool:
     if count * width < COMPILE_FROM_ENTRIES or count < 2 * width + COMPILE_SPARE_ROWS:
         return False
-    if rows.file_rows is not None and rows.file_rows * width < COMPILE_FROM_FILE_ENTRIES:
+    if file_rows is not None and file_rows * width < COMPILE_FROM_FILE_ENTRIES:
         return False
     from numba import config
 

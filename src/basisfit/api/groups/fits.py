@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from basisfit.api.fit import Fit
+from basisfit.api.groups.saving import save_solver
 from basisfit.api.groups.solver import GroupSolver, solver_for
 from basisfit.api.tables import Request
 from basisfit.errors import BasisfitError, NoSuchKey, counted, dropped_rows, listing, warn
@@ -83,9 +84,9 @@ class Fits(Mapping[Any, Fit]):
         self.targets = list(solver.reader.labels.targets)
         self.coef = self._by_target(self._results.coef)
         self.stderr = self._by_target(self._results.stderr)
-        self.n = stack.tallies[:, 0].astype(int)
+        self.n = stack.counts.astype(int)
         self.flags = self._results.flags
-        self.n_dropped = int(self._stack.tallies[:, 1].sum()) + stack.ungrouped
+        self.n_dropped = int(self._stack.dropped.sum()) + stack.ungrouped
 
     def _by_target(self, values: Array) -> Array:
         return values[..., 0] if len(self.targets) == 1 else values
@@ -257,7 +258,7 @@ class Fits(Mapping[Any, Fit]):
         ['a', 'b']
         """
         self.internals.learn_weights()
-        self._solver.save(path)
+        save_solver(self._solver, path)
 
     def __getstate__(self) -> dict[str, object]:
         self.internals.learn_weights()

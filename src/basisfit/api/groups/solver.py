@@ -3,9 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -24,14 +23,12 @@ from basisfit.inference.groups.weights import GroupSample, GroupWeights
 from basisfit.inference.sandwich import with_sandwich
 from basisfit.io.clusters import cluster_names
 from basisfit.io.levels.keys import settled_keys
-from basisfit.io.reader import PathLike
 from basisfit.io.rows import Grouping, Rows
 from basisfit.io.sampling import sample_of
 from basisfit.io.table import Table
-from basisfit.model.choices import Lasso, Prior
 from basisfit.model.model import Model
 from basisfit.model.noise import AUTO_NOISE, CONSTANT_NOISE
-from basisfit.model.specification import ModelOptions, RowOptions, Specification, specify
+from basisfit.model.specification import RowOptions, Specification
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.solve.choice.sizes import largest_model, open_slots, refuse_open_counts
@@ -48,21 +45,18 @@ from basisfit.solve.groups.smooths import are_crowded
 from basisfit.solve.groups.solved import Solved
 from basisfit.solve.groups.together import solved_together
 from basisfit.solve.methods.varying import GATE_ROWS
-from basisfit.storage import document, fits, parts
-from basisfit.storage.noise import noise_from, noise_json
-from basisfit.summary.stack import ARRAYS, Stack
+from basisfit.summary.stack import Stack
 from basisfit.summary.stacking import own_summaries, stack_of
 from basisfit.summary.summary import Partial, merge
 from basisfit.summary.survey import SourceSurvey
 
 _JUDGED_ROWS = 20_000
-_SAVED_OPTIONS = ("intercept", "penalty", "penalize_intercept", "criterion", "through", "bounds")
 
 _Stacked = tuple[Stack, GroupSample | None]  # The sample is for learning the weights.
 
 
 class GroupSolver:
-    """A saved file holds the stack, and the fits that needed the rows again."""
+    """`from_rows` has the fits that needed the rows again. All others follow from the `stack`."""
 
     def __init__(
         self, stack: Stack, by: tuple[str, ...], spec: Specification, reader: FormulaReader
@@ -117,7 +111,7 @@ class GroupSolver:
                         )
                         if is_clearly_better(own.solution, fitted.solution, sample):
                             fitted = own
-            dropped = int(self.stack.tallies[group, 1])
+            dropped = int(self.stack.dropped[group])
             fitted.summary.tally = fitted.summary.tally._replace(dropped=dropped)
             if rows.ways:
                 fitted = with_sandwich(fitted, fitted.weighted_by_noise(source), ways=rows.ways)
@@ -129,7 +123,7 @@ class GroupSolver:
 
     def doubted(self, rows: GroupRows, checks: Checks) -> Array:
         """The groups that were not solved together, or whose rows speak against that."""
-        counts = self.stack.tallies[:, 0]
+        counts = self.stack.counts
         left = counts > 0
         with _quietly():
             for part in self.parts:
@@ -148,8 +142,8 @@ class GroupSolver:
         return fitted
 
     def _fit_from_stack(self, group: int) -> FittedModel:
-        if not self.stack.tallies[group, 0]:
-            raise no_usable_rows(int(self.stack.tallies[group, 1]))
+        if not self.stack.counts[group]:
+            raise no_usable_rows(int(self.stack.dropped[group]))
         return self._fit_to(self.stack.summary(group))
 
     def solve(self, group: int) -> Outcome:
@@ -157,7 +151,7 @@ class GroupSolver:
             return _outcome(self._fit_from_stack, group)
 
     def fitted(self) -> FittedGroups:
-        counts = self.stack.tallies[:, 0]
+        counts = self.stack.counts
         own = dict(self.from_rows)
         left = counts > 0
         left[list(own)] = False
@@ -175,34 +169,6 @@ class GroupSolver:
         return FittedGroups(
             self.stack, self.index, self.reader, own, self.weights, parts, self.solve
         )
-
-    def save(self, path: PathLike) -> None:
-        options = {name: getattr(self.spec, name) for name in _SAVED_OPTIONS}
-        if isinstance(self.spec.penalty, Lasso):
-            options["penalty"] = asdict(self.spec.penalty)
-        prior = self.spec.prior
-        options["prior"] = prior and {k: document.packed(v) for k, v in asdict(prior).items()}
-        content = {
-            "basis": parts.basis_json(self.spec.basis),
-            "reader": parts.reader_json(self.reader),
-            "options": options,
-            "by": self.index.by,
-            "noise_was_checked": self.noise_was_checked,
-            "keys": self.stack.keys,
-            "ungrouped": self.stack.ungrouped,
-            **{name: document.packed(getattr(self.stack, name)) for name in ARRAYS},
-            "weights": {
-                "mean_variances": document.packed(self.weights.mean_variances),
-                "functions": {str(g): noise_json(f) for g, f in self.weights.functions.items()},
-            },
-            "fits": {
-                str(group): each
-                if isinstance(each, str)
-                else fits.fit_json(self.weights.given_to(group, each))
-                for group, each in self.from_rows.items()
-            },
-        }
-        document.write(path, "groups", content, self.reader.paths)
 
 
 def _refuse_options(request: Request) -> None:
@@ -260,7 +226,7 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
                 table, None, given.weights, given.y_std, clusters or None, request.by
             )
             assert isinstance(again, TableSource)
-            rows = GroupRows(again, solver.index, solver.stack.tallies[:, 0], request)
+            rows = GroupRows(again, solver.index, solver.stack.counts, request)
             groups = np.flatnonzero(rows.counts) if each else solver.doubted(rows, checks)
             solver.fit_each(rows, groups, checks, given)
             solver.noise_was_checked = checks.noise
@@ -275,7 +241,7 @@ def solver_for(formula: str, table: Table, request: Request) -> GroupSolver:
 def _stack_of(source: FormulaSource, by: tuple[str, ...], model: Model) -> _Stacked:
     stack, sample = source.fold(partial(_stacked, model), _merged)
     # Whether a column holds numbers is known only once all its keys have been seen.
-    keys, matchings = settled_keys(source.table, by, stack.keys, stack.tallies[:, 0])
+    keys, matchings = settled_keys(source.table, by, stack.keys, stack.counts)
     source.with_reader(keys=matchings)
     if source.labels.refuse_missing and None in keys:
         raise BasisfitError(
@@ -283,8 +249,8 @@ def _stack_of(source: FormulaSource, by: tuple[str, ...], model: Model) -> _Stac
             'Fill it in, or pass missing="drop".'
         )
     stack = stack.renamed(keys)
-    if not stack.tallies[:, 0].any():
-        raise no_usable_rows(int(stack.tallies[:, 1].sum()) + stack.ungrouped)
+    if not stack.counts.any():
+        raise no_usable_rows(int(stack.dropped.sum()) + stack.ungrouped)
     return stack, sample
 
 
@@ -315,46 +281,3 @@ def _outcome(make: Callable[..., FittedModel], *arguments: object) -> Outcome:
 
 def _merge_by_group(first: dict[int, Partial], second: dict[int, Partial]) -> dict[int, Partial]:
     return first | {g: merge(first[g], part) if g in first else part for g, part in second.items()}
-
-
-def solver_from(content: document.Json) -> GroupSolver:
-    reader = parts.reader_from(content["reader"])
-    basis = parts.basis_from(content["basis"])
-    given = content["options"]
-    if isinstance(given["penalty"], dict):
-        given["penalty"] = Lasso(**given["penalty"])
-    prior = given["prior"] and Prior(
-        **{name: document.optional(value, ()) for name, value in given["prior"].items()}
-    )
-    spec = specify(basis, given | {"prior": prior}, ModelOptions)[0]
-    by = document.texts(content["by"])
-    model = largest_model(basis, reader.labels.inputs, spec.intercept)
-    keys: list[Any] = [
-        document.texts(key) if len(by) > 1 else document.texts([key])[0] for key in content["keys"]
-    ]
-    targets = len(reader.labels.targets)
-    size = model.width + targets
-    shapes = ((None, size), (sum(model.piece_widths) + targets,), (4,), (2, len(model.inputs)))
-    arrays = {
-        name: document.unpacked(content[name], (len(keys), *shape))
-        for name, shape in zip(ARRAYS, shapes, strict=True)
-    }
-    # Format 1 has a whole triangle of the targets' residuals.
-    leading, rest = np.split(arrays["factors"], [model.width], axis=1)
-    if rest.shape[1] not in (1, targets):
-        raise ValueError("its factors have the wrong shape")
-    arrays["factors"] = np.hstack([leading, np.hypot.reduce(rest, axis=1, keepdims=True)])
-    if not by or not keys or model.inputs != reader.labels.inputs:
-        raise ValueError("its parts disagree")
-    stack = Stack(model, keys, ungrouped=int(content["ungrouped"]), **arrays)
-    solver = GroupSolver(stack, by, spec, reader)
-    solver.noise_was_checked = bool(content.get("noise_was_checked"))
-    if weights := content["weights"]:
-        solver.weights = GroupWeights(
-            document.unpacked(weights["mean_variances"], (len(keys),)),
-            {int(group): noise_from(each) for group, each in weights["functions"].items()},
-        )
-    for group, fit in content["fits"].items():
-        outcome = fit if isinstance(fit, str) else fits.fit_from(fit, reader)
-        solver.from_rows[range(len(keys))[int(group)]] = outcome
-    return solver

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +21,9 @@ from basisfit.model.specification import RowOptions, Specification
 from basisfit.numerics import Array
 from basisfit.numerics.threads import serial_blas
 from basisfit.summary.survey import SourceSurvey
-from basisfit.summary.thresholds import WINDOW_MOST_SIZE, worth_compiling
+from basisfit.summary.thresholds import WINDOW_MOST_SIZE, repays_compiling
 
 _HONOURED = ("basis", "intercept", "weights", "y_std", "missing")
-_INSTEAD = "Leave it out, or fit a window's rows with bf.lm."
 
 
 class TableStretch(NamedTuple):
@@ -51,6 +50,12 @@ class TableStretch(NamedTuple):
         )
 
 
+def _not_with_windows(option: str) -> BasisfitError:
+    return BasisfitError(
+        f"{option}= cannot be combined with windows. Leave it out, or fit a window's rows with bf.lm."
+    )
+
+
 def refuse_options(spec: Specification, given: RowOptions) -> None:
     """All but those that are known to hold in a window."""
     defaults = Specification(noise=spec.noise if spec.noise == CONSTANT_NOISE else None)
@@ -58,7 +63,7 @@ def refuse_options(spec: Specification, given: RowOptions) -> None:
         for name, value, default in zip(options._fields, options, usual, strict=True):
             differs = value is not None if default is None else value != default
             if name not in _HONOURED and differs:
-                raise BasisfitError(f"{name}= cannot be combined with windows. {_INSTEAD}")
+                raise _not_with_windows(name)
 
 
 class WindowedTable:
@@ -79,7 +84,7 @@ class WindowedTable:
         self.reader = self._source.reader
         scope = self.reader.scope
         if name := spec.constraint(scope):
-            raise BasisfitError(f"{name}= cannot be combined with windows. {_INSTEAD}")
+            raise _not_with_windows(name)
         if spec.chooses_curve(scope):
             raise BasisfitError(
                 'A smooth or an "auto" size cannot be combined with windows. Give a fixed size, as '
@@ -147,9 +152,10 @@ class WindowedTable:
     def _stretch(self, rows: Rows, column: Array | Times | None) -> TableStretch:
         self.file_rows = rows.file_rows
         cost = self._size**2  # A window takes about as long as so many rows of one fit.
-        whole = Rows([], [], None, rows.labels, cost * max(rows.count, rows.file_rows or 0))
-        whole.file_rows = rows.file_rows and whole.count
-        self.compiled = self.compiled or worth_compiling(whole, self._size)
+        count = cost * max(rows.count, rows.file_rows or 0)
+        self.compiled = self.compiled or repays_compiling(
+            count, rows.file_rows and count, self._size
+        )
         x_pieces, y_pieces, weights = rows.unchecked(EVERY_ROW)
         x = side_by_side(x_pieces)
         y = side_by_side(y_pieces)
@@ -169,21 +175,12 @@ class WindowedTable:
             if np.isinf(times).any():
                 place = rows.place(int(np.isinf(times).argmax()))
                 raise BasisfitError(f"{self.time!r} is infinite at {place}. Give a finite time.")
-        placed = _placed(rows, absent)
+        placed = np.ones(rows.count, bool)
+        for what, lacking in absent.items():
+            rows.refuse_lacking(what, lacking)
+            placed &= ~lacking
         self.dropped += int(np.count_nonzero(usable & ~placed))
         return TableStretch(x, y, weights, usable & placed, placed, groups, times)
-
-
-def _placed(rows: Rows, absent: Mapping[str, Array]) -> Array:
-    placed = np.ones(rows.count, bool)
-    for what, lacking in absent.items():
-        if rows.labels.refuse_missing and lacking.any():
-            raise BasisfitError(
-                f"The {what} is missing at {rows.place(int(lacking.argmax()))}. Fill it in, "
-                'or pass missing="drop".'
-            )
-        placed &= ~lacking
-    return placed
 
 
 def _rows_by_key(rows: Rows) -> Counter[Any]:

@@ -13,7 +13,7 @@ from basisfit.inference.prediction.predictive import usable_dof
 from basisfit.model.model import Model
 from basisfit.numerics import Array
 from basisfit.solve.groups.solved import Solved
-from basisfit.summary.stack import N, Stack
+from basisfit.summary.stack import Stack
 
 Outcome = FittedModel | str  # A group's own fit, or why it has none.
 
@@ -55,7 +55,7 @@ def results_of(
         rss[groups] = part.rss
         dof[groups] = part.dof
         if part.probes is not None:
-            ranks = stack.tallies[groups, N] - part.dof[:, 0]
+            ranks = stack.counts[groups] - part.dof[:, 0]
             kinds[groups] = texts.index(rank_flag(0, width)) + ranks
     estimated = rss / usable_dof(dof)
     variance = np.ones(rss.shape) if known_noise else estimated.copy()
@@ -76,10 +76,10 @@ def results_of(
         elif outcome.quantile is None:
             r2[group] = 1 - outcome.solution.rss / total[group]
     kinds[np.isnan(test_dof[:, 0]) & (kinds == 0)] = texts.index(NO_SPARE_ROWS)
-    kinds[stack.tallies[:, N] == 0] = texts.index(NO_ROWS)
+    kinds[stack.counts == 0] = texts.index(NO_ROWS)
     results.flags.extend(np.array(texts, object)[kinds].tolist())
     for group, flag in flags.items():
-        if flag and stack.tallies[group, N]:
+        if flag and stack.counts[group]:
             results.flags[group] = flag
     return results
 

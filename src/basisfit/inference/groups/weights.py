@@ -77,8 +77,7 @@ class GroupWeights:
     @staticmethod
     def of_tallies(stack: Stack) -> "GroupWeights":
         """Without the rows, the mean weight is all that is known."""
-        counts, _, weights, _ = stack.tallies.T
-        return GroupWeights(counts / np.where(weights > 0, weights, np.nan))
+        return GroupWeights(stack.counts / np.where(stack.weights > 0, stack.weights, np.nan))
 
     def sort_out(self) -> None:
         """Give each group its part of the sample. A fit that is asked for no band never does."""

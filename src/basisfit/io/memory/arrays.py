@@ -164,12 +164,16 @@ def vector(value: object, what: str) -> Array:
     return array.reshape(-1)
 
 
+def refuse_both(weights: object, y_std: object) -> None:
+    if weights is not None and y_std is not None:
+        raise BasisfitError("Both weights and y_std were given. Give one: weights = 1 / y_std**2.")
+
+
 def row_weights(weights: object, y_std: object, count: int) -> Array | None:
     """Whichever of the two was given, a single number standing for every row."""
     if weights is None and y_std is None:
         return None
-    if weights is not None and y_std is not None:
-        raise BasisfitError("Both weights and y_std were given. Give one: weights = 1 / y_std**2.")
+    refuse_both(weights, y_std)
     what = "weights" if y_std is None else "y_std"
     array = numbers(weights if y_std is None else y_std, what)
     if array.ndim == 0:

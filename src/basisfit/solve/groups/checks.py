@@ -17,13 +17,12 @@ from basisfit.solve.methods import varying
 from basisfit.solve.methods.ar1 import gate
 from basisfit.solve.variance.gate import Variable
 from basisfit.solve.variance.residuals import Residuals
-from basisfit.summary.stack import N, Stack
+from basisfit.summary.stack import Stack
 
 # Clear evidence of AR(1) noise is a score of 3.3, so less than this will not become it.
 _SERIAL_SCORE = 2.5
-_FOLLOWS_ROWS = (
-    0.3  # The correlation of neighbours' inputs, from which a curve can hide the noise's.
-)
+# The correlation of neighbours' inputs, from which a curve can hide the noise's.
+_FOLLOWS_ROWS = 0.3
 
 
 class Checks(NamedTuple):
@@ -36,7 +35,7 @@ class Checks(NamedTuple):
         """A mask of the solved groups. `rows` has all from the first of them to the last."""
         model = stack.model
         covered = slice(solved.groups[0], solved.groups[-1] + 1)
-        counts = stack.tallies[covered, N].astype(int)
+        counts = stack.counts[covered].astype(int)
         stops = counts.cumsum()
         x, y = side_by_side(rows.x), side_by_side(rows.y)
         weights = np.ones(rows.count) if rows.weights is None else rows.weights

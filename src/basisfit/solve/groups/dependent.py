@@ -12,7 +12,7 @@ from basisfit.numerics.linalg import nonzero
 from basisfit.solve.groups.solved import Solved
 from basisfit.solve.unpenalised.minimum_norm import ANY_VALUE, CANCELLED, SIGNIFICANT
 from basisfit.solve.unpenalised.rank import TOLERANCE
-from basisfit.summary.stack import WEIGHT, N, Stack
+from basisfit.summary.stack import Stack
 from basisfit.summary.thresholds import GROUP_INFLATION
 
 _CLEAR = 8  # A pivot within this factor of the tolerance leaves the rank in doubt.
@@ -56,7 +56,7 @@ def minimum_norm(stack: Stack) -> Solved:
 
     # One mixture of the null vectors stands for all, and one for the empty columns.
     amounts = np.random.default_rng(0).uniform(1, 2, (width, 1))
-    scales = np.sqrt(stack.tallies[:, WEIGHT]) / SIGNIFICANT
+    scales = np.sqrt(stack.weights) / SIGNIFICANT
     mixtures = np.stack([amounts * (lengths > 0) * scales, amounts * (lengths == 0) * ANY_VALUE], 1)
     return Solved(
         groups=np.arange(count),
@@ -64,7 +64,7 @@ def minimum_norm(stack: Stack) -> Solved:
         coef=coef,
         variances=variances.T[..., None],
         rss=rss,
-        dof=stack.tallies[:, [N]] - width + dependent.sum(axis=0)[:, None],
+        dof=stack.counts[:, None] - width + dependent.sum(axis=0)[:, None],
         roots=roots.transpose(2, 0, 1),
         probes=_times(null, mixtures).transpose(2, 0, 1),
     ).taken(is_safe & is_clear & dependent.any(axis=0) & np.isfinite(coef).all(axis=(1, 2)))

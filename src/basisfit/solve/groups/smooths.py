@@ -12,7 +12,7 @@ from basisfit.solve.groups.spectra import Spectra
 from basisfit.solve.penalised.penalties import PenaltyShape
 from basisfit.solve.smoothing.curves import Curves, EvenPenalties
 from basisfit.solve.smoothing.reml import LEAST_DOF, adapted
-from basisfit.summary.stack import N, Stack
+from basisfit.summary.stack import Stack
 
 
 def best_smooths(stack: Stack, shape: PenaltyShape, *, known_noise: bool) -> Solved:
@@ -70,7 +70,7 @@ def are_crowded(stack: Stack, solved: Solved) -> Array:
     shares = knots.shares_with_first(
         left, right, solved.gains, factors[:, 0, own] / factors[:, 0, :1]
     )
-    spare = stack.tallies[:, [N]] - model.width
+    spare = stack.counts[:, None] - model.width
     unpenalised = np.maximum(stack.residual_ss, stack.rounding_squares())
     lacks_fit = (solved.rss / unpenalised - 1) * spare > knots.most_excess(solved.dof - spare)
     in_place = knots.is_crowded_in_place(shares.max(axis=2))

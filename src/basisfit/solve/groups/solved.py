@@ -8,7 +8,7 @@ import numpy as np
 from basisfit.model.conversion import shifted_by
 from basisfit.numerics import Array
 from basisfit.numerics.threads import in_order, spans
-from basisfit.summary.stack import N, Stack
+from basisfit.summary.stack import Stack
 
 _TASK_ENTRIES = 1 << 18
 
@@ -56,7 +56,7 @@ def least_squares(stack: Stack) -> Solved:
     coef[:, 0] += stack.offsets
     user_roots = to_user @ stack.roots
     variances = np.einsum("gjk,gjk->gj", user_roots, user_roots)[..., None]
-    dof = stack.tallies[:, [N]] - width
+    dof = stack.counts[:, None] - width
     return Solved(
         np.arange(len(dof)), working, coef, variances, stack.residual_ss, dof, stack.roots
     )
@@ -73,7 +73,7 @@ def shrunk(stack: Stack, to_user: Array, roots: Array, scores: Array, kept: Arra
         coef=coef,
         variances=np.square(to_user @ roots) @ kept,
         rss=stack.residual_ss + np.square((1 - kept) * scores).sum(axis=1),
-        dof=stack.tallies[:, [N]] - kept.sum(axis=1),
+        dof=stack.counts[:, None] - kept.sum(axis=1),
         roots=roots,
         gains=kept,
     )

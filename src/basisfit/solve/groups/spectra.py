@@ -9,7 +9,7 @@ from basisfit.numerics import Array
 from basisfit.numerics.stacked import inflations, inverted
 from basisfit.solve.groups.solved import Solved, shrunk
 from basisfit.solve.penalised.spectrum import LEAST_SINGULAR
-from basisfit.summary.stack import N, Stack
+from basisfit.summary.stack import Stack
 from basisfit.summary.thresholds import GROUP_INFLATION
 
 _LEAST_PROJECTED = 1e-9  # Of the penalised columns' length: what the free ones may leave of them.
@@ -50,7 +50,7 @@ class Spectra(NamedTuple):
     @property
     def rows(self) -> Array:
         """Those that the free functions leave."""
-        return self.stack.tallies[:, N] - self.free
+        return self.stack.counts - self.free
 
     def reshape(self, group: int, directions: Array) -> None:
         """Moves one group to the penalty that is the identity along these penalised `directions`."""

@@ -17,7 +17,7 @@ from basisfit.solve.groups.solved import Solved, in_parts, least_squares
 from basisfit.solve.penalised.penalties import PenaltyShape, natural
 from basisfit.solve.smoothing.reml import is_one_curve
 from basisfit.solve.unpenalised.rank import TOLERANCE
-from basisfit.summary.stack import N, Stack
+from basisfit.summary.stack import Stack
 from basisfit.summary.thresholds import GROUP_INFLATION
 
 _GRID_ENTRIES = 4000  # Groups times columns, each of which is tried at some hundreds of strengths.
@@ -29,7 +29,7 @@ def solved_together(
 ) -> list[Solved]:
     """No group is in two parts. Those in none need a fit of their own."""
     model = stack.model
-    counts = stack.tallies[:, N]
+    counts = stack.counts
     slots = open_slots(spec.basis, scope)
     if spec.constraint(scope) or spec.prior:
         return []
@@ -66,7 +66,7 @@ def _unpenalised(stack: Stack) -> list[Solved]:
     def of_full_rank(part: Stack) -> Solved:
         return least_squares(part).taken(part.inflation < 0.5 / TOLERANCE)
 
-    counts = stack.tallies[:, N]
+    counts = stack.counts
     parts = in_parts(of_full_rank, stack, np.flatnonzero(counts >= stack.model.width))
     left = counts > 0
     for part in parts:
@@ -79,7 +79,7 @@ def _one_curve(stack: Stack) -> PenaltyShape | None:
     model = stack.model
     if not model.layout.is_flat or sum(feature.smooths for feature, _ in model.features) > 1:
         return None
-    summary = stack.summary(int(stack.tallies[:, N].argmax()))
+    summary = stack.summary(int(stack.counts.argmax()))
     reduced = summary.reduced._replace(factor=np.eye(model.width))
     shape = natural(replace(summary, reduced=reduced), smooths_only=True)
     return shape if is_one_curve(shape) and shape.working.shape[1] == model.width else None

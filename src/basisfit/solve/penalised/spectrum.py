@@ -39,10 +39,9 @@ from basisfit.solve.solution import Penalty, Solution
 from basisfit.solve.unpenalised.rank import independent_rows
 from basisfit.summary.summary import Reflected, Summary, is_wide
 
-_DUAL_FROM_SPARE_COLUMNS = 100  # Beyond one for each row,
-_DUAL_FROM_SPARE_SHARE = (
-    0.25  # and this share of the rows, which keeps their products well conditioned.
-)
+# Columns beyond one for each row: so many, and a share that keeps the rows' products well conditioned.
+_DUAL_FROM_SPARE_COLUMNS = 100
+_DUAL_FROM_SPARE_SHARE = 0.25
 LEAST_SINGULAR = 1e-140  # Its square does not underflow.
 _HUGE = 1e300  # Stands in for infinity, where that would give NaN.
 _GRADED_RATIO = 1e4  # Of column lengths, past which the usual SVD loses small singular values.
@@ -54,9 +53,8 @@ class Spectrum(ABC):
 
     summary: Summary
     shape: PenaltyShape
-    powers: (
-        Array  # d² of each penalised function. The unpenalised ones come first, and are kept whole.
-    )
+    # d² of each penalised function. The unpenalised ones come first, and are kept whole.
+    powers: Array
     scores: Array  # The least-squares coefficients in this basis, (rank, targets).
     residual_ss: Array
 

@@ -27,9 +27,8 @@ _SUM_ROUNDER = 2.0**28  # For a vector, times the sum of its sizes.
 class Correction(NamedTuple):
     coef: Array
     rss: float
-    error: (
-        float  # What is left, as a change in the targets: a coefficient's is its sensitivity times.
-    )
+    # What is left, as a change in the targets: a coefficient's is its sensitivity times.
+    error: float
 
 
 class SplitColumns:

@@ -31,9 +31,8 @@ class LogVariance(VarianceFunction):
     covariance: Array
     span: Array  # Its least and greatest logarithm at the fitted rows.
     edf: float
-    mean_error_variance: (
-        float  # Of its logarithm. The fit's degrees of freedom allow for this much.
-    )
+    # Of its logarithm. The fit's degrees of freedom allow for this much.
+    mean_error_variance: float
     # The fit whose mean it reads. With the final mean, it would not quite give the fit's weights.
     pilot: Solution | None = None
 

@@ -25,9 +25,8 @@ from basisfit.solve.unpenalised.least_squares import least_squares
 LEAST_ROWS = 30
 _SCREEN_ROWS = 2000
 SCREEN_SCORE = 2.0  # Standard deviations.
-_SCREEN_LEAST_RHO = (
-    0.065  # Well under _LEAST_RHO. A false alarm takes ten times as long as the fit.
-)
+# Well under _LEAST_RHO. A false alarm takes ten times as long as the fit.
+_SCREEN_LEAST_RHO = 0.065
 # A fit with this many parameters may have taken up the correlated noise, and left no sign of it.
 _GREEDY_SHARE = 0.1
 _LEAST_GREEDY = 40
