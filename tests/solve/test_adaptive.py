@@ -203,7 +203,7 @@ def test_many_targets_get_the_curves_that_each_would_alone(rng, distinct, option
         assert_allclose(together.stderr[:, k], alone.stderr, rtol=1e-4)
 
 
-@pytest.mark.parametrize("formula", ["y ~ s(x)", "y ~ s(x) + z", "y ~ s(x) * C(g)"])
+@pytest.mark.parametrize("formula", ["y ~ s(x)", "y ~ s(x) - 1", "y ~ s(x) + z", "y ~ s(x) * C(g)"])
 def test_knots_do_not_depend_on_the_direction_of_x(rng, formula):
     x, z, noise = rng.normal(size=(3, 400))
     data = {"x": x, "z": z + 50, "g": rng.integers(0, 2, 400), "y": np.exp(x) + 0.02 * noise}

@@ -51,6 +51,8 @@ def means_in(summary: Summary) -> Array | None:
     """Of each smooth's functions. None unless the columns span them and the constant."""
     model = summary.design.model
     variables = [v for place in centred_features(model) for v in model.feature_variables[place]]
+    if not variables:
+        return None
     span = span_of_model(model)
     constant = span.of([()])
     functions = span.of([(v,) for v in variables])
