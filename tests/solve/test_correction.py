@@ -62,3 +62,14 @@ def test_the_digits_hold_in_any_units_of_the_weights(unit):
         fit = bf.fit(x, y, bf.Polynomial(3), weights=weights)
         powers = [[Fraction(each) ** power for each in x] for power in range(4)]
         np.testing.assert_allclose(fit.coef, exactly(powers, y, weights)[0], rtol=1e-13)
+
+
+@pytest.mark.parametrize("degree", [3, 7])
+def test_many_rows_agree_with_the_full_refinement(rng, monkeypatch, full_refinements, degree):
+    x = rng.uniform(0, 1, 14_000)
+    y = 1 + x + rng.normal(0, 0.01, len(x))
+    quick = bf.fit(x, y, bf.Polynomial(degree))
+    assert not full_refinements
+    monkeypatch.setattr(refine, "_MOST_QUICK_TARGETS", 0)
+    np.testing.assert_allclose(quick.coef, bf.fit(x, y, bf.Polynomial(degree)).coef, rtol=1e-13)
+    assert full_refinements

@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import dnrm2
 
-from basisfit.io.rows import Block, side_by_side, spread_out
-from basisfit.model.design import Design
+from basisfit.io.rows import Block, side_by_side
 from basisfit.model.model import Model
 from basisfit.numerics import EPSILON, Array
 from basisfit.numerics.extended import power_of_two_above
 
 SPARE = 2.0**-24
-_SIZED_ROWS = 32
+_MANY_ROWS = 6000
 # To add one of these and take it off again rounds a number to a multiple of a power of two.
 _UNIT_ROUNDER = 1.5 * 2.0**26  # For a column within 1.
 _SUM_ROUNDER = 2.0**28  # For a vector, times the sum of its sizes.
@@ -80,8 +79,16 @@ class SplitColumns:
         squares = residuals * weighted
         total = sqrt(count) * dnrm2(weighted)  # Under tiny weights, their squares underflow.
         rounded = _rounded(weighted, total)
-        gradient = self.short.dot(weighted - rounded) + self.rest.dot(weighted)
-        gradient += self.short.dot(rounded)
+        left = weighted - rounded
+        gradient = self.short.dot(rounded)
+        if (
+            count > _MANY_ROWS
+        ):  # A long sum leaves its short terms few bits, so the next are exact too.
+            rounded = _rounded(left, SPARE * total * count)
+            left -= rounded
+            gradient += self.short.dot(rounded)
+            total *= SPARE * count + 1 / count
+        gradient += self.short.dot(left) + self.rest.dot(weighted)
         scaled = root.T * self.sizes
         step = scaled.dot(gradient)
         decrease = float(step.dot(step))
@@ -91,12 +98,6 @@ class SplitColumns:
         of_gradient = SPARE * total + sqrt(decrease) * heaviest * inflation
         error = EPSILON * (of_residuals + sqrt(count * flat.dot(flat)) * of_gradient)
         return Correction(coef + root.dot(step), float(np.add.reduce(squares)) - decrease, error)
-
-
-def least_error(model: Model, x: Array, sensitivity: Array, rss: Array) -> Array:
-    """About the least `error` that a correction can leave for each target: that of its gradient."""
-    sizes = np.abs(Design.raw(model).columns(x[spread_out(len(x), _SIZED_ROWS)])).max(axis=0)
-    return EPSILON * SPARE * len(x) * np.sqrt(rss) * np.linalg.norm(sensitivity[:, 0] * sizes)
 
 
 def _rounded(values: Array, total: float) -> Array:

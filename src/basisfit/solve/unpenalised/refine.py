@@ -16,7 +16,7 @@ from basisfit.model.conversion import to_user_exactly
 from basisfit.numerics import EPSILON, Array, extended
 from basisfit.numerics.linalg import column_squares
 from basisfit.numerics.threads import spans
-from basisfit.solve.unpenalised.correction import SPARE, SplitColumns, least_error
+from basisfit.solve.unpenalised.correction import SPARE, SplitColumns
 from basisfit.solve.unpenalised.rank import Rank
 from basisfit.summary.summary import Summary
 
@@ -26,7 +26,6 @@ _WANTED_ERROR = 1e-13
 _QUICK_ERROR = _WANTED_ERROR / 2
 _MOST_QUICK_SHORTFALL = 64 / SPARE  # The shortfall is estimated less sharply than the error left.
 _MOST_QUICK_TARGETS = 3  # It takes them one at a time.
-_FORESEEN_FROM_ROWS = 2000  # On fewer, trying it takes little longer than foreseeing that it fails.
 _SPARE_BITS = 11  # These take the error from what is wanted to the last digit.
 _MOST_BITS = 56
 _MOST_STEPS = 12
@@ -79,10 +78,6 @@ def corrected(
     targets = [k for k, each in enumerate(shortfalls) if 1 < each < _MOST_QUICK_SHORTFALL]
     if rank.pivoted is not None or not 0 < len(targets) <= _MOST_QUICK_TARGETS:
         return shortfalls
-    if len(block.x) > _FORESEEN_FROM_ROWS:
-        least = least_error(summary.design.model, block.x, sensitivity, iterate.rss)
-        if (least * (sensitivity / np.abs(iterate.coef)).max(axis=0) > _QUICK_ERROR)[targets].all():
-            return shortfalls
     columns = SplitColumns(summary.design.model, block.x)
     left = shortfalls.copy()
     for k in targets:
