@@ -13,7 +13,7 @@ from basisfit.numerics.linalg import inverse_norm, nonzero, norms
 from basisfit.numerics.statistics import extent_of
 from basisfit.summary import thresholds
 from basisfit.summary.block import reduce_block, target_offset
-from basisfit.summary.preconditioner import Preconditioner
+from basisfit.summary.preconditioner import Preconditioner, Products
 from basisfit.summary.products import cross_products
 from basisfit.summary.summary import Reduced, Summary, sample_size
 from basisfit.summary.survey import block_extremes
@@ -48,6 +48,7 @@ class Job:
         self.model = model
         self.targets = len(rows.labels.targets)
         self.size = model.width + self.targets
+        self.products: tuple[Products, Tally] | None = None  # Left by a pass that handed over.
 
     def may_compile(self, most_targets: int = 0) -> bool:
         few_targets = self.targets <= max(most_targets, thresholds.COMPILE_MOST_TARGETS)

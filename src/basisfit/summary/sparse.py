@@ -41,9 +41,10 @@ def run(job: Job) -> Summary | None:
     attempt = Preconditioner().reduce(
         products, most_inflation=most, allow_empty=True, may_shift=False
     )
-    del products
     if attempt is None or not attempt.factor_holds:
+        job.products = products, tally
         return None
+    del products
     if attempt.rss_holds and EPSILON * attempt.inflation**2 < thresholds.one_pass_error(job.model):
         return job.accept(attempt.reduced, tally)
     factor, targets, _ = attempt.reduced

@@ -12,9 +12,15 @@ from basisfit.numerics import Array
 from basisfit.numerics.threads import spans
 from basisfit.summary import thresholds
 from basisfit.summary.job import Job
-from basisfit.summary.sparse_inputs import BLOCK_ROWS, SparseBlock, reduce_sparse
+from basisfit.summary.sparse_inputs import (
+    BLOCK_ROWS,
+    SparseBlock,
+    reduce_from_products,
+    reduce_sparse,
+)
 from basisfit.summary.summary import Summary
 
+_SAFE_SQUARES = 1e200
 _HELD_ENTRIES = 4_000_000  # More are evaluated again for each pass.
 
 
@@ -26,6 +32,11 @@ def run(job: Job) -> Summary | None:
     """Hands over values too large or too small to square."""
     assert job.pilot is not None
     blocks = _Blocks(job.rows, SparseDesign(job.pilot.design), job.pilot.offset)
+    if job.products is not None and _kept_range(job.products[0].gram.diagonal()):
+        (gram, cross, _), tally = job.products
+        job.products = None
+        blocks.defer(spans(job.rows.count, BLOCK_ROWS))
+        return job.accept(reduce_from_products(blocks, gram, cross), tally)
     tally = Tally()
     for span in spans(job.rows.count, BLOCK_ROWS):
         block, own = blocks.read(span)
@@ -35,6 +46,12 @@ def run(job: Job) -> Summary | None:
         if own.n:
             blocks.add(span, block)
     return job.accept(reduce_sparse(blocks), tally)
+
+
+def _kept_range(squares: Array) -> bool:
+    return bool(
+        ((squares < _SAFE_SQUARES) & ((squares == 0) | (squares > 1 / _SAFE_SQUARES))).all()
+    )
 
 
 class _Blocks(Sequence[SparseBlock]):
@@ -55,6 +72,9 @@ class _Blocks(Sequence[SparseBlock]):
     def add(self, span: slice, block: SparseBlock) -> None:
         self._room -= block.columns.nnz + block.targets.size
         self._parts.append(block if self._room >= 0 else span)
+
+    def defer(self, spans: list[slice]) -> None:
+        self._parts += spans
 
     def __len__(self) -> int:
         return len(self._parts)

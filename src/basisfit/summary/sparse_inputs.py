@@ -97,13 +97,16 @@ def run(job: Job) -> Summary | None:
 
 
 def reduce_sparse(blocks: Sequence[SparseBlock]) -> Reduced:
-    gram = _gram(blocks)
-    width = len(gram)
-    count = blocks[0].targets.shape[1]
+    crossed = sum(block.columns.T @ block.targets for block in blocks)
+    return reduce_from_products(blocks, _gram(blocks), np.asarray(crossed))
+
+
+def reduce_from_products(blocks: Sequence[SparseBlock], gram: Array, crossed: Array) -> Reduced:
+    """Given the columns' products with each other and with the targets."""
+    width, count = crossed.shape
     basic, triangle = _independent(gram)
     others = np.setdiff1d(np.flatnonzero(gram.diagonal()), basic)
-    crossed = sum(block.columns.T @ block.targets for block in blocks)
-    right = np.hstack([gram[np.ix_(basic, others)], np.asarray(crossed)[basic]])
+    right = np.hstack([gram[np.ix_(basic, others)], crossed[basic]])
     del gram
 
     def left_after(coef: Array, factored: int) -> tuple[Array, Reduced]:
@@ -202,8 +205,8 @@ def _residual_pass(
             return products, Reduced.of(*np.hsplit(np.asfortranarray(residuals), [factored]))
         return products, Reduced(np.empty((0, 0)), np.empty((0, size)), column_squares(residuals))
 
-    def work(block: SparseBlock) -> tuple[Array, Reduced]:
+    def work(block: SparseBlock) -> tuple[Array, Reduced] | None:
         pieces = spans(len(block.targets), max(rows_at_once(size), size))
-        return reduce(together, (of_span(block, span) for span in pieces))
+        return reduce(together, (of_span(block, span) for span in pieces)) if pieces else None
 
-    return reduce(together, _over(blocks, work))
+    return reduce(together, filter(None, _over(blocks, work)))
