@@ -10,7 +10,7 @@ from basisfit.summary import sparse_columns
 def test_a_surface_with_empty_corners_reuses_the_compiled_products(rng, monkeypatch):
     count = 60_000
     x = rng.gamma(3, 1.7, count)
-    z = 0.6 * x + rng.normal(size=count)
+    z = rng.normal(size=count) - 0.6 * x
     weights = rng.uniform(0.5, 2, count)
     y = np.sqrt(x) + np.sin(z) + rng.normal(0, 0.1, count)
     y[10_000:40_000] = np.nan  # A whole block has no usable row.
