@@ -36,7 +36,7 @@ CURVE = "y ~ poly(x, 3)"
 MIXED = "y ~ poly(x, 3) + z + g"
 MIXED_PATSY = "y ~ x + I(x**2) + I(x**3) + z + g"
 ENOUGH_SECONDS = 0.15
-LONG_SECONDS = 2.0  # One call of this length is its own warm-up.
+LONG_SECONDS = 8.0  # One call of this length is its own warm-up.
 SLOW_PEER_ROWS = 10_000
 
 PEER_SCRIPT = """

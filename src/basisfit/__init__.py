@@ -28,7 +28,7 @@ with collection_paused():
     from basisfit.model.choices import Holdout, KFold, Lasso, Prior
     from basisfit.model.noise import AR1, Quantile, Varying
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AR1",

@@ -32,7 +32,7 @@ from basisfit.io.table import Batch, Requests, Spelling, Table
 from basisfit.numerics import Array
 
 _MOST_KEPT_ENTRIES = 16_000_000  # Of the columns that are read, and those computed from them.
-_TEXT_ENTRIES = 3  # A cell of text and its code take the room of this many numbers.
+_LABEL_ENTRIES = 8  # A label takes the room of this many numbers.
 _HEAVIEST = np.float64(1e300)
 _Rules = TypeVar("_Rules", bound=Rules)
 
@@ -171,6 +171,12 @@ class TableSource(Generic[_Rules]):
                 self._respell_keys(batch)
                 yield self.rows(batch)
 
+    @property
+    def only_batch(self) -> Rows | None:
+        """All the rows, once a pass has shown that they come in one piece."""
+        is_lone = self._is_kept_whole and len(self._kept) == 1
+        return self._rows_once(self._kept[0]) if is_lone else None
+
     def _taken(self, batch: Batch) -> Batch:
         """A table of one batch, or a fit's of a modest size, is kept, so that it is read only once."""
         self._respell_keys(batch)
@@ -178,11 +184,12 @@ class TableSource(Generic[_Rules]):
             self._counts[batch.index] = batch.count
         if batch.share == 1 and batch.index == len(self._kept):
             rows = max(batch.file_rows or 0, sum(self._counts.values()))
-            width = sum(_TEXT_ENTRIES if isinstance(each, Coded) else 1 for each in batch.columns)
+            labels = sum(len(each.labels) for each in batch.columns if isinstance(each, Coded))
+            width = len(batch.columns) + _LABEL_ENTRIES * labels / max(batch.count, 1)
             width += sum(node.kind != "name" for node in [*self.reader.mean_nodes, *self.targets])
             if not batch.index or (self.fitting and rows * width <= _MOST_KEPT_ENTRIES):
-                self._kept.append(batch)
-                return batch
+                self._kept.append(replace(batch, original=list))  # That holds the text as read.
+                return self._kept[-1]
         self._forget()
         return batch
 

@@ -100,7 +100,7 @@ def worth_compiling(rows: Rows, width: int, cost: int = 1) -> bool:
 
     `cost` is how many times as long as in a plain fit NumPy would take over an entry.
     """
-    return repays_compiling(cost * rows.count, rows.file_rows, width)
+    return repays_compiling(cost * rows.count, rows.file_rows and cost * rows.file_rows, width)
 
 
 def repays_compiling(count: int, file_rows: int | None, width: int) -> bool:

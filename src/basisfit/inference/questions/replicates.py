@@ -69,12 +69,22 @@ def _sets_of(solution: Solution, rows: Rows) -> _Sets:
     return _pooled(_Sets(block.x, weights, residuals, np.zeros(block.y.shape[1]), len(block.x)))
 
 
+def _row_codes(x: Array) -> Array:
+    """Equal for equal rows, and counted from 0. Sorting whole rows would take ten times as long."""
+    codes = np.zeros(len(x), np.intp)
+    for column in x.T:
+        values, own = np.unique(column, return_inverse=True)
+        codes = np.unique(codes * len(values) + own, return_inverse=True)[1] if codes.any() else own
+    return codes
+
+
 def _pooled(sets: _Sets) -> _Sets:
-    x, codes = np.unique(sets.x + 0.0, axis=0, return_inverse=True)  # Adding 0 makes -0 into 0.
-    codes = codes.ravel()
+    codes = _row_codes(sets.x)
     weights = np.bincount(codes, sets.weights)
-    means = np.zeros((len(x), sets.means.shape[1]))
-    np.add.at(means, codes, sets.means * (sets.weights / weights[codes])[:, None])
+    x = np.empty((len(weights), sets.x.shape[1]))
+    x[codes] = sets.x
+    shares = sets.weights / weights[codes]
+    means = np.column_stack([np.bincount(codes, column * shares) for column in sets.means.T])
     pure_ss = sets.pure_ss + sets.weights @ np.square(sets.means - means[codes])
     return _Sets(x, weights, means, pure_ss, sets.rows)
 

@@ -23,6 +23,8 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
     declared = cells.dtype == pl.Enum
     if cells.dtype in (pl.Int128, pl.UInt128):  # NumPy has no such type.
         cells = cells.cast(pl.String)
+    if cells.dtype == pl.String and len(cells) > FEW_ROWS and not polars_is_stuck():
+        cells = _as_integers(cells)
     is_whole = cells.dtype.is_integer() and len(cells) and not cells.null_count()
     if is_whole and (counted := _factorized_by_table(cells.to_numpy())):
         codes, values = counted
@@ -49,6 +51,14 @@ def to_coded(cells: pl.Series, options: ReadOptions) -> Coded:
     if found.null_count():
         codes = np.nan_to_num(codes, nan=-1).astype(np.int32)
     return labelled(codes, distinct.to_list(), declared, options)
+
+
+def _as_integers(cells: pl.Series) -> pl.Series:
+    """Where every cell is written as its integer would be. Those are much quicker to tell apart."""
+    if not (cells[0] or "").isdecimal():
+        return cells
+    numbers = cells.cast(pl.Int64, strict=False)
+    return numbers if not numbers.null_count() and numbers.cast(pl.String).equals(cells) else cells
 
 
 def _factorized_text(cells: pl.Series, step: int) -> tuple[pl.Series, pl.Series]:

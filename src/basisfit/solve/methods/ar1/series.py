@@ -137,6 +137,7 @@ class Series:
 
 def series_of(source: Source, order: Order) -> Series:
     """Rows in memory that are in order already are not copied."""
+    source = getattr(source, "only_batch", None) or source
     timed = _Timed(source, order)
     if isinstance(source, Rows) and not order.by:
         rows = replace(source, side={}) if order.time is None else timed.placed(source, 0)
