@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint bench cliffs digits lock
+.PHONY: demo test lint bench calls cliffs digits lock
 
 demo: $(VENV)/.run
 	$(BIN)/basisfit fit examples/sensor.csv "signal_mV ~ poly(temp_C, 3)"
@@ -18,6 +18,9 @@ lint: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py $(ONLY)
+
+calls: $(VENV)/.bench
+	$(BIN)/python benchmarks/calls.py $(ONLY)
 
 cliffs: $(VENV)/.run
 	$(BIN)/python benchmarks/cliffs.py $(ONLY)

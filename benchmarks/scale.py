@@ -83,7 +83,9 @@ def traffic() -> None:
 
     x = np.random.default_rng(0).standard_normal((500_000, 20))
     fit = bf.fit(x, x.sum(axis=1))
-    rows = Rows([x], [x[:, :1]], None, Labels(tuple(fit.inputs), ("y",)), len(x), share=1 / 1000)
+    rows = Rows(
+        [x], [x[:, :1]], None, Labels(tuple(fit.inputs), ("y",)), len(x), batch=1, share=1 / 1000
+    )
     size = len(pickle.dumps(summarise(rows, fit.internals.model)))
     print(f"One of 1,000 partitions of {x.nbytes >> 20} MB, 20 inputs, sends {size:,} bytes")
 

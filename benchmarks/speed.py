@@ -1,4 +1,4 @@
-"""Run every workload, or those whose names start with the arguments: `speed.py S1 S17 shape`."""
+"""Run every workload, or those picked by name or by a word of their text: `speed.py S1 Huber`."""
 
 import re
 import sys
@@ -45,7 +45,9 @@ WORKLOADS = [
 def main(wanted: list[str]) -> int:
     warnings.simplefilter("ignore")
     pattern = re.compile("|".join(rf"{re.escape(name)}(?!\d)" for name in wanted))
-    missed = [w.name for w in WORKLOADS if pattern.match(w.name) and not run(w)]
+    missed = [
+        w.name for w in WORKLOADS if pattern.search(f"{w.name} {w.description}") and not run(w)
+    ]
     print(f"\nMissed: {', '.join(missed)}" if missed else "\nEvery target was met.")
     return int(bool(missed))
 

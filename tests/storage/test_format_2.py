@@ -44,4 +44,4 @@ def test_every_class_that_a_file_can_name_has_a_sample():
         and is_dataclass(kind)
         and not any(map(is_built_in, kind.__subclasses__()))
     }
-    assert built_in - sampled - {"Knotted"} == {"Custom"}  # A base; and one that holds code.
+    assert built_in - sampled - {"Knotted"} == {"Custom"}  # Knotted becomes a Spline.

@@ -117,7 +117,8 @@ class DelimitedTable(SheetTable):
             return chunk, frame
 
         chunks = self._given or self.file.chunks(self.header_lines, self._range)
-        if self.file.is_large and may_use_threads():
+        # Rows that are kept whole, as text, take too much memory to be parsed far ahead.
+        if self.file.is_large and may_use_threads() and len(parser.texts) < self.width:
             return overlapped(parsed, chunks, _OVERLAPPED_PARSES)
         return map(parsed, chunks)
 
